@@ -1,0 +1,1 @@
+"""tensorweld: a tensor compiler."""

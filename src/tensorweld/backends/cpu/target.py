@@ -1,0 +1,94 @@
+"""Descriptions of processors. Vector code, register tiles and cache blocks are all derived from these."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tensorweld.backends.llvm.builder import Module, Type
+from tensorweld.ir.errors import ArgumentError
+
+CACHE_LINE = 64
+_ASSUMED_L2_BYTES = 512 * 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    vector_bits: int
+    vector_registers: int
+    has_fma: bool
+    l2_bytes: int = _ASSUMED_L2_BYTES
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def lanes(self, element: Type) -> int:
+        return self.vector_bits // element.bits
+
+    def new_module(self) -> Module:
+        # Every processor that we target has both of these or neither.
+        return Module(has_fma=self.has_fma, has_f16_conversion=self.has_fma)
+
+
+_AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512vl", "avx512bw", "avx512dq")
+
+# Name: architecture, LLVM's generic processor, required features, vector bits, registers, FMA. Best first.
+_INSTRUCTION_SETS = {
+    "avx512": ("x86_64", "x86-64-v4", _AVX512, 512, 32, True),
+    "avx2": ("x86_64", "x86-64-v3", _AVX2, 256, 16, True),
+    "baseline": ("x86_64", "x86-64-v2", (), 128, 16, False),
+    "neon": ("aarch64", "generic", (), 128, 32, True),
+}
+
+
+def _host_architecture() -> str:
+    return str(llvm.get_process_triple()).split("-")[0].replace("arm64", "aarch64")
+
+
+@cache
+def runnable_targets() -> tuple[str, ...]:
+    """The instruction sets that this machine can run, best first."""
+    present = llvm.get_host_cpu_features()
+    return tuple(
+        name
+        for name, (architecture, _, required, *_) in _INSTRUCTION_SETS.items()
+        if architecture == _host_architecture() and all(present.get(feature) for feature in required)
+    )
+
+
+def _host_l2_bytes() -> int:
+    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+    return int(size.read_text().strip().removesuffix("K")) * 1024 if size.exists() else _ASSUMED_L2_BYTES
+
+
+@cache
+def describe(name: str) -> Target:
+    """Any instruction set, runnable or not. The host's best one is tuned for the host's processor."""
+    architecture, cpu, _, vector_bits, registers, has_fma = _INSTRUCTION_SETS[name]
+    is_native = architecture == _host_architecture()
+    triple = llvm.get_process_triple() if is_native else f"{architecture}-unknown-linux-gnu"
+    features = ""
+    if runnable_targets()[:1] == (name,):
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    return Target(name, triple, cpu, features, vector_bits, registers, has_fma, _host_l2_bytes())
+
+
+def host_target() -> Target:
+    """The target named by `TENSORWELD_CPU`, or the best that this machine has."""
+    runnable = runnable_targets()
+    if not runnable:
+        raise ArgumentError(f"the cpu device needs x86-64 or AArch64, and this is {_host_architecture()}")
+    name = os.environ.get("TENSORWELD_CPU") or runnable[0]
+    if name not in runnable:
+        raise ArgumentError(f"TENSORWELD_CPU is {name!r}, but this machine runs only {', '.join(runnable)}")
+    return describe(name)

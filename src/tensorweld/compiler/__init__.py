@@ -1,0 +1,1 @@
+"""The pipeline, and the compiled programs that it makes."""

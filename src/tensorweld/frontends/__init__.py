@@ -1,0 +1,1 @@
+"""Front ends. Each only builds graph IR."""

@@ -1,0 +1,1 @@
+"""The Python front end: tracing of NumPy code."""

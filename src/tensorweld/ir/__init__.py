@@ -1,0 +1,1 @@
+"""The languages of the compiler: sizes, types, graphs, and the loops that kernels are made of."""

@@ -1,0 +1,63 @@
+"""The errors that tensorweld raises, and the places in a user's program that they point at."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of Python (`model.py:31`) or a model's node (`node 'fc1' (Gemm)`)."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class TensorweldError(Exception):
+    """The base of every error that tensorweld raises on purpose."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.message}" if self.location else self.message
+
+
+class ShapeError(TensorweldError, ValueError):
+    """Ranks, axes or sizes do not fit together."""
+
+
+class DTypeError(TensorweldError, TypeError):
+    """An operation does not take this dtype."""
+
+
+class IndexingError(TensorweldError, IndexError):
+    """An index is out of range or malformed."""
+
+
+class ArgumentError(TensorweldError, ValueError):
+    """An argument, input name, option or environment variable is not acceptable."""
+
+
+class TracingError(TensorweldError, TypeError):
+    """Python needs something of a traced array that is known only when the program runs."""
+
+
+class UnsupportedError(TensorweldError, NotImplementedError):
+    """The program is valid, but uses something that tensorweld cannot compile."""
+
+
+class FileFormatError(TensorweldError, ValueError):
+    """A file is missing, damaged or not what it claims to be."""
+
+
+class AllocationError(TensorweldError, MemoryError):
+    """A size overflows, or the memory for it cannot be had."""
+
+
+class InternalError(TensorweldError):
+    """The compiler broke one of its own rules."""
