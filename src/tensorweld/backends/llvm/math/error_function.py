@@ -1,4 +1,4 @@
-"""erf and the normal distribution function. Both fit the logarithm of the tail, which is nearly a parabola."""
+"""erf and the normal distribution function. Both fit the tail's logarithm, which is nearly a parabola."""
 
 from __future__ import annotations
 

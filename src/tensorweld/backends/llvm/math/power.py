@@ -15,7 +15,7 @@ _SATURATING_EXPONENT = 2.0**70
 
 
 def _power_of_magnitude(a: Reg, y: Reg) -> Reg:
-    """exp(y log a). The exponential magnifies the product's error up to 745 times, so that needs extra bits."""
+    """exp(y log a). The exponential magnifies the product's error up to 745 times, hence the extra bits."""
     if a.type.bits == 32:
         return exp(y.to(F64) * log(a.to(F64))).to(F32)
     y = clamp(y, -_SATURATING_EXPONENT, _SATURATING_EXPONENT)
