@@ -1,0 +1,1 @@
+"""The reference device: a NumPy interpreter of the graph IR, as it comes from a front end."""

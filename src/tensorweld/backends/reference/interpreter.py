@@ -1,0 +1,71 @@
+"""Walks a graph, calling each op's NumPy reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir.checks import define_size
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.errors import InternalError, TensorweldError
+from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
+from tensorweld.ir.signature import Signature, bind_sizes
+from tensorweld.ir.symbolic import Symbol, evaluate
+from tensorweld.ops.evaluation import evaluate_node
+from tensorweld.passes.decompose import expand_composites
+
+
+class Interpreter:
+    """The state of one run: the values and the symbols that are known so far."""
+
+    def __init__(self, values: Mapping[Value, Array], sizes: Mapping[Symbol, int]) -> None:
+        self.values = dict(values)
+        self.sizes = dict(sizes)
+
+    def run_region(self, region: Region) -> list[Array]:
+        for node in region.nodes:
+            self.run_node(node)
+        return [self.values[result] for result in region.results]
+
+    def run_node(self, node: Node) -> None:
+        operands = [self.values[operand] for operand in node.operands]
+        if node.op is define_size:
+            self.sizes[node.attributes["symbol"]] = int(operands[0])
+            return
+        attributes = {name: self.concrete(item) for name, item in node.attributes.items()}
+        if node.regions:
+            attributes["regions"] = [partial(self.run_region, region) for region in node.regions]
+        try:
+            arrays = evaluate_node(node, operands, attributes)
+        except TensorweldError as error:
+            error.location = error.location or node.location
+            raise
+        for result, array in zip(node.results, arrays):
+            if array.shape != self.concrete(result.shape):
+                raise InternalError(f"{node.op} gave shape {array.shape} for {result.type}", node.location)
+            self.values[result] = array
+
+    def concrete(self, attribute: Any) -> Any:
+        return map_sizes(attribute, lambda size: evaluate(size, self.sizes))
+
+
+class ReferenceExecutable:
+    def __init__(self, graph: Graph, signature: Signature) -> None:
+        self.graph = expand_composites(graph)
+        self._donated = signature.donated
+
+    def run(self, *arguments: Any) -> tuple[Array, ...] | None:
+        """The results, or None if the arguments fail a guard."""
+        arrays = [np.asarray(argument) for argument in arguments]
+        sizes = bind_sizes(self.graph, arrays)
+        if sizes is None:
+            return None
+        computed = Interpreter(dict(zip(self.graph.params, arrays)), sizes).run_region(self.graph)
+        results = [np.array(array, order="C") for array in computed]
+        for position, param in self._donated.items():
+            arrays[param][...] = results[position]
+            results[position] = arrays[param]
+        return tuple(results)

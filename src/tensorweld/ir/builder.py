@@ -1,0 +1,247 @@
+"""Builds graphs: infers types, shares equal nodes, and records what is assumed about sizes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import symbolic
+from tensorweld.ir.checks import check, define_size, failure
+from tensorweld.ir.conditions import Condition, broadcastable, equal
+from tensorweld.ir.errors import Location, ShapeError, TensorweldError, TracingError
+from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
+from tensorweld.ir.hints import Hints
+from tensorweld.ir.op import Op
+from tensorweld.ir.symbolic import Size, Sym, Symbol, free, substitute
+from tensorweld.ir.types import TensorType
+
+_FUNCTION_NAMES = frozenset(symbolic.FUNCTIONS)
+
+
+class Builder:
+    def __init__(self, hints: Hints | None = None) -> None:
+        self.graph = Graph(hints=hints or Hints())
+        self.location: Location | None = None
+        self._region: Region = self.graph
+        self._existing: dict[Hashable, tuple[Value, ...]] = {}
+        self._symbol_names = set(_FUNCTION_NAMES)
+        self._dimensions: dict[Symbol, int] = {}  # The parameters' symbols, numbered by age.
+        self._entry_symbols: set[Symbol] = set()
+        self._replaced: dict[Symbol, Size] = {}
+
+    # Nodes
+
+    def parameter(self, name: str | None, type: TensorType) -> Value:
+        value = Value(type, self, name=name)
+        self._region.params.append(value)
+        if self._region is self.graph:
+            for size in type.shape:
+                if isinstance(size, Symbol):
+                    self._dimensions.setdefault(size, len(self._dimensions))
+                    self._entry_symbols.add(size)
+                    self._symbol_names.add(size.name)
+        return value
+
+    def emit(self, op: Op, operands: Sequence[Value] = (), **attributes: Any) -> Value:
+        (result,) = self.emit_node(op, operands, attributes)
+        return result
+
+    def emit_node(
+        self, op: Op, operands: Sequence[Value], attributes: dict[str, Any], regions: Sequence[Region] = ()
+    ) -> tuple[Value, ...]:
+        if self._replaced:
+            attributes = {name: self.resolve(attribute) for name, attribute in attributes.items()}
+        key = (op, *operands, *regions, *((name, _exactly(item)) for name, item in attributes.items()))
+        if key not in self._existing:
+            node = Node(op, tuple(operands), attributes, tuple(regions), self.location)
+            inferred = infer(node, [self.current_type(operand) for operand in operands])
+            node.results = tuple(Value(type, self, node) for type in inferred)
+            self._existing[key] = self.insert(node)
+        return self._existing[key]
+
+    def insert(self, node: Node) -> tuple[Value, ...]:
+        if node.op is define_size:
+            self._symbol_names.add(node.attributes["symbol"].name)
+            if self._region is self.graph and node.operands[0].node is None:
+                self._entry_symbols.add(node.attributes["symbol"])
+        self._region.nodes.append(node)
+        return node.results
+
+    @contextmanager
+    def at(self, location: Location | None) -> Iterator[None]:
+        """Gives this location to the nodes built, and the errors raised, in the block."""
+        outer, self.location = self.location, location
+        try:
+            yield
+        except TensorweldError as error:
+            error.location = error.location or location
+            raise
+        finally:
+            self.location = outer
+
+    @contextmanager
+    def region(self) -> Iterator[Region]:
+        """Builds into a new region. The caller sets its results and hands it to a node."""
+        outer = self._region, self._existing
+        self._region, self._existing = Region(), dict(self._existing)
+        try:
+            yield self._region
+        finally:
+            self._region, self._existing = outer
+
+    def finish(self, results: Sequence[Value]) -> Graph:
+        """The graph, without dead nodes, and with sizes that were found equal spelled the same."""
+        self.graph.results = list(results)
+        self._tidy(self.graph, set())
+        self._existing = {}
+        return self.graph
+
+    def _tidy(self, region: Region, live: set[Value]) -> None:
+        live.update(region.results)
+        kept = []
+        for node in reversed(region.nodes):
+            if not (live.intersection(node.results) or _has_effect(node)):
+                continue
+            if self._replaced:
+                node.attributes = {name: self.resolve(item) for name, item in node.attributes.items()}
+            if node.op is check and node.attributes["condition"].truth():
+                continue
+            kept.append(node)
+            live.update(node.operands)
+            for inner in node.regions:
+                self._tidy(inner, live)
+        region.nodes = kept[::-1]
+        for value in (*region.params, *(result for node in kept for result in node.results)):
+            self.current_type(value)
+
+    # Sizes
+
+    def new_symbol(self, name: str, hint: int | None = None, lower: int | None = 0) -> Symbol:
+        """A symbol that is called as nearly `name` as an identifier of its own can be."""
+        base = re.sub(r"[^A-Za-z0-9_.]+", "_", name).strip("_.")
+        base = unique = base if re.match(r"[A-Za-z]", base) else f"n{base}"
+        while unique in self._symbol_names:
+            unique = f"{base}_{len(self._symbol_names)}" if unique == base else unique + "_"
+        self._symbol_names.add(unique)
+        result = symbolic.symbol(unique, lower)
+        if hint is not None:
+            self.graph.hints.sizes[result] = hint
+        return result
+
+    def define_size(self, source: Value, name: str, hint: int | None = None, lower: int | None = 0) -> Symbol:
+        """A symbol for the value of an i64[] tensor. `lower` must be certain: it is not checked."""
+        for node in self._region.nodes:
+            if node.op is define_size and node.operands[0] is source:
+                return node.attributes["symbol"]  # type: ignore[no-any-return]
+        defined = self.new_symbol(name, hint, lower)
+        self.emit_node(define_size, [source], {"symbol": defined})
+        return defined
+
+    def resolve(self, attribute: Any) -> Any:
+        """Spells each symbol that was found equal to something else as that."""
+        return map_sizes(attribute, lambda size: substitute(size, self._replaced))
+
+    def current_type(self, value: Value) -> TensorType:
+        if self._replaced and not free(*value.type.shape).isdisjoint(self._replaced.keys()):
+            value.type = self.resolve(value.type)
+        return value.type
+
+    def with_hints(self, attribute: Any) -> Any:
+        """Puts in the sizes of the call being traced, where there are any."""
+        return map_sizes(self.resolve(attribute), lambda size: substitute(size, self.graph.hints.sizes))
+
+    def is_known_on_entry(self, size: Size) -> bool:
+        return free(size) <= self._entry_symbols
+
+    def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
+        """Raises now if the condition is false for this call, and checks it on every call if unproved.
+
+        The message is pieces of text with sizes and shapes between them.
+        """
+        condition = self.resolve(condition)
+        if condition.truth():
+            return
+        if self.with_hints(condition).truth() is False:
+            raise failure(error.__name__, self.with_hints(message))
+        if not (condition.relation == "==" and self._learn_equality(condition.size)):
+            self.emit_node(check, [], {"condition": condition, "error": error.__name__, "message": message})
+
+    def _learn_equality(self, zero: Size) -> bool:
+        """Solves `zero == 0` for the youngest dimension. The parameters' shapes then state the equality."""
+        symbols = free(zero)
+        if self._region is not self.graph or not symbols <= self._dimensions.keys():
+            return False
+        for dimension in sorted(symbols, key=self._dimensions.__getitem__, reverse=True):
+            slope = symbolic.stride(zero, dimension)
+            if slope in (1, -1) and symbolic.is_nonnegative(solution := dimension - zero * slope):
+                update = {dimension: solution}
+                self._replaced = {
+                    old: substitute(new, update) for old, new in self._replaced.items()
+                } | update
+                return True
+        return False
+
+    def decide(self, condition: Condition, likely: bool | None = None) -> bool:
+        """The answer for the call being traced, or else `likely`, with a guard that it stays so."""
+        answer = self.with_hints(condition).truth()
+        if answer is None and (answer := likely) is None:
+            raise TracingError(f"whether {self.resolve(condition)} depends on the data, not only on sizes")
+        self.require(condition if answer else ~condition, ShapeError, f"expected {condition} to be {answer}")
+        return answer
+
+    def pin(self, size: Size) -> int:
+        """The size's value in the call being traced, with a guard that it stays so."""
+        value = self.with_hints(size)
+        if isinstance(value, Sym):
+            raise TracingError(f"the size {value} depends on the data, so it is not known while tracing")
+        self.decide(equal(size, value))
+        return int(value)
+
+    def broadcast_sizes(self, left: Size, right: Size, *message: Any) -> Size:
+        """The size that two axes broadcast to. `message` is for when they do not."""
+        left, right = self.resolve((left, right))
+        if left == right or right == 1 or left == 1:
+            return right if left == 1 else left
+        if not self.is_known_on_entry(left) or not self.is_known_on_entry(right):
+            # No second trace can follow a failed guard here, so the generated code handles a size of 1.
+            self.require(broadcastable(left, right), ShapeError, *message)
+            return symbolic.broadcast(left, right)
+        if self.with_hints(equal(left, right)).truth() is False:
+            for stretched, other in ((left, right), (right, left)):
+                if self.with_hints(stretched) == 1:
+                    self.require(equal(stretched, 1), ShapeError, *message)
+                    return self.resolve(other)  # type: ignore[no-any-return]
+        self.require(equal(left, right), ShapeError, *message)
+        return min(self.resolve((left, right)), key=_complexity)  # type: ignore[no-any-return]
+
+
+def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, ...]:
+    """The result types that the node's op gives for these operand types."""
+    regions = {"regions": node.regions} if node.regions else {}
+    try:
+        inferred = node.op.infer(*operand_types, **node.attributes, **regions)
+    except TensorweldError as error:
+        error.location = error.location or node.location
+        raise
+    return inferred if isinstance(inferred, tuple) else (inferred,)
+
+
+def _has_effect(node: Node) -> bool:
+    return node.op.has_effect or any(_has_effect(inner) for region in node.regions for inner in region.nodes)
+
+
+def _exactly(attribute: Any) -> Hashable:
+    """A key that tells 0.0 from -0.0, and 1 from True."""
+    if isinstance(attribute, np.generic):
+        return attribute.dtype.name, attribute.tobytes()
+    if isinstance(attribute, np.dtype):
+        return attribute.name
+    return repr(attribute) if isinstance(attribute, float | bool) else attribute  # type: ignore[no-any-return]
+
+
+def _complexity(size: Size) -> int:
+    return len(list(symbolic.atoms_in(size))) + len(symbolic.terms(size))

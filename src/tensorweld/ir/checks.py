@@ -1,0 +1,42 @@
+"""The two ops that the IR itself needs: one that checks a size, and one that gives a name to a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from tensorweld.ir import errors
+from tensorweld.ir.conditions import Condition
+from tensorweld.ir.dtypes import int64
+from tensorweld.ir.errors import DTypeError, TensorweldError
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.symbolic import Symbol
+from tensorweld.ir.types import TensorType
+
+# Pieces of text, and the sizes or shapes to print between them once they are known.
+Message: TypeAlias = tuple[Any, ...]
+
+
+def failure(error: str, message: Iterable[Any]) -> TensorweldError:
+    error_type: type[TensorweldError] = getattr(errors, error)
+    return error_type("".join(map(str, message)))
+
+
+def _run_check(*, condition: Condition, error: str, message: Message) -> tuple[()]:
+    if not condition.truth():
+        raise failure(error, message)
+    return ()
+
+
+def _infer_define_size(source: TensorType, *, symbol: Symbol) -> tuple[()]:
+    if source != TensorType(int64, ()):
+        raise DTypeError(f"a size is read from an i64[] value, got {source}")
+    return ()
+
+
+# A check of sizes that are known on entry is a guard: a call that fails it is traced again, which either
+# raises at the user's line or gives another program. Any other check raises `error` with `message`.
+check = Op(name="check", kind=Kind.OPAQUE, infer=lambda **_: (), reference=_run_check, has_effect=True)
+
+# From here on, `symbol` is the operand's value.
+define_size = Op(name="define_size", kind=Kind.OPAQUE, infer=_infer_define_size, has_effect=True)

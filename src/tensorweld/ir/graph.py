@@ -1,0 +1,152 @@
+"""The graph IR: SSA values, nodes and regions.
+
+The IR has neither implicit promotion nor implicit broadcasting: front ends write both out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tensorweld.ir.conditions import Condition
+from tensorweld.ir.dtypes import DType
+from tensorweld.ir.errors import Location
+from tensorweld.ir.hints import Hints
+from tensorweld.ir.op import REGISTRY, Op
+from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ir.types import Shape, TensorType
+
+if TYPE_CHECKING:
+    from tensorweld.ir.builder import Builder
+
+
+def _operator(name: str, *, swap: bool = False) -> Callable[[Value, Value | complex], Value]:
+    return lambda self, other: REGISTRY[name](other, self) if swap else REGISTRY[name](self, other)
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A node's result or a region's parameter. Operators broadcast, and give numbers the value's dtype."""
+
+    type: TensorType
+    builder: Builder
+    node: Node | None = None
+    name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name or self.op}: {self.type}>"
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.builder.current_type(self).shape
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def op(self) -> Op | None:
+        return self.node.op if self.node else None
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
+    __lt__, __gt__ = _operator("less"), _operator("less", swap=True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swap=True)
+    __and__, __or__, __xor__ = _operator("bitwise_and"), _operator("bitwise_or"), _operator("bitwise_xor")
+
+    def __neg__(self) -> Value:
+        return REGISTRY["negative"](self)
+
+    def __invert__(self) -> Value:
+        return REGISTRY["bitwise_not"](self)
+
+    def __abs__(self) -> Value:
+        return REGISTRY["absolute"](self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a graph value is neither true nor false; compare it with None")
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One use of an op. Attributes are numbers, strings, dtypes, sizes, conditions, constants, or tuples."""
+
+    op: Op
+    operands: tuple[Value, ...]
+    attributes: dict[str, Any]
+    regions: tuple[Region, ...]
+    location: Location | None
+    results: tuple[Value, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<{self.op} at {self.location}>"
+
+    @property
+    def result(self) -> Value:
+        (only,) = self.results
+        return only
+
+    def inputs(self) -> Iterator[Value]:
+        """The operands, and whatever the regions read, which may be defined outside them."""
+        yield from self.operands
+        for region in self.regions:
+            for node in region.nodes:
+                yield from node.inputs()
+            yield from region.results
+
+
+@dataclass(eq=False)
+class Region:
+    """Nodes in an order in which they can run. They may use the values of enclosing regions."""
+
+    params: list[Value] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for region in node.regions:
+                yield from region.walk()
+
+
+@dataclass(eq=False)
+class Graph(Region):
+    """A whole program.
+
+    Its symbols are defined by the parameters' shapes, where each stands alone at least once, and by
+    `define_size` nodes. Any other size in a parameter's shape is a promise that is checked on entry.
+    """
+
+    hints: Hints = field(default_factory=Hints)
+
+
+def map_sizes(attribute: Any, change: Callable[[Sym], Size]) -> Any:
+    """An attribute, shape or type with each symbolic size in it changed."""
+    if isinstance(attribute, Sym):
+        return change(attribute)
+    if isinstance(attribute, tuple):
+        return tuple([map_sizes(item, change) for item in attribute])
+    if isinstance(attribute, TensorType):
+        return TensorType(attribute.dtype, map_sizes(attribute.shape, change))
+    if isinstance(attribute, Condition):
+        return Condition(map_sizes(attribute.size, change), attribute.relation)
+    return attribute
+
+
+def sizes_in(attribute: Any) -> list[Sym]:
+    found: list[Sym] = []
+
+    def note(size: Sym) -> Size:
+        found.append(size)
+        return size
+
+    map_sizes(attribute, note)
+    return found

@@ -1,0 +1,142 @@
+"""What an op's `lower` is given to work with."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from tensorweld.ir import loops
+from tensorweld.ir.dtypes import DType, float32, is_narrow
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.loops import Combiner, Order, Statement
+from tensorweld.ir.scalar import Buffer, Expr, Load, Local, apply, cast
+from tensorweld.ir.symbolic import Size, Symbol, loop_variable
+from tensorweld.ir.types import Index
+
+
+class Lowering(Protocol):
+    """Fusion calls an op's `lower` to learn what it reads, and kernel building calls it again for real."""
+
+    def read(self, value: Value, index: Index) -> Expr:
+        """An element of an operand, loaded or computed in place."""
+
+    def size(self, size: Size) -> Expr:
+        """A size that depends on no loop, as an int64 that is checked for overflow."""
+
+    def checked(self, node: Node, index: Expr, extent: Size, wraps: bool) -> Expr:
+        """The index, brought into `range(extent)`. One that does not fit raises the op's `failure`."""
+
+    def branch(self, boundary: Size, below: Callable[[], Expr], above: Callable[[], Expr]) -> Expr:
+        """`below()` where `boundary < 0` and `above()` elsewhere; only that side is read."""
+
+    def reduce(self, combiner: Combiner, extents: Sequence[Size], term: Callable[[Index], Expr]) -> Expr:
+        """All the terms combined."""
+
+    def contract(self, extent: Size, left: Callable[[Size], Expr], right: Callable[[Size], Expr]) -> Expr:
+        """The sum of `left(k) * right(k)`."""
+
+    def attend(
+        self,
+        index: Index,
+        extent: Size,
+        score: Callable[[Size], Expr],
+        value: Callable[[Size], Expr],
+        zero: bool,
+    ) -> Expr:
+        """The sum of `value(k)`, weighted by the softmax of `score(k)`, for the element at `index`."""
+
+
+class Names:
+    """Fresh loop variables, locals and buffers. The `$` keeps them apart from users' size names."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+
+    def fresh(self) -> str:
+        return f"${next(self._numbers):06}"
+
+    def axis(self, extent: Size) -> Symbol:
+        return loop_variable(self.fresh(), extent)
+
+    def index(self, shape: Sequence[Size]) -> Index:
+        """An index that ranges over a shape. An axis of size 1 needs no loop."""
+        return tuple(0 if size == 1 else self.axis(size) for size in shape)
+
+    def local(self, dtype: DType) -> Local:
+        return Local(self.fresh(), dtype)
+
+    def buffer(self, dtype: DType) -> Buffer:
+        return Buffer(self.fresh(), dtype)
+
+
+def axes_of(index: Index) -> tuple[Symbol, ...]:
+    return tuple(position for position in index if isinstance(position, Symbol))
+
+
+class KernelWriter:
+    """Collects the statements of an opaque op's kernel."""
+
+    def __init__(
+        self, names: Names, read: Callable[[Value, Index], Expr], place: Callable[[Value, Index], Load]
+    ) -> None:
+        self.read = read
+        self.place = place  # Where an element of a result lives.
+        self.statements: list[Statement] = []
+        self.scratch_sizes: dict[Buffer, Size] = {}
+        self.index = names.index
+        self._names = names
+
+    def scratch(self, dtype: DType, size: Size) -> Buffer:
+        buffer = self._names.buffer(dtype)
+        self.scratch_sizes[buffer] = size
+        return buffer
+
+    def variable(self, initial: Expr) -> Local:
+        local = self._names.local(initial.dtype)
+        self.assign(local, initial)
+        return local
+
+    def assign(self, target: Local | Load, value: Expr) -> None:
+        if isinstance(target, Load):
+            self.statements.append(loops.Store(target.buffer, target.offset, value))
+        else:
+            self.statements.append(loops.Assign(target, value))
+
+    def update(self, target: Load, combiner: str, value: Expr) -> None:
+        """Sets the target, or combines the value into it. Narrow floats are combined in float32."""
+        if combiner != "set":
+            wide = float32 if is_narrow(value.dtype) else value.dtype
+            value = cast(apply(combiner, cast(target, wide), cast(value, wide)), value.dtype)
+        self.assign(target, value)
+
+    @contextmanager
+    def _nested(self, wrap: Callable[[loops.Body], Statement]) -> Iterator[None]:
+        outer, self.statements = self.statements, []
+        yield
+        outer.append(wrap(tuple(self.statements)))
+        self.statements = outer
+
+    @contextmanager
+    def loop(self, order: Order, *extents: Size) -> Iterator[Index]:
+        index = self._names.index(extents)
+        with self._nested(lambda body: loops.Loop(order, axes_of(index), body)):
+            yield index
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self._nested(lambda body: loops.If(condition, body, ())):
+            yield
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        previous = self.statements.pop()
+        assert isinstance(previous, loops.If)
+        with self._nested(lambda body: loops.If(previous.condition, previous.body, body)):
+            yield
+
+    @contextmanager
+    def repeat(self, condition: Expr) -> Iterator[None]:
+        with self._nested(lambda body: loops.While(condition, body)):
+            yield

@@ -1,0 +1,82 @@
+"""What an op is, and the registry of all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from tensorweld.ir.dtypes import Category
+from tensorweld.ir.errors import TensorweldError
+
+if TYPE_CHECKING:
+    from tensorweld.ir.graph import Value
+    from tensorweld.ir.scalar import Expr
+
+
+class Kind(Enum):
+    """How an op's result depends on its operands, which is all that fusion knows about it."""
+
+    ELEMENTWISE = "elementwise"  # On the same element of each operand, if it has any.
+    BROADCAST = "broadcast"  # On one element, which others read too.
+    INJECTIVE = "injective"  # On one element, found by index arithmetic.
+    REDUCTION = "reduction"  # On a whole row.
+    CONTRACTION = "contraction"  # On rows of two operands, each read many times.
+    OPAQUE = "opaque"  # In any other way. The op writes its own loops, or is a step of the plan.
+    COMPOSITE = "composite"  # As its decomposition says.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Op:
+    """Everything that the compiler knows about an op. Each callable also gets the attributes, by name.
+
+    infer       operand types -> result type (or a tuple of them); raises if the operands do not fit
+    reference   NumPy arrays -> NumPy result, with sizes in attributes already evaluated
+    lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
+    decompose   operand values -> the result, made of simpler ops; None or returning None keeps the op
+    on_parts    (op, operands) -> result, where each complex operand and result is a pair of real values
+    on_sizes    like `reference`, for object arrays of symbolic sizes
+    build       (op, operands) -> value; the call that users of the op see, if it does more than emit it
+    promotes    the operands that share one dtype; others (conditions, indices, keys) are never cast
+    accepts     what that dtype may be
+    widens      whether float16 and bfloat16 operands are computed in float32
+    cost        the work per element, in additions
+    """
+
+    name: str
+    kind: Kind
+    infer: Callable[..., Any]
+    reference: Callable[..., Any] | None = None
+    lower: Callable[..., Expr | None] | None = None
+    decompose: Callable[..., Value | None] | None = None
+    on_parts: Callable[..., Any] | None = None
+    on_sizes: Callable[..., Any] | None = None
+    build: Callable[..., Value] | None = None
+    promotes: slice | None = None
+    accepts: Category = Category.ANY
+    widens: bool = False
+    cost: int = 0
+    commutative: bool = False
+    has_effect: bool = False  # Kept even if nothing uses its results.
+    failure: Callable[[int, int], TensorweldError] | None = None  # For an index that fails its check.
+    updates_first_operand: bool = False  # Its kernel finds a copy of that operand in the result.
+
+    def __post_init__(self) -> None:
+        assert self.name not in REGISTRY, f"op {self.name} is defined twice"
+        REGISTRY[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *operands: Any, **attributes: Any) -> Value:
+        if self.build is not None:
+            return self.build(self, *operands, **attributes)
+        result: Value = operands[0].builder.emit(self, operands, **attributes)
+        return result
+
+    def promoted_positions(self, operand_count: int) -> range:
+        return range(operand_count)[self.promotes or slice(0)]
+
+
+REGISTRY: dict[str, Op] = {}

@@ -1,0 +1,33 @@
+"""The ops, one module per family. Importing this package fills the registry."""
+
+from tensorweld.ops import (
+    arithmetic,
+    contractions,
+    control,
+    creation,
+    elementwise,
+    indexing,
+    logic,
+    nn,
+    random,
+    reductions,
+    sequences,
+    transcendental,
+    views,
+)
+
+__all__ = [
+    "arithmetic",
+    "contractions",
+    "control",
+    "creation",
+    "elementwise",
+    "indexing",
+    "logic",
+    "nn",
+    "random",
+    "reductions",
+    "sequences",
+    "transcendental",
+    "views",
+]

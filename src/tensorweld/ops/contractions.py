@@ -1,0 +1,118 @@
+"""Matrix products, and the softmax-weighted product at the heart of attention."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir.dtypes import Array, Category, is_a
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.lowering import Lowering
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.scalar import Expr
+from tensorweld.ir.types import Index, TensorType
+from tensorweld.ops.creation import uniform_value
+from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.ops.parts import Parts
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, squeeze
+
+
+def _infer(name: str, left: TensorType, right: TensorType) -> TensorType:
+    if not (left.rank == right.rank >= 2 and left.shape[:-2] + left.shape[-1:] == right.shape[:-1]):
+        raise ShapeError(f"{name} needs equal batch and inner sizes, got {left} and {right}")
+    return TensorType(shared_dtype(name, (left, right)), left.shape[:-1] + right.shape[-1:])
+
+
+def _build(op: Op, left: Value, right: Value, **attributes: Any) -> Value:
+    """NumPy's rules: a vector is a single row or column, and batch axes broadcast."""
+    if left.rank == 0 or right.rank == 0:
+        raise ShapeError(f"{op} needs operands of rank 1 or more, got {left.type} and {right.type}")
+    inner = right.shape[-min(right.rank, 2)]
+    message = (f"{op} needs equal inner sizes, got ", left.shape[-1], " and ", inner)
+    message += (" (shapes ", left.shape, " and ", right.shape, ")")  # type: ignore[assignment]
+    left = conform(left, (*left.shape[:-1], inner), *message)
+    added = [axis for axis, operand in ((-2, left), (-1, right)) if operand.rank == 1]
+    left = expand_dims(left, [0]) if left.rank == 1 else left
+    right = expand_dims(right, [1]) if right.rank == 1 else right
+    batch = broadcast_shapes(left, right, leading=slice(-2))
+    operands = [broadcast_to(operand, batch + operand.shape[-2:]) for operand in (left, right)]
+    result = left.builder.emit(op, operands, **attributes)
+    return squeeze(result, added) if added else result
+
+
+def _lower_matmul(lowering: Lowering, node: Node, index: Index) -> Expr:
+    left, right = node.operands
+    return lowering.contract(
+        left.shape[-1],
+        lambda depth: lowering.read(left, (*index[:-1], depth)),
+        lambda depth: lowering.read(right, (*index[:-2], depth, index[-1])),
+    )
+
+
+def _as_reduction(left: Value, right: Value) -> Value | None:
+    """Register tiles pay only for floats, with more than one column and more than one term."""
+    if is_a(left.dtype, Category.FLOAT) and right.shape[-1] != 1 and left.shape[-1] != 1:
+        return None
+    return squeeze(reduce_sum(expand_dims(left, [-1]) * expand_dims(right, [-3]), axes=[-2]), [-2])
+
+
+def _matmul_parts(op: Op, left: Parts, right: Parts) -> Parts:
+    # A real operand that was promoted has no imaginary part to multiply by.
+    if uniform_value(left.imag) == 0:
+        return Parts(op(left.real, right.real), op(left.real, right.imag))
+    if uniform_value(right.imag) == 0:
+        return Parts(op(left.real, right.real), op(left.imag, right.real))
+    return Parts(
+        op(left.real, right.real) - op(left.imag, right.imag),
+        op(left.real, right.imag) + op(left.imag, right.real),
+    )
+
+
+matmul = Op(
+    name="matmul",
+    kind=Kind.CONTRACTION,
+    infer=lambda left, right: _infer("matmul", left, right),
+    reference=np.matmul,
+    lower=_lower_matmul,
+    decompose=_as_reduction,
+    on_parts=_matmul_parts,
+    build=_build,
+    promotes=slice(None),
+    widens=True,
+)
+
+
+def _reference_attend(scores: Array, values: Array, *, zero_if_masked: bool) -> Array:
+    peak = scores.max(-1, keepdims=True, initial=-np.inf)
+    weights = np.exp(scores - peak)
+    result = weights / weights.sum(-1, keepdims=True) @ values
+    return np.where(zero_if_masked & (peak == -np.inf), 0, result)
+
+
+def _lower_attend(lowering: Lowering, node: Node, index: Index) -> Expr:
+    scores, values = node.operands
+    return lowering.attend(
+        index,
+        scores.shape[-1],
+        lambda key: lowering.read(scores, (*index[:-1], key)),
+        lambda key: lowering.read(values, (*index[:-2], key, index[-1])),
+        node.attributes["zero_if_masked"],
+    )
+
+
+# `softmax(scores) @ values`. Fusion pulls whatever makes the scores (the product of queries and keys, scales,
+# masks and biases, in any order) into its kernel, so they are never stored.
+attend = Op(
+    name="attend",
+    kind=Kind.CONTRACTION,
+    infer=lambda scores, values, zero_if_masked: _infer("attend", scores, values),
+    reference=_reference_attend,
+    lower=_lower_attend,
+    build=_build,
+    promotes=slice(None),
+    accepts=Category.FLOAT,
+    widens=True,
+)

@@ -1,0 +1,106 @@
+"""Ops without operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import scalar
+from tensorweld.ir.builder import Builder
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.dtypes import Array, DType, int64
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ir.types import TensorType
+from tensorweld.ops.views import broadcast_to, reshape
+
+# A scalar that is written into the code. `value` is a NumPy scalar.
+literal = Op(
+    name="literal",
+    kind=Kind.ELEMENTWISE,
+    infer=lambda value: TensorType(value.dtype, ()),
+    reference=lambda value: value,
+    lower=lambda lowering, node, index: scalar.literal(node.attributes["value"], node.result.dtype),
+)
+
+# An array that is passed to kernels by address, so that repeated layers share code.
+constant = Op(
+    name="constant",
+    kind=Kind.OPAQUE,
+    infer=lambda data: TensorType(data.dtype, data.shape),
+    reference=lambda data: data.array,
+)
+
+size_value = Op(
+    name="size",
+    kind=Kind.ELEMENTWISE,
+    infer=lambda size: TensorType(int64, ()),
+    reference=lambda size: np.int64(size),
+    on_sizes=lambda size: np.array(size, object),
+    lower=lambda lowering, node, index: lowering.size(node.attributes["size"]),
+)
+
+# `start`, `start + step` and so on: `length` of them, as int64.
+iota = Op(
+    name="iota",
+    kind=Kind.ELEMENTWISE,
+    infer=lambda length, start, step: TensorType(int64, (length,)),
+    reference=lambda length, start, step: start + step * np.arange(length, dtype=int64),
+    on_sizes=lambda length, start, step: np.array([start + step * each for each in range(length)], object),
+    lower=lambda lowering, node, index: scalar.SizeValue(
+        node.attributes["start"] + node.attributes["step"] * index[0]
+    ),
+)
+
+
+def number(builder: Builder, value: Any, dtype: DType) -> Value:
+    """A scalar. A float that is too large for the dtype becomes infinite."""
+    with np.errstate(over="ignore"):
+        return builder.emit(literal, value=np.array(value, dtype)[()])
+
+
+def from_size(builder: Builder, size: Size) -> Value:
+    size = builder.resolve(size)
+    return builder.emit(size_value, size=size) if isinstance(size, Sym) else number(builder, size, int64)
+
+
+def from_array(builder: Builder, array: Array) -> Value:
+    """A constant. It keeps the array itself, so nobody may write to that afterwards."""
+    if array.size != 1:
+        return builder.emit(constant, data=Constant(array))
+    value = number(builder, array.reshape(()), array.dtype)
+    return reshape(value, shape=array.shape) if array.ndim else value
+
+
+def full(builder: Builder, shape: Sequence[Size], fill: Any, dtype: DType) -> Value:
+    """`fill` is a number, or a value of that dtype which broadcasts to the shape."""
+    require_shape(builder, shape)
+    return broadcast_to(fill if isinstance(fill, Value) else number(builder, fill, dtype), shape)
+
+
+def full_like(x: Value, fill: Any, dtype: DType | None = None) -> Value:
+    return broadcast_to(number(x.builder, fill, x.dtype if dtype is None else dtype), x.shape)
+
+
+def require_shape(builder: Builder, shape: Sequence[Size]) -> None:
+    for size in shape:
+        builder.require(at_least(size, 0), ShapeError, "sizes must not be negative, got ", tuple(shape))
+
+
+def positions(builder: Builder, shape: Sequence[Size], axis: int, start: Size = 0, step: Size = 1) -> Value:
+    """An int64 tensor of this shape whose elements count along one axis."""
+    counted = builder.emit(iota, length=shape[axis], start=start, step=step)
+    column = tuple(size if each == axis else 1 for each, size in enumerate(shape))
+    return broadcast_to(reshape(counted, shape=column), shape)
+
+
+def uniform_value(x: Value) -> Any:
+    """The NumPy scalar that every element of `x` is, or None."""
+    while x.node and x.node.op.kind in (Kind.BROADCAST, Kind.INJECTIVE) and len(x.node.operands) == 1:
+        x = x.node.operands[0]
+    return x.node.attributes["value"] if x.node and x.node.op is literal else None

@@ -1,0 +1,134 @@
+"""The elementwise family, and its two members that are not arithmetic: `cast` and `select`.
+
+Calling one of these ops broadcasts its operands, and gives Python numbers the dtype of the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import scalar
+from tensorweld.ir.dtypes import Array, Category, DType, bool_, is_a, part_dtype
+from tensorweld.ir.errors import DTypeError, ShapeError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.lowering import Lowering
+from tensorweld.ir.op import REGISTRY, Kind, Op
+from tensorweld.ir.types import Index, TensorType
+from tensorweld.ops.creation import full_like, number
+from tensorweld.ops.parts import Parts, each_part
+from tensorweld.ops.views import broadcast_together
+
+
+def shared_dtype(name: str, operands: tuple[TensorType, ...]) -> DType:
+    """The one dtype of the operands that the op promotes together, which must be one that it accepts."""
+    op = REGISTRY[name]
+    dtype, *others = dict.fromkeys(
+        operands[position].dtype for position in op.promoted_positions(len(operands))
+    )
+    if others:
+        raise DTypeError(f"{name} needs operands of one dtype, got {', '.join(map(str, operands))}")
+    if not is_a(dtype, op.accepts):
+        raise DTypeError(f"{name} does not take {dtype}; expected {str(op.accepts.name).lower()} operands")
+    return dtype
+
+
+def _build(op: Op, *operands: Any, **attributes: Any) -> Value:
+    promoted = [operands[position] for position in op.promoted_positions(len(operands))]
+    like = next(operand for operand in (*promoted, *operands) if isinstance(operand, Value))
+    values = [
+        item if isinstance(item, Value) else number(like.builder, item, like.dtype) for item in operands
+    ]
+    return like.builder.emit(op, broadcast_together(*values), **attributes)
+
+
+def define_elementwise(
+    name: str,
+    reference: Callable[..., Any],
+    accepts: Category = Category.ANY,
+    *,
+    result: Callable[[DType], DType] = lambda dtype: dtype,
+    formula: Callable[..., scalar.Expr] | None = None,
+    on_complex: Callable[..., Value | Parts] | None = None,
+    **rest: Any,
+) -> Op:
+    """Without a `formula` or a decomposition, the op is the back ends' scalar function of the same name."""
+
+    def infer(*operands: TensorType) -> TensorType:
+        if any(operand.shape != operands[0].shape for operand in operands):
+            raise ShapeError(f"{name} needs operands of one shape, got {', '.join(map(str, operands))}")
+        return TensorType(result(shared_dtype(name, operands)), operands[0].shape)
+
+    def lower(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
+        elements = [lowering.read(operand, index) for operand in node.operands]
+        return formula(*elements) if formula else scalar.apply(name, *elements)
+
+    defaults = {"infer": infer, "lower": lower, "promotes": slice(None), "widens": True, "cost": 1}
+    if on_complex:
+        defaults["on_parts"] = lambda op, *operands: on_complex(*operands)
+    return Op(
+        name=name,
+        kind=Kind.ELEMENTWISE,
+        reference=reference,
+        accepts=accepts,
+        build=_build,
+        **(defaults | rest),
+    )
+
+
+def to_bool(dtype: DType) -> DType:
+    return bool_
+
+
+def _infer_select(condition: TensorType, if_true: TensorType, if_false: TensorType) -> TensorType:
+    if condition != TensorType(bool_, if_true.shape) or if_true != if_false:
+        raise DTypeError(
+            f"select needs a bool and two equal types, got {condition}, {if_true} and {if_false}"
+        )
+    return if_true
+
+
+select = define_elementwise(
+    "select",
+    np.where,
+    infer=_infer_select,
+    formula=scalar.select,
+    promotes=slice(1, None),
+    widens=False,
+    on_parts=each_part,
+    on_sizes=np.where,
+)
+
+
+def _reference_cast(x: Array, *, dtype: DType) -> Array:
+    drops_imaginary = is_a(x.dtype, Category.COMPLEX) and is_a(dtype, Category.REAL)
+    return (x.real if drops_imaginary else x).astype(dtype)
+
+
+def _cast_parts(op: Op, x: Value | Parts, *, dtype: DType) -> Value | Parts:
+    part = part_dtype(dtype)
+    if not isinstance(x, Parts):
+        return Parts(astype(x, part), full_like(x, 0, part))
+    if dtype == bool_:
+        return astype(x.real, bool_) | astype(x.imag, bool_)
+    return astype(x.real, part) if part == dtype else Parts(astype(x.real, part), astype(x.imag, part))
+
+
+cast = Op(
+    name="cast",
+    kind=Kind.ELEMENTWISE,
+    infer=lambda x, dtype: TensorType(dtype, x.shape),
+    reference=_reference_cast,
+    lower=lambda lowering, node, index: scalar.cast(
+        lowering.read(node.operands[0], index), node.result.dtype
+    ),
+    on_parts=_cast_parts,
+    on_sizes=lambda x, dtype: x if dtype.kind == "i" and dtype.itemsize >= 4 else None,
+    cost=1,
+)
+
+
+def astype(x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else cast(x, dtype=dtype)

@@ -1,0 +1,317 @@
+"""Reading and writing at positions that come from data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from tensorweld.ir import scalar, symbolic
+from tensorweld.ir.conditions import any_equal, at_least, less
+from tensorweld.ir.dtypes import Array, Category, bool_, int64, is_a
+from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.loops import Combiner, Order
+from tensorweld.ir.lowering import KernelWriter, Lowering
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.symbolic import Size, product
+from tensorweld.ir.types import Index, Shape, TensorType
+from tensorweld.ops.creation import from_size, positions
+from tensorweld.ops.arithmetic import fmod, truncating_divide
+from tensorweld.ops.elementwise import astype, shared_dtype
+from tensorweld.ops.parts import Parts, each_part
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.views import (
+    broadcast_shapes,
+    broadcast_to,
+    conform,
+    flatten,
+    from_either_end,
+    narrow,
+    normalize_axis,
+    reshape,
+    squeeze,
+)
+
+# Checking indices
+
+
+def _out_of_range(index: int, extent: int) -> TensorweldError:
+    return IndexingError(f"index {index} is out of range: expected one for an axis of size {extent}")
+
+
+def _reference_check_index(index: Array, *, extent: int, wraps: bool) -> Array:
+    is_bad = (index >= extent) | (index < (-extent if wraps else 0))
+    if np.any(is_bad):
+        raise _out_of_range(index[is_bad][0], extent)
+    return np.where(index < 0, index + extent, index)
+
+
+def _known_indices(index: Array, *, extent: Size, wraps: bool) -> Array | None:
+    wrapped = [from_either_end(position, extent) if wraps else position for position in index.flat]
+    is_safe = all(symbolic.is_within(position, extent) for position in wrapped)
+    return np.array(wrapped, object).reshape(index.shape) if is_safe else None
+
+
+def _build_check_index(op: Op, index: Value, *, extent: Size, wraps: bool = True) -> Value:
+    if not is_a(index.dtype, Category.INTEGER):
+        raise DTypeError(f"expected integer indices, got {index.dtype}")
+    # A bad index is replaced by 0 until its kernel ends, so there must be an element 0.
+    has_room = any_equal((product(index.shape), 0), (symbolic.minimum(extent, 1), 1))
+    index.builder.require(has_room, IndexingError, "cannot index an axis of size 0")
+    return index.builder.emit(op, [astype(index, int64)], extent=extent, wraps=wraps)
+
+
+# Indices brought into `range(extent)`. With `wraps`, negative ones count from the end.
+check_index = Op(
+    name="check_index",
+    kind=Kind.ELEMENTWISE,
+    infer=lambda index, extent, wraps: TensorType(int64, index.shape),
+    reference=_reference_check_index,
+    on_sizes=_known_indices,
+    lower=lambda lowering, node, index: lowering.checked(
+        node, lowering.read(node.operands[0], index), **node.attributes
+    ),
+    build=_build_check_index,
+    failure=_out_of_range,
+    cost=3,
+)
+
+
+def element_position(x: Value, axis: int, position: Size) -> Size:
+    """A Python index along an axis, checked and counted from the front."""
+    extent = x.shape[axis]
+    message = ("index ", position, f" is out of range for axis {axis}, of size ", extent)
+    x.builder.require(less(position, extent), IndexingError, *message)
+    x.builder.require(at_least(position, -extent), IndexingError, *message)
+    return from_either_end(position, extent)
+
+
+def element_at(x: Value, axis: int, position: Size) -> Value:
+    """`x[position]` along an axis, which is dropped."""
+    return squeeze(narrow(x, axis, element_position(x, axis, position), 1), [axis])
+
+
+# Gathering
+
+
+def _indexed_shape(name: str, x: TensorType, indices: Sequence[TensorType]) -> Shape:
+    if not 0 < len(indices) == x.rank or any(
+        index != TensorType(int64, indices[0].shape) for index in indices
+    ):
+        raise ShapeError(
+            f"{name} needs equal int64 indices for each axis of {x}, got {tuple(map(str, indices))}"
+        )
+    return indices[0].shape
+
+
+def _gather_sizes(x: Array, *indices: Array) -> Any:
+    is_symbolic = any(symbolic.free(*index.flat) for index in indices)
+    return None if is_symbolic else x[tuple(index.astype(int64) for index in indices)]
+
+
+def _lower_gather(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
+    x, *indices = node.operands
+    return lowering.read(x, tuple(scalar.as_index(lowering.read(each, index)) for each in indices))
+
+
+# `x[indices]`, with one index tensor for each axis. Each is in range: it comes from `check_index`, or counts
+# along its axis, in which case it dissolves into the kernel's own loop variable.
+gather = Op(
+    name="gather",
+    kind=Kind.INJECTIVE,
+    infer=lambda x, *indices: TensorType(x.dtype, _indexed_shape("gather", x, indices)),
+    reference=lambda x, *indices: x[indices],
+    on_sizes=_gather_sizes,
+    lower=_lower_gather,
+    on_parts=each_part,
+    cost=2,
+)
+
+
+def coordinates(x: Value, checked: Mapping[int, Value], place: int) -> list[Value]:
+    """An index for every axis of `x`, from in-range indices for some of them.
+
+    The given indices broadcast together, and their shape stands at position `place` among the other axes,
+    as in NumPy's advanced indexing.
+    """
+    inner = broadcast_shapes(*checked.values())
+    others = [axis for axis in range(x.rank) if axis not in checked]
+    sizes = tuple(x.shape[axis] for axis in others)
+    shape = sizes[:place] + inner + sizes[place:]
+    result = {}
+    for axis, index in checked.items():
+        padded = reshape(broadcast_to(index, inner), shape=inner + (1,) * (len(others) - place))
+        result[axis] = broadcast_to(padded, shape)
+    for position, axis in enumerate(others):
+        result[axis] = positions(x.builder, shape, position + len(inner) * (position >= place))
+    return [result[axis] for axis in range(x.rank)]
+
+
+def take(x: Value, index: Value, axis: int, *, wraps: bool = True) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    return gather(x, *coordinates(x, {axis: check_index(index, extent=x.shape[axis], wraps=wraps)}, axis))
+
+
+def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
+    """An index for every axis of `x`: this in-range one for `axis`, and each element's own for the others."""
+    if checked.rank != x.rank:
+        raise ShapeError(f"expected indices of rank {x.rank}, like the array, got rank {checked.rank}")
+    own = [
+        checked
+        if each == axis
+        else positions(x.builder, [size if at == each else 1 for at in range(x.rank)], each)
+        for each, size in enumerate(x.shape)
+    ]
+    shape = broadcast_shapes(*own)
+    return [broadcast_to(index, shape) for index in own]
+
+
+def take_along_axis(x: Value, index: Value, axis: int) -> Value:
+    axis = normalize_axis(axis, x.rank)
+    return gather(x, *along_axis(x, check_index(index, extent=x.shape[axis]), axis))
+
+
+def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:
+    """Each row along the last axis of `index` picks from the axes of `x` that follow the shared batch axes."""
+    builder = x.builder
+    if not 0 <= batch_dims < index.rank or batch_dims > x.rank:
+        raise ShapeError(
+            f"batch_dims is {batch_dims}, but x has rank {x.rank} and the index rank {index.rank}"
+        )
+    if not is_a(index.dtype, Category.INTEGER):
+        raise DTypeError(f"expected integer indices, got {index.dtype}")
+    depth = builder.pin(index.shape[-1])  # It decides the result's rank.
+    if batch_dims + depth > x.rank:
+        raise ShapeError(f"the index has depth {depth}, but x has only {x.rank - batch_dims} axes to index")
+    message = ("gather_nd needs equal batch sizes, got shapes ", x.shape, " and ", index.shape)
+    index = conform(index, (*x.shape[:batch_dims], *index.shape[batch_dims:-1], depth), *message)
+    outer = index.shape[:-1]
+    if depth == 0:
+        spread = x.shape[:batch_dims] + (1,) * (len(outer) - batch_dims) + x.shape[batch_dims:]
+        return broadcast_to(reshape(x, shape=spread), outer + x.shape[batch_dims:])
+    checked = {axis: positions(builder, outer, axis) for axis in range(batch_dims)}
+    for axis in range(batch_dims, batch_dims + depth):
+        checked[axis] = check_index(
+            element_at(index, index.rank - 1, axis - batch_dims), extent=x.shape[axis]
+        )
+    return gather(x, *coordinates(x, checked, 0))
+
+
+# Scattering
+
+UpdateMode = Combiner | Literal["set"]
+
+
+def _infer_scatter(x: TensorType, updates: TensorType, *indices: TensorType, mode: UpdateMode) -> TensorType:
+    if updates.shape != _indexed_shape("scatter", x, indices):
+        raise ShapeError(f"scatter needs updates shaped like its indices, got {updates} and {indices[0]}")
+    return TensorType(shared_dtype("scatter", (x, updates)), x.shape)
+
+
+def _reference_scatter(x: Array, updates: Array, *indices: Array, mode: UpdateMode) -> Array:
+    result = x.copy()
+    if mode == "set":
+        result[tuple(index.ravel() for index in indices)] = updates.ravel()
+    else:
+        getattr(np, mode).at(result, indices, updates)
+    return result
+
+
+def _lower_scatter(writer: KernelWriter, node: Node) -> None:
+    _, updates, *indices = node.operands
+
+    def target(index: Index) -> Index:
+        return tuple(scalar.as_index(writer.read(each, index)) for each in indices)
+
+    # An axis that has a target axis to itself cannot collide. The others go in order, so the last write wins.
+    trial = writer.index(updates.shape)
+    is_own = [
+        any(
+            symbolic.free(position) & symbolic.free(*trial) == {axis} and _steps(position, axis)
+            for position in target(trial)
+        )
+        for axis in trial
+    ]
+    first = is_own.index(False) if False in is_own else 0
+    last = len(is_own) - is_own[::-1].index(False) if False in is_own else 0
+    with (
+        writer.loop(Order.PARALLEL, *updates.shape[:first]) as outer,
+        writer.loop(Order.SERIAL, *updates.shape[first:last]) as middle,
+        writer.loop(Order.PARALLEL, *updates.shape[last:]) as inner,
+    ):
+        place, update = (
+            writer.place(node.result, target(outer + middle + inner)),
+            writer.read(updates, outer + middle + inner),
+        )
+        writer.update(place, node.attributes["mode"], update)
+
+
+def _steps(position: Size, axis: Any) -> bool:
+    slope = symbolic.stride(position, axis)
+    return isinstance(slope, int) and slope != 0
+
+
+def _scatter_parts(op: Op, *operands: Any, mode: UpdateMode) -> Parts:
+    if mode not in ("set", "add"):
+        raise DTypeError(f"an indexed {mode} does not take complex numbers; only set and add do")
+    x, updates, *indices = operands
+    return Parts(*(op(x[half], updates[half], *indices, mode=mode) for half in (0, 1)))
+
+
+def _build_scatter(op: Op, x: Value, updates: Value, *indices: Value, mode: UpdateMode) -> Value:
+    return x.builder.emit(op, [x, broadcast_to(updates, indices[0].shape), *indices], mode=mode)
+
+
+# `x` with `updates` set at, or combined into, `x[indices]`. The indices are in range, as for `gather`.
+scatter = Op(
+    name="scatter",
+    kind=Kind.OPAQUE,
+    infer=_infer_scatter,
+    reference=_reference_scatter,
+    lower=_lower_scatter,
+    on_parts=_scatter_parts,
+    build=_build_scatter,
+    promotes=slice(2),
+    updates_first_operand=True,
+)
+
+
+# Sizes that depend on the data
+
+
+def _lower_true_positions(writer: KernelWriter, node: Node) -> None:
+    (mask,) = node.operands
+    # Every entry is written and none past the end, even if another thread changes the mask meanwhile.
+    with writer.loop(Order.PARALLEL, *node.result.shape) as index:
+        writer.assign(writer.place(node.result, index), scalar.literal(0, int64))
+    found = writer.variable(scalar.literal(0, int64))
+    with (
+        writer.loop(Order.SERIAL, *mask.shape) as index,
+        writer.when(writer.read(mask, index) & (found < scalar.SizeValue(node.result.shape[0]))),
+    ):
+        writer.assign(writer.place(node.result, (scalar.as_index(found),)), scalar.SizeValue(index[0]))
+        writer.assign(found, found + 1)
+
+
+true_positions = Op(
+    name="true_positions",
+    kind=Kind.OPAQUE,
+    infer=lambda mask, count: TensorType(int64, (count,)),
+    reference=lambda mask, count: np.flatnonzero(mask),
+    lower=_lower_true_positions,
+)
+
+
+def nonzero(x: Value) -> list[Value]:
+    """The indices of the non-zero elements, one tensor per axis. Their length is a new symbol."""
+    builder = x.builder
+    mask = flatten(astype(x, bool_))
+    count = builder.define_size(reshape(reduce_sum(astype(mask, int64), axes=[0]), shape=()), "found")
+    offsets = true_positions(mask, count=count)
+    indices = []
+    for size in reversed(x.shape[1:]):
+        indices.append(fmod(offsets, from_size(builder, size)))
+        offsets = truncating_divide(offsets, from_size(builder, size))
+    return [offsets, *reversed(indices)]

@@ -1,0 +1,120 @@
+"""Reductions. Each keeps its reduced axes, with size 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import Array, Category, int64, is_a
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.loops import Combiner, identity_of
+from tensorweld.ir.lowering import Lowering
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.scalar import Expr
+from tensorweld.ir.symbolic import product
+from tensorweld.ir.types import Index, TensorType
+from tensorweld.ops.creation import from_size, positions
+from tensorweld.ops.elementwise import astype, select, shared_dtype
+from tensorweld.ops.logic import equal, isnan
+from tensorweld.ops.parts import each_part
+from tensorweld.ops.views import normalize_axes
+
+
+def _build(op: Op, x: Value, *, axes: Sequence[int]) -> Value:
+    return x.builder.emit(op, [x], axes=tuple(sorted(normalize_axes(axes, x.rank))))
+
+
+def _reduction(name: str, combiner: Combiner, accepts: Category = Category.ORDERED, **rest: Any) -> Op:
+    def infer(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
+        reduced = normalize_axes(axes, x.rank)
+        shape = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
+        return TensorType(shared_dtype(name, (x,)), shape)
+
+    def reference(x: Array, *, axes: tuple[int, ...]) -> Any:
+        initial = identity_of(combiner, x.dtype)
+        return getattr(np, combiner).reduce(x, axes, x.dtype, keepdims=True, initial=initial)
+
+    def lower(lowering: Lowering, node: Node, index: Index) -> Expr:
+        (x,), axes = node.operands, node.attributes["axes"]
+
+        def term(inner: Index) -> Expr:
+            moving = dict(zip(axes, inner))
+            return lowering.read(x, tuple(moving.get(axis, fixed) for axis, fixed in enumerate(index)))
+
+        return lowering.reduce(combiner, [x.shape[axis] for axis in axes], term)
+
+    return Op(
+        name=name,
+        kind=Kind.REDUCTION,
+        infer=infer,
+        reference=reference,
+        lower=lower,
+        build=_build,
+        promotes=slice(None),
+        accepts=accepts,
+        widens=True,
+        cost=1,
+        **rest,
+    )
+
+
+def _sizes_product(x: Array, *, axes: tuple[int, ...]) -> Any:
+    return np.multiply.reduce(x, axes, keepdims=True, initial=1)
+
+
+reduce_sum = _reduction("reduce_sum", "add", Category.ANY, on_parts=each_part)
+reduce_prod = _reduction("reduce_prod", "multiply", on_sizes=_sizes_product)
+reduce_max = _reduction("reduce_max", "maximum")
+reduce_min = _reduction("reduce_min", "minimum")
+reduce_fmax = _reduction("reduce_fmax", "fmax", Category.FLOAT)  # Passes over NaN, and is cheaper for it.
+
+
+def mean(x: Value, axes: Sequence[int]) -> Value:
+    """For floats of 32 bits or more, and complex numbers."""
+    total = reduce_sum(x, axes=axes)
+    return total / astype(from_size(x.builder, product(x.shape[axis] for axis in axes)), x.dtype)
+
+
+def require_elements(x: Value, axes: Sequence[int], name: str) -> None:
+    """For reductions to which NumPy gives no identity."""
+    for axis in normalize_axes(axes, x.rank):
+        message = (f"{name} needs at least one element along axis {axis}, got shape ", x.shape)
+        x.builder.require(at_least(x.shape[axis], 1), ShapeError, *message)
+
+
+def _position_of(name: str, extreme: Op) -> Op:
+    """The first position of the extreme along a non-empty axis. As in NumPy, NaN is the extreme."""
+
+    def decompose(x: Value, *, axis: int) -> Value:
+        is_extreme = equal(x, extreme(x, axes=[axis]))
+        if is_a(x.dtype, Category.FLOAT):
+            is_extreme |= isnan(x)
+        last = from_size(x.builder, x.shape[axis] - 1)
+        return reduce_min(select(is_extreme, positions(x.builder, x.shape, axis), last), axes=[axis])
+
+    def build(op: Op, x: Value, *, axis: int) -> Value:
+        require_elements(x, [axis], name)
+        return x.builder.emit(op, [x], axis=axis % x.rank)
+
+    def infer(x: TensorType, *, axis: int) -> TensorType:
+        shared_dtype(name, (x,))
+        return TensorType(int64, extreme.infer(x, axes=(axis,)).shape)
+
+    return Op(
+        name=name,
+        kind=Kind.COMPOSITE,
+        infer=infer,
+        reference=lambda x, axis: getattr(np, name)(x, axis, keepdims=True),
+        decompose=decompose,
+        build=build,
+        promotes=slice(None),
+        accepts=Category.ORDERED,
+        widens=True,
+    )
+
+
+argmax, argmin = _position_of("argmax", reduce_max), _position_of("argmin", reduce_min)

@@ -1,0 +1,124 @@
+"""Ops that walk along an axis in order: running totals and sorting."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import scalar, symbolic
+from tensorweld.ir.dtypes import Array, Category, int64, is_a
+from tensorweld.ir.errors import DTypeError
+from tensorweld.ir.graph import Node
+from tensorweld.ir.loops import Combiner, Order, identity_of
+from tensorweld.ir.lowering import KernelWriter
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.scalar import Expr, Load, SizeValue, as_index
+from tensorweld.ir.types import TensorType
+from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.ops.parts import Parts, each_part
+
+
+def _lower_cumulative(writer: KernelWriter, node: Node) -> None:
+    (x,), axis, combiner = node.operands, node.attributes["axis"], node.attributes["combiner"]
+    with writer.loop(Order.PARALLEL, *x.shape[:axis]) as outer:
+        if axis == x.rank - 1:
+            total = writer.variable(scalar.literal(identity_of(combiner, x.dtype), x.dtype))
+            with writer.loop(Order.SERIAL, x.shape[axis]) as step:
+                writer.assign(total, scalar.apply(combiner, total, writer.read(x, outer + step)))
+                writer.assign(writer.place(node.result, outer + step), total)
+            return
+        with writer.loop(Order.PARALLEL, symbolic.minimum(x.shape[axis], 1), *x.shape[axis + 1 :]) as first:
+            writer.assign(writer.place(node.result, outer + first), writer.read(x, outer + first))
+        with (
+            writer.loop(Order.SERIAL, x.shape[axis] - 1) as (step,),
+            writer.loop(Order.PARALLEL, *x.shape[axis + 1 :]) as inner,
+        ):
+            previous, index = writer.place(node.result, (*outer, step, *inner)), (*outer, step + 1, *inner)
+            writer.assign(
+                writer.place(node.result, index), scalar.apply(combiner, previous, writer.read(x, index))
+            )
+
+
+def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Parts:
+    if combiner != "add":
+        raise DTypeError(f"a running {combiner} does not take complex numbers; only a running sum does")
+    return each_part(op, x, axis=axis, combiner=combiner)
+
+
+cumulative = Op(
+    name="cumulative",
+    kind=Kind.OPAQUE,
+    infer=lambda x, axis, combiner: x,
+    reference=lambda x, axis, combiner: getattr(np, combiner).accumulate(x, axis, x.dtype),
+    lower=_lower_cumulative,
+    on_parts=_cumulative_parts,
+    widens=True,
+)
+
+
+def _precedes(left: Expr, right: Expr) -> Expr:
+    """NumPy's order, in which NaN comes last."""
+    if not is_a(left.dtype, Category.FLOAT):
+        return left < right
+    return (left < right) | (scalar.apply("not_equal", right, right) & scalar.apply("equal", left, left))
+
+
+def _lower_argsort(writer: KernelWriter, node: Node) -> None:
+    """A bottom-up merge sort of (key, position) pairs, between the two halves of the scratch."""
+    (x,) = node.operands
+    length = x.shape[-1]
+    keys, places = writer.scratch(x.dtype, 2 * length), writer.scratch(int64, 2 * length)
+    zero, count = scalar.literal(0, int64), SizeValue(length)
+
+    def smaller(left: Expr, right: Expr) -> Expr:
+        return scalar.apply("minimum", left, right)
+
+    with writer.loop(Order.PARALLEL, *x.shape[:-1]) as row:
+        with writer.loop(Order.PARALLEL, length) as (position,):
+            writer.assign(Load(keys, position), writer.read(x, (*row, position)))
+            writer.assign(Load(places, position), SizeValue(position))
+        source, width = writer.variable(zero), writer.variable(zero + 1)
+        with writer.repeat(width < count):
+            left, output, end = writer.variable(source), writer.variable(count - source), source + count
+            with writer.repeat(left < end):
+                middle = writer.variable(smaller(left + width, end))
+                right, stop = writer.variable(middle), writer.variable(smaller(middle + width, end))
+                with writer.repeat((left < middle) | (right < stop)):
+                    heads = (Load(keys, as_index(smaller(each, end - 1))) for each in (right, left))
+                    takes_right = writer.variable((left >= middle) | ((right < stop) & _precedes(*heads)))
+                    taken = as_index(scalar.select(takes_right, right, left))
+                    for buffer in (keys, places):
+                        writer.assign(Load(buffer, as_index(output)), Load(buffer, taken))
+                    writer.assign(right, right + scalar.cast(takes_right, int64))
+                    writer.assign(left, left + scalar.cast(~takes_right, int64))
+                    writer.assign(output, output + 1)
+                writer.assign(left, stop)
+            writer.assign(source, count - source)
+            writer.assign(width, width * 2)
+        with writer.loop(Order.PARALLEL, length) as (position,):
+            writer.assign(
+                writer.place(node.result, (*row, position)), Load(places, as_index(source) + position)
+            )
+
+
+def _infer_argsort(x: TensorType) -> TensorType:
+    shared_dtype("argsort", (x,))
+    return TensorType(int64, x.shape)
+
+
+def _reference_argsort(x: Array) -> Any:
+    return np.argsort(x, axis=-1, kind="stable")
+
+
+# Stable and ascending, along the last axis.
+argsort = Op(
+    name="argsort",
+    kind=Kind.OPAQUE,
+    infer=_infer_argsort,
+    reference=_reference_argsort,
+    lower=_lower_argsort,
+    promotes=slice(None),
+    accepts=Category.ORDERED,
+    widens=True,
+)

@@ -1,0 +1,172 @@
+"""Roots, powers, exponentials and trigonometry. `docs/accuracy.md` gives their error bounds."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import scalar
+from tensorweld.ir.dtypes import Array, Category, int64, is_a, part_dtype
+from tensorweld.ir.errors import ArgumentError, TensorweldError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.lowering import Lowering
+from tensorweld.ir.op import Op
+from tensorweld.ir.types import Index
+from tensorweld.ops.arithmetic import (
+    DIVISION_COST,
+    copysign,
+    divide_parts,
+    hypot,
+    maximum,
+    minimum,
+    multiply_parts,
+)
+from tensorweld.ops.creation import full_like
+from tensorweld.ops.elementwise import define_elementwise, select
+from tensorweld.ops.logic import equal, isinf
+from tensorweld.ops.parts import Parts, each_part
+
+
+def _function(name: str, reference: Any = None, cost: int = 20, **rest: Any) -> Op:
+    accepts = Category.INEXACT if "on_complex" in rest else Category.FLOAT
+    return define_elementwise(name, reference or getattr(np, name), accepts, cost=cost, **rest)
+
+
+def _scaled(z: Parts, factor: float) -> Parts:
+    return Parts(z.real * factor, z.imag * factor)
+
+
+def _complex_sqrt(z: Parts) -> Parts:
+    # Scaling by a power of 4 keeps the sum below from overflowing or losing its subnormal digits.
+    is_large = maximum(abs(z.real), abs(z.imag)) > 1
+    scale = select(is_large, full_like(z.real, 0.25), 2.0**60)
+    unscale = select(is_large, full_like(z.real, 2), 2.0**-30)
+    large = sqrt((abs(z.real) * scale + hypot(z.real * scale, z.imag * scale)) * 0.5) * unscale
+    large = select(isinf(z.imag), np.inf, large)
+    small = select(isinf(z.imag), np.inf, select(equal(large, 0), 0, abs(z.imag) / (large * 2)))
+    is_left = z.real < 0
+    return Parts(select(is_left, small, large), copysign(select(is_left, large, small), z.imag))
+
+
+def _complex_exp(z: Parts) -> Parts:
+    # In two halves, since the length can overflow while both parts fit.
+    half = exp(z.real * 0.5)
+    return Parts(half * cos(z.imag) * half, select(equal(z.imag, 0), z.imag, half * sin(z.imag) * half))
+
+
+def _complex_log(z: Parts) -> Parts:
+    large, small = maximum(abs(z.real), abs(z.imag)), minimum(abs(z.real), abs(z.imag))
+    # Near the unit circle the length's rounding error would be all of the result.
+    near_one = log1p((large - 1) * (large + 1) + small * small) * 0.5
+    huge = log(hypot(z.real * 0.5, z.imag * 0.5)) + math.log(2)
+    length = select(large > 1e30, huge, select((large > 0.5) & (large < 2), near_one, log(hypot(*z))))
+    return Parts(length, atan2(z.imag, z.real))
+
+
+def _complex_power(base: Parts, exponent: Parts) -> Parts:
+    result = _complex_exp(multiply_parts(exponent, _complex_log(base)))
+    zero, one = full_like(base.real, 0), full_like(base.real, 1)
+    is_zero = [equal(z.real, 0) & equal(z.imag, 0) for z in (base, exponent)]
+    result = each_part(select, is_zero[0] & (exponent.real > 0), Parts(zero, zero), result)
+    return each_part(select, is_zero[1], Parts(one, zero), result)
+
+
+def _complex_sinh(z: Parts) -> Parts:
+    return Parts(sinh(z.real) * cos(z.imag), cosh(z.real) * sin(z.imag))
+
+
+def _complex_cosh(z: Parts) -> Parts:
+    return Parts(cosh(z.real) * cos(z.imag), sinh(z.real) * sin(z.imag))
+
+
+def _complex_tanh(z: Parts) -> Parts:
+    slope, tangent = tanh(z.real), tan(z.imag)
+    quotient = divide_parts(Parts(slope, tangent), Parts(full_like(slope, 1), slope * tangent))
+    # The imaginary part again, without the cancellation in `1 - slope**2`.
+    stretch = cosh(z.real)
+    return Parts(quotient.real, tangent / stretch / stretch / (1 + slope * tangent * slope * tangent))
+
+
+def _times_i(z: Parts) -> Parts:
+    return Parts(-z.imag, z.real)
+
+
+def _over_i(z: Parts) -> Parts:
+    return Parts(z.imag, -z.real)
+
+
+def _in_float64(function: Any) -> Any:
+    return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64).astype(x.dtype)
+
+
+sqrt: Op = _function("sqrt", cost=DIVISION_COST, on_complex=_complex_sqrt)
+cbrt = _function("cbrt")
+exp: Op = _function("exp", cost=12, on_complex=_complex_exp)
+exp2 = _function("exp2", cost=12, on_complex=lambda z: _complex_exp(_scaled(z, math.log(2))))
+expm1 = _function("expm1")
+log: Op = _function("log", on_complex=_complex_log)
+log2 = _function("log2", on_complex=lambda z: _scaled(_complex_log(z), 1 / math.log(2)))
+log10 = _function("log10", on_complex=lambda z: _scaled(_complex_log(z), 1 / math.log(10)))
+log1p: Op = _function("log1p")
+sinh: Op = _function("sinh", on_complex=_complex_sinh)
+cosh: Op = _function("cosh", on_complex=_complex_cosh)
+tanh: Op = _function("tanh", on_complex=_complex_tanh)
+sin: Op = _function("sin", on_complex=lambda z: _over_i(_complex_sinh(_times_i(z))))
+cos: Op = _function("cos", on_complex=lambda z: _complex_cosh(_times_i(z)))
+tan: Op = _function("tan", on_complex=lambda z: _over_i(_complex_tanh(_times_i(z))))
+asin, acos, atan, asinh, acosh, atanh = map(_function, ("asin", "acos", "atan", "asinh", "acosh", "atanh"))
+atan2: Op = _function("atan2")
+erf = _function("erf", _in_float64(math.erf))
+angle = define_elementwise(
+    "angle",
+    np.angle,
+    Category.INEXACT,
+    result=part_dtype,
+    decompose=lambda x: atan2(0, x),
+    on_complex=lambda z: atan2(z.imag, z.real),
+)
+
+# Cheaper than the general forms: `exp` for an operand that is never positive, and `(1 + erf(x/sqrt(2))) / 2`.
+exp_nonpositive = _function("exp_nonpositive", np.exp, cost=10)
+normal_cdf = _function("normal_cdf", _in_float64(lambda x: math.erfc(-x / math.sqrt(2)) / 2))
+
+
+def _negative_exponent(*_: int) -> TensorweldError:
+    return ArgumentError("an integer cannot be raised to a negative integer power; cast it to a float first")
+
+
+def _reference_power(base: Array, exponent: Array) -> Any:
+    if is_a(base.dtype, Category.SIGNED) and np.any(exponent < 0):
+        raise _negative_exponent()
+    return np.power(base, exponent)
+
+
+def _lower_power(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
+    base, exponent = (lowering.read(operand, index) for operand in node.operands)
+    if is_a(base.dtype, Category.SIGNED):
+        # A negative exponent reads as the index 1, which is out of range. Otherwise this adds 0.
+        is_negative = lowering.checked(node, scalar.cast(exponent < 0, int64), 1, wraps=False)
+        exponent = exponent + scalar.cast(is_negative, exponent.dtype)
+    return scalar.apply("pow", base, exponent)
+
+
+power = define_elementwise(
+    "power",
+    _reference_power,
+    Category.NUMBER,
+    lower=_lower_power,
+    on_complex=_complex_power,
+    failure=_negative_exponent,
+    cost=60,
+)
+
+
+def _logaddexp(a: Value, b: Value) -> Value:
+    # Equal infinities would give NaN as their difference.
+    return maximum(a, b) + log1p(exp(select(equal(a, b), 0, -abs(a - b))))
+
+
+logaddexp = _function("logaddexp", decompose=_logaddexp, commutative=True)
+rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x), decompose=lambda x: 1 / sqrt(x))

@@ -1,0 +1,356 @@
+"""Ops that only move elements. Inside a kernel they are index arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import symbolic
+from tensorweld.ir.conditions import Condition, at_least, equal
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.errors import DTypeError, ShapeError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.lowering import Lowering
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.scalar import Expr
+from tensorweld.ir.symbolic import Size, product
+from tensorweld.ir.types import Index, Shape, TensorType, offset_of, row_major_strides, unravel, with_entry
+from tensorweld.ops.parts import each_part
+
+
+def _view(name: str, kind: Kind = Kind.INJECTIVE, *, reference: Any, **rest: Any) -> Op:
+    return Op(
+        name=name, kind=kind, reference=reference, on_parts=each_part, **({"on_sizes": reference} | rest)
+    )
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    given = tuple(axes)
+    normal = tuple(normalize_axis(axis, rank) for axis in given)
+    if len(set(normal)) != len(normal):
+        raise ShapeError(f"an axis is repeated in {given} for rank {rank}")
+    return normal
+
+
+def _infer_same_rank(x: TensorType, *, shape: Shape, **_: Any) -> TensorType:
+    if len(shape) != x.rank:
+        raise ShapeError(f"expected a shape of rank {x.rank} for {x}, got {shape}")
+    return TensorType(x.dtype, shape)
+
+
+def _lower_identity(lowering: Lowering, node: Node, index: Index) -> Expr:
+    return lowering.read(node.operands[0], index)
+
+
+# The same elements in memory of their own.
+copy = _view("copy", infer=lambda x: x, reference=np.copy, lower=_lower_identity)
+
+# The same elements, with sizes spelled another way. An earlier check has made sure that they are equal.
+assume = _view("assume", infer=_infer_same_rank, reference=lambda x, shape: x, lower=_lower_identity)
+
+
+def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:
+    """`x` with exactly this shape. `message` is for when the sizes differ."""
+    if x.rank != len(shape):
+        raise ShapeError("".join(map(str, x.builder.with_hints(message))))
+    for size, wanted in zip(x.shape, shape):
+        x.builder.require(equal(size, wanted), ShapeError, *message)
+    return _respell(x, shape)
+
+
+def _respell(x: Value, shape: Sequence[Size]) -> Value:
+    resolved = x.builder.resolve(tuple(shape))
+    return x if x.shape == resolved else assume(x, shape=resolved)
+
+
+# Broadcasting
+
+
+def _lower_broadcast(lowering: Lowering, node: Node, index: Index) -> Expr:
+    (x,) = node.operands
+    # A size that is only known mid-run may be either 1 or the result's.
+    source = (
+        position if size == full else position * symbolic.minimum(size - 1, 1)
+        for position, size, full in zip(index, x.shape, node.result.shape)
+    )
+    return lowering.read(x, tuple(source))
+
+
+broadcast = _view(
+    "broadcast", Kind.BROADCAST, infer=_infer_same_rank, reference=np.broadcast_to, lower=_lower_broadcast
+)
+
+
+def _stretch(x: Value, shape: Shape) -> Value:
+    """Broadcasts to a shape that `Builder.broadcast_sizes` has already accepted."""
+    shape = x.builder.resolve(shape)
+    if x.rank < len(shape):
+        x = reshape(x, shape=(1,) * (len(shape) - x.rank) + x.shape)
+    known = x.builder.is_known_on_entry
+    x = _respell(
+        x, [full if size != 1 and known(size + full) else size for size, full in zip(x.shape, shape)]
+    )
+    return x if x.shape == shape else broadcast(x, shape=shape)
+
+
+def broadcast_shapes(*values: Value, leading: slice = slice(None)) -> Shape:
+    """The shape that the values' `leading` axes broadcast to."""
+    builder = values[0].builder
+    shapes = [value.shape[leading] for value in values]
+    rank = max(map(len, shapes))
+    result: Shape = (1,) * rank
+    listed = [piece for value in values for piece in (" and ", value.shape)][1:]
+    for shape in shapes:
+        padded = (1,) * (rank - len(shape)) + shape
+        result = tuple(
+            builder.broadcast_sizes(left, right, "cannot broadcast shapes ", *listed, " together")
+            for left, right in zip(result, padded)
+        )
+    return builder.resolve(result)  # type: ignore[no-any-return]
+
+
+def broadcast_together(*values: Value) -> list[Value]:
+    if all(value.shape == values[0].shape for value in values):
+        return list(values)
+    shape = broadcast_shapes(*values)
+    return [_stretch(value, shape) for value in values]
+
+
+def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
+    target = tuple(shape)
+    message = ("cannot broadcast shape ", x.shape, " to ", target)
+    if x.rank > len(target):
+        raise ShapeError("".join(map(str, x.builder.with_hints(message))))
+    for size, full in zip(reversed(x.shape), reversed(target)):
+        x.builder.require(equal(x.builder.broadcast_sizes(size, full, *message), full), ShapeError, *message)
+    return _stretch(x, target)
+
+
+# Reshaping
+
+
+def _matching_runs(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
+    """Splits the axes of two shapes with equal element counts into runs whose counts are equal too."""
+    left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (source, target))
+    runs = []
+    for _ in ("from the front", "from the back"):
+        while True:
+            ends = dict(
+                zip(accumulate((target[axis] for axis in right), lambda a, b: a * b), range(len(right)))
+            )
+            counts = enumerate(accumulate((source[axis] for axis in left), lambda a, b: a * b))
+            cut = next(((end + 1, ends[count] + 1) for end, count in counts if count in ends), None)
+            if cut is None:
+                break
+            runs.append((sorted(left[: cut[0]]), sorted(right[: cut[1]])))
+            left, right = left[cut[0] :], right[cut[1] :]
+        left, right = left[::-1], right[::-1]
+    return [*runs, (left, right)]
+
+
+def _lower_reshape(lowering: Lowering, node: Node, index: Index) -> Expr:
+    (x,) = node.operands
+    source: list[Size] = [0] * x.rank
+    for source_axes, target_axes in _matching_runs(x.shape, node.result.shape):
+        strides = row_major_strides([node.result.shape[axis] for axis in target_axes])
+        offset = offset_of([index[axis] for axis in target_axes], strides)
+        for axis, position in zip(source_axes, unravel(offset, [x.shape[axis] for axis in source_axes])):
+            source[axis] = position
+    return lowering.read(x, tuple(source))
+
+
+# The element counts are equal by construction or by an earlier check; `reshape_to` makes that check.
+reshape = _view(
+    "reshape",
+    infer=lambda x, shape: TensorType(x.dtype, shape),
+    reference=lambda x, shape: np.reshape(x, shape),
+    lower=_lower_reshape,
+)
+
+
+def reshape_to(x: Value, shape: Sequence[Size]) -> Value:
+    """NumPy's reshape: one size may be -1."""
+    builder = x.builder
+    wanted: Shape = builder.resolve(tuple(shape))
+    count = product(x.shape)
+    message = ("cannot reshape ", x.shape, " to ", wanted)
+    unknown = [
+        axis
+        for axis, size in enumerate(wanted)
+        if builder.is_known_on_entry(size) and not builder.decide(at_least(size, 0), likely=True)
+    ]
+    for axis, size in enumerate(wanted):
+        builder.require(equal(size, -1) if [axis] == unknown else at_least(size, 0), ShapeError, *message)
+    if unknown:
+        rest = product(with_entry(wanted, unknown[0], 1))
+        builder.require(Condition(rest, "!="), ShapeError, *message)
+        builder.require(equal(count % rest, 0), ShapeError, *message)
+        return reshape(x, shape=with_entry(wanted, unknown[0], count // rest))
+    builder.require(equal(count, product(wanted)), ShapeError, *message)
+    return reshape(x, shape=wanted)
+
+
+def flatten(x: Value) -> Value:
+    return reshape(x, shape=(product(x.shape),))
+
+
+def expand_dims(x: Value, axes: Sequence[int]) -> Value:
+    """The axes are positions in the result, as in NumPy and ONNX."""
+    rank = x.rank + len(axes)
+    new = normalize_axes(axes, rank)
+    sizes = iter(x.shape)
+    return reshape(x, shape=tuple(1 if axis in new else next(sizes) for axis in range(rank)))
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    dropped = normalize_axes(axes, x.rank)
+    for axis in dropped:
+        message = (f"cannot squeeze axis {axis} of shape ", x.shape, ": expected size 1, got ", x.shape[axis])
+        x.builder.require(equal(x.shape[axis], 1), ShapeError, *message)
+    return reshape(x, shape=tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+# Transposing
+
+
+def _infer_transpose(x: TensorType, *, order: tuple[int, ...]) -> TensorType:
+    if sorted(order) != list(range(x.rank)):
+        raise ShapeError(f"expected an order of the {x.rank} axes of {x}, got {order}")
+    return TensorType(x.dtype, tuple(x.shape[axis] for axis in order))
+
+
+def _lower_transpose(lowering: Lowering, node: Node, index: Index) -> Expr:
+    order = node.attributes["order"]
+    return lowering.read(node.operands[0], tuple(index[order.index(axis)] for axis in range(len(order))))
+
+
+transpose = _view(
+    "transpose", infer=_infer_transpose, reference=lambda x, order: x.transpose(order), lower=_lower_transpose
+)
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(normalize_axis(destination, x.rank), order.pop(normalize_axis(source, x.rank)))
+    return transpose(x, order=tuple(order))
+
+
+# Slicing
+
+
+def _reference_slice(
+    x: Array, *, starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]
+) -> Array:
+    for axis, (start, step, size) in enumerate(zip(starts, steps, shape)):
+        x = x[(slice(None),) * axis + (slice(start, None, step),)][(slice(None),) * axis + (slice(size),)]
+    return x
+
+
+def _lower_slice(lowering: Lowering, node: Node, index: Index) -> Expr:
+    moves = zip(node.attributes["starts"], node.attributes["steps"], index)
+    return lowering.read(node.operands[0], tuple(start + step * position for start, step, position in moves))
+
+
+# Every element that it reads is in range; `slice_axis` sees to that.
+strided_slice = _view(
+    "slice",
+    infer=_infer_same_rank,
+    reference=_reference_slice,
+    lower=_lower_slice,
+    on_sizes=lambda x, starts, **rest: (
+        None if symbolic.free(*starts) else _reference_slice(x, starts=starts, **rest)
+    ),
+)
+
+
+def narrow(x: Value, axis: int, start: Size, size: Size, step: int = 1) -> Value:
+    """`size` elements along an axis, which the caller knows to exist."""
+    starts, steps = with_entry((0,) * x.rank, axis, start), with_entry((1,) * x.rank, axis, step)
+    return strided_slice(x, starts=starts, steps=steps, shape=with_entry(x.shape, axis, size))
+
+
+def from_either_end(position: Size, extent: Size) -> Size:
+    """Adds the extent to a negative position, without a guard on its sign."""
+    return position + extent * symbolic.minimum(symbolic.maximum(-position, 0), 1)
+
+
+def slice_range(extent: Size, start: Size | None, stop: Size | None, step: int) -> tuple[Size, Size]:
+    """The first position and the length of a Python slice. An empty slice's position means nothing."""
+    if step == 0:
+        raise ShapeError("a slice's step must not be zero")
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    from_low, from_high = (
+        None if end is None else from_either_end(end, extent)
+        for end in (start, stop)[:: 1 if step > 0 else -1]
+    )
+    low = low if from_low is None else symbolic.maximum(from_low, low)
+    high = high if from_high is None else symbolic.minimum(from_high, high)
+    return (low if step > 0 else high), symbolic.maximum(symbolic.ceil_div(high - low, abs(step)), 0)
+
+
+def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> Value:
+    """`x[start:stop:step]` along an axis, by Python's rules."""
+    start, stop = x.builder.resolve((start, stop))
+    return narrow(x, axis, *slice_range(x.shape[axis], start, stop, step), step)
+
+
+def flip(x: Value, axis: int) -> Value:
+    return slice_axis(x, axis, None, None, -1)
+
+
+# Joining
+
+
+def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
+    first = parts[0]
+    if any(part.dtype != first.dtype for part in parts):
+        raise DTypeError(f"concat needs one dtype, got {', '.join(map(str, parts))}")
+    if len({with_entry(part.shape, axis, 0) for part in parts}) > 1:
+        raise ShapeError(f"concat needs equal sizes off axis {axis}, got {', '.join(map(str, parts))}")
+    return TensorType(first.dtype, with_entry(first.shape, axis, sum(part.shape[axis] for part in parts)))
+
+
+def _lower_concat(lowering: Lowering, node: Node, index: Index) -> Expr:
+    axis = node.attributes["axis"]
+
+    def pick(parts: Sequence[Value], position: Size) -> Expr:
+        if len(parts) == 1:
+            return lowering.read(
+                parts[0], with_entry(index, axis, 0 if parts[0].shape[axis] == 1 else position)
+            )
+        front, back = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        beyond = position - sum(part.shape[axis] for part in front)
+        return lowering.branch(beyond, partial(pick, front, position), partial(pick, back, beyond))
+
+    return pick(node.operands, index[axis])
+
+
+def _build_concat(op: Op, *parts: Value, axis: int) -> Value:
+    first = parts[0]
+    axis = normalize_axis(axis, first.rank)
+    conformed = []
+    for part in parts:
+        message = (f"concat needs equal sizes off axis {axis}, got shapes ", first.shape, " and ", part.shape)
+        wanted = with_entry(first.shape, axis, part.shape[axis]) if part.rank == first.rank else first.shape
+        conformed.append(conform(part, wanted, *message))
+    return first.builder.emit(op, conformed, axis=axis)
+
+
+concat = _view(
+    "concat",
+    infer=_infer_concat,
+    reference=lambda *parts, axis: np.concatenate(parts, axis),
+    lower=_lower_concat,
+    build=_build_concat,
+    promotes=slice(None),
+)
