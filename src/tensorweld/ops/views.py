@@ -96,10 +96,14 @@ def _stretch(x: Value, shape: Shape) -> Value:
     shape = x.builder.resolve(shape)
     if x.rank < len(shape):
         x = reshape(x, shape=(1,) * (len(shape) - x.rank) + x.shape)
-    known = x.builder.is_known_on_entry
-    x = _respell(
-        x, [full if size != 1 and known(size + full) else size for size, full in zip(x.shape, shape)]
-    )
+
+    def guarded(size: Size, full: Size) -> Size:
+        """What a guard has made sure that the size is, even if it could not be solved for a symbol."""
+        if size == 1 or not x.builder.is_known_on_entry(size + full):
+            return size
+        return 1 if x.builder.with_hints(equal(size, full)).truth() is False else full
+
+    x = _respell(x, list(map(guarded, x.shape, shape)))
     return x if x.shape == shape else broadcast(x, shape=shape)
 
 
@@ -288,7 +292,8 @@ def slice_range(extent: Size, start: Size | None, stop: Size | None, step: int) 
     """The first position and the length of a Python slice. An empty slice's position means nothing."""
     if step == 0:
         raise ShapeError("a slice's step must not be zero")
-    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    low: Size = 0 if step > 0 else -1
+    high = low + extent
     from_low, from_high = (
         None if end is None else from_either_end(end, extent)
         for end in (start, stop)[:: 1 if step > 0 else -1]
