@@ -1,0 +1,128 @@
+"""Einsum, as a composite of matrix products and sums.
+
+In the IR its equation is explicit, and all axes with one label have one size. It stays one node until it is
+compiled, because the best order of its steps depends on the sizes.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir.conditions import equal
+from tensorweld.ir.dtypes import Array, Category, is_a, part_dtype
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.symbolic import Size
+from tensorweld.ir.types import TensorType
+from tensorweld.ops.einsum_equation import Equation, parse
+from tensorweld.ops.einsum_order import choose_order
+from tensorweld.ops.einsum_terms import Term, contract
+from tensorweld.ops.elementwise import astype, cast, shared_dtype
+from tensorweld.ops.views import broadcast_to
+
+
+def _split(equation: str) -> tuple[list[str], str]:
+    inputs, output = equation.split("->")
+    return inputs.split(","), output
+
+
+def _infer(*operands: TensorType, equation: str) -> TensorType:
+    terms, output = _split(equation)
+    sizes = {
+        label: size for term, operand in zip(terms, operands) for label, size in zip(term, operand.shape)
+    }
+    if [tuple(map(sizes.get, term)) for term in terms] != [operand.shape for operand in operands]:
+        raise ShapeError(f"einsum {equation!r} does not fit {', '.join(map(str, operands))}")
+    return TensorType(shared_dtype("einsum", operands), tuple(sizes[label] for label in output))
+
+
+def _label_sizes(equation: Equation, terms: Sequence[str], operands: Sequence[Value]) -> dict[str, Size]:
+    """Sizes broadcast between operands, but not along a diagonal."""
+    builder = operands[0].builder
+    sizes: dict[str, Size] = {}
+    owners: dict[str, int] = {}  # The operand that gave each label its size.
+    for position, (term, operand) in enumerate(zip(terms, operands)):
+        for axis, label in enumerate(term):
+            size, known = operand.shape[axis], sizes.get(label, 1)
+            subject = f"{equation}: {equation.name(label)} has size "
+            here = (size, f" in operand {position}, of shape ", operand.shape)
+            if (first := term.index(label)) < axis:
+                message = (subject, operand.shape[first], " and also size ", *here)
+                builder.require(equal(operand.shape[first], size), ShapeError, *message)
+                continue
+            owner = owners.get(label, position)
+            there = (known, f" in operand {owner}, of shape ", operands[owner].shape)
+            sizes[label] = builder.broadcast_sizes(known, size, subject, *there, ", but size ", *here)
+            if builder.with_hints(known) == 1:
+                owners[label] = position
+    return {label: builder.resolve(size) for label, size in sizes.items()}
+
+
+def _build(op: Op, *operands: Value, equation: str | Equation) -> Value:
+    """NumPy's grammar and broadcasting."""
+    builder = operands[0].builder
+    written = parse(equation) if isinstance(equation, str) else equation
+    terms, output = written.spell_out([builder.with_hints(operand.shape) for operand in operands])
+    sizes = _label_sizes(written, terms, operands)
+    fitted = []
+    for term in map(Term, operands, terms):
+        # Dropping an axis that would be stretched saves multiplying the same elements again and again.
+        stretched = [label for label in term.labels if term.count(label) == 1 != sizes[label]]
+        kept = term.summed_over(stretched)
+        fitted.append(Term(broadcast_to(kept.value, [sizes[label] for label in kept.labels]), kept.labels))
+    explicit = ",".join(term.labels for term in fitted) + "->" + output
+    return builder.emit(op, [term.value for term in fitted], equation=explicit)
+
+
+def _real_if_promoted(x: Value) -> Value:
+    if x.node and x.op is cast and is_a(x.dtype, Category.COMPLEX):
+        (source,) = x.node.operands
+        if not is_a(source.dtype, Category.COMPLEX):
+            return astype(source, part_dtype(x.dtype))
+    return x
+
+
+def _decompose(*operands: Value, equation: str) -> Value:
+    labels, output = _split(equation)
+    terms = [Term(_real_if_promoted(x), own).untransposed().diagonal() for x, own in zip(operands, labels)]
+    sizes = {label: term.count(label) for term in terms for label in term.labels}
+
+    # A label of size 1, or one that only a single operand has, takes no part in any product.
+    uses = Counter("".join(term.labels for term in terms) + output)
+    idle = {label for label, size in sizes.items() if size == 1 or uses[label] == 1}
+    terms = [term.summed_over(idle) for term in terms]
+    wanted = "".join(label for label in output if label not in idle)
+
+    steps = choose_order([term.labels for term in terms], wanted, sizes, operands[0].builder.graph.hints)
+    summed_by_user = {number: step.summed for step in steps for number in (step.first, step.second)}
+    for step in steps:
+        result = contract(
+            terms[step.first],
+            terms[step.second],
+            step.summed,
+            output=wanted if step is steps[-1] else None,
+            summed_next=summed_by_user.get(len(terms), ()),
+        )
+        terms.append(result)
+    return astype(terms[-1].arranged(output), operands[0].dtype)
+
+
+def _reference(*operands: Array, equation: str) -> Any:
+    return np.einsum(equation, *operands, optimize=len(operands) > 1)
+
+
+einsum = Op(
+    name="einsum",
+    kind=Kind.COMPOSITE,
+    infer=_infer,
+    reference=_reference,
+    decompose=_decompose,
+    build=_build,
+    promotes=slice(None),
+    widens=True,
+)
