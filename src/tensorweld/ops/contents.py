@@ -1,4 +1,4 @@
-"""Symbolic contents of small integer tensors, so that `Shape -> Gather -> Concat -> Reshape` needs no data."""
+"""Symbolic contents of small integer tensors, so `Shape -> Gather -> Concat -> Reshape` needs no data."""
 
 from __future__ import annotations
 

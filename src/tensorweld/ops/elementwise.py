@@ -65,7 +65,13 @@ def define_elementwise(
         elements = [lowering.read(operand, index) for operand in node.operands]
         return formula(*elements) if formula else scalar.apply(name, *elements)
 
-    defaults = {"infer": infer, "lower": lower, "promotes": slice(None), "widens": True, "cost": 1}
+    defaults: dict[str, Any] = {
+        "infer": infer,
+        "lower": lower,
+        "promotes": slice(None),
+        "widens": True,
+        "cost": 1,
+    }
     if on_complex:
         defaults["on_parts"] = lambda op, *operands: on_complex(*operands)
     return Op(

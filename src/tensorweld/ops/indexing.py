@@ -17,8 +17,8 @@ from tensorweld.ir.lowering import KernelWriter, Lowering
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ir.types import Index, Shape, TensorType
-from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.arithmetic import fmod, truncating_divide
+from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, shared_dtype
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.reductions import reduce_sum
@@ -174,7 +174,7 @@ def take_along_axis(x: Value, index: Value, axis: int) -> Value:
 
 
 def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:
-    """Each row along the last axis of `index` picks from the axes of `x` that follow the shared batch axes."""
+    """Each row along the last axis of `index` picks from the axes of `x` after the shared batch axes."""
     builder = x.builder
     if not 0 <= batch_dims < index.rank or batch_dims > x.rank:
         raise ShapeError(

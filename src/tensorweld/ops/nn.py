@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorweld.ir.dtypes import Category, bool_, float32, is_narrow
-from tensorweld.ir.errors import ShapeError
+from tensorweld.ir import conditions, symbolic
+from tensorweld.ir.dtypes import Category, bool_, float32, int64, is_a, is_narrow
+from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import TensorType
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
+from tensorweld.ops.indexing import element_position, take
+from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
 from tensorweld.ops.transcendental import exp, exp_nonpositive, log, normal_cdf, rsqrt
-from tensorweld.ops.views import broadcast_to, move_axis, normalize_axes
+from tensorweld.ops.views import broadcast_to, move_axis, normalize_axes, reshape
 
 
 def _composite(decompose: Callable[..., Value]) -> Op:
@@ -86,6 +91,29 @@ def silu(x: Value) -> Value:
     return x / (1 + exp(-x))
 
 
+@_composite
+def tanh_gelu(x: Value) -> Value:
+    # `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel for negative `u`.
+    slope = -2 * math.sqrt(2 / math.pi)
+    return x / (1 + exp(x * (slope + x * x * (slope * 0.044715))))
+
+
+@_composite
+def softsign(x: Value) -> Value:
+    return x / (1 + abs(x))
+
+
+def embedding(table: Value, ids: Value, padding: Size | None = None) -> Value:
+    """The table's rows, or zeros where the id is `padding`. That may count from the end; ids may not."""
+    if table.rank == 0:
+        raise ShapeError(f"embedding needs a table with rows, got {table.type}")
+    rows = take(table, ids, 0, wraps=False)
+    if padding is None:
+        return rows
+    is_padding = equal(astype(ids, int64), from_size(table.builder, element_position(table, 0, padding)))
+    return select(reshape(is_padding, shape=ids.shape + (1,) * (table.rank - 1)), 0, rows)
+
+
 def attention(
     query: Value,
     key: Value,
@@ -99,14 +127,12 @@ def attention(
     A bool mask says which keys take part, and a float mask is added to the scores. A causal query sees the
     keys up to its own position. A query that sees no key gives zeros.
     """
-    if min(query.rank, key.rank, value.rank) < 2:
-        raise ShapeError(f"attention needs ranks of 2 or more, got {query.type}, {key.type} and {value.type}")
+    _check_attention(query, key, value, mask)
     builder, stored = query.builder, query.dtype
     wide = float32 if is_narrow(stored) else stored
-    scores = matmul(astype(query, wide), move_axis(astype(key, wide), -1, -2))
-    scores *= (
-        rsqrt(astype(from_size(builder, query.shape[-1]), wide)) if scale is None else astype(scale, wide)
-    )
+    if scale is None:
+        scale = rsqrt(astype(from_size(builder, symbolic.maximum(query.shape[-1], 1)), wide))
+    scores = matmul(astype(query, wide), move_axis(astype(key, wide), -1, -2)) * astype(scale, wide)
     if mask is not None:
         mask = broadcast_to(mask if mask.dtype == bool_ else astype(mask, wide), scores.shape)
         scores = select(mask, scores, -np.inf) if mask.dtype == bool_ else scores + mask
@@ -116,3 +142,20 @@ def attention(
         )
         scores = select(columns <= rows, scores, -np.inf)
     return astype(attend(scores, astype(value, wide), zero_if_masked=True), stored)
+
+
+def _check_attention(query: Value, key: Value, value: Value, mask: Value | None) -> None:
+    if min(query.rank, key.rank, value.rank) < 2:
+        raise ShapeError(f"attention needs ranks of 2 or more, got {query.type}, {key.type} and {value.type}")
+    if not is_a(query.dtype, Category.FLOAT):
+        raise DTypeError(f"attention needs real floating-point operands, got {query.dtype}")
+    if mask is not None and not is_a(mask.dtype, Category.BOOL | Category.FLOAT):
+        raise DTypeError(
+            f"attention needs a bool mask, or a float one to add to the scores, got {mask.dtype}"
+        )
+    for need, first, second, axis in (
+        ("queries and keys of one width", query, key, -1),
+        ("as many keys as values", key, value, -2),
+    ):
+        message = (f"attention needs {need}, got shapes ", first.shape, " and ", second.shape)
+        query.builder.require(conditions.equal(first.shape[axis], second.shape[axis]), ShapeError, *message)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from tensorweld.ir import philox, scalar
 from tensorweld.ir.dtypes import (
     Array,
+    Category,
     DType,
     bfloat16,
     float16,
@@ -18,22 +19,24 @@ from tensorweld.ir.dtypes import (
     float64,
     int32,
     int64,
+    is_a,
     is_narrow,
+    limits,
     uint32,
     uint64,
 )
-from tensorweld.ir.errors import DTypeError
+from tensorweld.ir.errors import ArgumentError, DTypeError, TensorweldError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Index, Shape, TensorType, offset_of, row_major_strides
-from tensorweld.ops.arithmetic import fmod
-from tensorweld.ops.creation import require_shape
-from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.logic import left_shift, right_shift
+from tensorweld.ops.arithmetic import fmod, nextafter
+from tensorweld.ops.creation import number, positions, require_shape, uniform_value
+from tensorweld.ops.elementwise import astype, define_elementwise, select
+from tensorweld.ops.logic import equal, isnan, left_shift, right_shift
 from tensorweld.ops.transcendental import cos, log, sqrt
-from tensorweld.ops.views import conform
+from tensorweld.ops.views import broadcast_to, conform, normalize_axes
 
 DropoutMode = Literal["upscale_in_train", "downscale_in_infer"]
 
@@ -83,8 +86,77 @@ random_bits = Op(
 )
 
 
+# Keys
+
+
+def key_from_seed(seed: Value) -> Value:
+    """Philox's two key words: the low and the high half of the seed, as 64-bit two's complement."""
+    if not is_a(seed.dtype, Category.INTEGER):
+        raise DTypeError(f"expected an integer seed, got {seed.dtype}")
+    seed = conform(seed, (), "expected one seed, got shape ", seed.shape)
+    shifts = positions(seed.builder, (2,), 0, step=32)
+    return astype(right_shift(astype(seed, int64), shifts), uint32)
+
+
 def split_key(key: Value, count: Size) -> Value:
     return random_bits(key, shape=(count, 2), stream=_SPLIT_STREAM)
+
+
+# Parameters that are checked in the kernel that uses them
+
+
+def _run_time_check(name: str, *complaints: str) -> Op:
+    """An op that passes on its first operand. The second is 0, or numbers the complaint to raise, from 1."""
+
+    def failure(fault: int, _: int) -> TensorweldError:
+        return ArgumentError(complaints[fault - 1])
+
+    def reference(x: Array, faults: Array) -> Array:
+        if faults.any():
+            raise failure(faults[faults != 0][0], 1)
+        return x
+
+    def lower(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
+        x, fault = (lowering.read(operand, index) for operand in node.operands)
+        # As an index below 1, only 0 is in range, so this adds nothing.
+        return x + scalar.cast(lowering.checked(node, fault, 1, wraps=False), x.dtype)
+
+    return define_elementwise(
+        name, reference, Category.REAL, lower=lower, promotes=slice(1), failure=failure, cost=3
+    )
+
+
+_EXPECTED_PROBABILITY = "expected a probability from 0 to 1"
+check_probability = _run_time_check(
+    "check_probability",
+    *(f"{_EXPECTED_PROBABILITY}, got {what}" for what in ("a negative number", "more than 1", "NaN")),
+)
+check_bounds = _run_time_check(
+    "check_bounds",
+    "randint needs minval < maxval",
+    "randint got a minval or maxval beyond what its dtype holds",
+)
+
+
+def _first_fault(*faults: Value) -> Value:
+    """The number, from 1, of the first that holds; or 0."""
+    found = number(faults[0].builder, 0, int64)
+    for position, fault in reversed(list(enumerate(faults, 1))):
+        found = select(fault, position, found)
+    return found
+
+
+def _probability(p: Value) -> Value:
+    if not is_a(p.dtype, Category.ORDERED):
+        raise DTypeError(f"{_EXPECTED_PROBABILITY}, got dtype {p.dtype}")
+    known = uniform_value(p)
+    if known is not None and not 0 <= known <= 1:
+        raise ArgumentError(f"{_EXPECTED_PROBABILITY}, got {known}")
+    p = p if p.dtype == float64 else astype(p, float32)
+    return p if known is not None else check_probability(p, _first_fault(p < 0, p > 1, isnan(p)))
+
+
+# Distributions
 
 
 def _bits64(key: Value, shape: Shape, stream: int) -> Value:
@@ -105,6 +177,17 @@ def uniform(key: Value, shape: Shape, dtype: DType, stream: int = _MAIN_STREAM) 
     return astype(astype(astype(top, int32), float32) * 2.0**-kept, dtype)
 
 
+def uniform_between(key: Value, shape: Shape, low: Value, high: Value) -> Value:
+    """In [low, high), whose dtype it has."""
+    fraction = uniform(key, shape, low.dtype)
+    if uniform_value(low) == 0 and uniform_value(high) == 1:
+        return fraction
+    wide = float32 if is_narrow(low.dtype) else low.dtype
+    start, end = astype(low, wide), astype(high, wide)
+    drawn = astype(astype(fraction, wide) * broadcast_to(end - start, shape) + start, low.dtype)
+    return select(equal(drawn, high), nextafter(high, low), drawn)  # Rounding can reach the open end.
+
+
 def normal(key: Value, shape: Shape, dtype: DType) -> Value:
     """By the Box-Muller transform."""
     wide = float32 if is_narrow(dtype) else dtype
@@ -112,14 +195,54 @@ def normal(key: Value, shape: Shape, dtype: DType) -> Value:
     return astype(radius * cos(uniform(key, shape, wide, _ANGLE_STREAM) * math.tau), dtype)
 
 
-def integers_below(key: Value, shape: Shape, span: Value) -> Value:
-    """uint64 values in `range(span)`. They come from 64 bits, so their bias is at most `span / 2**64`."""
-    return fmod(_bits64(key, shape, _MAIN_STREAM), span)
+def bernoulli(key: Value, shape: Shape, p: Value) -> Value:
+    return uniform(key, shape, float32) < broadcast_to(astype(_probability(p), float32), shape)
 
 
-def dropout(x: Value, p: Value, key: Value, mask_shape: Shape, mode: DropoutMode) -> Value:
-    """Training-mode dropout. The mask broadcasts to `x`, and a dropped NaN becomes 0 like anything else."""
-    wide = float32 if is_narrow(x.dtype) else x.dtype
+def integers(key: Value, shape: Shape, low: Value, high: Value, dtype: DType) -> Value:
+    """In `range(low, high)`, for int64 bounds. From 64 bits each, so the bias is under `span / 2**64`."""
+    if not is_a(dtype, Category.INTEGER):
+        raise DTypeError(f"expected an integer dtype, got {dtype}")
+    least, most = limits(dtype)
+    is_beyond = (low < least) | (high - 1 > min(most, limits(int64)[1]))
+    span = check_bounds(astype(high - low, uint64), _first_fault(high <= low, is_beyond))
+    offsets = fmod(_bits64(key, shape, _MAIN_STREAM), broadcast_to(span, shape))
+    return astype(astype(offsets, int64) + low, dtype)
+
+
+def dropout(
+    x: Value,
+    p: Value,
+    key: Value | None,
+    *,
+    axes: Sequence[int] | None = None,
+    mode: DropoutMode = "upscale_in_train",
+) -> Value:
+    """With a key this is training, and without one evaluation. The mask varies along `axes`, or along all.
+
+    A dropped NaN becomes 0, like anything else.
+    """
+    if mode not in get_args(DropoutMode):
+        raise ArgumentError(f"expected a dropout mode among {get_args(DropoutMode)}, got {mode!r}")
+    if not is_a(x.dtype, Category.INEXACT):
+        raise DTypeError(f"dropout needs floating-point or complex numbers, got {x.dtype}")
+    varying = range(x.rank) if axes is None else normalize_axes(axes, x.rank)
+    known = uniform_value(p)
+    p = _probability(conform(p, (), "dropout needs one probability, got shape ", p.shape))
+    upscales = mode == "upscale_in_train"
+    if known == 0:
+        return x
+    if key is None and upscales:
+        # The condition always holds. It is there so that a run-time `p` is still checked.
+        return x if known is not None else select(p >= 0, x, 0)
+    kept_share = 1 - astype(p, float64)
+    if key is None:
+        return _scaled(x, kept_share)
+    mask_shape = tuple(size if axis in varying else 1 for axis, size in enumerate(x.shape))
     is_kept = uniform(key, mask_shape, float32) >= astype(p, float32)
-    scaled = astype(astype(x, wide) * astype(1 / (1 - p), wide), x.dtype) if mode == "upscale_in_train" else x
-    return select(is_kept, scaled, 0)
+    return select(is_kept, _scaled(x, 1 / kept_share) if upscales else x, 0)
+
+
+def _scaled(x: Value, factor: Value) -> Value:
+    wide = float32 if is_narrow(x.dtype) else x.dtype
+    return astype(astype(x, wide) * astype(factor, wide), x.dtype)
