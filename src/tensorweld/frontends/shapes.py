@@ -25,12 +25,15 @@ class ShapePins:
         self._named: dict[str, tuple[Symbol, int | None]] = {}
         self._seen: dict[str, None] = {}
 
-    def shape(self, name: str, declared: Sequence[Dimension], actual: Sequence[int] | None) -> Shape:
+    def shape(self, name: str, declared: Sequence[Dimension] | None, actual: Sequence[int] | None) -> Shape:
         """An input's symbolic shape, from what its model declares and the array that came, if one has.
 
         Sizes that a model gives one name may still differ in a call, since exporters name them carelessly.
         """
         self._seen[name] = None
+        if declared is None:  # The model leaves even the rank open.
+            like = self._shapes.get(name, actual)
+            declared = (None,) * (len(like) if isinstance(like, Sequence) else 0)
         pinned = self._shapes.get(name, (None,) * len(declared))
         if not isinstance(pinned, Sequence) or not all(map(_is_dimension, pinned)):
             raise ArgumentError(f"expected sizes, names or None as the shape of {name}, got {pinned!r}")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import Array, Category, bool_, int32, int64, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value
@@ -16,11 +19,15 @@ from tensorweld.ops.views import concat, flatten, reshape
 _MOST_ELEMENTS = 64
 
 
+def from_sizes(builder: Builder, sizes: Sequence[Size]) -> Value:
+    """An i64 vector whose contents are known."""
+    if not sizes:
+        return from_array(builder, np.empty(0, int64))
+    return concat(*(reshape(from_size(builder, size), shape=(1,)) for size in sizes), axis=0)
+
+
 def shape_of(x: Value) -> Value:
-    """The shape as an i64 vector whose contents are known."""
-    if x.rank == 0:
-        return from_array(x.builder, np.empty(0, int64))
-    return concat(*(reshape(from_size(x.builder, size), shape=(1,)) for size in x.shape), axis=0)
+    return from_sizes(x.builder, x.shape)
 
 
 def contents(x: Value) -> Array | None:

@@ -1,0 +1,178 @@
+"""Matrix products, activations and normalisation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from tensorweld.frontends.onnx.table import (
+    OPERATORS,
+    Translation,
+    as_float,
+    choose,
+    known_integers,
+    operator,
+    widened,
+)
+from tensorweld.ir.dtypes import bool_, float32
+from tensorweld.ir.errors import ShapeError, UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.op import Op
+from tensorweld.ops import nn, views
+from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.creation import full_like, number
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.reductions import mean, reduce_max
+from tensorweld.ops.transcendental import expm1, logaddexp, rsqrt, tanh
+
+
+def _in_floats(formula: Callable[..., Value]) -> Translation:
+    """Computes in float32 or wider, and rounds once to the first input's dtype."""
+
+    @wraps(formula)
+    def translate(*inputs: Value, **attributes: Any) -> Value:
+        return astype(formula(*map(as_float, inputs), **attributes), inputs[0].dtype)
+
+    return translate
+
+
+# Matrix products
+
+
+@operator("Gemm")
+def gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
+) -> Value:
+    if b.rank != 2:
+        raise ShapeError(f"expected B to be a matrix, got {b.type}")
+    a = views.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    result = matmul(widened(a), widened(views.move_axis(b, 0, 1) if transB else b))
+    is_scaled = alpha != 1 or beta not in (0, 1)
+
+    def scaled(term: Value, factor: float) -> Value:
+        term = as_float(term) if is_scaled else widened(term)
+        return term if factor == 1 else term * factor
+
+    result = scaled(result, alpha)
+    if c is not None and beta != 0:
+        result += views.broadcast_to(scaled(c, beta), result.shape)
+    return astype(result, a.dtype)
+
+
+# Activations
+
+
+def _hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
+    return maximum(minimum(x * alpha + beta, 1), 0)
+
+
+def _tanh_gelu(x: Value) -> Value:
+    return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+
+
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Celu": lambda x, *, alpha: select(x > 0, x, expm1(x / alpha) * alpha),
+    "Elu": lambda x, *, alpha: select(x < 0, expm1(x) * alpha, x),
+    "Gelu": lambda x, *, approximate: choose("approximate", approximate, _GELUS)(x),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5),
+    "LeakyRelu": lambda x, *, alpha: select(x < 0, x * alpha, x),
+    "Mish": lambda x: x * tanh(logaddexp(x, 0)),
+    "Selu": lambda x, *, alpha, gamma: select(x > 0, x, expm1(x) * alpha) * gamma,
+    "Shrink": lambda x, *, bias, lambd: select(x < -lambd, x + bias, select(x > lambd, x - bias, 0)),
+    "Sigmoid": lambda x: nn.sigmoid(x),
+    "Softplus": lambda x: logaddexp(x, 0),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Swish": lambda x, *, alpha: nn.silu(x) if alpha == 1 else x * nn.sigmoid(x * alpha),
+    "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
+}
+_GELUS: dict[str, Callable[[Value], Value]] = {"none": nn.gelu, "tanh": _tanh_gelu}
+
+
+def _softmax(op: Op) -> Translation:
+    def translate(x: Value, *, axis: int, opset: int) -> Value:
+        axis = views.normalize_axis(axis, x.rank)
+        # Before opset 13, the input is flattened to a matrix whose rows start at the axis.
+        return op(x, axes=[axis] if opset >= 13 else range(axis, x.rank))
+
+    return translate
+
+
+@operator("Dropout")
+def dropout(
+    x: Value, ratio: object = None, training_mode: Value | None = None, *, opset: int, seed: int = 0
+) -> list[Value]:
+    if training_mode is not None and any(known_integers(training_mode, "training modes")):
+        raise UnsupportedError("dropout in training mode is not supported")
+    return [x, full_like(x, 1, bool_ if opset >= 10 else x.dtype)]
+
+
+# Normalisation
+
+
+def _trailing_axes(x: Value, axis: int) -> range:
+    return range(views.normalize_axis(axis, x.rank), x.rank)
+
+
+def _spatial_axes(x: Value) -> range:
+    if x.rank < 2:
+        raise ShapeError(f"expected a batch axis and a channel axis, got {x.type}")
+    return range(2, x.rank)
+
+
+def _per_channel(vector: Value, x: Value) -> Value:
+    channels = x.shape[1:2] or (1,)
+    message = ("expected one value for each of ", channels[0], " channels, got shape ", vector.shape)
+    vector = views.conform(astype(vector, x.dtype), channels, *message)
+    return views.reshape(vector, shape=channels + (1,) * (x.rank - 2))
+
+
+@operator("LayerNormalization")
+def layer_norm(
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float
+) -> list[Value]:
+    wide, axes = widened(x), _trailing_axes(x, axis)
+    result = astype(nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=axes), x.dtype)
+    result *= views.broadcast_to(scale, x.shape)
+    if bias is not None:
+        result += views.broadcast_to(bias, x.shape)
+    centre = mean(wide, axes)
+    inverse_deviation = rsqrt(mean((wide - centre) * (wide - centre), axes) + epsilon)
+    return [result, astype(centre, float32), astype(inverse_deviation, float32)]
+
+
+@operator("RMSNormalization")
+def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
+    wide = widened(x)
+    normal = nn.rms_norm(wide, number(x.builder, epsilon, wide.dtype), axes=_trailing_axes(x, axis))
+    return astype(normal, scale.dtype) * views.broadcast_to(scale, x.shape)
+
+
+@operator("InstanceNormalization")
+@_in_floats
+def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
+    normal = nn.layer_norm(x, number(x.builder, epsilon, x.dtype), axes=_spatial_axes(x))
+    return normal * _per_channel(scale, x) + _per_channel(bias, x)
+
+
+@operator("BatchNormalization")
+@_in_floats
+def batch_norm(x: Value, *statistics: Value, epsilon: float, momentum: float) -> Value:
+    """For inference, where the momentum plays no part."""
+    scale, bias, centre, variance = (_per_channel(each, x) for each in statistics)
+    return (x - centre) * (scale * rsqrt(variance + epsilon)) + bias
+
+
+OPERATORS.update({name: _in_floats(formula) for name, formula in _ACTIVATIONS.items()})
+OPERATORS.update(
+    GlobalAveragePool=_in_floats(lambda x: mean(x, _spatial_axes(x))),
+    GlobalMaxPool=lambda x: reduce_max(x, axes=_spatial_axes(x)),
+    LogSoftmax=_softmax(nn.log_softmax),
+    MatMul=lambda a, b: matmul(a, b),
+    PRelu=lambda x, slope: select(x < 0, x * views.broadcast_to(slope, x.shape), x),
+    Relu=lambda x: maximum(x, 0),
+    Softmax=_softmax(nn.softmax),
+)

@@ -1,0 +1,101 @@
+"""Reductions, the positions of extremes, and running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorweld.frontends.onnx.table import (
+    OPERATORS,
+    Integers,
+    Translation,
+    as_float,
+    known_integers,
+    widened,
+)
+from tensorweld.ir import symbolic
+from tensorweld.ir.dtypes import Category, int64, is_a
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.loops import Combiner, identity_of
+from tensorweld.ir.op import Op
+from tensorweld.ir.types import with_entry
+from tensorweld.ops import arithmetic, logic, reductions, sequences, views
+from tensorweld.ops.creation import from_size, full
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
+from tensorweld.ops.transcendental import exp, log, sqrt
+
+
+def _reduction(combine: Callable[..., Value]) -> Translation:
+    def translate(
+        x: Value, axes: Integers | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+    ) -> Value:
+        listed = [] if axes is None else known_integers(axes, "axes")
+        reduced = views.normalize_axes(listed if listed or noop_with_empty_axes else range(x.rank), x.rank)
+        result = astype(combine(widened(x), axes=reduced), x.dtype)
+        return result if keepdims else views.squeeze(result, reduced)
+
+    return translate
+
+
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    if is_a(x.dtype, Category.FLOAT):
+        return reductions.mean(x, axes)
+    total = reduce_sum(x if x.dtype.itemsize == 8 else astype(x, int64), axes=axes)
+    count = from_size(x.builder, symbolic.product(x.shape[axis] for axis in axes))
+    return arithmetic.truncating_divide(total, astype(count, total.dtype))
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = reduce_max(x, axes=axes)
+    shift = select(logic.isfinite(peak), peak, 0)  # Subtracting an infinite peak from itself would give NaN.
+    return log(reduce_sum(exp(x - shift), axes=axes)) + shift
+
+
+def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
+    return reduce_sum(x * x, axes=axes)
+
+
+def _position_of(extreme: Op) -> Translation:
+    def translate(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
+        axis = views.normalize_axis(axis, x.rank)
+        if select_last_index:
+            position = from_size(x.builder, x.shape[axis] - 1) - extreme(views.flip(x, axis), axis=axis)
+        else:
+            position = extreme(x, axis=axis)
+        return position if keepdims else views.squeeze(position, [axis])
+
+    return translate
+
+
+def _running(combiner: Combiner) -> Translation:
+    def translate(x: Value, axis: Value, *, exclusive: int, reverse: int) -> Value:
+        axes = views.normalize_axes(known_integers(axis, "axes"), x.rank)
+        if len(axes) != 1:
+            raise ShapeError(f"expected one axis, got {axes}")
+        (along,) = axes
+        totals = sequences.cumulative(views.flip(x, along) if reverse else x, axis=along, combiner=combiner)
+        if exclusive:
+            first = full(x.builder, with_entry(x.shape, along, 1), identity_of(combiner, x.dtype), x.dtype)
+            totals = views.narrow(views.concat(first, totals, axis=along), along, 0, x.shape[along])
+        return views.flip(totals, along) if reverse else totals
+
+    return translate
+
+
+OPERATORS.update(
+    ArgMax=_position_of(reductions.argmax),
+    ArgMin=_position_of(reductions.argmin),
+    CumProd=_running("multiply"),
+    CumSum=_running("add"),
+    ReduceL1=_reduction(lambda x, axes: reduce_sum(abs(x), axes=axes)),
+    ReduceL2=_reduction(lambda x, axes: sqrt(_sum_of_squares(as_float(x), axes))),
+    ReduceLogSum=_reduction(lambda x, axes: log(reduce_sum(as_float(x), axes=axes))),
+    ReduceLogSumExp=_reduction(lambda x, axes: _log_sum_exp(as_float(x), axes)),
+    ReduceMax=_reduction(reduce_max),
+    ReduceMean=_reduction(_mean),
+    ReduceMin=_reduction(reduce_min),
+    ReduceProd=_reduction(reduce_prod),
+    ReduceSum=_reduction(reduce_sum),
+    ReduceSumSquare=_reduction(_sum_of_squares),
+)

@@ -1,0 +1,128 @@
+"""Operators that read a shape, or rearrange elements without looking at them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from tensorweld.frontends.onnx.table import Integers, known_integers, operator, sizes_of, with_fixed_shape
+from tensorweld.ir.conditions import at_least, equal
+from tensorweld.ir.dtypes import int64
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size, ceil_div, product
+from tensorweld.ops import arithmetic, logic, views
+from tensorweld.ops.contents import as_sizes, contents, from_sizes
+from tensorweld.ops.creation import from_size, full, require_shape
+from tensorweld.ops.elementwise import select
+from tensorweld.ops.reductions import reduce_prod
+
+
+@operator("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return from_sizes(x.builder, x.shape[start:end])
+
+
+@operator("Size")
+def element_count(x: Value) -> Value:
+    return from_size(x.builder, product(x.shape))
+
+
+@operator("Reshape")
+def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    """A size of -1 is inferred. Without `allowzero`, a size of 0 copies the input's."""
+    builder, shape = x.builder, with_fixed_shape(views.flatten(shape))
+    count = builder.pin(shape.shape[0])
+    for_zero = (*(() if allowzero else x.shape), *(0,) * count)[:count]
+    known = contents(shape)
+    if known is None:
+        return views.reshape_to(x, as_sizes(_resolved_shape(x, shape, for_zero)))
+    sizes = []
+    for axis, (size, copied) in enumerate(zip(known, for_zero)):
+        if copied in (0, size):
+            sizes.append(size)
+        elif builder.is_known_on_entry(size):
+            sizes.append(copied if builder.decide(equal(size, 0), likely=False) else size)
+        else:
+            sizes += as_sizes(views.narrow(_resolved_shape(x, shape, for_zero), 0, axis, 1))
+    return views.reshape_to(x, sizes)
+
+
+def _resolved_shape(x: Value, shape: Value, for_zero: Sequence[Size]) -> Value:
+    """Replaces 0 and -1 while the program runs."""
+    shape = select(logic.equal(shape, 0), from_sizes(x.builder, for_zero), shape)
+    inferred = arithmetic.truncating_divide(element_count(x), reduce_prod(abs(shape), axes=[0]))
+    return select(logic.equal(shape, -1), inferred, shape)
+
+
+@operator("Flatten")
+def flatten(x: Value, *, axis: int) -> Value:
+    if not -x.rank <= axis <= x.rank:
+        raise ShapeError(f"axis {axis} is out of range for rank {x.rank}")
+    return views.reshape(x, shape=(product(x.shape[:axis]), product(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(x: Value, axes: Integers | None = None) -> Value:
+    if axes is None:
+        is_one = (x.builder.decide(equal(size, 1), likely=False) for size in x.shape)
+        axes = tuple(axis for axis, is_dropped in enumerate(is_one) if is_dropped)
+    return views.squeeze(x, known_integers(axes, "axes"))
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Value, axes: Integers) -> Value:
+    return views.expand_dims(x, known_integers(axes, "axes"))
+
+
+@operator("Transpose")
+def transpose(x: Value, *, perm: tuple[int, ...] | None = None) -> Value:
+    return views.transpose(x, order=tuple(reversed(range(x.rank))) if perm is None else perm)
+
+
+@operator("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    return views.concat(*parts, axis=axis)
+
+
+@operator("Split")
+def split(
+    x: Value, split: Integers | None = None, *, axis: int, output_count: int, num_outputs: int | None = None
+) -> list[Value]:
+    axis = views.normalize_axis(axis, x.rank)
+    extent = x.shape[axis]
+    if split is not None:
+        sizes = sizes_of(split, "part")
+    elif num_outputs is None:
+        sizes = [extent // output_count] * output_count
+    else:
+        sizes = [ceil_div(extent, output_count)] * (output_count - 1)
+        sizes.append(extent - sum(sizes))
+    for count in (len(sizes), num_outputs):
+        if count not in (None, output_count):
+            raise ShapeError(f"expected a part for each of the {output_count} outputs, got {count}")
+    message = (f"cannot split axis {axis} of shape ", x.shape, " into parts of sizes ", tuple(sizes))
+    for size in sizes:
+        # The upper bound keeps the sum below from wrapping around.
+        x.builder.require(at_least(size, 0), ShapeError, *message)
+        x.builder.require(at_least(extent, size), ShapeError, *message)
+    x.builder.require(equal(sum(sizes), extent), ShapeError, *message)
+    starts = accumulate(sizes, lambda start, size: start + size, initial=0)
+    return [views.narrow(x, axis, start, size) for start, size in zip(starts, sizes)]
+
+
+@operator("Expand")
+def expand(x: Value, shape: Value) -> Value:
+    """Both shapes broadcast, so a 1 in `shape` keeps the input's size."""
+    return views.broadcast_together(x, full(x.builder, sizes_of(shape, "size"), 0, int64))[0]
+
+
+@operator("Tile")
+def tile(x: Value, repeats: Value) -> Value:
+    counts = sizes_of(repeats, "repeats")
+    if len(counts) != x.rank:
+        raise ShapeError(f"expected a number of repeats for each axis of {x.type}, got {len(counts)}")
+    require_shape(x.builder, counts)
+    pairs = list(zip(counts, x.shape))
+    spread = views.broadcast_to(views.expand_dims(x, range(0, 2 * x.rank, 2)), sum(pairs, ()))
+    return views.reshape(spread, shape=tuple(map(product, pairs)))

@@ -1,0 +1,105 @@
+"""Reads an ONNX file's messages into plain Python objects.
+
+Any message that is kept alive keeps the whole parsed file in memory, weights and all. So nothing that these
+functions make of a message refers back to it.
+"""
+
+from __future__ import annotations
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+
+from tensorweld.frontends.model import Port
+from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
+from tensorweld.frontends.shapes import Dimension
+from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def parse_file(path: Path) -> ModelProto:
+    model = ModelProto()
+    try:
+        if path.stat().st_size == 0:
+            raise FileFormatError("expected an ONNX model, got an empty file")
+        # Mapping the file spares one copy of the weights.
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            if mapped[: len(_LFS_POINTER)] == _LFS_POINTER:
+                raise FileFormatError("expected an ONNX model, got a Git LFS pointer; run `git lfs pull`")
+            with memoryview(mapped) as view:
+                model.ParseFromString(view)
+    except OSError as error:
+        raise FileFormatError(f"cannot read the model: {error.strerror}") from error
+    except DecodeError as error:
+        raise FileFormatError("the file is truncated, damaged, or not an ONNX model") from error
+    if not model.graph.output:
+        raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")
+    return model
+
+
+def standard_opset(model: ModelProto) -> int:
+    """The version of the standard operators, or 0 if the model says that it uses only others."""
+    if not model.opset_import:
+        raise FileFormatError("the model names no operator set: the file is truncated or damaged")
+    return max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
+
+
+def text(field: str | bytes) -> str:
+    """Protobuf hands over bytes where a string is not valid UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
+def operator_name(node: NodeProto) -> str:
+    return (
+        text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
+    )
+
+
+def node_name(node: NodeProto) -> str:
+    """Names are optional, but the outputs tell nodes apart too."""
+    return repr(text(node.name or next(iter(node.output), "")))
+
+
+def node_location(node: NodeProto) -> Location:
+    return Location(f"node {node_name(node)} ({operator_name(node)})")
+
+
+def read_port(info: ValueInfoProto) -> Port:
+    name, kind = text(info.name), info.type.WhichOneof("value")
+    if kind is None:
+        raise FileFormatError(f"expected a type for {name!r}, got none")
+    if kind != "tensor_type":
+        raise UnsupportedError(f"expected {name!r} to be a tensor, got a {kind.removesuffix('_type')}")
+    tensor = info.type.tensor_type
+    shape = tuple(map(_read_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return Port(name, dtype_of(tensor.elem_type, repr(name)), shape)
+
+
+def _read_dimension(dimension: Any) -> Dimension:
+    if dimension.HasField("dim_value") and dimension.dim_value >= 0:  # Some exporters write -1 for "any".
+        return int(dimension.dim_value)
+    return text(dimension.dim_param) or None
+
+
+def read_attribute(attribute: AttributeProto, model_path: Path) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.STRING:
+            return text(attribute.s)
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.STRINGS:
+            return tuple(map(text, attribute.strings))
+        case AttributeProto.TENSOR:
+            return read_tensor(attribute.t, model_path)
+    raise UnsupportedError(f"the attribute {attribute.name} is not supported")

@@ -1,0 +1,94 @@
+"""Holds each node to the standard's schema for its operator, so that translations need not."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, NodeProto, defs
+
+from tensorweld.frontends.onnx.reader import read_attribute
+from tensorweld.frontends.onnx.table import OPERATORS
+from tensorweld.frontends.onnx.tensors import DTYPES
+from tensorweld.ir.dtypes import DType
+from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
+from tensorweld.ir.graph import Value
+
+
+class Operator:
+    """One version of an operator: what the standard allows, and how much of that its translation takes."""
+
+    def __init__(self, name: str, opset: int) -> None:
+        if not defs.has(name, opset):
+            raise FileFormatError(f"the operator {name} does not exist in the model's opset, {opset}")
+        self.translate = OPERATORS[name]
+        self.parameters = inspect.signature(self.translate).parameters
+        self._schema = defs.get_schema(name, opset)
+        self._title = f"{name} in opset {opset}"
+        self._inputs = list(self._schema.inputs)
+        self._allowed_dtypes = [
+            [dtype for spelled, dtype in DTYPES.items() if f"tensor({spelled})" in types]
+            for types in (formal.types for formal in self._inputs)
+        ]
+        self._attributes = dict(self._schema.attributes)
+        self._defaults = {
+            name: read_attribute(formal.default_value, Path())
+            for name, formal in self._attributes.items()
+            if formal.default_value.type
+        }
+
+    def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        schema = self._schema
+        for role, names, least, most in (
+            ("inputs", inputs, schema.min_input, schema.max_input),
+            ("outputs", outputs, schema.min_output, schema.max_output),
+        ):
+            if not least <= len(names) <= most:
+                expected = f"at least {least}" if len(names) < least else f"at most {most}"
+                raise FileFormatError(f"{self._title} takes {expected} {role}, got {len(names)}")
+        for position, name in enumerate(inputs):
+            formal = self._inputs[min(position, len(self._inputs) - 1)]
+            if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
+                raise FileFormatError(f"{self._title} needs its input {formal.name}, got none")
+
+    def read_attributes(self, node: NodeProto, model_path: Path) -> dict[str, Any]:
+        """The keyword arguments of the translation."""
+        values = dict(self._defaults)
+        for attribute in node.attribute:
+            name = attribute.name
+            if name not in self._attributes:
+                raise FileFormatError(
+                    f"{self._title} has no attribute {name!r}; expected some of {sorted(self._attributes)}"
+                )
+            if attribute.type != (wanted := int(self._attributes[name].type)):
+                expected, found = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
+                raise FileFormatError(f"expected the attribute {name} to be of type {expected}, got {found}")
+            values[name] = read_attribute(attribute, model_path)
+            if name not in self.parameters and values[name] != self._defaults.get(name):
+                raise UnsupportedError(f"the attribute {name}={values[name]!r} is not supported")
+        for name, formal in self._attributes.items():
+            if formal.required and name not in values:
+                raise FileFormatError(f"{self._title} needs the attribute {name}, got none")
+        return {name: value for name, value in values.items() if name in self.parameters}
+
+    def check_dtypes(self, inputs: Sequence[Value | None]) -> None:
+        bound: dict[str, DType] = {}
+        for position, value in enumerate(inputs):
+            if value is None:
+                continue
+            position = min(position, len(self._inputs) - 1)
+            formal, allowed = self._inputs[position], self._allowed_dtypes[position]
+            if formal.type_str in bound:
+                allowed = [bound[formal.type_str]]
+            if value.dtype not in allowed:
+                expected = " or ".join(map(str, allowed))
+                raise DTypeError(f"expected the input {formal.name} to be {expected}, got {value.dtype}")
+            bound[formal.type_str] = value.dtype
+
+
+@cache
+def find_operator(name: str, opset: int) -> Operator:
+    return Operator(name, opset)

@@ -1,0 +1,92 @@
+"""The table of ONNX operators, and the helpers that their translations share.
+
+A translation is a plain function. Inputs arrive by position, with None for an omitted one, and attributes by
+name, with the standard's defaults filled in. So one parameter serves an operand that moved from an attribute
+to an input between opsets:
+
+    @operator("Unsqueeze")
+    def unsqueeze(x: Value, axes: Integers) -> Value:
+        return views.expand_dims(x, known_integers(axes, "axes"))
+
+A translation that names `builder`, `opset` or `output_count` as a parameter gets that too. A node that has an
+input or attribute which its translation does not name is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from tensorweld.ir.builder import Builder
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.dtypes import Category, float32, float64, is_a, is_narrow
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ops.contents import as_sizes, contents
+from tensorweld.ops.creation import constant, from_array
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.views import conform, reshape_to
+
+Translation: TypeAlias = Callable[..., Value | Sequence[Value]]
+Integers: TypeAlias = Value | tuple[int, ...]  # An input in newer opsets, and an attribute in older ones.
+_Function = TypeVar("_Function", bound=Translation)
+
+OPSETS = range(7, 30)  # Those whose text the translations follow.
+OPERATORS: dict[str, Translation] = {}
+
+
+def operator(name: str) -> Callable[[_Function], _Function]:
+    def register(translation: _Function) -> _Function:
+        assert name not in OPERATORS, f"{name} is translated twice"
+        OPERATORS[name] = translation
+        return translation
+
+    return register
+
+
+def from_constant(builder: Builder, data: Constant) -> Value:
+    is_one_element = all(size == 1 for size in data.shape)
+    return from_array(builder, data.array) if is_one_element else builder.emit(constant, data=data)
+
+
+def known_integers(operand: Integers, name: str) -> list[int]:
+    """Integers that decide the program's structure, as axes do, and so cannot wait until it runs."""
+    if not isinstance(operand, Value):
+        return list(operand)
+    known = contents(operand)
+    if known is None:
+        raise UnsupportedError(f"{name} that depend on the model's input data are not supported")
+    return [operand.builder.pin(size) for size in known.flat]
+
+
+def sizes_of(operand: Integers, name: str) -> list[Size]:
+    """Integers that may wait until the program runs. Only their number must be known."""
+    if not isinstance(operand, Value):
+        return list(operand)
+    return as_sizes(with_fixed_shape(operand), name)
+
+
+def with_fixed_shape(x: Value) -> Value:
+    return conform(x, [x.builder.pin(size) for size in x.shape], "the shape of a list of sizes changed")
+
+
+def as_scalar(x: Value) -> Value:
+    """Exporters often write a vector of one element where the standard asks for a scalar."""
+    return reshape_to(x, ()) if x.rank else x
+
+
+def widened(x: Value) -> Value:
+    """For an operator of several steps, which must round only once."""
+    return astype(x, float32) if is_narrow(x.dtype) else x
+
+
+def as_float(x: Value) -> Value:
+    """For a formula that the standard also allows on integers."""
+    return widened(x) if is_a(x.dtype, Category.FLOAT) else astype(x, float64)
+
+
+def choose(name: str, choice: Any, options: dict[Any, _Function]) -> _Function:
+    if choice not in options:
+        raise UnsupportedError(f"expected {name} to be one of {list(options)}, got {choice!r}")
+    return options[choice]
