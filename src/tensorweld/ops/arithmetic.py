@@ -157,6 +157,8 @@ def _sign(x: Value) -> Value:
 def _complex_sign(z: Parts) -> Parts:
     # An infinite part decides the direction alone, unless both are.
     real_is_infinite, imag_is_infinite = (equal(abs(part), np.inf) for part in z)
+    scale = select((abs(z.real) > 1) | (abs(z.imag) > 1), full_like(z.real, 0.5), 1)  # So the length fits.
+    z = Parts(z.real * scale, z.imag * scale)
     length = hypot(*z)
     length = select(equal(length, 0), 1, length)
     return Parts(

@@ -17,7 +17,6 @@ from tensorweld.ir.types import Index
 from tensorweld.ops.arithmetic import (
     DIVISION_COST,
     copysign,
-    divide_parts,
     hypot,
     maximum,
     minimum,
@@ -25,7 +24,7 @@ from tensorweld.ops.arithmetic import (
 )
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import define_elementwise, select
-from tensorweld.ops.logic import equal, isinf
+from tensorweld.ops.logic import equal, isfinite, isinf
 from tensorweld.ops.parts import Parts, each_part
 
 
@@ -40,7 +39,7 @@ def _scaled(z: Parts, factor: float) -> Parts:
 
 def _complex_sqrt(z: Parts) -> Parts:
     # Scaling by a power of 4 keeps the sum below from overflowing or losing its subnormal digits.
-    is_large = maximum(abs(z.real), abs(z.imag)) > 1
+    is_large = (abs(z.real) > 1) | (abs(z.imag) > 1)
     scale = select(is_large, full_like(z.real, 0.25), 2.0**60)
     unscale = select(is_large, full_like(z.real, 2), 2.0**-30)
     large = sqrt((abs(z.real) * scale + hypot(z.real * scale, z.imag * scale)) * 0.5) * unscale
@@ -50,43 +49,69 @@ def _complex_sqrt(z: Parts) -> Parts:
     return Parts(select(is_left, small, large), copysign(select(is_left, large, small), z.imag))
 
 
+def _times(a: Value, b: Value) -> Value:
+    """A product in which zero wins over infinity and NaN, as it does on the axes of the complex plane."""
+    return select(equal(a, 0) | equal(b, 0), copysign(0, a) * copysign(1, b), a * b)
+
+
+def _turn_or_zero(z: Parts) -> Value:
+    """The imaginary part, or 0 where it is no angle and an infinite real part makes up for that."""
+    return select(isinf(z.real) & ~isfinite(z.imag), 0, z.imag)
+
+
 def _complex_exp(z: Parts) -> Parts:
     # In two halves, since the length can overflow while both parts fit.
     half = exp(z.real * 0.5)
-    return Parts(half * cos(z.imag) * half, select(equal(z.imag, 0), z.imag, half * sin(z.imag) * half))
+    vanishes = equal(z.imag, 0) | equal(z.real, -np.inf)
+    sine = sin(z.imag)
+    return Parts(half * cos(_turn_or_zero(z)) * half, select(vanishes, copysign(0, sine), half * sine * half))
 
 
 def _complex_log(z: Parts) -> Parts:
     large, small = maximum(abs(z.real), abs(z.imag)), minimum(abs(z.real), abs(z.imag))
     # Near the unit circle the length's rounding error would be all of the result.
     near_one = log1p((large - 1) * (large + 1) + small * small) * 0.5
-    huge = log(hypot(z.real * 0.5, z.imag * 0.5)) + math.log(2)
-    length = select(large > 1e30, huge, select((large > 0.5) & (large < 2), near_one, log(hypot(*z))))
-    return Parts(length, atan2(z.imag, z.real))
+    # Elsewhere the length must neither overflow nor be rounded to a subnormal number.
+    is_huge, is_tiny = large > 1e30, large < 1e-30
+    scale = select(is_huge, 0.5, select(is_tiny, full_like(large, 2.0**60), 1))
+    shift = select(is_huge, math.log(0.5), select(is_tiny, full_like(large, math.log(2.0**60)), 0))
+    elsewhere = log(hypot(z.real * scale, z.imag * scale)) - shift
+    return Parts(select((large > 0.5) & (large < 2), near_one, elsewhere), atan2(z.imag, z.real))
 
 
 def _complex_power(base: Parts, exponent: Parts) -> Parts:
     result = _complex_exp(multiply_parts(exponent, _complex_log(base)))
     zero, one = full_like(base.real, 0), full_like(base.real, 1)
     is_zero = [equal(z.real, 0) & equal(z.imag, 0) for z in (base, exponent)]
-    result = each_part(select, is_zero[0] & (exponent.real > 0), Parts(zero, zero), result)
+    of_zero = select(exponent.real > 0, zero, np.nan)
+    result = each_part(select, is_zero[0], Parts(of_zero, of_zero), result)
     return each_part(select, is_zero[1], Parts(one, zero), result)
 
 
+def _hyperbolic(z: Parts, with_cosine: Op, with_sine: Op) -> Parts:
+    # Far out both are half an exponential, which can overflow while the result fits. Half of it comes last.
+    is_far = abs(z.real) > 40
+    near, rest = select(is_far, z.real * 0.5, z.real), select(is_far, exp(abs(z.real) * 0.5), 1)
+    real, imag = _times(with_cosine(near), cos(_turn_or_zero(z))), _times(with_sine(near), sin(z.imag))
+    return Parts(real * rest, _times(imag, rest))
+
+
 def _complex_sinh(z: Parts) -> Parts:
-    return Parts(sinh(z.real) * cos(z.imag), cosh(z.real) * sin(z.imag))
+    return _hyperbolic(z, sinh, cosh)
 
 
 def _complex_cosh(z: Parts) -> Parts:
-    return Parts(cosh(z.real) * cos(z.imag), sinh(z.real) * sin(z.imag))
+    return _hyperbolic(z, cosh, sinh)
 
 
 def _complex_tanh(z: Parts) -> Parts:
-    slope, tangent = tanh(z.real), tan(z.imag)
-    quotient = divide_parts(Parts(slope, tangent), Parts(full_like(slope, 1), slope * tangent))
-    # The imaginary part again, without the cancellation in `1 - slope**2`.
-    stretch = cosh(z.real)
-    return Parts(quotient.real, tangent / stretch / stretch / (1 + slope * tangent * slope * tangent))
+    slope, tangent, stretch = tanh(z.real), tan(_turn_or_zero(z)), cosh(z.real)
+    divisor = 1 + slope * tangent * slope * tangent
+    # Dividing by `cosh` twice avoids the cancellation in `1 - slope**2`.
+    return Parts(
+        select(equal(slope, 0), slope, slope * (1 + tangent * tangent) / divisor),
+        select(equal(tangent, 0), tangent, tangent / stretch / stretch / divisor),
+    )
 
 
 def _times_i(z: Parts) -> Parts:
