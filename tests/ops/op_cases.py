@@ -1,0 +1,390 @@
+"""What each registered op must compute. The cases of a family share their operands, and one compilation."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from ops.op_samples import complex_from, ordinary_values, special_values, whole_values
+
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import BY_SHORT_NAME, Category, float32, int64, is_a, is_narrow, uint32, uint64
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.op import REGISTRY
+from tensorweld.ops import control, creation, indexing, views
+from tensorweld.ops.elementwise import astype
+
+
+@dataclass(frozen=True)
+class Case:
+    """`build` takes the op and the family's operands as values, and `expect` takes them as arrays."""
+
+    name: str
+    build: Callable
+    expect: Callable
+    tolerance: dict = field(default_factory=dict)
+    only: Category = Category.ANY  # Narrows down what the op accepts.
+    where: Callable | None = None  # The elements whose result is defined.
+
+
+EXACT = {"signed_zeros": True}
+ROUNDED = {"ulps": 5, "signed_zeros": True}
+SEVERAL_STEPS = {"ulps": 8}
+ABSOLUTE = {"ulps": 8, "floor": 1}  # For results that come from a cancellation.
+
+
+def in_float32(function):
+    """Narrow floats are computed in float32, and rounded once."""
+    return _computed_in(lambda dtype: float32 if is_narrow(dtype) else dtype, function)
+
+
+def in_float64(function):
+    """Complex numbers keep their dtype, since which parts overflow or turn NaN depends on it."""
+    return _computed_in(lambda dtype: dtype if dtype.kind == "c" else np.float64, function)
+
+
+def _computed_in(widen, function):
+    def expect(x, *others):
+        wide = [each.astype(widen(x.dtype)) if each.dtype == x.dtype else each for each in (x, *others)]
+        result = np.asarray(function(*wide))
+        if result.dtype == wide[0].dtype:
+            return result.astype(x.dtype)
+        return result.astype(x.real.dtype) if result.dtype.kind == "f" else result
+
+    return expect
+
+
+def direct(name, function=None, tolerance=EXACT, **rest):
+    """An op that is applied to the operands as they are."""
+    widened = in_float64 if "ulps" in tolerance else in_float32
+    return Case(name, lambda op, *xs: op(*xs), widened(function or getattr(np, name)), tolerance, **rest)
+
+
+def real_and_complex(name, real=ROUNDED, **rest):
+    return [
+        direct(name, None, real, only=Category.ORDERED if real is EXACT else Category.FLOAT),
+        direct(name, None, SEVERAL_STEPS, only=Category.COMPLEX, **rest),
+    ]
+
+
+# One operand
+
+
+def one_operand(dtype):
+    return [np.concatenate([special_values(dtype), ordinary_values(dtype, (70,), 0)])]
+
+
+def _normal_cdf(x):
+    return np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2
+
+
+def _tanh_gelu(x):
+    return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def _has_accurate_angle(z):
+    """Scaling the imaginary part by log(2) rounds it, and the real part's error grows with it too."""
+    return ~np.isfinite(z.imag) | (z.imag == 0) | (abs(z) < 5)
+
+
+def _length_fits(z):
+    """Where it does not, NumPy's sign is 1j whatever the direction."""
+    return np.isfinite(abs(z)) | ~np.isfinite(z)
+
+
+def _cast(dtype):
+    def expect(x):
+        return (x.real if x.dtype.kind == "c" and is_a(dtype, Category.REAL) else x).astype(dtype)
+
+    def is_defined(x):
+        if not (is_a(x.dtype, Category.INEXACT) and is_a(dtype, Category.INTEGER)):
+            return np.ones(x.shape, bool)
+        whole = np.trunc(x.real.astype(np.float64))
+        return (whole >= np.iinfo(dtype).min) & (whole < float(np.iinfo(dtype).max))
+
+    return Case("cast", lambda op, x: op(x, dtype=dtype), expect, EXACT, where=is_defined)
+
+
+UNARY = [
+    *map(direct, ["negative", "conj", "real", "imag", "floor", "ceil", "trunc", "rint", "signbit"]),
+    *map(direct, ["isnan", "isinf", "isfinite", "bitwise_not", "copy"]),
+    *(case for name in ["absolute", "sqrt"] for case in real_and_complex(name, EXACT)),
+    *real_and_complex("sign", EXACT, where=_length_fits),
+    *(case for name in ["exp", "log", "log2", "log10", "angle"] for case in real_and_complex(name)),
+    *(case for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"] for case in real_and_complex(name)),
+    *real_and_complex("exp2", where=_has_accurate_angle),
+    *(direct(name, None, ROUNDED) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]),
+    *(direct(name, None, ROUNDED) for name in ["cbrt", "expm1", "log1p"]),
+    direct("rsqrt", lambda x: 1 / np.sqrt(x), ROUNDED),
+    direct("erf", np.vectorize(math.erf), ROUNDED),
+    direct("normal_cdf", _normal_cdf, ABSOLUTE),
+    direct("exp_nonpositive", np.exp, ABSOLUTE, where=lambda x: ~(x > 0)),
+    direct("gelu", lambda x: x * _normal_cdf(x), ABSOLUTE),
+    direct("tanh_gelu", _tanh_gelu, ABSOLUTE),
+    direct("sigmoid", lambda x: (1 + np.tanh(x / 2)) / 2, ABSOLUTE),
+    direct("silu", lambda x: x * ((1 + np.tanh(x / 2)) / 2), ABSOLUTE),
+    direct("softsign", lambda x: x / (1 + abs(x)), ROUNDED),
+    *map(_cast, BY_SHORT_NAME.values()),
+]
+
+
+# Two operands
+
+
+def all_pairs(dtype):
+    special = special_values(dtype, few=True)
+    pairs = np.meshgrid(special, special)
+    return [
+        np.concatenate([each.ravel(), ordinary_values(dtype, (70,), at)]) for at, each in enumerate(pairs)
+    ]
+
+
+def _truncated_quotient(x, y):
+    quotients = [
+        abs(a) // abs(b) * (-1 if a * b < 0 else 1) if b else 0 for a, b in zip(x.tolist(), y.tolist())
+    ]
+    return np.array([each % 2**64 for each in quotients], uint64).astype(x.dtype)
+
+
+def _product_fits(x, y):
+    """Whether a partial product overflows depends on whether it is fused with the sum."""
+    x, y = (np.nan_to_num(each, posinf=0, neginf=0) for each in (x, y))
+    return np.isfinite(abs(x) * abs(y))
+
+
+def _is_well_conditioned_power(x, y):
+    return ((x == 0) & np.isfinite(y) & (y.imag == 0)) | (y == 0) | (abs(y * np.log(x)) < 4)
+
+
+BINARY = [
+    *map(direct, ["add", "subtract", "floor_divide", "remainder", "fmod", "copysign"]),
+    *map(direct, ["equal", "not_equal", "less", "less_equal"]),
+    *map(direct, ["bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]),
+    *(direct(name, None, {}) for name in ["maximum", "minimum"]),  # NumPy orders zeros as its CPU does.
+    *real_and_complex("multiply", EXACT, where=_product_fits),
+    *real_and_complex("divide", EXACT),
+    *(direct(name, None, ROUNDED) for name in ["hypot", "atan2"]),
+    direct("logaddexp", None, ABSOLUTE),
+    direct("truncating_divide", _truncated_quotient),
+    *real_and_complex("power", where=_is_well_conditioned_power),
+    Case("power", lambda op, x, y: op(x, y & 127), lambda x, y: x ** (y & 127), only=Category.INTEGER),
+    Case("nextafter", lambda op, x, y: op(x, y), np.nextafter),
+    Case("select", lambda op, x, y: op(x < y, x, y), lambda x, y: np.where(x < y, x, y), EXACT),
+    Case(
+        "complex",
+        lambda op, x, y: op(x, y),
+        lambda x, y: complex_from(x, y, np.complex128 if x.dtype == np.float64 else np.complex64),
+        EXACT,
+    ),
+]
+
+
+# Moving elements
+
+_INDICES = np.array([4, -1, 0, 2, 4, -5, 1])
+
+
+def block_and_indices(dtype):
+    values = np.random.default_rng(0).permutation(np.resize(special_values(dtype, few=True), 3 * 5 * 19))
+    return [values.reshape(3, 5, 19), _INDICES]
+
+
+def _moved(name, build, expect, **rest):
+    return Case(name, lambda op, x, i: build(x, i), expect, EXACT, **rest)
+
+
+def _sorted_positions(x, _):
+    return np.argsort(x.astype(float32) if is_narrow(x.dtype) else x, kind="stable")
+
+
+def _scattered(mode):
+    def build(op, x, i):
+        checked = indexing.check_index(i, extent=x.shape[1])
+        updates = indexing.take(views.flip(x, 2), i, 1)
+        return op(x, updates, *indexing.coordinates(x, {1: checked}, 1), mode=mode)
+
+    def expect(x, i):
+        result = x.copy()
+        for row in i:
+            update = x[:, row, ::-1]
+            result[:, row] = update if mode == "set" else getattr(np, mode)(result[:, row], update)
+        return result
+
+    return Case("scatter", build, expect, only=Category.ANY if mode in ("set", "add") else Category.ORDERED)
+
+
+def _either_branch(x, i):
+    is_first = indexing.element_at(i, 0, 0) < 0
+    return control.branch(is_first, lambda: [x], lambda: [views.flip(x, 0)])[0]
+
+
+def _checked_size(x, i):
+    size = x.builder.define_size(indexing.element_at(i, 0, 0), "first", lower=None)
+    x.builder.require(at_least(x.shape[2], size), ShapeError, "too long")
+    return creation.full(x.builder, (size,), 1, x.dtype)
+
+
+MOVING = [
+    _moved("transpose", lambda x, _: views.transpose(x, order=(2, 0, 1)), lambda x, _: x.transpose(2, 0, 1)),
+    _moved(
+        "reshape",
+        lambda x, _: views.reshape_to(views.move_axis(x, 0, 1), (x.shape[2], -1)),
+        lambda x, _: x.swapaxes(0, 1).reshape(19, -1),
+    ),
+    _moved("slice", lambda x, _: views.slice_axis(x, 2, -2, 1, -3), lambda x, _: x[..., -2:1:-3]),
+    _moved("broadcast", lambda x, _: views.broadcast_to(x, (2, *x.shape)), lambda x, _: np.stack([x, x])),
+    _moved("assume", lambda x, _: views.assume(x, shape=x.shape), lambda x, _: x),
+    _moved(
+        "concat",
+        lambda x, i: views.concat(x, views.flip(x, 0), x, axis=2),
+        lambda x, _: np.concatenate([x, x[::-1], x], 2),
+    ),
+    _moved("gather", lambda x, i: indexing.take(x, i, 1), lambda x, i: x[:, i]),
+    _moved("gather", lambda x, i: indexing.take(x, i, 2), lambda x, i: x[..., i]),
+    *map(_scattered, ["set", "add", "multiply", "maximum", "minimum"]),
+    Case("argsort", lambda op, x, _: op(x), _sorted_positions),
+    _moved("true_positions", lambda x, _: indexing.nonzero(x)[1], lambda x, _: np.nonzero(x)[1]),
+    _moved("cond", _either_branch, lambda x, _: x[::-1]),
+    _moved("literal", lambda x, _: creation.full_like(x, 1), lambda x, _: np.ones_like(x)),
+    _moved(
+        "constant",
+        lambda x, _: creation.from_array(x.builder, special_values(x.dtype)),
+        lambda x, _: special_values(x.dtype),
+    ),
+    *(_moved(name, _checked_size, lambda x, _: np.ones(4, x.dtype)) for name in ["define_size", "check"]),
+]
+
+
+# Combining elements
+
+
+def whole_blocks(dtype):
+    x, y = whole_values(dtype, (4, 5, 19), 0), whole_values(dtype, (4, 19, 7), 1)
+    if is_a(dtype, Category.FLOAT):
+        x[1, 0, 3], x[1, 1, 18], x[1, 2, 0], x[1, 3, :2] = np.nan, np.inf, -np.inf, (np.inf, -np.inf)
+        x[2, 4] = -np.inf
+    return [x, y]
+
+
+def _reduced(name, function, axes):
+    def expect(x, _):
+        return function.reduce(x, axes, x.dtype, keepdims=True)
+
+    return Case(name, lambda op, x, _: op(x, axes=axes), in_float32(expect))
+
+
+def _along_last(name, function):
+    def build(op, x, _):
+        epsilon = [creation.number(x.builder, 0.25, x.dtype)] if name.endswith("norm") else []
+        return op(x, *epsilon, axes=[-1])
+
+    return Case(name, build, in_float64(lambda x, _: function(x)), ABSOLUTE)
+
+
+def _log_softmax(x):
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def _rms_norm(x):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.25)
+
+
+def _running(combiner, axis):
+    return Case(
+        "cumulative",
+        lambda op, x, _: op(x, axis=axis, combiner=combiner),
+        in_float32(lambda x, _: getattr(np, combiner).accumulate(x, axis, x.dtype)),
+        only=Category.ANY if combiner == "add" else Category.ORDERED,
+    )
+
+
+def _position(name, axis):
+    return Case(
+        name,
+        lambda op, x, _: op(x, axis=axis),
+        in_float32(lambda x, _: getattr(np, name)(x, axis, keepdims=True)),
+    )
+
+
+COMBINING = [
+    *(_reduced("reduce_sum", np.add, axes) for axes in [(2,), (0, 1)]),
+    _reduced("reduce_prod", np.multiply, (1,)),
+    *(_reduced("reduce_max", np.maximum, axes) for axes in [(2,), (1,)]),
+    *(_reduced("reduce_min", np.minimum, axes) for axes in [(2,), (1,)]),
+    _reduced("reduce_fmax", np.fmax, (2,)),
+    _position("argmax", 2),
+    _position("argmin", 1),
+    _running("add", 2),
+    _running("multiply", 1),
+    _running("maximum", 2),
+    _running("minimum", 0),
+    direct("matmul", None, {}),
+    Case(
+        "einsum",
+        lambda op, x, y: op(x, y, equation="bij,bjk->kib"),
+        in_float32(lambda x, y: (x @ y).transpose(2, 1, 0)),
+    ),
+    Case(
+        "attend",
+        lambda op, x, y: op(x, y, zero_if_masked=False),
+        in_float64(lambda x, y: np.exp(_log_softmax(x)) @ y),
+        ABSOLUTE,
+    ),
+    _along_last("softmax", lambda x: np.exp(_log_softmax(x))),
+    _along_last("log_softmax", _log_softmax),
+    _along_last("rms_norm", _rms_norm),
+    _along_last("layer_norm", lambda x: _rms_norm(x - x.mean(-1, keepdims=True))),
+]
+
+
+# Ops with dtypes of their own
+
+
+def indices(_):
+    return [_INDICES]
+
+
+def _first_philox_block(op, i):
+    return op(creation.full(i.builder, (2,), 0, uint32), shape=(4,))
+
+
+COUNTING = [
+    Case("check_index", lambda op, i: op(i, extent=5), lambda i: i % 5),
+    Case("size", lambda _, i: creation.from_size(i.builder, 3 * i.shape[0] // 2), lambda _: np.int64(10)),
+    Case(
+        "iota", lambda _, i: creation.positions(i.builder, i.shape, 0, 5, -2), lambda _: np.arange(5, -9, -2)
+    ),
+    Case(
+        "random_bits",
+        _first_philox_block,
+        lambda _: np.uint32([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]),
+    ),
+    Case(
+        "check_bounds", lambda op, i: op(astype(i, uint64), astype(i > 9, int64)), lambda i: i.astype(uint64)
+    ),
+    Case(
+        "check_probability",
+        lambda op, i: op(astype(i, float32), astype(i > 9, int64)),
+        lambda i: i.astype(float32),
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Family:
+    cases: list[Case]
+    operands: Callable
+    dtypes: tuple = tuple(BY_SHORT_NAME.values())
+
+    def cases_for(self, dtype):
+        return [case for case in self.cases if is_a(dtype, REGISTRY[case.name].accepts & case.only)]
+
+
+FAMILIES = {
+    "unary": Family(UNARY, one_operand),
+    "binary": Family(BINARY, all_pairs),
+    "moving": Family(MOVING, block_and_indices),
+    "combining": Family(COMBINING, whole_blocks),
+    "counting": Family(COUNTING, indices, (int64,)),
+}

@@ -1,0 +1,45 @@
+"""Runs functions over graph values, without the Python front end."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tensorweld.backends.reference.interpreter import ReferenceExecutable
+from tensorweld.compiler.dispatch import Dispatcher, Traced
+from tensorweld.compiler.options import Options
+from tensorweld.ir.builder import Builder
+from tensorweld.ir.hints import Hints
+from tensorweld.ir.rewrite import rewrite
+from tensorweld.ir.signature import Signature
+from tensorweld.ir.types import TensorType
+from tensorweld.passes.decompose import DECOMPOSITIONS
+
+
+def build_graph(function, arrays):
+    """The graph of `function`, which returns a list of values, with every size symbolic."""
+    builder = Builder()
+    params = []
+    for position, array in enumerate(arrays):
+        shape = tuple(
+            builder.new_symbol(f"x{position}.{axis}", size) for axis, size in enumerate(array.shape)
+        )
+        params.append(builder.parameter(f"x{position}", TensorType(array.dtype, shape)))
+    return builder.finish(function(*params))
+
+
+def run(function, arrays, device):
+    dispatcher = Dispatcher(lambda *_: Traced("test", build_graph(function, arrays), list), Options(device))
+    return dispatcher.call(None, arrays)
+
+
+def decomposed(graph):
+    """The graph in primitives, as for its hinted sizes. Its own hints record the choices that were made."""
+    return rewrite(replace(graph, hints=Hints(graph.hints.sizes)), DECOMPOSITIONS)
+
+
+def run_decomposed(function, arrays):
+    """Checks decompositions on NumPy, which is far quicker than compiling them."""
+    graph = decomposed(build_graph(function, arrays))
+    return [
+        np.asarray(array) for array in ReferenceExecutable(graph, Signature.contiguous(graph)).run(*arrays)
+    ]

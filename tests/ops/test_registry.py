@@ -1,0 +1,58 @@
+"""Every registered op against NumPy, on each device and for each dtype that it accepts."""
+
+import numpy as np
+import pytest
+from ops.op_cases import FAMILIES
+from ops.op_samples import mismatches
+from ops.running import build_graph, run
+
+from tensorweld.ir.dtypes import is_a
+from tensorweld.ir.op import REGISTRY
+
+BATCHES = [
+    pytest.param(family, dtype, id=f"{name}-{dtype}")
+    for name, family in FAMILIES.items()
+    for dtype in family.dtypes
+]
+
+
+def all_of(cases):
+    return lambda *operands: [case.build(REGISTRY[case.name], *operands) for case in cases]
+
+
+def test_every_op_has_a_case():
+    covered = {case.name for family in FAMILIES.values() for case in family.cases}
+    assert covered == set(REGISTRY), "add a case to op_cases.py for each new op"
+
+
+@pytest.mark.parametrize(("family", "dtype"), BATCHES)
+def test_cases_use_their_op_at_each_dtype_that_it_accepts(family, dtype):
+    accepting = {case.name for case in family.cases if is_a(dtype, REGISTRY[case.name].accepts)}
+    graph = build_graph(all_of(family.cases_for(dtype)), family.operands(dtype))
+    assert accepting <= {node.op.name for node in graph.walk()}
+
+
+def complaint(case, operands, actual):
+    expected = np.asarray(case.expect(*operands))
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        return f"{case.name} gave {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+    is_wrong = mismatches(actual, expected, **case.tolerance)
+    if case.where is not None:
+        is_wrong &= case.where(*operands)
+    examples = [
+        f"\n  at {[each[index] for each in operands if each.shape == actual.shape] or index}: "
+        f"{actual[index]!r}, not {expected[index]!r}"
+        for index in map(tuple, np.argwhere(is_wrong)[:4].tolist())
+    ]
+    return f"{case.name} is wrong {is_wrong.sum()} times{''.join(examples)}" if examples else None
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize(("family", "dtype"), BATCHES)
+def test_ops_agree_with_numpy(family, dtype, device):
+    cases, operands = family.cases_for(dtype), family.operands(dtype)
+    results = run(all_of(cases), operands, device)
+    with np.errstate(all="ignore"):
+        complaints = [complaint(case, operands, result) for case, result in zip(cases, results)]
+    if any(complaints):
+        pytest.fail("\n".join(filter(None, complaints)), pytrace=False)
