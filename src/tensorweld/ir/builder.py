@@ -12,6 +12,7 @@ import numpy as np
 from tensorweld.ir import symbolic
 from tensorweld.ir.checks import check, define_size, failure
 from tensorweld.ir.conditions import Condition, broadcastable, equal
+from tensorweld.ir.dtypes import BY_SHORT_NAME
 from tensorweld.ir.errors import Location, ShapeError, TensorweldError, TracingError
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
 from tensorweld.ir.hints import Hints
@@ -19,7 +20,8 @@ from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Size, Sym, Symbol, free, substitute
 from tensorweld.ir.types import TensorType
 
-_FUNCTION_NAMES = frozenset(symbolic.FUNCTIONS)
+# Words of the text form, which no symbol may be called.
+_RESERVED_NAMES = frozenset([*symbolic.FUNCTIONS, *BY_SHORT_NAME, "True", "False", "None", "inf", "nan"])
 
 
 class Builder:
@@ -28,7 +30,7 @@ class Builder:
         self.location: Location | None = None
         self._region: Region = self.graph
         self._existing: dict[Hashable, tuple[Value, ...]] = {}
-        self._symbol_names = set(_FUNCTION_NAMES)
+        self._symbol_names = set(_RESERVED_NAMES)
         self._dimensions: dict[Symbol, int] = {}  # The parameters' symbols, numbered by age.
         self._entry_symbols: set[Symbol] = set()
         self._replaced: dict[Symbol, Size] = {}

@@ -1,0 +1,235 @@
+"""Reads the text form of a graph, as `printer.py` writes it or as a person does:
+
+    fn(%x: f32[n]) { %y = maximum %x, %x; return %y }
+
+Result types may be left out, and are checked if they are there. Nodes end at a newline or a semicolon, and
+`#` starts a comment. The graph is exactly what the text says: nothing is merged or dropped.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir import conditions, symbolic
+from tensorweld.ir.builder import Builder, infer
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.dtypes import BY_SHORT_NAME, Array, DType
+from tensorweld.ir.errors import FileFormatError, InternalError, Location, TensorweldError
+from tensorweld.ir.graph import Graph, Node, Region, Value
+from tensorweld.ir.op import REGISTRY
+from tensorweld.ir.symbolic import Sym, Symbol
+from tensorweld.ir.types import TensorType
+from tensorweld.ir.verifier import verify
+
+_GRAMMAR = r"""
+    start: "fn" params bounds body _END?
+    params: "(" _list{param}? ")"
+    param: VALUE [STRING] ":" type
+    type: NAME "[" _list{sum}? "]"
+    bounds: ("where" _list{bound})?
+    bound: NAME RELATION sum
+
+    body: "{" (node _END)* returned _END? "}"
+    returned: "return" _list{VALUE}?
+    node: [results "="] NAME arguments ["@" STRING] region*
+    results: _list{result}
+    result: VALUE [":" type]
+    arguments: _list{argument}?
+    ?argument: VALUE | NAME "=" item -> attribute
+    region: ["fn" params] body
+
+    ?item: sum | sum RELATION sum -> binary
+    ?sum: product | sum (PLUS | MINUS) product -> binary
+    ?product: factor | product (TIMES | OVER | MODULO) factor -> binary
+    ?factor: atom | MINUS factor -> negative
+    ?atom: NUMBER | STRING | NAME | "(" item ")"
+        | "(" (item ("," item)+ ","? | item ",")? ")" -> tuple
+        | NAME elements -> call
+        | shaped | shaped (elements | REFERENCE) -> constant
+    shaped: NAME "[" _list{sum}? "]" -> type
+    elements: "(" _list{item}? ")"
+    _list{x}: x ("," x)*
+
+    VALUE: /%[\w.]+/
+    NAME: /[A-Za-z_][\w.]*/
+    NUMBER: /\d+(\.\d*)?(e[+-]?\d+)?/
+    STRING: /"(\\.|[^"\\\n])*"/
+    REFERENCE: /\$\d+/
+    RELATION.2: "==" | "!=" | ">=" | "<"
+    PLUS: "+"
+    MINUS: "-"
+    TIMES: "*"
+    OVER: "//"
+    MODULO: "%"
+    _END.2: /[;\n]([;\s]|#[^\n]*)*/
+    %ignore /[ \t\r]+|\n|#[^\n]*/
+"""
+
+_WORDS: dict[str, Any] = {"True": True, "False": False, "None": None, "inf": math.inf, "nan": math.nan}
+_WORDS |= BY_SHORT_NAME
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "==": conditions.equal,
+    "!=": lambda left, right: ~conditions.equal(left, right),
+    ">=": conditions.at_least,
+    "<": conditions.less,
+}
+
+
+def parse_graph(text: str, constants: Sequence[Constant] = ()) -> Graph:
+    """`constants` are those that the text refers to as `$0`, `$1` and so on."""
+    from lark import UnexpectedInput
+
+    try:
+        tree = _parser().parse(text)
+    except UnexpectedInput as error:
+        message = f"cannot parse the graph\n{error.get_context(text).rstrip()}"
+        raise FileFormatError(message, Location(f"line {error.line}")) from None
+    reader = _GraphReader(constants)
+    try:
+        graph = reader.read(*tree.children)
+        verify(graph, "parsing")
+    except InternalError as error:
+        raise FileFormatError(error.message) from None
+    except (TensorweldError, TypeError, ValueError, OverflowError, ZeroDivisionError) as error:
+        message = error.message if isinstance(error, TensorweldError) else str(error)
+        raise FileFormatError(message, Location(f"line {reader.line}")) from error
+    return graph
+
+
+@cache
+def _parser() -> Any:
+    from lark import Lark
+
+    return Lark(_GRAMMAR, parser="lalr")
+
+
+class _GraphReader:
+    def __init__(self, constants: Sequence[Constant]) -> None:
+        self.line = 1
+        self._constants = constants
+        self._builder = Builder()
+        self._values: ChainMap[str, Value] = ChainMap()
+        self._symbols: dict[str, Symbol] = {}
+
+    def read(self, params: Any, bounds: Any, body: Any) -> Graph:
+        for name, relation, limit in (bound.children for bound in bounds.children):
+            old, bound = self._symbols.get(name, symbolic.symbol(str(name))), self._item(limit)
+            if relation == ">=" and (isinstance(bound, int) or bound == -math.inf):
+                self._symbols[name] = Symbol(old.name, None if bound == -math.inf else bound, old.extent)
+            elif relation == "<":
+                self._symbols[name] = Symbol(old.name, old.lower, bound)
+            else:
+                raise FileFormatError(f"expected `{name} >= number` or `{name} < size` as a bound")
+        self._fill(self._builder.graph, params, body)
+        return self._builder.graph
+
+    def _fill(self, region: Region, params: Any, body: Any) -> None:
+        self._values = self._values.new_child()
+        for label, quoted, type in (param.children for param in params.children) if params else ():
+            name = json.loads(quoted) if quoted else None if label[1:].isdigit() else label[1:]
+            self._define(label, self._builder.parameter(name, self._item(type)))
+        *nodes, returned = body.children
+        for node in nodes:
+            self._node(*node.children)
+        region.results = [self._use(label) for label in returned.children]
+        self._values = self._values.parents
+
+    def _node(self, results: Any, name: Any, arguments: Any, location: Any, *bodies: Any) -> None:
+        regions = []
+        for body in bodies:
+            with self._builder.region() as region:
+                self._fill(region, *body.children)
+            regions.append(region)
+        self.line = name.line
+        if name not in REGISTRY:
+            raise FileFormatError(f"there is no op called {name}")
+        operands = tuple(self._use(each) for each in arguments.children if isinstance(each, str))
+        named = (each.children for each in arguments.children if not isinstance(each, str))
+        attributes = {str(key): self._item(item) for key, item in named}
+        place = Location(json.loads(location)) if location else None
+        node = Node(REGISTRY[name], operands, attributes, tuple(regions), place)
+        types = infer(node, [operand.type for operand in operands])
+        node.results = tuple(Value(type, self._builder, node) for type in types)
+        declared = [result.children for result in results.children] if results else []
+        if len(declared) != len(types):
+            raise FileFormatError(f"{name} gives {len(types)} results, but the text names {len(declared)}")
+        for (label, type), value in zip(declared, self._builder.insert(node)):
+            if type is not None and self._item(type) != value.type:
+                raise FileFormatError(f"{label} is declared as {self._item(type)}, but is {value.type}")
+            self._define(label, value)
+
+    def _define(self, label: Any, value: Value) -> None:
+        if label in self._values:
+            raise FileFormatError(f"{label} is defined twice")
+        self._values[label] = value
+
+    def _use(self, label: Any) -> Value:
+        if label not in self._values:
+            self.line = label.line
+            raise FileFormatError(f"{label} is not defined")
+        return self._values[label]
+
+    def _item(self, tree: Any) -> Any:
+        """The value of an attribute, a size or a type."""
+        if isinstance(tree, str):
+            return self._token(tree)
+        match tree.data, tree.children:
+            case "binary", [left, sign, right]:
+                return _OPERATORS[sign](self._item(left), self._item(right))
+            case "negative", [_, operand]:
+                return -self._item(operand)
+            case "type", [name, *sizes]:
+                shape = tuple(map(self._item, sizes))
+                if not all(type(size) is int or isinstance(size, Sym) for size in shape):
+                    raise FileFormatError(f"expected sizes as a shape, got {shape}")
+                return TensorType(_dtype(name), shape)
+            case "call", [name, arguments] if name in symbolic.FUNCTIONS:
+                return symbolic.FUNCTIONS[name](*self._item(arguments))
+            case "call", [name, element]:
+                return _array(self._item(element), _dtype(name)).reshape(())[()]
+            case "constant", [declared, data]:
+                return self._constant(self._item(declared), data)
+        return tuple(map(self._item, tree.children))
+
+    def _token(self, token: Any) -> Any:
+        if token.type != "NAME":
+            return int(token) if token.isdigit() else float(token) if token[0] != '"' else json.loads(token)
+        if token in _WORDS:
+            return _WORDS[token]
+        return self._symbols.setdefault(str(token), symbolic.symbol(str(token)))
+
+    def _constant(self, declared: TensorType, data: Any) -> Constant:
+        if not isinstance(data, str):
+            return Constant(_array(self._item(data), declared.dtype).reshape(declared.shape))  # type: ignore[arg-type]
+        if int(data[1:]) >= len(self._constants):
+            raise FileFormatError(
+                f"the text refers to {data}, but {len(self._constants)} constants came with it"
+            )
+        constant = self._constants[int(data[1:])]
+        if (found := TensorType(constant.dtype, constant.shape)) != declared:
+            raise FileFormatError(f"{data} is declared as {declared}, but is {found}")
+        return constant
+
+
+def _dtype(name: str) -> DType:
+    if name not in BY_SHORT_NAME:
+        raise FileFormatError(f"expected one of the dtypes {', '.join(BY_SHORT_NAME)}, got {name}")
+    return BY_SHORT_NAME[name]
+
+
+def _array(elements: Sequence[Any], dtype: DType) -> Array:
+    """A complex element is a pair."""
+    return np.array([complex(*each) if isinstance(each, tuple) else each for each in elements], dtype)
