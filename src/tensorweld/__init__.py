@@ -1,7 +1,45 @@
 """tensorweld: a tensor compiler."""
 
+from tensorweld import nn, random
 from tensorweld.frontends.loading import load
 from tensorweld.frontends.model import Model
-from tensorweld.frontends.python.jit import jit
+from tensorweld.frontends.python import namespace as _namespace
+from tensorweld.frontends.python.functions.einsum import einsum
+from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
+from tensorweld.frontends.python.namespace import *  # noqa: F403
+from tensorweld.ir.errors import (
+    AllocationError,
+    ArgumentError,
+    DTypeError,
+    FileFormatError,
+    IndexingError,
+    IntegerOverflowError,
+    InternalError,
+    ShapeError,
+    TensorweldError,
+    TracingError,
+    UnsupportedError,
+)
 
-__all__ = ["Model", "jit", "load"]
+__all__ = [
+    "AllocationError",
+    "ArgumentError",
+    "CompiledFunction",
+    "DTypeError",
+    "FileFormatError",
+    "IndexingError",
+    "IntegerOverflowError",
+    "InternalError",
+    "Model",
+    "RetraceWarning",
+    "ShapeError",
+    "TensorweldError",
+    "TracingError",
+    "UnsupportedError",
+    "einsum",
+    "jit",
+    "load",
+    "nn",
+    "random",
+]
+__all__ += _namespace.__all__

@@ -10,6 +10,7 @@ class Location:
     """A line of Python (`model.py:31`) or a model's node (`node 'fc1' (Gemm)`)."""
 
     text: str
+    composite: str | None = None  # The op, such as `softmax`, that a node was decomposed from.
 
     def __str__(self) -> str:
         return self.text
@@ -37,6 +38,10 @@ class DTypeError(TensorweldError, TypeError):
 
 class IndexingError(TensorweldError, IndexError):
     """An index is out of range or malformed."""
+
+
+class IntegerOverflowError(TensorweldError, OverflowError):
+    """A Python int does not fit the dtype of the array that it meets."""
 
 
 class ArgumentError(TensorweldError, ValueError):

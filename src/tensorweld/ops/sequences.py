@@ -102,6 +102,40 @@ def _lower_argsort(writer: KernelWriter, node: Node) -> None:
             )
 
 
+def _lower_search_sorted(writer: KernelWriter, node: Node) -> None:
+    """A bisection, which stays in range whether or not the vector is sorted."""
+    ordered, values = node.operands
+    with writer.loop(Order.PARALLEL, *values.shape) as index:
+        wanted = writer.variable(writer.read(values, index))
+        low, high = writer.variable(scalar.literal(0, int64)), writer.variable(SizeValue(ordered.shape[0]))
+        with writer.repeat(low < high):
+            middle = writer.variable(scalar.apply("right_shift", low + high, 1))
+            probe = writer.read(ordered, (as_index(middle),))
+            is_before = ~_precedes(wanted, probe) if node.attributes["right"] else _precedes(probe, wanted)
+            moves_up = writer.variable(is_before)
+            writer.assign(low, scalar.select(moves_up, middle + 1, low))
+            writer.assign(high, scalar.select(moves_up, high, middle))
+        writer.assign(writer.place(node.result, index), low)
+
+
+def _infer_search_sorted(ordered: TensorType, values: TensorType, *, right: bool) -> TensorType:
+    shared_dtype("search_sorted", (ordered, values))
+    return TensorType(int64, values.shape)
+
+
+# How many elements of a sorted vector precede each value; with `right`, equal ones count too.
+search_sorted = Op(
+    name="search_sorted",
+    kind=Kind.OPAQUE,
+    infer=_infer_search_sorted,
+    reference=lambda ordered, values, right: np.searchsorted(ordered, values, "right" if right else "left"),
+    lower=_lower_search_sorted,
+    promotes=slice(None),
+    accepts=Category.ORDERED,
+    widens=True,
+)
+
+
 def _infer_argsort(x: TensorType) -> TensorType:
     shared_dtype("argsort", (x,))
     return TensorType(int64, x.shape)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 
@@ -13,29 +14,47 @@ import numpy as np
 
 from tensorweld.backends.reference.interpreter import Interpreter
 from tensorweld.ir.builder import Builder
+from tensorweld.ir.conditions import Condition, equal
 from tensorweld.ir.dtypes import Array, as_dtype
 from tensorweld.ir.errors import Location, TracingError
 from tensorweld.ir.graph import Node, Value, sizes_in
 from tensorweld.ir.symbolic import Size, Sym, free
 from tensorweld.ops.creation import from_array
 
-_LIBRARY_FOLDERS = tuple(f"{Path(file).parents[up]}/" for file, up in ((__file__, 2), (np.__file__, 0)))
+_LIBRARIES = ("tensorweld", "numpy", "einops", "contextlib")
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
-def current_trace() -> Trace | None:
-    return _current.get()
+# The trace that is being built, or None. Each call of a compiled function asks, so it is not wrapped.
+current_trace = _current.get
+
+
+def _library_frames() -> tuple[int, FrameType | None]:
+    """How many frames, from the caller outwards, are not the user's, and the first one that is."""
+    frame: FrameType | None = sys._getframe(2)
+    count = 0
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame, count = frame.f_back, count + 1
+    return count, frame
 
 
 def user_location() -> Location | None:
-    """The innermost line on the call stack that is not in tensorweld or NumPy."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARY_FOLDERS) and frame.f_globals.get("__name__") != "contextlib":
-            return Location(f"{Path(file).name}:{frame.f_lineno}")
-        frame = frame.f_back
-    return None
+    """The innermost line on the call stack that is the user's."""
+    _, frame = _library_frames()
+    return frame and Location(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+
+
+def user_stack_level() -> int:
+    """The `stacklevel` with which the caller's warning points at the user."""
+    return _library_frames()[0] + 1
+
+
+@dataclass(frozen=True)
+class Guard:
+    """What Python was told at a line: a condition on sizes, or the value of the float parameters."""
+
+    subject: Condition | frozenset[Value]
+    location: Location | None
 
 
 class Trace:
@@ -45,7 +64,7 @@ class Trace:
         self.builder = Builder()
         self.float_arguments: dict[Value, float] = {}
         self.pinned_floats: set[Value] = set()
-        self.pinned_at: list[Location | None] = []  # Where Python needed a value that is otherwise symbolic.
+        self.pinned_at: list[Guard] = []  # Where Python needed a value that is otherwise symbolic.
         self.notes: dict[str, None] = {}  # For `explain()`, in order.
         self._copies_constants = copies_constants
         self._constants: dict[int, tuple[Array, Value]] = {}
@@ -78,12 +97,26 @@ class Trace:
             known = self._constants[key] = snapshot, from_array(self.builder, snapshot)
         return known[1]
 
+    def decide(self, condition: Condition) -> bool:
+        """An answer for Python. A call with the other answer traces again."""
+        with self.at_user_line() as builder:
+            is_open = builder.resolve(condition).truth() is None
+            answer = builder.decide(condition)
+            if is_open:
+                self.pinned_at.append(Guard(condition if answer else ~condition, builder.location))
+            return answer
+
     def pin(self, size: Size) -> int:
         """A size's value for Python. A call with another value traces again."""
         with self.at_user_line() as builder:
-            if isinstance(builder.resolve(size), Sym):
-                self.pinned_at.append(builder.location)
-            return builder.pin(size)
+            value = builder.with_hints(size)
+            if isinstance(value, Sym):
+                raise TracingError(
+                    f"Python needs the size {value}, but it depends on the data; keep it symbolic, with "
+                    "x.shape[0] for len(x) and tw.zeros or tw.arange for np.zeros or range"
+                )
+            self.decide(equal(size, value))
+            return int(value)
 
     def concrete(self, value: Value) -> Array | None:
         """The value's contents for Python, with guards, if they follow from sizes and Python numbers alone."""
@@ -96,6 +129,8 @@ class Trace:
                 return None
             if node is None:
                 floats.add(ancestor)
+            elif node.op.reference is None or node.regions:
+                return None
             elif node not in nodes:
                 nodes.add(node)
                 pending += node.inputs()
@@ -106,13 +141,13 @@ class Trace:
             symbols = free(*used)
             if not all(map(builder.is_known_on_entry, symbols)):
                 return None
-            sizes = {
-                symbol: self.pin(symbol) for symbol in sorted(symbols, key=str)
-            } | builder.graph.hints.sizes
-            if floats:
-                self.pinned_floats |= floats
-                self.pinned_at.append(builder.location)
-            interpreter = Interpreter({each: np.array(self.float_arguments[each]) for each in floats}, sizes)
+            for symbol in sorted(symbols, key=str):
+                self.pin(symbol)
+            if fresh := frozenset(floats - self.pinned_floats):
+                self.pinned_floats |= fresh
+                self.pinned_at.append(Guard(fresh, builder.location))
+            arguments = {each: np.array(self.float_arguments[each]) for each in floats}
+            interpreter = Interpreter(arguments, builder.graph.hints.sizes)
             for node in builder.graph.nodes:
                 if node in nodes:
                     interpreter.run_node(node)

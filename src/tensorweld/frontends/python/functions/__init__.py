@@ -1,0 +1,1 @@
+"""The array functions, by family. Importing a module registers its `np.*` overrides."""

@@ -1,0 +1,169 @@
+"""Python's operators. With an array they are ufuncs, and among Python numbers they are Python's own."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.python.functions.registry import array_function
+from tensorweld.frontends.python.lifting import active_builder, active_trace, as_size, as_tracer, as_value
+from tensorweld.frontends.python.promotion import convert
+from tensorweld.frontends.python.stand_in import OVERRIDES, StandIn
+from tensorweld.frontends.python.tracer import TracedInt, Tracer
+from tensorweld.frontends.python.writing import store
+from tensorweld.ir import symbolic
+from tensorweld.ir.conditions import Condition, at_least, equal, less
+from tensorweld.ir.dtypes import bool_, float64
+from tensorweld.ir.errors import ArgumentError
+from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ops import logic
+from tensorweld.ops.creation import from_size
+
+_LARGEST_SYMBOLIC_POWER = 8
+
+_COMPARISONS: dict[Any, Callable[[Size, Size], Condition]] = {
+    operator.eq: equal,
+    operator.ne: lambda a, b: ~equal(a, b),
+    operator.lt: less,
+    operator.le: lambda a, b: at_least(b, a),
+    operator.gt: lambda a, b: less(b, a),
+    operator.ge: at_least,
+}
+_UFUNCS: dict[Any, np.ufunc] = {
+    operator.add: np.add,
+    operator.sub: np.subtract,
+    operator.mul: np.multiply,
+    operator.truediv: np.divide,
+    operator.floordiv: np.floor_divide,
+    operator.mod: np.remainder,
+    divmod: np.divmod,
+    operator.pow: np.power,
+    operator.matmul: np.matmul,
+    operator.and_: np.bitwise_and,
+    operator.or_: np.bitwise_or,
+    operator.xor: np.bitwise_xor,
+    operator.lshift: np.left_shift,
+    operator.rshift: np.right_shift,
+    operator.neg: np.negative,
+    operator.pos: np.positive,
+    operator.abs: np.absolute,
+    operator.invert: np.invert,
+    operator.eq: np.equal,
+    operator.ne: np.not_equal,
+    operator.lt: np.less,
+    operator.le: np.less_equal,
+    operator.gt: np.greater,
+    operator.ge: np.greater_equal,
+}
+
+
+def _is_python_number(item: Any) -> bool:
+    if isinstance(item, Tracer):
+        return item.is_weak
+    return isinstance(item, int | float | complex) and not isinstance(item, np.generic)
+
+
+def _in_python(function: Any, operands: tuple[Any, ...]) -> Any:
+    return function(*(each.concrete() if isinstance(each, TracedInt | Tracer) else each for each in operands))
+
+
+def _weak(result: Any) -> Any:
+    if isinstance(result, tuple):
+        return tuple(map(_weak, result))
+    return Tracer(active_trace(), as_value(result), is_weak=True)
+
+
+def _compare_sizes(condition: Condition) -> Any:
+    builder = active_builder()
+    if builder.with_hints(condition).truth() is not None:
+        return active_trace().decide(condition)
+    op = {"==": logic.equal, "!=": logic.not_equal, ">=": logic.less_equal}[condition.relation]
+    return _weak(op(0, from_size(builder, condition.size)))
+
+
+def _on_sizes(function: Any, left: Size, right: Size = 0) -> Any:
+    """The symbolic result, or None if the algebra of sizes has none."""
+    if function in _COMPARISONS:
+        return _compare_sizes(_COMPARISONS[function](left, right))
+    if function in (operator.add, operator.sub, operator.mul):
+        return function(left, right)
+    if function in (operator.floordiv, operator.mod, divmod):
+        active_builder().require(Condition(right, "!="), ArgumentError, "integer division by zero")
+        both = symbolic.divide(left, right)
+        return both if function is divmod else both[function is operator.mod]
+    if isinstance(right, int) and right >= 0:
+        if function is operator.pow and right <= _LARGEST_SYMBOLIC_POWER:
+            return symbolic.product([left] * right)
+        if function in (operator.lshift, operator.rshift) and right < 63:
+            return left * 2**right if function is operator.lshift else left // 2**right
+        if function is operator.and_ and right & (right + 1) == 0 and right < 2**62:
+            return left % (right + 1)
+    unary = {operator.neg: -left, operator.pos: left, operator.invert: -left - 1}
+    return symbolic.maximum(left, -left) if function is operator.abs else unary.get(function)
+
+
+def _among_numbers(function: Any, operands: tuple[Any, ...]) -> Any:
+    is_integral = all(isinstance(each, int) for each in operands)
+    has_flag = any(type(each) is Tracer and each.dtype == bool_ for each in operands)
+    is_fraction = function is operator.truediv or (
+        function is operator.pow and type(operands[1]) is int and operands[1] < 0
+    )
+    if is_integral and not is_fraction:
+        if has_flag:
+            is_logic = function in (operator.and_, operator.or_, operator.xor)
+            if is_logic and all(isinstance(each, bool) for each in operands):
+                return _weak(OVERRIDES[_UFUNCS[function]](*operands))
+            return _in_python(function, operands)
+        sizes = [as_size(each) for each in operands]
+        is_comparison = function in _COMPARISONS
+        fits = is_comparison or all(isinstance(size, Sym) or abs(size) < 2**63 for size in sizes)
+        result = _on_sizes(function, *sizes) if fits else None
+        return _in_python(function, operands) if result is None else result
+    floats = [convert(each, float64) if isinstance(each, int) else each for each in operands]
+    return _weak(OVERRIDES[_UFUNCS[function]](*floats))
+
+
+def _define_operator(function: Any) -> None:
+    @array_function(name=function.__name__)
+    def traced(*operands: Any) -> Any:
+        if all(map(_is_python_number, operands)):
+            return _among_numbers(function, operands)
+        if function is operator.pow and type(operands[1]) is int and operands[1] == 2:
+            is_array = isinstance(operands[0], np.ndarray)
+            if is_array:  # It differs from `power` for bool.
+                return np.square(operands[0])
+        return OVERRIDES[_UFUNCS[function]](*operands)
+
+    def dispatch(*operands: Any) -> Any:
+        if not any(map(_is_symbolic, operands)) or _repeats_sequence(function, operands):
+            return _in_python(function, operands)
+        return traced(*operands)
+
+    OVERRIDES[function] = dispatch
+
+
+def _is_symbolic(item: Any) -> bool:
+    return isinstance(item.size, Sym) if isinstance(item, TracedInt) else isinstance(item, StandIn)
+
+
+def _repeats_sequence(function: Any, operands: tuple[Any, ...]) -> bool:
+    """Whether a Python int meets a list or tuple, as in `[0] * n`."""
+    return any(type(each) is TracedInt for each in operands) and any(
+        type(each) in (list, tuple, range) for each in operands
+    )
+
+
+def _define_in_place(in_place: Any, function: Any) -> None:
+    @array_function(in_place, name=in_place.__name__)
+    def implementation(target: Any, other: Any) -> Any:
+        result = function(target, other)
+        return result if as_tracer(target).is_scalar else store(_UFUNCS[function].__name__, result, target)
+
+
+for _function in _UFUNCS:
+    _define_operator(_function)
+    if _in_place := getattr(operator, f"i{_function.__name__.rstrip('_')}", None):
+        _define_in_place(_in_place, _function)

@@ -1,0 +1,220 @@
+"""Sorting, searching and counting distinct values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorweld.frontends.python.functions.registry import array_function
+from tensorweld.frontends.python.promotion import in_common_dtype
+from tensorweld.frontends.python.writing import overwrite, writable
+from tensorweld.ir import symbolic
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import Category, bool_, int64, is_a
+from tensorweld.ir.errors import ArgumentError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ops import indexing, logic, sequences, views
+from tensorweld.ops.arithmetic import imag, real
+from tensorweld.ops.creation import from_size, full, full_like
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.views import flatten, move_axis, narrow, normalize_axis
+
+# fmt: off
+__all__ = [
+    "argsort", "isin", "nonzero", "searchsorted", "sort", "top_k", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values",
+]
+# fmt: on
+
+
+def _reordered(x: Value, order: Value, axis: int = -1) -> Value:
+    return indexing.gather(x, *indexing.along_axis(x, order, normalize_axis(axis, x.rank)))
+
+
+def _ascending(x: Value) -> Value:
+    """The stable order along the last axis."""
+    if not is_a(x.dtype, Category.COMPLEX):
+        return sequences.argsort(x)
+    # The least significant key goes first. Numbers with a NaN imaginary part come after those without.
+    order = sequences.argsort(imag(x))
+    for key in (real(x), astype(logic.isnan(real(x)), int64) * 2 + astype(logic.isnan(imag(x)), int64)):
+        order = _reordered(order, sequences.argsort(_reordered(key, order)))
+    return order
+
+
+def _order(x: Value, axis: int, descending: bool) -> Value:
+    x = move_axis(x, axis, -1)
+    if not descending:
+        return move_axis(_ascending(x), -1, axis)
+    # Flipping before and after keeps equal elements in their order.
+    last = x.rank - 1
+    order = from_size(x.builder, x.shape[last] - 1) - views.flip(_ascending(views.flip(x, last)), last)
+    return move_axis(order, -1, axis)
+
+
+@array_function(np.argsort)
+def argsort(
+    x: Value, /, axis: int | None = -1, kind: Any = None, *, stable: Any = True, descending: bool = False
+) -> Value:
+    """The positions that sort an axis. The sort is always stable, and NaN is the largest value."""
+    return _order(flatten(x) if axis is None or x.rank == 0 else x, axis or 0, descending)
+
+
+@array_function(np.sort)
+def sort(
+    x: Value, /, axis: int | None = -1, kind: Any = None, *, stable: Any = True, descending: bool = False
+) -> Value:
+    """The elements in order along an axis. NaN is the largest value."""
+    if axis is None:
+        x, axis = flatten(x), 0
+    return _reordered(x, _order(x, axis, descending), axis)
+
+
+@array_function(np.ndarray.sort, name="sort")
+def _sort_in_place(x: Any, /, axis: int = -1, kind: Any = None, *, stable: Any = True) -> None:
+    overwrite(writable(x), sort(x, axis).value)
+
+
+class TopK(NamedTuple):
+    values: Any
+    indices: Any
+
+
+@array_function()
+def top_k(x: Value, /, k: Size, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` largest or smallest elements along an axis, best first, and their positions."""
+    axis = normalize_axis(axis, x.rank)
+    message = ("top_k needs k from 0 to the axis's size, ", x.shape[axis], ", got ", k)
+    x.builder.require(at_least(symbolic.minimum(k, x.shape[axis] - k), 0), ShapeError, *message)
+    order = narrow(_order(x, axis, largest), axis, 0, k)
+    return TopK(_reordered(x, order, axis), order)
+
+
+# Searching
+
+
+@array_function(np.nonzero)
+def nonzero(x: Value, /) -> tuple[Value, ...]:
+    """The indices of the non-zero elements, one array for each axis. Their length depends on the data."""
+    if x.rank == 0:
+        raise ShapeError("nonzero needs an array of rank 1 or more, got rank 0")
+    return tuple(indexing.nonzero(x))
+
+
+@array_function(np.flatnonzero)
+def flatnonzero(x: Value, /) -> Value:
+    return indexing.nonzero(flatten(x))[0]
+
+
+@array_function(np.argwhere)
+def argwhere(x: Value, /) -> Value:
+    columns = views.concat(*(views.expand_dims(each, [1]) for each in indexing.nonzero(x)), axis=1)
+    return narrow(columns, 1, 0, x.rank)
+
+
+@array_function(np.searchsorted)
+def searchsorted(x: Value, v: Value, side: str = "left", sorter: Value | None = None) -> Value:
+    """Where each of `v` would be inserted to keep the vector `x` sorted."""
+    if side not in ("left", "right"):
+        raise ArgumentError(f"expected side to be 'left' or 'right', got {side!r}")
+    if x.rank != 1:
+        raise ShapeError(f"searchsorted needs a sorted array of rank 1, got rank {x.rank}")
+    x, v = in_common_dtype(x if sorter is None else indexing.take(x, sorter, 0, wraps=False), v)
+    return sequences.search_sorted(x, v, right=side == "right")
+
+
+@array_function(np.isin)
+def isin(x: Value, test_elements: Value, /, assume_unique: Any = False, invert: bool = False) -> Value:
+    """Whether each element of `x` is among the others."""
+    x, wanted = in_common_dtype(x, flatten(test_elements))
+    ordered = _reordered(wanted, _ascending(wanted))
+    first, beyond = (sequences.search_sorted(ordered, x, right=right) for right in (False, True))
+    found = (first < beyond) & ~logic.isnan(x)
+    return ~found if invert else found
+
+
+# Distinct values
+
+
+class UniqueAllResult(NamedTuple):
+    values: Any
+    indices: Any
+    inverse_indices: Any
+    counts: Any
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Any
+    counts: Any
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Any
+    inverse_indices: Any
+
+
+def _distinct(x: Value, equal_nan: bool = False) -> UniqueAllResult:
+    """Everything about the distinct values. What the caller leaves unused is never computed."""
+    builder, flat = x.builder, flatten(x)
+    (length,) = flat.shape
+    order = _ascending(flat)
+    ordered = _reordered(flat, order)
+    head = symbolic.minimum(length, 1)
+    later, earlier = narrow(ordered, 0, 1, length - head), narrow(ordered, 0, 0, length - head)
+    differs = logic.not_equal(later, earlier)
+    if equal_nan:
+        differs &= ~logic.isnan(earlier)
+    is_first = views.concat(full(builder, (head,), True, bool_), differs, axis=0)
+    (starts,) = indexing.nonzero(is_first)
+    bounds = views.concat(starts, full(builder, (1,), from_size(builder, length), int64), axis=0)
+    groups = sequences.cumulative(astype(is_first, int64), axis=0, combiner="add") - 1
+    inverse = indexing.scatter(full_like(order, 0), groups, order, mode="set")
+    return UniqueAllResult(
+        indexing.gather(ordered, starts),
+        indexing.gather(order, starts),
+        views.reshape(inverse, shape=x.shape),
+        narrow(bounds, 0, 1, starts.shape[0]) - starts,
+    )
+
+
+@array_function(np.unique_all)
+def unique_all(x: Value, /) -> UniqueAllResult:
+    """The sorted distinct values, where each first occurs, which one each element is, and their counts."""
+    return _distinct(x)
+
+
+@array_function(np.unique_counts)
+def unique_counts(x: Value, /) -> UniqueCountsResult:
+    """The sorted distinct values, and how often each occurs."""
+    found = _distinct(x)
+    return UniqueCountsResult(found.values, found.counts)
+
+
+@array_function(np.unique_inverse)
+def unique_inverse(x: Value, /) -> UniqueInverseResult:
+    """The sorted distinct values, and which one each element is."""
+    found = _distinct(x)
+    return UniqueInverseResult(found.values, found.inverse_indices)
+
+
+@array_function(np.unique_values)
+def unique_values(x: Value, /) -> Any:
+    """The sorted distinct values."""
+    return _distinct(x).values
+
+
+@array_function(np.unique)
+def unique(
+    x: Value,
+    /,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    wanted = (True, return_index, return_inverse, return_counts)
+    results = tuple(result for result, is_wanted in zip(_distinct(x, equal_nan), wanted) if is_wanted)
+    return results if len(results) > 1 else results[0]
