@@ -13,16 +13,18 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir.conditions import equal
-from tensorweld.ir.dtypes import Array, Category, is_a, part_dtype
+from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import TensorType
+from tensorweld.ops.arithmetic import make_complex
+from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.einsum_equation import Equation, parse
 from tensorweld.ops.einsum_order import choose_order
 from tensorweld.ops.einsum_terms import Term, contract
-from tensorweld.ops.elementwise import astype, cast, shared_dtype
+from tensorweld.ops.elementwise import astype, shared_dtype
 from tensorweld.ops.views import broadcast_to
 
 
@@ -80,10 +82,9 @@ def _build(op: Op, *operands: Value, equation: str | Equation) -> Value:
 
 
 def _real_if_promoted(x: Value) -> Value:
-    if x.node and x.op is cast and is_a(x.dtype, Category.COMPLEX):
-        (source,) = x.node.operands
-        if not is_a(source.dtype, Category.COMPLEX):
-            return astype(source, part_dtype(x.dtype))
+    """By now, a real operand that was cast to complex is a pair whose imaginary part is zero."""
+    if x.node and x.op is make_complex and uniform_value(x.node.operands[1]) == 0:
+        return x.node.operands[0]
     return x
 
 

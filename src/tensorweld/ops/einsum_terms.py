@@ -92,11 +92,8 @@ def contract(
     """
     first, second = _of_one_dtype(first, second)
     if _suits_tiles(first, second, summed):
-        left, right, column = _roles(first, second, output)
-        product = _matrix_product(left, right, column, summed)
-        labels = _among(left.labels, right.labels) + _without(left.labels, right.labels)
-        labels = _without(labels, summed) + _without(right.labels, left.labels + column) + column
-        labels = _gathered(labels, summed_next) if output is None else output
+        product = _matrix_product(*_roles(first, second, output), summed)
+        labels = _gathered(product.labels, summed_next) if output is None else output
         return Term(product.arranged(labels), labels)
     major, minor = sorted((first, second), key=lambda term: -len(term.labels))
     labels = _without(_without(minor.labels, major.labels) + major.labels, summed)
