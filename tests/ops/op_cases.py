@@ -197,6 +197,17 @@ def _sorted_positions(x, _):
     return np.argsort(x.astype(float32) if is_narrow(x.dtype) else x, kind="stable")
 
 
+def _searched(side):
+    def ordered(dtype):
+        return np.repeat(in_float32(np.sort)(special_values(dtype)[::2]), 2)
+
+    return Case(
+        "search_sorted",
+        lambda op, x, _: op(creation.from_array(x.builder, ordered(x.dtype)), x, right=side == "right"),
+        lambda x, _: in_float32(lambda *arrays: np.searchsorted(*arrays, side))(ordered(x.dtype), x),
+    )
+
+
 def _scattered(mode):
     def build(op, x, i):
         checked = indexing.check_index(i, extent=x.shape[1])
@@ -243,6 +254,7 @@ MOVING = [
     _moved("gather", lambda x, i: indexing.take(x, i, 2), lambda x, i: x[..., i]),
     *map(_scattered, ["set", "add", "multiply", "maximum", "minimum"]),
     Case("argsort", lambda op, x, _: op(x), _sorted_positions),
+    *map(_searched, ["left", "right"]),
     _moved("true_positions", lambda x, _: indexing.nonzero(x)[1], lambda x, _: np.nonzero(x)[1]),
     _moved("cond", _either_branch, lambda x, _: x[::-1]),
     _moved("literal", lambda x, _: creation.full_like(x, 1), lambda x, _: np.ones_like(x)),

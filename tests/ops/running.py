@@ -9,10 +9,9 @@ from tensorweld.compiler.dispatch import Dispatcher, Traced
 from tensorweld.compiler.options import Options
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.hints import Hints
-from tensorweld.ir.rewrite import rewrite
 from tensorweld.ir.signature import Signature
 from tensorweld.ir.types import TensorType
-from tensorweld.passes.decompose import DECOMPOSITIONS
+from tensorweld.passes.decompose import decompose
 
 
 def build_graph(function, arrays):
@@ -34,7 +33,7 @@ def run(function, arrays, device):
 
 def decomposed(graph):
     """The graph in primitives, as for its hinted sizes. Its own hints record the choices that were made."""
-    return rewrite(replace(graph, hints=Hints(graph.hints.sizes)), DECOMPOSITIONS)
+    return decompose(replace(graph, hints=Hints(graph.hints.sizes)))
 
 
 def run_decomposed(function, arrays):
