@@ -70,6 +70,11 @@ def test_summed_labels_are_merged_as_they_lie_in_the_larger_operand():
         assert shapes_of(graph, "transpose") == [copied]
 
 
+def test_neighbouring_summed_labels_are_merged_before_they_move():
+    graph = steps("mij,nij->mn", m=30, n=40, i=4, j=5)
+    assert shapes_of(graph, "transpose") == [(20, 40)]
+
+
 def test_a_label_of_one_operand_is_summed_first():
     graph = steps("ijx,jk->ik", i=20, j=8, k=30, x=9)
     assert shapes_of(graph, "reduce_sum") == [(20, 8, 1)]

@@ -41,6 +41,11 @@ def _reshaped(x: Value, shape: Iterable[Size]) -> Value:
     return x if x.shape == wanted else reshape(x, shape=wanted)
 
 
+def _transposed(x: Value, axes: Iterable[int]) -> Value:
+    order = tuple(axes)
+    return x if order == tuple(range(x.rank)) else transpose(x, order=order)
+
+
 @dataclass(frozen=True)
 class Term:
     """A value with a label for each axis. As far as is known, the last is the one that is contiguous."""
@@ -55,9 +60,12 @@ class Term:
 
     def arranged(self, axes: Sequence[str]) -> Value:
         """The value with one axis for each entry, which is a label or several to merge."""
-        order = tuple(map(self.labels.index, _among("".join(axes), self.labels)))
-        moved = self.value if order == tuple(sorted(order)) else transpose(self.value, order=order)
-        return _reshaped(moved, map(self.count, axes))
+        present = [axis for axis in axes if axis[0] in self.labels]
+        # Labels are merged where they lie, and moved afterwards: merging transposed axes would copy them.
+        in_place = sorted(present, key=lambda axis: max(map(self.labels.index, axis)))
+        adjacent = _transposed(self.value, map(self.labels.index, "".join(in_place)))
+        merged = _reshaped(adjacent, map(self.count, in_place))
+        return _reshaped(_transposed(merged, map(in_place.index, present)), map(self.count, axes))
 
     def untransposed(self) -> Term:
         """The same term, with its labels in the order that they had before any transposes."""
