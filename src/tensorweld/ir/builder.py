@@ -17,7 +17,7 @@ from tensorweld.ir.errors import Location, ShapeError, TensorweldError, TracingE
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import Op
-from tensorweld.ir.symbolic import Size, Sym, Symbol, free, substitute
+from tensorweld.ir.symbolic import Size, Sym, Symbol, free, is_nonnegative, substitute
 from tensorweld.ir.types import TensorType
 
 # Words of the text form, which no symbol may be called.
@@ -34,6 +34,7 @@ class Builder:
         self._dimensions: dict[Symbol, int] = {}  # The parameters' symbols, numbered by age.
         self._entry_symbols: set[Symbol] = set()
         self._replaced: dict[Symbol, Size] = {}
+        self._checked: set[tuple[Region, Condition]] = set()
 
     # Nodes
 
@@ -165,12 +166,26 @@ class Builder:
         The message is pieces of text with sizes and shapes between them.
         """
         condition = self.resolve(condition)
-        if condition.truth():
+        is_checked = any((region, condition) in self._checked for region in (self.graph, self._region))
+        if is_checked or condition.truth():
             return
         if self.with_hints(condition).truth() is False:
             raise failure(error.__name__, self.with_hints(message))
         if not (condition.relation == "==" and self._learn_equality(condition.size)):
             self.emit_node(check, [], {"condition": condition, "error": error.__name__, "message": message})
+            self._checked.add((self._region, condition))
+            if condition.relation != ">=":
+                self._checked.add((self._region, Condition(-condition.size, condition.relation)))
+
+    def _guard(self, condition: Condition, *message: Any) -> None:
+        """Requires what was only assumed. It leaves any region, so that a call that fails it is retraced."""
+        inner = self._region
+        if self.is_known_on_entry(condition.size):
+            self._region = self.graph
+        try:
+            self.require(condition, ShapeError, *message)
+        finally:
+            self._region = inner
 
     def _learn_equality(self, zero: Size) -> bool:
         """Solves `zero == 0` for the youngest dimension. The parameters' shapes then state the equality."""
@@ -179,7 +194,7 @@ class Builder:
             return False
         for dimension in sorted(symbols, key=self._dimensions.__getitem__, reverse=True):
             slope = symbolic.stride(zero, dimension)
-            if slope in (1, -1) and symbolic.is_nonnegative(solution := dimension - zero * slope):
+            if slope in (1, -1) and is_nonnegative(solution := dimension - zero * slope):
                 update = {dimension: solution}
                 self._replaced = {
                     old: substitute(new, update) for old, new in self._replaced.items()
@@ -189,10 +204,10 @@ class Builder:
 
     def decide(self, condition: Condition, likely: bool | None = None) -> bool:
         """The answer for the call being traced, or else `likely`, with a guard that it stays so."""
-        answer = self.with_hints(condition).truth()
-        if answer is None and (answer := likely) is None:
+        known: bool | None = self.with_hints(condition).truth()
+        if (answer := likely if known is None else known) is None:
             raise TracingError(f"whether {self.resolve(condition)} depends on the data, not only on sizes")
-        self.require(condition if answer else ~condition, ShapeError, f"expected {condition} to be {answer}")
+        self._guard(condition if answer else ~condition, f"expected {condition} to be {answer}")
         return answer
 
     def pin(self, size: Size) -> int:
@@ -205,20 +220,34 @@ class Builder:
 
     def broadcast_sizes(self, left: Size, right: Size, *message: Any) -> Size:
         """The size that two axes broadcast to. `message` is for when they do not."""
-        left, right = self.resolve((left, right))
+        left, right = substitute(left, self._replaced), substitute(right, self._replaced)
         if left == right or right == 1 or left == 1:
             return right if left == 1 else left
         if not self.is_known_on_entry(left) or not self.is_known_on_entry(right):
             # No second trace can follow a failed guard here, so the generated code handles a size of 1.
             self.require(broadcastable(left, right), ShapeError, *message)
             return symbolic.broadcast(left, right)
-        if self.with_hints(equal(left, right)).truth() is False:
-            for stretched, other in ((left, right), (right, left)):
-                if self.with_hints(stretched) == 1:
-                    self.require(equal(stretched, 1), ShapeError, *message)
-                    return self.resolve(other)  # type: ignore[no-any-return]
-        self.require(equal(left, right), ShapeError, *message)
-        return min(self.resolve((left, right)), key=_complexity)  # type: ignore[no-any-return]
+        if self._is_taken_for_one(left, right):
+            left, right = right, left
+        if self.stretched_size(right, left, *message) == 1:
+            return substitute(left, self._replaced)
+        return min((substitute(size, self._replaced) for size in (left, right)), key=_complexity)
+
+    def stretched_size(self, size: Size, full: Size, *message: Any) -> Size:
+        """What `size` is where it broadcasts to `full`. If both are known on entry: 1 or `full`, guarded."""
+        size, full = substitute(size, self._replaced), substitute(full, self._replaced)
+        if size in (1, full) or not self.is_known_on_entry(size) or not self.is_known_on_entry(full):
+            return size
+        assumed = 1 if self._is_taken_for_one(size, full) else full
+        self._guard(equal(size, assumed), *message)
+        return assumed
+
+    def _is_taken_for_one(self, size: Size, other: Size) -> bool:
+        is_one = self.with_hints(equal(size, 1)).truth()
+        if is_one and self.with_hints(equal(size, other)).truth() is False:
+            return True
+        # The length of `x[:1]` is 1 in nearly every call, whatever the other size is in this one.
+        return is_one is not False and is_nonnegative(1 - size) and not is_nonnegative(1 - other)
 
 
 def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, ...]:
@@ -242,7 +271,7 @@ def _exactly(attribute: Any) -> Hashable:
         return attribute.dtype.name, attribute.tobytes()
     if isinstance(attribute, np.dtype):
         return attribute.name
-    return repr(attribute) if isinstance(attribute, float | bool) else attribute  # type: ignore[no-any-return]
+    return repr(attribute) if isinstance(attribute, float | bool) else attribute
 
 
 def _complexity(size: Size) -> int:

@@ -213,7 +213,7 @@ class _GraphReader:
 
     def _constant(self, declared: TensorType, data: Any) -> Constant:
         if not isinstance(data, str):
-            return Constant(_array(self._item(data), declared.dtype).reshape(declared.shape))  # type: ignore[arg-type]
+            return Constant(_array(self._item(data), declared.dtype).reshape(declared.shape))
         if int(data[1:]) >= len(self._constants):
             raise FileFormatError(
                 f"the text refers to {data}, but {len(self._constants)} constants came with it"

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tensorweld.ir.builder import Builder
+from tensorweld.ir.checks import define_size
 from tensorweld.ir.errors import InternalError
 from tensorweld.ir.graph import Graph, Node, Region, Value
 from tensorweld.ir.op import REGISTRY, Op
@@ -131,6 +132,10 @@ class Rewriter(Builder):
     def __init__(self, source: Graph, rules: Iterable[Rule] = ()) -> None:
         super().__init__(source.hints)
         self.source = source
+        # A rule that defines a size must not take the name of one that is yet to be copied.
+        self._symbol_names |= {
+            node.attributes["symbol"].name for node in source.walk() if node.op is define_size
+        }
         self.copies: dict[Value, Any] = {}
         self._rules: dict[Op, list[Rule]] = defaultdict(list)
         for each in rules:

@@ -54,5 +54,5 @@ def bind_sizes(graph: Graph, arguments: Sequence[Array | float]) -> dict[Symbol,
             sizes[node.attributes["symbol"]] = int(by_param[node.operands[0]])
         elif node.op is check and free(node.attributes["condition"].size) <= sizes.keys():
             guards.append(node.attributes["condition"])
-    fits = all(sizes.get(size, size) == actual or substitute(size, sizes) == actual for size, actual in pairs)  # type: ignore[arg-type]
+    fits = all(substitute(size, sizes) == actual for size, actual in pairs)
     return sizes if fits and all(guard.substitute(sizes).truth() for guard in guards) else None

@@ -13,6 +13,7 @@ see `conditions.py`. Divisors are taken to be non-zero: whoever divides by a siz
 from __future__ import annotations
 
 import math
+import operator
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -28,8 +29,17 @@ Term: TypeAlias = "tuple[Monomial, int]"
 Interval: TypeAlias = tuple[float, float]
 FunctionName: TypeAlias = Literal["floordiv", "mod", "min", "max", "broadcast"]
 
+_INFIX = {"floordiv": "//", "mod": "%"}
+_ON_INTEGERS: dict[FunctionName, Callable[..., int]] = {
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "min": min,
+    "max": max,
+    "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
+}
 _PROOF_DEPTH = 8
 _PROOF_BREADTH = 2
+_SAMPLE_SPANS = (3, 1021, 7, 61, 13, 251)  # How widely the symbols range at each sample point.
 
 
 class Sym(metaclass=Interned):
@@ -159,9 +169,9 @@ class Call(Atom):
     arguments: tuple[Size, ...]
 
     def __str__(self) -> str:
-        if self.function in ("floordiv", "mod"):
+        if self.function in _INFIX:
             dividend, divisor = (_parenthesised(argument) for argument in self.arguments)
-            return f"{dividend}{'//' if self.function == 'floordiv' else '%'}{divisor}"
+            return f"{dividend}{_INFIX[self.function]}{divisor}"
         return f"{self.function}({', '.join(map(str, self.arguments))})"
 
     @cached_property
@@ -223,7 +233,7 @@ class Polynomial(Sym):
 
     @cached_property
     def digest(self) -> int:
-        return hash(tuple(tuple(map(_digest, (factor, *atoms))) for atoms, factor in self.terms))
+        return hash(tuple((_digest(factor), *map(_digest, atoms)) for atoms, factor in self.terms))
 
     @cached_property
     def interval(self) -> Interval:
@@ -238,9 +248,7 @@ class Polynomial(Sym):
 
 
 def _parenthesised(size: Size) -> str:
-    is_infix = isinstance(size, Polynomial) or (
-        isinstance(size, Call) and size.function in ("floordiv", "mod")
-    )
+    is_infix = isinstance(size, Polynomial) or (isinstance(size, Call) and size.function in _INFIX)
     return f"({size})" if is_infix else str(size)
 
 
@@ -280,7 +288,7 @@ def _from_terms(unsorted: Iterable[Term]) -> Size:
 
 
 def terms(size: Size) -> tuple[Term, ...]:
-    return size.terms if isinstance(size, Sym) else (((), int(size)),) if size else ()
+    return size.terms if isinstance(size, Sym) else (((), operator.index(size)),) if size else ()
 
 
 def factors_of(size: Size) -> list[Atom]:
@@ -368,6 +376,9 @@ def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
     low, high = interval(size)
     if low >= 0 or high < 0 or depth == 0:
         return low >= 0
+    # Searching in vain takes exponential time, and most false claims fail at one of a few points.
+    if any((_sample(size, span) or 0) < 0 for span in _SAMPLE_SPANS):
+        return False
     # Atoms that are bounded by others go first, since their bounds may cancel against those others.
     bounded = [atom for atom in factors_of(size) if not isinstance(atom, Symbol) or atom.extent is not None]
     attempts = (_worst_cases(size, atom) for atom in sorted(bounded, key=lambda atom: -len(atom.free)))
@@ -375,6 +386,30 @@ def is_nonnegative(size: Size, depth: int = _PROOF_DEPTH) -> bool:
         if any(all(is_nonnegative(case, depth - 1) for case in cases) for cases in alternatives):
             return True
     return False
+
+
+@lru_cache(maxsize=8192)
+def _sample(size: Size, span: int) -> int | None:
+    """The value at one fixed point within the symbols' bounds, or None if it has no value there."""
+    if isinstance(size, Symbol):
+        if size.extent is not None:
+            extent = _sample(size.extent, span) or 0
+            return size.digest // span % extent if extent > 0 else None
+        return (-span // 2 if size.lower is None else size.lower) + size.digest % span
+    if isinstance(size, Call):
+        values = [value for argument in size.arguments if (value := _sample(argument, span)) is not None]
+        is_undefined = len(values) < len(size.arguments) or (size.function in _INFIX and values[1] == 0)
+        return None if is_undefined else _ON_INTEGERS[size.function](*values)
+    if isinstance(size, Atom):
+        return None
+    total = 0
+    for monomial, term in terms(size):
+        for atom in monomial:
+            if (value := _sample(atom, span)) is None:
+                return None
+            term *= value
+        total += term
+    return total
 
 
 def _worst_cases(size: Size, atom: Atom) -> list[list[Size]]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorweld.ir.builder import Builder
-from tensorweld.ir.dtypes import Array, Category, bool_, int32, int64, is_a
+from tensorweld.ir.dtypes import Array, Category, bool_, int32, int64, is_a, limits
 from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, Sym, product
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.symbolic import Size, Sym, terms
 from tensorweld.ops.creation import constant, from_array, from_size, literal
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.indexing import element_at
@@ -32,35 +33,45 @@ def shape_of(x: Value) -> Value:
 
 def contents(x: Value) -> Array | None:
     """An object array of the sizes that `x` holds, if they follow from shapes and constants alone."""
-    known: dict[Value, Array | None] = {}
+    known: dict[Value, Array] = {}
+    pending = [x]  # Not recursion, since a chain may be thousands of nodes long.
+    while pending:
+        value = pending[-1]
+        if value.node is None or not _may_have_contents(value, value.node):
+            return None
+        if missing := [operand for operand in value.node.operands if operand not in known]:
+            pending.append(missing[0])
+            continue
+        computed = _compute(value, value.node, [known[operand] for operand in value.node.operands])
+        if computed is None:
+            return None
+        known[pending.pop()] = computed
+    return known[x]
 
-    def visit(value: Value) -> Array | None:
-        if value not in known:
-            known[value] = compute(value)
-        return known[value]
 
-    def compute(value: Value) -> Array | None:
-        node, count = value.node, product(value.shape)
-        if (
-            node is None
-            or not is_a(value.dtype, Category.BITS)
-            or not all(type(n) is int for n in value.shape)
-        ):
-            return None
-        if not isinstance(count, int) or count > _MOST_ELEMENTS:
-            return None
-        attributes = {name: value.builder.resolve(item) for name, item in node.attributes.items()}
-        if node.op in (literal, constant) and node.op.reference:
-            return np.asarray(node.op.reference(**attributes)).astype(object)
-        operands = [visit(operand) for operand in node.operands]
-        if node.op.on_sizes is None or any(operand is None for operand in operands):
-            return None
-        if value.dtype not in (int64, int32, bool_):  # Sizes do not wrap around as other integers do.
-            return None
-        result = node.op.on_sizes(*operands, **attributes)
-        return None if result is None else np.asarray(result, object)
+def _may_have_contents(value: Value, node: Node) -> bool:
+    if not all(isinstance(size, int) for size in value.shape) or math.prod(value.shape) > _MOST_ELEMENTS:  # type: ignore[arg-type]
+        return False
+    if node.op in (literal, constant):
+        return is_a(value.dtype, Category.BITS)
+    # Sizes do not wrap around as narrower integers do.
+    return node.op.on_sizes is not None and value.dtype in (int64, int32, bool_)
 
-    return visit(x)
+
+def _compute(value: Value, node: Node, operands: Sequence[Array]) -> Array | None:
+    rule = node.op.reference if node.op in (literal, constant) else node.op.on_sizes
+    assert rule is not None
+    result = rule(*operands, **{name: value.builder.resolve(item) for name, item in node.attributes.items()})
+    if result is None:
+        return None
+    array = np.asarray(result).astype(object)
+    if value.dtype == bool_:
+        return array.astype(bool_).astype(object)  # True + True is True.
+    low, high = limits(value.dtype)
+    numbers = [size if isinstance(size, Sym) else int(size) for size in array.flat]
+    if any(not low <= factor <= high for size in numbers for _, factor in terms(size)):
+        return None  # The program wraps around here, so it has to do the arithmetic itself.
+    return np.array(numbers, object).reshape(array.shape)
 
 
 def as_sizes(x: Value, name: str = "size") -> list[Size]:
@@ -68,7 +79,7 @@ def as_sizes(x: Value, name: str = "size") -> list[Size]:
     if not is_a(x.dtype, Category.INTEGER):
         raise DTypeError(f"expected integer sizes, got {x.type}")
     if (known := contents(x)) is not None:
-        return [size if isinstance(size, Sym) else int(size) for size in known.flat]
+        return list(known.flat)
     flat = astype(flatten(x), int64)
     if not isinstance(count := flat.shape[0], int):
         raise ShapeError(f"expected a fixed number of sizes, got {x.type}")

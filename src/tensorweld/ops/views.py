@@ -93,17 +93,11 @@ broadcast = _view(
 
 def _stretch(x: Value, shape: Shape) -> Value:
     """Broadcasts to a shape that `Builder.broadcast_sizes` has already accepted."""
-    shape = x.builder.resolve(shape)
+    message = ("cannot broadcast shape ", x.shape, " to ", shape)
     if x.rank < len(shape):
         x = reshape(x, shape=(1,) * (len(shape) - x.rank) + x.shape)
-
-    def guarded(size: Size, full: Size) -> Size:
-        """What a guard has made sure that the size is, even if it could not be solved for a symbol."""
-        if size == 1 or not x.builder.is_known_on_entry(size + full):
-            return size
-        return 1 if x.builder.with_hints(equal(size, full)).truth() is False else full
-
-    x = _respell(x, list(map(guarded, x.shape, shape)))
+    x = _respell(x, [x.builder.stretched_size(size, full, *message) for size, full in zip(x.shape, shape)])
+    shape = x.builder.resolve(shape)
     return x if x.shape == shape else broadcast(x, shape=shape)
 
 
