@@ -63,7 +63,7 @@ class Operator:
                 raise FileFormatError(
                     f"{self._title} has no attribute {name!r}; expected some of {sorted(self._attributes)}"
                 )
-            if attribute.type != (wanted := int(self._attributes[name].type)):
+            if attribute.type != (wanted := self._attributes[name].type.value):
                 expected, found = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
                 raise FileFormatError(f"expected the attribute {name} to be of type {expected}, got {found}")
             values[name] = read_attribute(attribute, model_path)

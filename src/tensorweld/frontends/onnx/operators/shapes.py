@@ -107,7 +107,7 @@ def split(
         x.builder.require(at_least(size, 0), ShapeError, *message)
         x.builder.require(at_least(extent, size), ShapeError, *message)
     x.builder.require(equal(sum(sizes), extent), ShapeError, *message)
-    starts = accumulate(sizes, lambda start, size: start + size, initial=0)
+    starts = accumulate([0, *sizes])
     return [views.narrow(x, axis, start, size) for start, size in zip(starts, sizes)]
 
 
