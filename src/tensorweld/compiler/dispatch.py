@@ -86,7 +86,7 @@ class Program:
         for position, (layout, array) in enumerate(zip(self.signature.layouts, arguments)):
             if sizes is not None and layout is None:
                 strides = (stride // array.itemsize for stride in array.strides)
-                sizes.update(zip(stride_symbols(position, graph.params[position]), strides))
+                sizes.update(zip(stride_symbols(position, graph.params[position].type), strides))
         return sizes
 
     def variant_for(self, sizes: Sizes) -> Variant:

@@ -2,13 +2,30 @@
 
 from __future__ import annotations
 
+import os
+from functools import partial
 from typing import Any, Protocol
 
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
+from tensorweld.compiler.dump import Dump
 from tensorweld.compiler.options import Options
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph import Graph
+from tensorweld.ir.printer import print_graph
 from tensorweld.ir.signature import Signature
+from tensorweld.ir.verifier import verify
+from tensorweld.kernels.plan import Plan
+from tensorweld.kernels.planning import make_plan
+from tensorweld.passes.decompose import decompose
+from tensorweld.passes.recognise import recognise
+from tensorweld.passes.simplify import simplify
+
+_PASSES = {
+    "import": lambda graph: graph,
+    "simplify": simplify,  # Gives the canonical form that the patterns are written against.
+    "recognise": recognise,  # Gives composites, where the program spells them out.
+    "decompose": decompose,  # Gives primitives over real dtypes, simplified.
+}
 
 
 class Executable(Protocol):
@@ -16,5 +33,31 @@ class Executable(Protocol):
         """The results, or None if the arguments fail a guard."""
 
 
+def optimise(graph: Graph, dump: Dump) -> Graph:
+    for name, apply in _PASSES.items():
+        graph = apply(graph)
+        dump(f"{name}.ir", partial(print_graph, graph))
+        if os.environ.get("TENSORWELD_VERIFY"):
+            verify(graph, after=name)
+    return graph
+
+
 def build(name: str, graph: Graph, signature: Signature, options: Options) -> Executable:
-    return ReferenceExecutable(graph, signature)
+    if options.device == "reference":
+        return ReferenceExecutable(graph, signature)
+    dump = Dump(name)
+    plan = make_plan(optimise(graph, dump), signature)
+    dump("plan.txt", plan.__str__)
+    return build_for_cpu(plan, options, dump)
+
+
+def build_for_cpu(plan: Plan, options: Options, dump: Dump) -> Executable:
+    # Imported here, since loading LLVM takes longer than everything else that `import tensorweld` does.
+    from tensorweld.backends.cpu import codegen, executable, linker, runtime, target
+
+    processor, threads = target.host_target(), options.threads or runtime.default_thread_count()
+    generated = codegen.generate(plan, processor)
+    dump("kernels.ll", lambda: generated.text)
+    code = linker.compile_object(generated.text, processor)
+    dump("kernels.s", lambda: linker.compile_assembly(generated.text, processor))
+    return executable.CpuExecutable(plan, generated, code, threads)

@@ -1,24 +1,189 @@
-"""What `explain()` and `profile()` return."""
+"""What `explain()` and `profile()` return: text to print, with the same facts as attributes."""
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
+from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.compiler.dispatch import Variant
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Node
+from tensorweld.ir.loops import Attention, Contraction, Loop, Order, leaves
+from tensorweld.ir.op import Kind
+from tensorweld.ir.printer import print_graph
+from tensorweld.ir.signature import bind_sizes
+from tensorweld.ir.symbolic import Size, Sym, substitute
+from tensorweld.kernels.counting import operation_count, traffic_bytes
+from tensorweld.kernels.plan import Allocate, Launch, Plan
+from tensorweld.ops.views import assume, broadcast, reshape
+
+if TYPE_CHECKING:
+    from tensorweld.backends.cpu.executable import CpuExecutable
+
+_PROFILE_SECONDS = 0.3
+_PROFILE_RUNS = range(5, 200)
 
 
-class Explanation(str):
-    pass
+@dataclass(frozen=True)
+class KernelReport:
+    """`writes` pairs each stored value's type with the reason why it is not fused into its consumers."""
+
+    kind: str
+    ops: tuple[str, ...]
+    reads: tuple[str, ...]
+    writes: tuple[tuple[str, str], ...]
+    locations: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        return ", ".join(
+            name if count == 1 else f"{name} x{count}" for name, count in Counter(self.ops).items()
+        )
 
 
-class Profile(str):
-    pass
+@dataclass(frozen=True)
+class KernelTiming:
+    """The rates are None for a kernel whose sizes depend on the data."""
+
+    kernel: KernelReport
+    seconds: float
+    gflop_per_second: float | None
+    gb_per_second: float | None
+
+
+class _Report(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Explanation(_Report):
+    """`kernels` are in the order in which they run. `arena_bytes` is a formula in the program's sizes."""
+
+    kernels: tuple[KernelReport, ...] = ()
+    arena_bytes: str = "0"
+
+
+class Profile(_Report):
+    kernels: tuple[KernelTiming, ...] = ()
+
+
+def _kind(launch: Launch) -> str:
+    for leaf in leaves(launch.kernel.body):
+        if isinstance(leaf, Contraction | Attention):
+            return "matmul" if isinstance(leaf, Contraction) else "attention"
+    if any(node.op.kind is Kind.OPAQUE for node in launch.nodes):
+        return "loops"
+    reduces = any(
+        isinstance(leaf, Loop) and leaf.order is Order.REDUCE for leaf in leaves(launch.kernel.body)
+    )
+    return "reduction" if reduces else "elementwise"
+
+
+def _op_names(nodes: Sequence[Node]) -> tuple[str, ...]:
+    """The ops as the user would name them: a composite once, and nothing for constants and plain views."""
+    named = {}
+    for node in nodes:
+        if node.location and node.location.composite:
+            named[node.location] = node.location.composite
+        elif node.operands and node.op not in (assume, broadcast, reshape):
+            named[node] = node.op.name  # type: ignore[index]
+    return tuple(named.values()) or ("copy",)
+
+
+def _describe(launch: Launch, plan: Plan) -> KernelReport:
+    reads, writes = [], []
+    for buffer, value in zip(launch.kernel.buffers, launch.values):
+        if buffer in launch.kernel.written:
+            writes.append((str(value.type), plan.reasons.get(value, "it is a result")))
+        else:
+            reads.append(f"{value.name}: {value.type}" if value.name else str(value.type))
+    locations = dict.fromkeys(node.location.text for node in launch.nodes if node.location and node.operands)
+    return KernelReport(_kind(launch), _op_names(launch.nodes), tuple(reads), tuple(writes), tuple(locations))
 
 
 def explain(variant: Variant) -> Explanation:
-    raise NotImplementedError
+    traced = variant.traced
+    params = ", ".join(f"{param.name}: {param.type}" for param in traced.graph.params)
+    lines = [f"{traced.name}({params}) -> {', '.join(str(result.type) for result in traced.graph.results)}"]
+    lines += [f"note: {note}" for note in traced.notes]
+    if isinstance(variant.executable, ReferenceExecutable):
+        return Explanation(
+            "\n".join([*lines, "The reference device has no kernels. It runs:", print_graph(traced.graph)])
+        )
+    plan = cast("CpuExecutable", variant.executable).plan
+    kernels = tuple(_describe(launch, plan) for launch in plan.launches)
+    arena = sum(slot.byte_count for step in plan.steps if isinstance(step, Allocate) for slot in step.slots)
+    distinct = len({launch.kernel for launch in plan.launches})
+    count = "1 kernel" if len(kernels) == 1 else f"{len(kernels)} kernels ({distinct} distinct)"
+    lines.append(f"{count}; bytes between kernels: {arena}")
+    lines += [f"guard: {guard}" for guard in plan.guards]
+    for number, kernel in enumerate(kernels):
+        lines += ["", f"[{number}] {kernel.kind}: {kernel.summary}"]
+        if kernel.locations:
+            lines.append(
+                f"    from   {' to '.join(dict.fromkeys((kernel.locations[0], kernel.locations[-1])))}"
+            )
+        lines += [f"    reads  {', '.join(kernel.reads)}"] if kernel.reads else []
+        lines += [f"    writes {type}, because {reason}" for type, reason in kernel.writes]
+    explanation = Explanation("\n".join(lines))
+    explanation.kernels, explanation.arena_bytes = kernels, str(arena)
+    return explanation
 
 
 def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
-    raise NotImplementedError
+    """The median time of each kernel over a few tenths of a second of runs."""
+    if isinstance(variant.executable, ReferenceExecutable):
+        raise UnsupportedError("the reference device has no kernels to profile")
+    executable = cast("CpuExecutable", variant.executable)
+    donated = set(variant.traced.donated.values())
+    runs: list[Any] = []
+    while len(runs) < _PROFILE_RUNS.start or (
+        len(runs) < _PROFILE_RUNS.stop and np.sum(runs) < _PROFILE_SECONDS
+    ):
+        runs.append(
+            executable.time_launches(
+                [_twin(each) if at in donated else each for at, each in enumerate(arguments)]
+            )
+        )
+    sizes = bind_sizes(variant.traced.graph, arguments) or {}
+
+    def rate(amount: Size, seconds: float) -> float | None:
+        known = substitute(amount, sizes)
+        return None if isinstance(known, Sym) else known / max(seconds, 1e-9) / 1e9
+
+    timings = tuple(
+        KernelTiming(
+            _describe(launch, executable.plan),
+            seconds,
+            rate(operation_count(launch), seconds),
+            rate(traffic_bytes(launch), seconds),
+        )
+        for launch, seconds in zip(executable.plan.launches, np.median(runs, axis=0).tolist())
+    )
+    total = sum(timing.seconds for timing in timings)
+    lines = [f"{'':>4} {'us':>10} {'share':>6} {'GFLOP/s':>8} {'GB/s':>8}  kernel"]
+    for number, timing in enumerate(timings):
+        rates = " ".join(
+            f"{'?' if each is None else f'{each:.1f}':>8}"
+            for each in (timing.gflop_per_second, timing.gb_per_second)
+        )
+        share = timing.seconds / max(total, 1e-9)
+        lines.append(
+            f"{number:>4} {timing.seconds * 1e6:>10.1f} {share:>6.1%} {rates}  {timing.kernel.kind}: {timing.kernel.summary}"
+        )
+    result = Profile("\n".join([*lines, f"{'all':>4} {total * 1e6:>10.1f}"]))
+    result.kernels = timings
+    return result
+
+
+def _twin(array: Any) -> Any:
+    """A copy with the same strides, to be overwritten in the original's place."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    twin = np.ndarray(array.shape, array.dtype, bytearray(high - low), array.ctypes.data - low, array.strides)
+    twin[...] = array
+    return twin

@@ -14,12 +14,12 @@ Sizes: TypeAlias = Mapping[Symbol, int]
 class Hints:
     """Remembers each choice that leaned on the sizes.
 
-    The program is right at any sizes. A call whose sizes would have changed a choice gets another variant
-    of it, built on first need.
+    A call whose sizes would have changed a choice gets another variant of the program, built on first need.
     """
 
     def __init__(self, sizes: Sizes | None = None) -> None:
         self.sizes = dict(sizes or {})
+        self.assumptions: list[Condition] = []
         self._choices: list[Callable[[Sizes], bool]] = []
         self._answers: dict[Condition, bool] = {}
 
@@ -39,6 +39,12 @@ class Hints:
             if condition.truth() is None:
                 self.holds_while(lambda sizes: condition.substitute(sizes).truth() in (chosen, None))
         return self._answers[condition]
+
+    def assume(self, condition: Condition) -> bool:
+        """Like `choose`, for code that is right only where the answer is yes. The program guards on it."""
+        if (holds := self.choose(condition)) and condition not in self.assumptions:
+            self.assumptions.append(condition)
+        return holds
 
     def suit(self, sizes: Sizes) -> bool:
         return all(still_good(sizes) for still_good in self._choices)

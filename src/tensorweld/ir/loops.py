@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from enum import Enum
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, limits
@@ -138,6 +139,10 @@ class Kernel:
     sizes: tuple[Symbol, ...]
     scratch: tuple[tuple[Buffer, Size], ...]
     body: Body
+
+    @cached_property
+    def written(self) -> frozenset[Buffer]:
+        return frozenset(leaf.buffer for leaf in leaves(self.body) if isinstance(leaf, Store))
 
     def __str__(self) -> str:
         params = [f"{buffer}: {SHORT_NAMES[buffer.dtype]}" for buffer in self.buffers] + list(

@@ -72,7 +72,9 @@ class Names:
 
 
 def axes_of(index: Index) -> tuple[Symbol, ...]:
-    return tuple(position for position in index if isinstance(position, Symbol))
+    return tuple(
+        position for position in index if isinstance(position, Symbol) and position.extent is not None
+    )
 
 
 class KernelWriter:

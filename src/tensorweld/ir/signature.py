@@ -10,8 +10,9 @@ import numpy as np
 
 from tensorweld.ir.checks import check, define_size
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph import Graph, Value
+from tensorweld.ir.graph import Graph
 from tensorweld.ir.symbolic import Symbol, free, substitute, symbol
+from tensorweld.ir.types import TensorType
 
 # The axes of a dense array from outermost to innermost, or None for an array with any other strides.
 Layout: TypeAlias = tuple[int, ...] | None
@@ -36,7 +37,7 @@ def layout_of(argument: Any) -> Layout:
     return order if argument.transpose(order).flags.c_contiguous else None
 
 
-def stride_symbols(position: int, param: Value) -> tuple[Symbol, ...]:
+def stride_symbols(position: int, param: TensorType) -> tuple[Symbol, ...]:
     """The strides, in elements, of a parameter without a dense layout."""
     return tuple(symbol(f"$stride{position}.{axis}", None) for axis in range(param.rank))
 

@@ -1,12 +1,24 @@
-"""Replaces composites by primitives, and computes float16 and bfloat16 in float32."""
+"""Leaves only primitives over real dtypes.
+
+Composites give way to their decompositions, float16 and bfloat16 are computed in float32, and complex values
+become pairs. A split value stands in the graph as `complex(real, imag)`, which each consumer takes apart
+again, so such a node survives only where a complex result has to be stored.
+"""
 
 from __future__ import annotations
 
-from tensorweld.ir.dtypes import float32, is_narrow
+from dataclasses import replace
+
+from tensorweld.ir.dtypes import Category, float32, is_a, is_narrow, part_dtype
+from tensorweld.ir.errors import DTypeError, Location
 from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.op import REGISTRY
 from tensorweld.ir.rewrite import Rule, rewrite
+from tensorweld.ops.arithmetic import imag, make_complex, real
+from tensorweld.ops.creation import literal, number
 from tensorweld.ops.elementwise import astype
+from tensorweld.ops.parts import Parts
+from tensorweld.passes.simplify import SIMPLIFICATIONS
 
 
 def _widen(node: Node) -> Value | None:
@@ -21,11 +33,43 @@ def _widen(node: Node) -> Value | None:
 
 def _decompose(node: Node) -> Value | None:
     assert node.op.decompose is not None
-    return node.op.decompose(*node.operands, **node.attributes)
+    location = node.location or Location("")
+    with node.result.builder.at(replace(location, composite=location.composite or node.op.name)):
+        return node.op.decompose(*node.operands, **node.attributes)
 
 
-_WIDEN = Rule(tuple(op for op in REGISTRY.values() if op.widens), _widen)
-DECOMPOSITIONS = (_WIDEN, Rule(tuple(op for op in REGISTRY.values() if op.decompose), _decompose))
+def _is_complex(value: Value) -> bool:
+    return is_a(value.dtype, Category.COMPLEX)
+
+
+def _parts(z: Value) -> Parts:
+    return Parts(*z.node.operands) if z.node and z.op is make_complex else Parts(real(z), imag(z))
+
+
+def _split(node: Node) -> Value | None:
+    if not any(map(_is_complex, (*node.operands, *node.results))):
+        return None
+    if node.op is literal:
+        value, dtype = node.attributes["value"], part_dtype(node.result.dtype)
+        return make_complex(*(number(node.result.builder, part, dtype) for part in (value.real, value.imag)))
+    reads_stored = node.op in (real, imag) and node.operands[0].op is not make_complex
+    if reads_stored or (node.op.on_parts is None and node.op.decompose):
+        return None
+    if node.op.on_parts is None:
+        raise DTypeError(f"{node.op} does not take complex numbers")
+    operands = [_parts(operand) if _is_complex(operand) else operand for operand in node.operands]
+    result: Value | Parts = node.op.on_parts(node.op, *operands, **node.attributes)
+    return make_complex(*result) if isinstance(result, Parts) else result
+
+
+def decompose(graph: Graph) -> Graph:
+    ops = REGISTRY.values()
+    rules = (
+        Rule(tuple(op for op in ops if op.widens), _widen),
+        Rule(tuple(op for op in ops if (op.lower or op.decompose) and op is not make_complex), _split),
+        Rule(tuple(op for op in ops if op.decompose), _decompose),
+    )
+    return rewrite(graph, (*rules, *SIMPLIFICATIONS))
 
 
 def expand_composites(graph: Graph) -> Graph:

@@ -31,6 +31,10 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def masks(self, element: Type) -> bool:
+        """Whether the processor has masked loads and stores of this type."""
+        return self.name == "avx512" or (self.name == "avx2" and element.bits >= 32)
+
     def lanes(self, element: Type) -> int:
         return self.vector_bits // element.bits
 

@@ -52,7 +52,11 @@ class Type:
 
     @property
     def bytes(self) -> int:
-        return self.bits * self.lanes // 8
+        return (self.bits * self.lanes + 7) // 8
+
+    @property
+    def alignment(self) -> int:
+        return self.element.bytes
 
     def vector(self, lanes: int) -> Type:
         return self if lanes == self.lanes else Type(self.kind, self.bits, lanes)
@@ -208,6 +212,35 @@ class Reg:
         return self.fn.emit(pointers, f"getelementptr {element.text}, {self}, {steps}")
 
 
+def ceil_div(dividend: Reg, divisor: Reg | int) -> Reg:
+    """For a dividend that is not negative and a positive divisor."""
+    return ((dividend + divisor - 1).to(U64) // dividend.fn.coerce(divisor, I64).to(U64)).to(I64)
+
+
+def round_up(count: Reg, multiple: int) -> Reg:
+    return ceil_div(count, multiple) * multiple
+
+
+def joined(vectors: Sequence[Reg]) -> Reg:
+    """One vector of all these lanes, in order. The vectors have one type."""
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    front, back = joined(vectors[:half]), joined(vectors[half:])
+    padded = (
+        back if back.lanes == front.lanes else back.shuffle([at % back.lanes for at in range(front.lanes)])
+    )
+    return front.shuffle(range(front.lanes + back.lanes), padded)
+
+
+def interleaved(vectors: Sequence[Reg]) -> Reg:
+    """The first lane of each vector, then the second of each, and so on."""
+    lanes = vectors[0].lanes
+    return joined(vectors).shuffle(
+        [each * lanes + lane for lane in range(lanes) for each in range(len(vectors))]
+    )
+
+
 class Variable:
     """A mutable value. LLVM turns it into SSA form."""
 
@@ -320,7 +353,9 @@ class Function:
 
     # Memory
 
-    def stack(self, type: Type, count: int = 1) -> Reg:
+    def stack(self, type: Type, count: Reg | int = 1) -> Reg:
+        if isinstance(count, Reg):
+            return self.emit(PTR, f"alloca {type.text}, {count}")
         name = self._fresh("%slot")
         self._stack_slots.append(f"  {name} = alloca {type.text}, i32 {count}")
         return Reg(self, PTR, name)
@@ -328,18 +363,28 @@ class Function:
     def load(self, type: Type, address: Reg, mask: Reg | None = None) -> Reg:
         """Gathers if `address` is a vector. Lanes outside `mask` are not read, and hold zero."""
         if mask is None and address.lanes == 1:
-            return self.emit(type, f"load {type.text}, {address}, align {type.element.bytes}")
+            return self.emit(type, f"load {type.text}, {address}, align {type.alignment}")
         name = f"llvm.masked.{'gather' if address.lanes > 1 else 'load'}.{type.suffix}.{address.type.suffix}"
         return self.call(name, type, address, self._mask(mask, type), self.const(0, type))
 
     def store(self, value: Reg, address: Reg, mask: Reg | None = None) -> None:
         """Scatters, in lane order, if `address` is a vector. Lanes outside `mask` are not written."""
         if mask is None and address.lanes == 1:
-            self.write(f"store {value}, {address}, align {value.type.element.bytes}")
+            self.write(f"store {value}, {address}, align {value.type.alignment}")
             return
         kind = "scatter" if address.lanes > 1 else "store"
         name = f"llvm.masked.{kind}.{value.type.suffix}.{address.type.suffix}"
         self.call(name, VOID, value, address, self._mask(mask, value.type))
+
+    def word(self, record: Reg, position: Reg | int, type: Type = I64) -> Reg:
+        """Loads from an array of 64-bit words."""
+        return self.load(type, record.offset(position, I64))
+
+    def set_word(self, record: Reg, position: Reg | int, value: Operand) -> None:
+        self.store(self.coerce(value, I64), record.offset(position, I64))
+
+    def fill_zero(self, address: Reg, byte_count: Reg) -> None:
+        self.call("llvm.memset.p0.i64", VOID, address, self.const(0, I8), byte_count, self.const(False, BOOL))
 
     def _mask(self, mask: Reg | None, type: Type) -> Reg:
         return self.const(True, BOOL.vector(type.lanes)) if mask is None else mask
@@ -386,7 +431,9 @@ class Function:
             self.write(f"br label %{after}")
         self._start(after)
 
-    def choose(self, condition: Reg, type: Type, if_true: Callable[[], Reg], if_false: Callable[[], Reg]) -> Reg:
+    def choose(
+        self, condition: Reg, type: Type, if_true: Callable[[], Reg], if_false: Callable[[], Reg]
+    ) -> Reg:
         """Like `select` on a scalar condition, but runs only the chosen side."""
         result = Variable(self.const(0, type))
         self.either(condition, lambda: result.set(if_true()), lambda: result.set(if_false()))

@@ -1,0 +1,60 @@
+"""The contract between generated code and the runtime. Every record is an array of 64-bit words.
+
+    status = entry(context, arguments, constants, results)
+
+`arguments` has an `Argument` record for each parameter, and `constants` an address for each constant. The
+entry point fills `results` with each result's address followed by its sizes.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum, auto
+
+from tensorweld.backends.llvm.builder import I64, Reg
+
+MOST_ERROR_VALUES = 64
+
+
+class Status(IntEnum):
+    OK = 0
+    GUARD_FAILED = auto()
+    CHECK_FAILED = auto()  # The context's error record says which, and with what values.
+    SIZE_OVERFLOW = auto()
+    OUT_OF_MEMORY = auto()
+    CANCELLED = auto()
+
+
+class Context(IntEnum):
+    """One run's state. The caller provides the words before `STATUS`, and zeroes the rest."""
+
+    THREADS = 0
+    PARALLEL = auto()  # void (threads, task, frame, count), which calls task(frame, number, worker).
+    ALLOCATE = auto()  # ptr (bytes), or null.
+    RELEASE = auto()  # void (ptr)
+    CANCEL = auto()  # The address of a word that stops the run when it is not zero.
+    CLOCK = auto()  # i64 (), in nanoseconds.
+    TIMES = auto()  # Null, or where to write the time before each launch and after the last.
+    STATUS = auto()
+    WORKSPACE = auto()  # Scratch memory that the run's kernels share, in one part per worker.
+    WORKSPACE_PART_BYTES = auto()
+    WORKSPACE_PARTS = auto()
+    ERROR_SITE = auto()
+    ERROR_VALUES = auto()
+
+
+CONTEXT_WORDS = Context.ERROR_VALUES + MOST_ERROR_VALUES
+
+
+class Argument(IntEnum):
+    DATA = 0
+    SHAPE = auto()
+    STRIDES = auto()  # In bytes.
+    SCALAR = auto()  # Where the data of a Python number lives.
+
+
+def report(context: Reg, status: Status, site: Reg | int = 0, *values: Reg) -> None:
+    """Fills the error record. Of several threads that fail at once, one wins."""
+    fn = context.fn
+    with fn.when(fn.atomic("xchg", context.offset(Context.STATUS, I64), status).eq(Status.OK)):
+        for position, value in enumerate((site, *values[:MOST_ERROR_VALUES])):
+            fn.set_word(context, Context.ERROR_SITE + position, value)

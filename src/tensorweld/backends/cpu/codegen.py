@@ -1,0 +1,53 @@
+"""From a plan to one LLVM module, and the list of what that module needs at run time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorweld.backends.cpu.entry import generate_entry
+from tensorweld.backends.cpu.kernel import generate_kernel
+from tensorweld.backends.cpu.schedule import Schedule, schedule
+from tensorweld.backends.cpu.target import Target
+from tensorweld.backends.cpu.tiles import Tile
+from tensorweld.backends.cpu.weights import Weights
+from tensorweld.backends.llvm.scalar_functions import register_type
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.loops import Attention, Contraction
+from tensorweld.kernels.plan import Launch, Plan, ReadSize
+
+
+@dataclass(frozen=True)
+class Generated:
+    """`constants` are the entries of the table that the entry point takes."""
+
+    text: str
+    constants: list[Constant | Weights]
+    tiles: set[Tile]
+
+
+def generate(plan: Plan, target: Target) -> Generated:
+    module = target.new_module()
+    names: dict[Schedule, str] = {}
+    table: dict[Constant | Weights, int] = {}
+    calls: dict[Launch, tuple[str, list[int | None]]] = {}
+    tiles = set()
+    for launch in plan.launches:
+        chosen, weights = schedule(launch, target, plan.hints)
+        if chosen not in names:
+            names[chosen] = f"kernel{len(names)}"
+            generate_kernel(module, names[chosen], chosen, target)
+        entries = (
+            weights if weights and buffer is weights.buffer else storage.constant
+            for buffer, storage in zip(launch.kernel.buffers, launch.storages)
+        )
+        calls[launch] = names[chosen], [entry and table.setdefault(entry, len(table)) for entry in entries]
+        for statement in chosen.kernel.body:
+            if isinstance(statement, Contraction | Attention):
+                total = statement.local if isinstance(statement, Attention) else statement.product.local
+                tiles.add(Tile(target, register_type(total.dtype)))
+    sources = (step.storage for step in plan.steps if isinstance(step, ReadSize))
+    read = {
+        storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant
+    }
+    generate_entry(module, plan, calls, read)
+    return Generated(str(module), list(table), tiles)

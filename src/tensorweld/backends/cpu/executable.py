@@ -1,0 +1,106 @@
+"""A compiled program, loaded and ready to call."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweld.backends.cpu.abi import Context, Status
+from tensorweld.backends.cpu.codegen import Generated
+from tensorweld.backends.cpu.entry import ENTRY, reported_symbols
+from tensorweld.backends.cpu.linker import Library
+from tensorweld.backends.cpu.runtime import CLOCK, allocator, pool, runtime, tile_library
+from tensorweld.backends.cpu.weights import Weights, pack_weights
+from tensorweld.ir.checks import check, failure
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.errors import AllocationError
+from tensorweld.ir.graph import map_sizes
+from tensorweld.ir.symbolic import substitute
+from tensorweld.kernels.plan import Plan
+
+
+class CpuExecutable:
+    """Any number of threads may run it at once. Setting `cancel` stops them at their next kernel."""
+
+    def __init__(self, plan: Plan, generated: Generated, code: bytes, threads: int) -> None:
+        self.plan = plan
+        self.cancel = ctypes.c_int64(0)
+        shared = runtime()
+        shared.start_workers(threads)
+        self._library = Library(
+            code, [ENTRY], {tile.symbol: tile_library(tile)[tile.symbol] for tile in generated.tiles}
+        )
+        packed = [entry for entry in generated.constants if isinstance(entry, Weights)]
+        pack_weights(packed, {entry for entry in generated.constants if not isinstance(entry, Weights)})
+        self._constants = [
+            entry.constant.layouts[entry.panels]
+            if isinstance(entry, Weights)
+            else np.ascontiguousarray(entry.array)
+            for entry in generated.constants
+        ]
+        self._table = np.array([array.ctypes.data for array in self._constants], np.uint64)
+        self._context = {
+            Context.THREADS: threads,
+            Context.PARALLEL: shared.library[pool.PARALLEL],
+            Context.ALLOCATE: shared.library[allocator.ALLOCATE],
+            Context.RELEASE: shared.library[allocator.RELEASE],
+            Context.CANCEL: ctypes.addressof(self.cancel),
+            Context.CLOCK: shared.library[CLOCK],
+            Context.TIMES: 0,
+        }
+        self._record = self._call_record({})
+        self._native = shared.make_function(ctypes.addressof(self._record))
+
+    def _call_record(self, changes: Mapping[Context, int]) -> Any:
+        results, donated = self.plan.results, self.plan.signature.donated
+        words = [*(self._context | changes).values(), self._library[ENTRY], self._table.ctypes.data]
+        words += [len(results), sum(1 + type.rank for _, type in results)]
+        for position, (_, type) in enumerate(results):
+            words += [id(type.dtype), type.rank, donated.get(position, -1)]
+        return (ctypes.c_int64 * len(words))(*words)
+
+    def run(self, *arguments: Any) -> tuple[Array, ...] | None:
+        """The results, or None if the arguments fail a guard."""
+        outcome = self._native(*arguments)
+        if type(outcome) is bytes:
+            raise self._error(outcome)
+        return outcome  # type: ignore[no-any-return]
+
+    def run_with(self, changes: Mapping[Context, int], arguments: Sequence[Any]) -> tuple[Array, ...] | None:
+        """Like `run`, with some words of the context replaced."""
+        record = self._call_record(changes)
+        outcome = runtime().make_function(ctypes.addressof(record))(*arguments)
+        if type(outcome) is bytes:
+            raise self._error(outcome)
+        return outcome  # type: ignore[no-any-return]
+
+    def time_launches(self, arguments: Sequence[Any]) -> Array:
+        """The seconds that each launch of one run took."""
+        times = np.zeros(len(self.plan.launches) + 1, np.int64)
+        self.run_with({Context.TIMES: times.ctypes.data}, arguments)
+        return np.diff(times) * 1e-9
+
+    def _error(self, context: bytes) -> BaseException:
+        words = np.frombuffer(context, np.int64).tolist()
+        status, values = words[Context.STATUS], words[Context.ERROR_VALUES :]
+        if status == Status.CANCELLED:
+            return KeyboardInterrupt()
+        if status == Status.SIZE_OVERFLOW:
+            return AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
+        if status == Status.OUT_OF_MEMORY:
+            return AllocationError(f"cannot allocate {values[0]:,} bytes")
+        node = self.plan.sites[words[Context.ERROR_SITE]]
+        if node.op is check:
+            sizes = dict(zip(reported_symbols(node), values))
+            error = failure(
+                node.attributes["error"],
+                map_sizes(node.attributes["message"], lambda size: substitute(size, sizes)),
+            )
+        else:
+            assert node.op.failure is not None
+            error = node.op.failure(*values[:2])
+        error.location = node.location
+        return error

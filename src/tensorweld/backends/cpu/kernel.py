@@ -1,0 +1,42 @@
+"""Generates one kernel: `void kernel(context, words)`, where the words are its buffers and then its sizes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorweld.backends.cpu import tasks
+from tensorweld.backends.cpu.attention import generate_attention
+from tensorweld.backends.cpu.matmul import generate_contraction
+from tensorweld.backends.cpu.schedule import Schedule
+from tensorweld.backends.cpu.scope import CONTEXT, Scope
+from tensorweld.backends.cpu.statements import Generator
+from tensorweld.backends.cpu.target import Target
+from tensorweld.backends.cpu.transposing import crosswise_loads, generate_transposing
+from tensorweld.backends.llvm.builder import I64, PTR, VOID, Module, Reg
+from tensorweld.ir.loops import Attention, Contraction, Loop
+from tensorweld.ir.scalar import Buffer
+
+
+def generate_kernel(module: Module, name: str, schedule: Schedule, target: Target) -> None:
+    kernel = schedule.kernel
+    fn = module.define(name, VOID, [PTR, PTR])
+    context, words = fn.params
+    values: dict[Any, Reg] = {CONTEXT: context}
+    for position, item in enumerate((*kernel.buffers, *kernel.sizes)):
+        values[item] = fn.word(words, position, PTR if isinstance(item, Buffer) else I64)
+    scope, scratch = Scope(fn, target, values), dict(kernel.scratch)
+    if scratch and len(kernel.body) > 1:  # There is no loop over rows for it to be private to.
+        byte_counts = [scope.first_index(size * buffer.dtype.itemsize) for buffer, size in scratch.items()]
+        tasks.reserve(scope, byte_counts, scope.first_index(1))
+        values.update(zip(scratch, tasks.workspace(scope, byte_counts, 0)))
+    generator = Generator(True, schedule.forks_inside, scratch if len(kernel.body) == 1 else {})
+    for statement in kernel.body:
+        if isinstance(statement, Contraction):
+            generate_contraction(scope, statement, schedule.weights)
+        elif isinstance(statement, Attention):
+            generate_attention(scope, statement)
+        elif isinstance(statement, Loop) and not scratch and (crosswise := crosswise_loads(statement)):
+            generate_transposing(scope, statement, *crosswise)
+        else:
+            generator.run(scope, (statement,))
+    fn.ret()

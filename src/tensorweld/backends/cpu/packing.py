@@ -1,0 +1,137 @@
+"""Copies a block of any expression into scratch memory, in the order that a consumer wants to read it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorweld.backends.cpu.scope import Lanes, Scope
+from tensorweld.backends.cpu.statements import SERIAL
+from tensorweld.backends.cpu.tiles import Tile
+from tensorweld.backends.llvm.builder import I64, Reg
+from tensorweld.backends.llvm.scalar_functions import memory_type
+from tensorweld.ir import symbolic
+from tensorweld.ir.dtypes import DType
+from tensorweld.ir.loops import Loop, Order, Store, accesses
+from tensorweld.ir.scalar import Buffer, Expr, Load
+from tensorweld.ir.symbolic import Symbol, stride
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of an axis."""
+
+    axis: Symbol
+    start: Reg
+    stop: Reg
+
+    @property
+    def length(self) -> Reg:
+        return self.stop - self.start
+
+    def part(self, start: Reg, length: Reg | int) -> Span:
+        return Span(self.axis, start, start.fn.min(start + length, self.stop))
+
+
+def ranges(*spans: Span) -> dict[Symbol, tuple[Reg, Reg]]:
+    return {span.axis: (span.start, span.stop) for span in spans}
+
+
+def window(
+    scope: Scope, name: str, dtype: DType, address: Reg, row_stride: Reg, rows: Span, columns: Span
+) -> Load:
+    """Lets expressions address a block of scratch by the kernel's own row and column."""
+    buffer, stride_symbol = Buffer(name, dtype), symbolic.symbol(f"{name}_stride")
+    scope.forget([buffer, stride_symbol])
+    scope.values[buffer] = address.offset(-(rows.start * row_stride + columns.start), memory_type(dtype))
+    scope.values[stride_symbol] = row_stride
+    return Load(buffer, rows.axis * stride_symbol + columns.axis)
+
+
+def lies_along(expr: Expr, axis: Symbol) -> bool:
+    """Whether the expression's loads are dense along this axis."""
+    strides = [stride(load.offset, axis) for load in accesses(expr)]
+    return all(each in (0, 1, 2) for each in strides) and any(each != 0 for each in strides)
+
+
+def pack(scope: Scope, expr: Expr, rows: Span, columns: Span, address: Reg, row_stride: Reg) -> None:
+    """Writes the block row by row. If memory runs the other way, squares of it are transposed in registers."""
+    fn, scope = scope.fn, scope.child()
+    place = window(scope, "packed", expr.dtype, address, row_stride, rows, columns)
+    plain = Loop(Order.PARALLEL, (rows.axis, columns.axis), (Store(place.buffer, place.offset, expr),))
+    if lies_along(expr, columns.axis) or not lies_along(expr, rows.axis):
+        SERIAL.loop(scope, plain, ranges(rows, columns))
+        return
+    element = memory_type(expr.dtype)
+    side = min(scope.target.lanes(element), 8)
+    whole_rows, whole_columns = (span.start + (span.length & -side) for span in (rows, columns))
+    lanes = Lanes(rows.axis, side, frozenset([rows.axis]))
+    with fn.loop(columns.start, whole_columns, side) as column, fn.loop(rows.start, whole_rows, side) as row:
+        loaded = [
+            scope.child({rows.axis: row, columns.axis: column + step}, lanes).value(expr)
+            for step in range(side)
+        ]
+        for step, vector in enumerate(_transposed([each.to(element).splat(side) for each in loaded])):
+            fn.store(vector, scope.values[place.buffer].offset((row + step) * row_stride + column, element))
+    with fn.loop(columns.start, columns.stop) as column:
+        with fn.loop(fn.select(column < whole_columns, whole_rows, rows.start), rows.stop) as row:
+            SERIAL.run(scope.child({rows.axis: row, columns.axis: column}), plain.body)
+
+
+def _transposed(vectors: Sequence[Reg]) -> Sequence[Reg]:
+    """Exchanges one bit of the vector's number with the same bit of the lane's, for each bit."""
+    side = len(vectors)
+    vectors = list(vectors)
+    for bit in (1 << power for power in range(side.bit_length() - 1)):
+        for low in (at for at in range(side) if not at & bit):
+            pair = vectors[low], vectors[low + bit]
+            vectors[low] = pair[0].shuffle(
+                [at - bit + side if at & bit else at for at in range(side)], pair[1]
+            )
+            vectors[low + bit] = pair[0].shuffle(
+                [at + side if at & bit else at + bit for at in range(side)], pair[1]
+            )
+    return vectors
+
+
+def pack_panels(
+    scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span, address: Reg
+) -> tuple[Reg, Reg]:
+    """Writes the block as the right operand of `Tile.multiply`, and returns that operand."""
+    fn, width = scope.fn, tile.columns
+    panel_stride = depth.length * width
+    first_unpacked = columns.start
+    if lies_along(expr, columns.axis):  # Follow the source's rows, which the hardware prefetches.
+        first_unpacked += columns.length & -width
+        lanes = Lanes(columns.axis, width, frozenset([columns.axis]))
+        with fn.loop(depth.start, depth.stop) as k, fn.loop(columns.start, first_unpacked, width) as column:
+            vector = scope.child({depth.axis: k, columns.axis: column}, lanes).value(expr).splat(width)
+            fn.store(
+                vector,
+                address.offset(
+                    (column - columns.start) * depth.length + (k - depth.start) * width, tile.element
+                ),
+            )
+    with fn.loop(first_unpacked, columns.stop, width) as column:
+        panel = address.offset((column - columns.start) * depth.length, tile.element)
+        with fn.when(column + width > columns.stop):  # Stale bits could be subnormal numbers, which are slow.
+            fn.fill_zero(panel, panel_stride * tile.element.bytes)
+        pack(scope, expr, depth, columns.part(column, width), panel, fn.const(width, I64))
+    return address, panel_stride
+
+
+def has_plain_rows(expr: Expr, row: Symbol, depth: Symbol) -> bool:
+    """Whether `Tile.multiply` can read this left operand where it lies."""
+    return isinstance(expr, Load) and stride(expr.offset, depth) == 1 and stride(expr.offset, row) is not None
+
+
+def left_operand(scope: Scope, expr: Expr, rows: Span, depth: Span, room: Reg) -> tuple[Reg, Reg]:
+    """The block as the left operand of `Tile.multiply`: in place if possible, and else packed into `room`."""
+    if isinstance(expr, Load) and has_plain_rows(expr, rows.axis, depth.axis):
+        corner = scope.child({rows.axis: rows.start, depth.axis: depth.start})
+        row_stride = stride(expr.offset, rows.axis)
+        assert row_stride is not None
+        address = scope.values[expr.buffer].offset(corner.first_index(expr.offset), memory_type(expr.dtype))
+        return address, corner.first_index(row_stride)
+    pack(scope, expr, rows, depth, room, depth.length)
+    return room, depth.length

@@ -1,0 +1,114 @@
+"""The allocator of arenas and results, as LLVM IR.
+
+Fresh pages fault on first touch, which can cost more than the kernel that fills them. So a few large blocks
+are kept when they are released, and the most recent one that fits is handed out again.
+"""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tensorweld.backends.cpu.target import CACHE_LINE
+from tensorweld.backends.llvm.builder import I8, I32, I64, PTR, VOID, Function, Module, Reg, Variable
+
+ALLOCATE, RELEASE, RESET = (f"tensorweld_{name}" for name in ("allocate", "release", "allocator_reset"))
+
+_LEAST_KEPT_BYTES = 32 << 10
+_MOST_KEPT_BYTES = 256 << 20
+_MOST_KEPT_BLOCKS = 32
+_LARGE_PAGE = 2 << 20
+# NumPy's large arrays start near a page's start. A store to the same place in another page delays loads.
+_LARGE_OFFSET = 2048
+
+# Two words before a block's data, and the words of the shared state. Kept blocks are listed oldest first.
+_CAPACITY, _ORIGIN = -1, -2
+_LOCK, _COUNT, _BYTES, _BLOCKS = range(4)
+
+
+def define_allocator(module: Module) -> None:
+    module.zeroed("kept", 8 * (_BLOCKS + _MOST_KEPT_BLOCKS + 1))
+    _define_allocate(module)
+    _define_release(module)
+    fn = module.define(
+        RESET, VOID, [], exported=True
+    )  # After a fork, another thread may have been mid-update.
+    fn.fill_zero(fn.address("kept"), fn.const(8 * _BLOCKS, I64))
+    fn.ret()
+
+
+@contextmanager
+def _locked(fn: Function) -> Iterator[Reg]:
+    kept = fn.address("kept")
+    with fn.repeat(lambda: fn.atomic("xchg", kept.offset(_LOCK, I64), 1).ne(0)):
+        fn.call("sched_yield", I32)
+    yield kept
+    fn.atomic_store(0, kept.offset(_LOCK, I64))
+
+
+def _take(kept: Reg, position: Reg | int) -> Reg:
+    fn = kept.fn
+    block, count = fn.word(kept, position + _BLOCKS, PTR), fn.word(kept, _COUNT) - 1
+    with fn.loop(position, count) as later:
+        fn.set_word(kept, later + _BLOCKS, fn.word(kept, later + _BLOCKS + 1))
+    fn.set_word(kept, _COUNT, count)
+    fn.set_word(kept, _BYTES, fn.word(kept, _BYTES) - fn.word(block, _CAPACITY))
+    return block
+
+
+def _define_allocate(module: Module) -> None:
+    fn = module.define(ALLOCATE, PTR, [I64], exported=True)
+    (size,) = fn.params
+    with fn.when((size < 0) | (size > 1 << 60)):
+        fn.ret(0)
+    is_large = size >= _LEAST_KEPT_BYTES
+    with fn.when(is_large):
+        found = Variable(fn.const(0, PTR))
+        with _locked(fn) as kept:
+            position = Variable(fn.word(kept, _COUNT))
+            with fn.repeat(lambda: (position.get() > 0) & found.get().eq(0)):
+                position.set(position.get() - 1)
+                capacity = fn.word(fn.word(kept, position.get() + _BLOCKS, PTR), _CAPACITY)
+                with fn.when((size <= capacity) & (capacity <= size + (size >> 1))):
+                    found.set(_take(kept, position.get()))
+        with fn.when(found.get().ne(0)):
+            fn.ret(found.get())
+
+    capacity = size + (size >> 4)  # Room for a size that grows a little with every call.
+    is_huge = size >= _LARGE_PAGE
+    alignment = fn.select(
+        is_huge, fn.const(_LARGE_PAGE, I64), fn.select(is_large, fn.const(4096, I64), CACHE_LINE)
+    )
+    offset = fn.select(is_large, fn.const(_LARGE_OFFSET, I64), CACHE_LINE)
+    origin = fn.call("malloc", PTR, capacity + alignment + offset)
+    with fn.when(origin.eq(0)):
+        fn.ret(0)
+    aligned = origin.offset(-origin.to(I64) & (alignment - 1), I8)
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        with fn.when(is_huge):
+            fn.call("madvise", I32, aligned, (capacity + offset) & -4096, fn.const(mmap.MADV_HUGEPAGE, I32))
+    block = aligned.offset(offset, I8)
+    fn.set_word(block, _CAPACITY, capacity)
+    fn.set_word(block, _ORIGIN, origin)
+    fn.ret(block)
+
+
+def _define_release(module: Module) -> None:
+    fn = module.define(RELEASE, VOID, [PTR], exported=True)
+    (block,) = fn.params
+    with fn.when(block.eq(0)):
+        fn.ret()
+    capacity = fn.word(block, _CAPACITY)
+    with fn.when((capacity < _LEAST_KEPT_BYTES) | (capacity > _MOST_KEPT_BYTES)):
+        fn.call("free", VOID, fn.word(block, _ORIGIN, PTR))
+        fn.ret()
+    with _locked(fn) as kept:
+        fn.set_word(kept, fn.word(kept, _COUNT) + _BLOCKS, block)
+        fn.set_word(kept, _COUNT, fn.word(kept, _COUNT) + 1)
+        fn.set_word(kept, _BYTES, fn.word(kept, _BYTES) + capacity)
+        with fn.repeat(
+            lambda: (fn.word(kept, _COUNT) > _MOST_KEPT_BLOCKS) | (fn.word(kept, _BYTES) > _MOST_KEPT_BYTES)
+        ):
+            fn.call("free", VOID, fn.word(_take(kept, 0), _ORIGIN, PTR))
+    fn.ret()

@@ -1,0 +1,152 @@
+"""The process-wide thread pool, as LLVM IR.
+
+The caller works too. Each thread starts on its own share of the tasks, so it tends to meet the data that it
+touched in the kernel before, and then steals from the others. The caller waits only for workers that have
+joined the job, so one that is asleep or descheduled delays nothing. A caller that finds the pool busy runs
+its tasks alone.
+"""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+
+MOST_THREADS = 256
+PARALLEL, WORKER, RESET, STATE = (
+    f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", "")
+)
+
+_LINE_WORDS = 16  # Words that different threads write lie two cache lines apart.
+# A few hundred microseconds: longer than the gap between kernels, or between calls in a Python loop.
+_SPINS = 1 << 13
+
+
+class _Word(IntEnum):
+    EPOCH = 0  # Odd while a job is open. Workers spin on it, and find the job on the same cache line.
+    TASK = 1
+    FRAME = 2
+    COUNT = 3
+    THREADS = 4
+    BUSY = 1 * _LINE_WORDS
+    JOINED = 2 * _LINE_WORDS
+    SLEEPERS = 3 * _LINE_WORDS
+    MUTEX = 4 * _LINE_WORDS
+    CONDITION = 5 * _LINE_WORDS
+    CURSORS = 6 * _LINE_WORDS
+
+
+_STATE_BYTES = 8 * (_Word.CURSORS + MOST_THREADS * _LINE_WORDS)
+
+
+def define_pool(module: Module, is_x86: bool) -> None:
+    module.zeroed(STATE, _STATE_BYTES)
+    _define_work(module)
+    _define_parallel(module, is_x86)
+    _define_worker(module, is_x86)
+    fn = module.define(RESET, VOID, [], exported=True)
+    fn.fill_zero(fn.address(STATE), fn.const(_STATE_BYTES, I64))
+    fn.call("pthread_mutex_init", I32, _at(fn, _Word.MUTEX), fn.const(0, PTR))
+    fn.call("pthread_cond_init", I32, _at(fn, _Word.CONDITION), fn.const(0, PTR))
+    fn.ret()
+
+
+def _at(fn: Function, word: Reg | int) -> Reg:
+    return fn.address(STATE).offset(word, I64)
+
+
+def _cursor(thread: Reg) -> Reg:
+    return _at(thread.fn, thread * _LINE_WORDS + _Word.CURSORS)
+
+
+def _pause(fn: Function, is_x86: bool) -> None:
+    fn.call("llvm.x86.sse2.pause", VOID) if is_x86 else fn.call("llvm.aarch64.isb", VOID, fn.const(15, I32))
+
+
+def _define_work(module: Module) -> None:
+    fn = module.define("work", VOID, [I64])
+    (worker,), state = fn.params, fn.address(STATE)
+    task, frame = fn.word(state, _Word.TASK, PTR), fn.word(state, _Word.FRAME, PTR)
+    count, threads = fn.word(state, _Word.COUNT), fn.word(state, _Word.THREADS)
+    with fn.when(worker < threads), fn.loop(worker, worker + threads) as turn:
+        owner = turn % threads
+        cursor, end = _cursor(owner), (owner + 1) * count // threads
+        with fn.repeat(lambda: fn.atomic_load(cursor) < end):
+            number = fn.atomic("add", cursor, 1)
+            with fn.when(number < end):
+                fn.call(task, VOID, frame, number, worker)
+    fn.ret()
+
+
+def _define_parallel(module: Module, is_x86: bool) -> None:
+    fn = module.define(PARALLEL, VOID, [I64, PTR, PTR, I64], exported=True)
+    threads, task, frame, count = fn.params
+    threads = fn.min(threads, count)
+    is_alone = Variable(threads <= 1)
+    with fn.when(~is_alone.get()):
+        is_alone.set(fn.atomic("xchg", _at(fn, _Word.BUSY), 1).ne(0))
+    with fn.when(is_alone.get()):
+        with fn.loop(0, count) as number:
+            fn.call(task, VOID, frame, number, fn.const(0, I64))
+        fn.ret()
+
+    with fn.loop(0, threads) as thread:
+        fn.store(thread * count // threads, _cursor(thread))
+    for word, value in (
+        (_Word.TASK, task),
+        (_Word.FRAME, frame),
+        (_Word.COUNT, count),
+        (_Word.THREADS, threads),
+    ):
+        fn.store(value, _at(fn, word))
+    fn.atomic("add", _at(fn, _Word.EPOCH), 1)
+    with fn.when(fn.atomic_load(_at(fn, _Word.SLEEPERS)) > 0):
+        fn.call("pthread_mutex_lock", I32, _at(fn, _Word.MUTEX))
+        fn.call("pthread_mutex_unlock", I32, _at(fn, _Word.MUTEX))
+        fn.call("pthread_cond_broadcast", I32, _at(fn, _Word.CONDITION))
+    fn.call("work", VOID, fn.const(0, I64))
+    fn.atomic("add", _at(fn, _Word.EPOCH), 1)
+    spins = Variable(fn.const(0, I64))
+    with fn.repeat(lambda: fn.atomic_load(_at(fn, _Word.JOINED)) > 0):
+        spins.set(spins.get() + 1)
+        fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), lambda: fn.call("sched_yield", I32))
+    fn.atomic_store(0, _at(fn, _Word.BUSY))
+    fn.ret()
+
+
+def _define_worker(module: Module, is_x86: bool) -> None:
+    """A thread's start routine. Its argument is its number."""
+    fn = module.define(WORKER, PTR, [I64], exported=True)
+    (worker,) = fn.params
+    epoch, joined, sleepers, mutex = (
+        _at(fn, word) for word in (_Word.EPOCH, _Word.JOINED, _Word.SLEEPERS, _Word.MUTEX)
+    )
+    seen, spins = Variable(fn.const(0, I64)), Variable(fn.const(0, I64))
+
+    def join(current: Reg) -> None:
+        seen.set(current)
+        with fn.when((current & 1).ne(0)):
+            # The job cannot change while we are counted, but it may have closed before we were.
+            fn.atomic("add", joined, 1)
+            with fn.when(fn.atomic_load(epoch).eq(current)):
+                fn.call("work", VOID, worker)
+            fn.atomic("add", joined, -1)
+            spins.set(0)
+
+    def sleep() -> None:
+        fn.call("pthread_mutex_lock", I32, mutex)
+        fn.atomic("add", sleepers, 1)
+        with fn.repeat(lambda: fn.atomic_load(epoch).eq(seen.get())):
+            fn.call("pthread_cond_wait", I32, _at(fn, _Word.CONDITION), mutex)
+        fn.atomic("add", sleepers, -1)
+        fn.call("pthread_mutex_unlock", I32, mutex)
+        spins.set(0)
+
+    def wait() -> None:
+        spins.set(spins.get() + 1)
+        fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), sleep)
+
+    with fn.repeat(lambda: worker > 0):
+        current = fn.atomic_load(epoch)
+        fn.either(current.eq(seen.get()), wait, lambda: join(current))
+    fn.ret(0)

@@ -1,0 +1,183 @@
+"""The innermost loops of every matrix product, as a library that all programs share.
+
+    multiply(rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming)
+
+computes `c = a @ b`, or adds to `c`. `a` has contiguous rows. `b` is cut into panels of a tile's width, each
+stored row after row. `c` has room for whole panels. `upcoming` is the panel that the caller will want next.
+A tile of `c` stays in registers for the whole depth.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorweld.backends.cpu.target import CACHE_LINE, Target
+from tensorweld.backends.llvm.builder import (
+    BOOL,
+    I8,
+    I64,
+    PTR,
+    VOID,
+    Function,
+    Module,
+    Reg,
+    Type,
+    Variable,
+    ceil_div,
+)
+
+_TILE_VECTORS = 2
+_UNROLL = 4
+# An FMA unit needs this many independent sums to stay busy: two units, four cycles each.
+_BUSY_SUMS = 8
+
+
+@dataclass(frozen=True)
+class Tile:
+    target: Target
+    element: Type
+
+    @property
+    def rows(self) -> int:
+        """As many as fit beside a row of `b` and a splat of `a`, and as general registers can address."""
+        return min((self.target.vector_registers - _TILE_VECTORS - 2) // _TILE_VECTORS, 8)
+
+    @property
+    def columns(self) -> int:
+        return _TILE_VECTORS * self.target.lanes(self.element)
+
+    @property
+    def symbol(self) -> str:
+        return f"tensorweld_multiply_{self.element.suffix}"
+
+    def multiply(
+        self,
+        *,
+        rows: Reg,
+        columns: Reg,
+        depth: Reg,
+        a: tuple[Reg, Reg],
+        b: tuple[Reg, Reg],
+        c: tuple[Reg, Reg],
+        accumulate: Reg,
+        upcoming: Reg | None = None,
+    ) -> None:
+        """Calls the library. Each matrix is its address and its stride, in elements."""
+        panels = ceil_div(columns, self.columns)
+        rows.fn.call(
+            self.symbol,
+            VOID,
+            rows,
+            panels,
+            depth,
+            *a,
+            *b,
+            *c,
+            accumulate,
+            b[0] if upcoming is None else upcoming,
+        )
+
+
+def build_library(tile: Tile) -> Module:
+    module = tile.target.new_module()
+    fn = module.define(
+        tile.symbol, VOID, [I64, I64, I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR], exported=True
+    )
+    rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
+    element = tile.element
+
+    def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Reg, ahead_step: Reg) -> None:
+        operands = (
+            a.offset(a_stride * row, element),
+            a_stride,
+            b.offset(panel * panel_stride, element),
+            panel_stride,
+        )
+        output = (c.offset(c_stride * row + panel * tile.columns, element), c_stride)
+        fn.call(
+            _tile_function(module, tile, height, width),
+            VOID,
+            depth,
+            *operands,
+            *output,
+            accumulate,
+            ahead,
+            ahead_step,
+        )
+
+    # Very few rows have too few sums, and wait for memory: they take several panels at once.
+    done = Variable(fn.const(0, I64))
+    for height in (1, 2):
+        width = _BUSY_SUMS // (_TILE_VECTORS * height)
+        with fn.when(rows.eq(height)), fn.loop(0, panels - width + 1, width) as panel:
+            run(height, width, 0, panel, b, fn.const(0, I64))
+            done.set(panel + width)
+
+    # Each tile of a panel fetches its share of the next panel, so weights arrive while we compute.
+    ahead_step = ceil_div(fn.const(tile.columns * element.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
+    with fn.loop(done.get(), panels) as panel:
+        ahead = Variable(
+            fn.select((panel + 1).eq(panels), upcoming, b.offset((panel + 1) * panel_stride, element))
+        )
+        row = Variable(fn.const(0, I64))
+        with fn.repeat(lambda: row.get() < rows):
+            left = rows - row.get()
+            # Two short tiles are better than a full one and a sliver.
+            is_sliver = (left > tile.rows) & (left < tile.rows + _BUSY_SUMS // _TILE_VECTORS)
+            taken = fn.select(is_sliver, (left + 1) >> 1, fn.min(left, tile.rows))
+            for height in range(tile.rows, 0, -1):
+                with fn.when(taken.eq(height)):
+                    run(height, 1, row.get(), panel, ahead.get(), ahead_step)
+            ahead.set(ahead.get().offset(ahead_step * depth, I8))
+            row.set(row.get() + taken)
+    fn.ret()
+    return module
+
+
+def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
+    """`height` rows by `width` panels."""
+    fn = module.define(f"tile{height}x{width}", VOID, [I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR, I64])
+    depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, ahead, ahead_step = fn.params
+    element, lanes = tile.element, tile.target.lanes(tile.element)
+    vector = element.vector(lanes)
+    a_rows = [a.offset(a_stride * row, element) for row in range(height)]
+    b_vectors = [
+        b.offset(panel_stride * panel + part * lanes, element)
+        for panel in range(width)
+        for part in range(_TILE_VECTORS)
+    ]
+    sums = [[Variable(fn.const(0, vector)) for _ in b_vectors] for _ in a_rows]
+
+    def step(k: Reg) -> None:
+        loaded = [fn.load(vector, start.offset(k * tile.columns, element)) for start in b_vectors]
+        for a_row, row_sums in zip(a_rows, sums):
+            factor = fn.load(element, a_row.offset(k, element)).splat(lanes)
+            for b_vector, total in zip(loaded, row_sums):
+                total.set(fn.muladd(factor, b_vector, total.get()))
+
+    unrolled = depth & -_UNROLL if height > 2 else fn.const(0, I64)
+    if height > 2:
+        with fn.loop(0, unrolled, _UNROLL) as k:
+            for offset in range(_UNROLL):
+                if offset * tile.columns * element.bytes % (2 * CACHE_LINE) == 0:
+                    fn.prefetch(ahead.offset((k + offset) * ahead_step, I8), locality=2)
+                step(k + offset)
+    with fn.loop(unrolled, depth) as k:
+        step(k)
+
+    places = [
+        (total, c.offset(c_stride * row + column * lanes, element))
+        for row, row_sums in enumerate(sums)
+        for column, total in enumerate(row_sums)
+    ]
+    _write(fn, places, vector, accumulate)
+    return fn.name
+
+
+def _write(fn: Function, places: list[tuple[Variable, Reg]], vector: Type, accumulate: Reg) -> None:
+    with fn.when(accumulate):
+        for total, address in places:
+            total.set(total.get() + fn.load(vector, address))
+    for total, address in places:
+        fn.store(total.get(), address)
+    fn.ret()

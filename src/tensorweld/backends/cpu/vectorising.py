@@ -1,0 +1,101 @@
+"""Chooses the axis that a loop nest's vectors lie along, and how wide they are. All choices are legal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tensorweld.backends.cpu.target import Target
+from tensorweld.backends.llvm.scalar_functions import memory_type
+from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
+from tensorweld.ir.op import REGISTRY
+from tensorweld.ir.scalar import Apply, Branch, Expr, Load, RandomWord
+from tensorweld.ir.symbolic import Size, Symbol, product, stride
+from tensorweld.kernels.axes import is_innermost
+
+# Unrolling hides latency in a short body, and only costs compile time in a long one.
+_MOST_WORK_FOR_4_VECTORS = 32
+_MOST_WORK_FOR_2_VECTORS = 96
+_RANDOM_WORK = 8
+
+
+def _own_work(expr: Expr) -> int:
+    if isinstance(expr, Apply):
+        op = REGISTRY.get("power" if expr.function == "pow" else expr.function)
+        return op.cost if op else 1
+    return _RANDOM_WORK if isinstance(expr, RandomWord) else int(isinstance(expr, Load))
+
+
+def code_size(item: Any) -> int:
+    """About how many vector instructions these statements take."""
+    return 1 + sum(map(_own_work, expressions(item)))
+
+
+def work(loop: Loop) -> Size:
+    """About how many additions the whole loop is worth."""
+    inner = [each for each in loop.body if isinstance(each, Loop)]
+    own = tuple(each for each in loop.body if not isinstance(each, Loop))
+    # A loop that the data ends is taken to be as long as its neighbours, and to mispredict a lot.
+    unknown = 64 if any(isinstance(each, While) for each in own) else 1
+    return product(map(extent, loop.axes)) * (code_size(own) + sum(map(work, inner)) * unknown)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """The main loop takes `wide` lanes a step. What is left goes `narrow` at a time: masked, or else singly."""
+
+    axis: Symbol
+    wide: int
+    narrow: int
+    masks_tail: bool
+
+
+def _unit_strides(item: Any, axis: Symbol) -> int:
+    return sum(stride(access.offset, axis) in (1, 2) for access in accesses(item))
+
+
+def _axis_of(loop: Loop) -> Symbol | None:
+    if (
+        loop.order is Order.SERIAL
+        or not loop.axes
+        or any(isinstance(leaf, If | While) for leaf in leaves(loop))
+    ):
+        return None
+    if is_innermost(loop):
+        return loop.axes[-1]
+    # Vectors of rows suit inner loops that cut across memory, as a sum over columns does.
+    inner = [
+        leaf for leaf in leaves(loop.body) if isinstance(leaf, Loop) and leaf.axes and is_innermost(leaf)
+    ]
+    best = max(loop.axes, key=lambda axis: _unit_strides(tuple(inner), axis))
+    along_inner = sum(_unit_strides(each, each.axes[-1]) for each in inner)
+    return best if _unit_strides(tuple(inner), best) > along_inner else None
+
+
+def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
+    axis = _axis_of(loop)
+    if axis is None:
+        return None
+    moving = [access for access in accesses(loop) if stride(access.offset, axis) != 0]
+    varying = [expr for expr in expressions(loop) if axis in expr.free]
+    is_contiguous = all(stride(access.offset, axis) in (1, -1) for access in moving)
+    is_dense = all(stride(access.offset, axis) in (1, -1, 2) for access in moving)
+    has_floats = any(expr.dtype.kind == "f" and expr.dtype.itemsize <= 4 for expr in varying)
+    is_64_bit = not has_floats and any(access.buffer.dtype.itemsize == 8 for access in moving)
+    narrow = target.vector_bits // (64 if is_64_bit else 32)
+    size = 1 + sum(map(_own_work, varying))
+    unroll = 4 if size <= _MOST_WORK_FOR_4_VECTORS else 2 if size <= _MOST_WORK_FOR_2_VECTORS else 1
+    if not is_dense or any(isinstance(expr, Branch) for expr in varying):
+        unroll = 1
+    elif not is_contiguous:
+        unroll = min(unroll, 2)
+    elif unroll == 4 and any(isinstance(expr, RandomWord) for expr in varying):
+        unroll = 8  # Four words a block, and two vectors of blocks to hide the multiplier's latency.
+    elif (
+        unroll == 4
+        and not is_innermost(loop)
+        and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1
+    ):
+        unroll = 8  # Each step jumps to another row, so it should take several cache lines there.
+    masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)
+    return Vectors(axis, narrow * unroll, narrow, masks_tail)

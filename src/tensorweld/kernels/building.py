@@ -1,0 +1,283 @@
+"""Turns a fused group into a kernel, and names what is in it so that equal kernels are equal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tensorweld.ir import symbolic
+from tensorweld.ir.dtypes import Category, is_a, part_dtype
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.loops import (
+    Accumulate,
+    Assign,
+    Attention,
+    Body,
+    Combiner,
+    Contraction,
+    Kernel,
+    Loop,
+    Order,
+    Product,
+    Statement,
+    Store,
+    accesses,
+    defined_in,
+    extent,
+    mentioned_in,
+)
+from tensorweld.ir.lowering import KernelWriter, Names, axes_of
+from tensorweld.ir.op import Kind
+from tensorweld.ir.scalar import (
+    Apply,
+    Branch,
+    Buffer,
+    Checked,
+    Expr,
+    Load,
+    Local,
+    SizeValue,
+    Substitution,
+    known_side,
+)
+from tensorweld.ir.symbolic import Size, Symbol, free, stride, substitute
+from tensorweld.ir.types import Index, Shape, offset_of, row_major_strides, unravel
+from tensorweld.kernels.axes import join_neighbours, merge_axes, normalise, substituted
+from tensorweld.kernels.groups import Group
+from tensorweld.ops.creation import constant
+
+
+@dataclass
+class BoundKernel:
+    """A kernel, and the values and sizes of the graph that it is called with."""
+
+    kernel: Kernel
+    values: tuple[Value, ...]
+    sizes: tuple[Size, ...]
+
+
+def build_kernel(
+    group: Group, names: Names, strides: Mapping[Value, Shape], site_of: Callable[[Node], int]
+) -> BoundKernel:
+    """`strides` are those of the values that are not contiguous. `site_of` numbers the nodes that can fail."""
+    return _GroupLowering(group, names, strides, site_of).run()
+
+
+class _GroupLowering:
+    def __init__(
+        self, group: Group, names: Names, strides: Mapping[Value, Shape], site_of: Callable[[Node], int]
+    ) -> None:
+        self._group = group
+        self._names = names
+        self._strides = strides
+        self._site_of = site_of
+        self._buffers: dict[Value, Buffer] = {}
+        self._scratch: dict[Buffer, Size] = {}
+        self._passed_sizes: dict[Size, Symbol] = {}
+        self._elements: dict[tuple[Value, Index], Expr] = {}
+        self._rows: dict[Value, Callable[[Index], Expr]] = {}
+        self._row_statements: list[Statement] = []
+        self._product: Product | None = None
+        self._attention: Callable[..., Attention] | None = None
+
+    def run(self) -> BoundKernel:
+        group = self._group
+        if group.anchor and group.anchor.op.kind is Kind.OPAQUE:
+            writer = KernelWriter(self._names, self.read, self._place)
+            assert group.anchor.op.lower is not None
+            group.anchor.op.lower(writer, group.anchor)
+            self._scratch |= writer.scratch_sizes
+            return self._bind(normalise(tuple(writer.statements), self._names))
+        stores = self._stores(
+            [(each.target, each.index, self.read(each.source, each.index)) for each in group.outputs]
+        )
+        for value, row in group.rows.items():
+            if row.home is value:
+                self.read(value, row.index)
+        if self._attention is not None:
+            return self._bind((self._attention(body=stores),))
+        if self._product is not None:
+            return self._bind((self._contraction(self._product, stores),))
+        rows = group.axes if group.row_axes is None else group.row_axes
+        main = Loop(Order.PARALLEL, tuple(axis for axis in group.axes if axis not in rows), stores)
+        body = (*join_neighbours(tuple(self._row_statements)), *((main,) if main.axes else stores))
+        outer = Loop(Order.PARALLEL, tuple(axis for axis in group.axes if axis in rows), body)
+        return self._bind(normalise((outer,), self._names))
+
+    # Memory
+
+    def _place(self, value: Value, index: Index) -> Load:
+        """Where an element lives. A complex one is two neighbouring reals, and this is the first."""
+        if value not in self._buffers:
+            self._buffers[value] = self._names.buffer(part_dtype(value.dtype))
+        offset = offset_of(index, self._strides.get(value) or row_major_strides(value.shape))
+        return Load(self._buffers[value], offset * (2 if is_a(value.dtype, Category.COMPLEX) else 1))
+
+    def _load(self, value: Value, index: Index) -> Expr:
+        first = self._place(value, index)
+        if not is_a(value.dtype, Category.COMPLEX):
+            return first
+        return Apply("complex", (first, Load(first.buffer, first.offset + 1)), value.dtype)
+
+    def _stores(self, writes: Sequence[tuple[Value, Index, Expr]]) -> Body:
+        stores = []
+        for value, index, element in writes:
+            place = self._place(value, index)
+            parts = (
+                element.arguments
+                if isinstance(element, Apply) and element.function == "complex"
+                else (element,)
+            )
+            stores += [Store(place.buffer, place.offset + half, part) for half, part in enumerate(parts)]
+        if len(stores) == 1:
+            return tuple(stores)
+        # An output may take an input's memory, so everything is read before anything is written.
+        held = [Assign(self._names.local(store.value.dtype), store.value) for store in stores]
+        return (*held, *(Store(store.buffer, store.offset, each.local) for store, each in zip(stores, held)))
+
+    # What ops call
+
+    def read(self, value: Value, index: Index) -> Expr:
+        if value in self._group.rows:
+            if value not in self._rows:
+                self._rows[value] = self._compute_row(value)
+            return self._rows[value](index)
+        if (value, index) not in self._elements:
+            is_member = value.node in self._group.members and value.node is not None
+            self._elements[value, index] = (self._lower if is_member else self._load)(value, index)
+        return self._elements[value, index]
+
+    def _lower(self, value: Value, index: Index) -> Expr:
+        assert value.node is not None and value.node.op.lower is not None
+        element = value.node.op.lower(self, value.node, index)
+        assert element is not None
+        return element
+
+    def _compute_row(self, value: Value) -> Callable[[Index], Expr]:
+        row = self._group.rows[value]
+        element = self._lower(value, row.index)
+        axes = tuple(axis for axis in axes_of(row.index) if axis not in self._group.axes)
+        own = [row.index.index(axis) for axis in axes]
+        if row.home is not None:
+            self._row_statements.append(
+                Loop(Order.PARALLEL, axes, self._stores([(row.home, row.index, element)]))
+            )
+        if not axes:
+            return lambda _: element
+        if row.home is not None:
+            return partial(self._load, row.home)
+        scratch, strides = self._names.buffer(value.dtype), row_major_strides(list(map(extent, axes)))
+        self._scratch[scratch] = symbolic.product(map(extent, axes))
+        self._row_statements.append(
+            Loop(Order.PARALLEL, axes, (Store(scratch, offset_of(axes, strides), element),))
+        )
+        return lambda index: Load(scratch, offset_of([index[at] for at in own], strides))
+
+    def size(self, size: Size) -> Expr:
+        return SizeValue(size if isinstance(size, int | Symbol) else self._passed(size))
+
+    def _passed(self, size: Size) -> Symbol:
+        return self._passed_sizes.setdefault(size, symbolic.symbol(self._names.fresh(), None))
+
+    def checked(self, node: Node, index: Expr, extent: Size, wraps: bool) -> Expr:
+        return Checked(index, extent, wraps, self._passed(self._site_of(node)))
+
+    def branch(self, boundary: Size, below: Callable[[], Expr], above: Callable[[], Expr]) -> Expr:
+        if (side := known_side(boundary)) is not None:
+            return below() if side == "below" else above()
+        return Branch(boundary, below(), above())
+
+    def reduce(self, combiner: Combiner, extents: Sequence[Size], term: Callable[[Index], Expr]) -> Expr:
+        inner = self._names.index(extents)
+        element = term(inner)
+        if not axes_of(inner):
+            return element
+        total = self._names.local(element.dtype)
+        self._row_statements.append(
+            Loop(Order.REDUCE, axes_of(inner), (Accumulate(total, combiner, element),))
+        )
+        return total
+
+    def contract(self, extent: Size, left: Callable[[Size], Expr], right: Callable[[Size], Expr]) -> Expr:
+        depth = self._names.axis(extent)
+        factors = left(depth), right(depth)
+        self._product = Product(depth, *factors, self._names.local(factors[0].dtype))
+        return self._product.local
+
+    def attend(
+        self,
+        index: Index,
+        extent: Size,
+        score: Callable[[Size], Expr],
+        value: Callable[[Size], Expr],
+        zero: bool,
+    ) -> Expr:
+        key = self._names.axis(extent)
+        scores, values = score(key), value(key)
+        result = self._names.local(scores.dtype)
+        row, column = (each if isinstance(each, Symbol) else self._names.axis(1) for each in index[-2:])
+        product = self._product
+        if product and (key in product.left.free or row in product.right.free):
+            product = Product(product.depth, product.right, product.left, product.local)
+        self._attention = partial(
+            Attention, axes_of(index[:-2]), row, column, key, product, scores, values, zero, result
+        )
+        return result
+
+    # Contractions
+
+    def _contraction(self, product: Product, body: Body) -> Contraction:
+        """Sorts the axes by the operands that depend on them, and leaves one row axis and one column axis."""
+        names = self._names
+        written = next(access.offset for access in accesses(body) if isinstance(access, Store))
+        weights = {buffer for value, buffer in self._buffers.items() if value.op is constant}
+        along_rows = [axis for axis in self._group.axes if axis not in product.right.free]
+        if weights.isdisjoint(product.right.free) and any(
+            stride(written, axis) in (1, 2) for axis in along_rows
+        ):
+            # Vectors lie along columns, so the result's contiguous axis should be one.
+            product = Product(product.depth, product.right, product.left, product.local)
+        rows = [axis for axis in self._group.axes if axis not in product.right.free]
+        columns = [axis for axis in self._group.axes if axis not in product.left.free and axis not in rows]
+        batch = tuple(axis for axis in self._group.axes if axis not in (*rows, *columns))
+        merged_rows, (product, body) = merge_axes(rows, (product, body), names)
+        merged_columns, (product, body) = merge_axes(columns, (product, body), names)
+        *spare_columns, column = merged_columns or (names.axis(1),)
+        *spare_rows, row = merged_rows or (names.axis(1),)
+        is_row_major = all(stride(load.offset, product.depth) == 1 for load in accesses(product.left))
+        if spare_rows and is_row_major:
+            row = names.axis(symbolic.product(map(extent, merged_rows)))
+            digits = dict(zip(merged_rows, unravel(row, list(map(extent, merged_rows)))))
+            (product, body), spare_rows = substituted((product, body), digits), []
+        return Contraction((*batch, *spare_rows, *spare_columns), row, column, product, body)
+
+    # Naming
+
+    def _bind(self, body: Body) -> BoundKernel:
+        used = mentioned_in(body) | free(*self._scratch.values()) | defined_in(body)
+        used |= free(*(axis.extent for axis in used if isinstance(axis, Symbol) and axis.extent is not None))
+        by_age = sorted(used, key=lambda item: item.name)
+        sizes = [item for item in by_age if isinstance(item, Symbol) and item.extent is None]
+        renamed: dict[Any, Any] = {
+            size: symbolic.symbol(f"n{at}", size.lower) for at, size in enumerate(sizes)
+        }
+        for at, axis in enumerate(
+            item for item in by_age if isinstance(item, Symbol) and item.extent is not None
+        ):
+            renamed[axis] = symbolic.loop_variable(f"i{at}", substitute(extent(axis), renamed))
+        for kind, prefix in ((Local, "t"), (Buffer, "b")):
+            items = (item for item in by_age if isinstance(item, kind))
+            renamed |= {item: kind(f"{prefix}{at}", item.dtype) for at, item in enumerate(items)}
+        rename = Substitution(renamed)
+        arguments = {value: buffer for value, buffer in self._buffers.items() if buffer in used}
+        scratch = tuple(item for item in self._scratch.items() if item[0] in used)
+        kernel = Kernel(
+            rename(tuple(arguments.values())),
+            rename(tuple(sizes)),
+            rename(scratch),
+            substituted(body, renamed),
+        )
+        meanings = {symbol: size for size, symbol in self._passed_sizes.items()}
+        return BoundKernel(kernel, tuple(arguments), tuple(meanings.get(size, size) for size in sizes))

@@ -1,0 +1,68 @@
+"""The one cost rule of fusion: recompute a value while that is cheaper than keeping it.
+
+Costs are per element, in additions. Changing one changes speed, never results.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorweld.ir.graph import Node, Region, Value
+from tensorweld.ir.op import Kind
+
+LOAD = 2
+ROW_ROUND_TRIP = 2  # A store and a load that stay in the first-level cache.
+MEMORY_ROUND_TRIP = 12  # The same through another kernel; about what `exp` costs.
+BROADCAST_BUDGET = 4  # A broadcast repeats a value an unknown number of times, so only this much is redone.
+
+# These bound compile time, and the depth of Python's stack while lowering.
+MOST_KERNEL_NODES = 400
+MOST_INLINE_DEPTH = 72
+
+
+def is_view(node: Node) -> bool:
+    """Whether the node costs nothing but index arithmetic."""
+    return node.op.kind in (Kind.BROADCAST, Kind.INJECTIVE, Kind.ELEMENTWISE) and node.op.cost == 0
+
+
+@dataclass(frozen=True)
+class Cone:
+    """What computing a value takes if everything that can be inlined into it is."""
+
+    arithmetic: int = 0
+    sources: frozenset[Value] = frozenset()  # The full-size tensors that it loads.
+    follows_reduction: bool = False
+
+    @property
+    def recomputation(self) -> int:
+        """The cost of one more evaluation, over that of loading the finished value."""
+        return self.arithmetic + LOAD * max(len(self.sources) - 1, 0)
+
+
+def cones(region: Region) -> dict[Value, Cone]:
+    consumers: dict[Value, set[Node]] = {}
+    for node in region.nodes:
+        for operand in node.operands:
+            consumers.setdefault(operand, set()).add(node)
+    found: dict[Value, Cone] = {}
+
+    def as_operand(value: Value) -> Cone:
+        cone = found.get(value)
+        if cone is None or value.node is None:
+            return Cone(0, frozenset([value]))
+        is_kept = len(consumers[value]) > 1 and cone.recomputation > ROW_ROUND_TRIP
+        if is_kept or value.node.op.kind is Kind.REDUCTION:
+            return Cone(0, frozenset([value]), cone.follows_reduction)
+        return cone
+
+    for node in region.nodes:
+        if node.op.kind is Kind.BROADCAST:
+            found[node.result] = Cone()  # Its operand is smaller, and is judged by itself.
+        elif node.op.kind in (Kind.ELEMENTWISE, Kind.INJECTIVE, Kind.REDUCTION):
+            parts = [as_operand(operand) for operand in dict.fromkeys(node.operands)]
+            found[node.result] = Cone(
+                node.op.cost + sum(part.arithmetic for part in parts),
+                frozenset().union(*(part.sources for part in parts)),
+                node.op.kind is Kind.REDUCTION or any(part.follows_reduction for part in parts),
+            )
+    return found

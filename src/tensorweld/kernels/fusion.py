@@ -1,0 +1,341 @@
+"""Decides which values are stored, and which kernel computes each of the others.
+
+A value is an expression of loop indices. Walking from results to inputs, we know every index at which each
+value is read, and put it in one of three places:
+
+  inline   recomputed wherever it is read
+  row      computed once per iteration of its kernel's outer loops: every reduction, and costly values that
+           several of the row's loops read
+  memory   written by the first kernel that needs it, if that one visits all of it, or else by a new kernel
+
+For `softmax(x)`, the result starts a kernel with loops (i, j). The sum is read at (i), which makes `i` the
+row. The exponentials are read at (i, j) and at (i, k) inside the sum, so they become a row value.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from tensorweld.ir.checks import define_size
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Graph, Node, Value
+from tensorweld.ir.loops import extent
+from tensorweld.ir.lowering import Names, axes_of
+from tensorweld.ir.op import Kind
+from tensorweld.ir.scalar import Indirect
+from tensorweld.ir.symbolic import Atom, Call, Symbol, atoms_in, exact_quotient, free
+from tensorweld.ir.types import Index
+from tensorweld.kernels import costs
+from tensorweld.kernels.groups import Fusion, Group, Output, Role, RowValue, Use
+from tensorweld.kernels.probe import reads_of
+from tensorweld.ops.contractions import attend
+from tensorweld.ops.creation import constant
+from tensorweld.ops.views import reshape
+
+_SIBLINGS_CONSIDERED = 8
+
+
+def fuse(graph: Graph, strided: Collection[Value] = (), checks_first: bool = False) -> Fusion:
+    """Requires primitives only. `strided` are the parameters that are not contiguous.
+
+    With `checks_first`, data is checked by kernels of its own, which can run before anything is overwritten.
+    """
+    return _Fuser(graph, strided, checks_first).run()
+
+
+class _Fuser:
+    def __init__(self, graph: Graph, strided: Collection[Value], checks_first: bool) -> None:
+        self._graph = graph
+        self._strided = strided
+        self._checks_first = checks_first
+        self._cones = costs.cones(graph)
+        self._names = Names()
+        self._fusion = Fusion([], {}, {}, self._names)
+        self._uses: dict[Value, dict[Use, None]] = defaultdict(dict)
+        self._deadlines: dict[
+            Value, float
+        ] = {}  # When a value must be in memory, for a reader without a Use.
+
+    def run(self) -> Fusion:
+        for result in self._graph.results:
+            self._require(result, "it is a result", math.inf)
+        for position, node in reversed(list(enumerate(self._graph.nodes))):
+            if node.op is define_size:
+                self._require(node.operands[0], "a size is read from it", position)
+            elif node.op is constant or not node.results:
+                continue
+            elif node.op.lower is None:
+                raise UnsupportedError(f"{node.op} runs only on the reference device", node.location)
+            elif node.op.kind is Kind.OPAQUE:
+                self._place_opaque(node, position)
+            elif self._uses[node.result] or node.result in self._deadlines:
+                self._place(node, position)
+        self._fusion.groups.sort(key=lambda group: group.position)
+        return self._fusion
+
+    def _require(self, value: Value, reason: str, deadline: float) -> None:
+        self._fusion.reasons.setdefault(value, reason)
+        self._deadlines[value] = min(deadline, self._deadlines.get(value, math.inf))
+
+    def _place_opaque(self, node: Node, position: int) -> None:
+        group = Group(position, (), members={node: None}, anchor=node)
+        self._fusion.groups.append(group)
+        self._fusion.reasons.setdefault(node.result, f"{node.op} has loops of its own")
+        for operand in node.operands[node.op.updates_first_operand :]:
+            index = self._names.index(operand.shape)
+            self._uses[operand][Use(group, index, axes_of(index), Role.OPERAND)] = None
+        if node.op.updates_first_operand:
+            fill = Group.writing(node.result, node.operands[0], position - 0.5, self._names)
+            self._fusion.groups.append(fill)
+            self._uses[node.operands[0]][Use(fill, fill.outputs[0].index, fill.axes)] = None
+
+    def _place(self, node: Node, position: int) -> None:
+        value, uses = node.result, list(self._uses[node.result])
+        if node.op.failure and self._checks_first:
+            self._require(value, "it is checked before any donated array is written", position + 0.25)
+        reason = self._fusion.reasons.get(value) or self._absorb(node, uses)
+        if reason is None:
+            return
+        self._fusion.reasons[value] = reason
+        deadline = self._deadlines.get(value, math.inf)
+        first_use = min((use.group.position for use in uses), default=math.inf)
+        if node.op is reshape and node.operands[0] not in self._strided:
+            self._fusion.aliases[value] = node.operands[0]
+            self._require(node.operands[0], reason, min(deadline, first_use))
+        elif not (first_use < deadline and self._store_from_consumer(node, uses, first_use)):
+            self._store_anew(node, position, min(deadline, first_use))
+
+    # Computing a value inside its consumers. Each of these either does it, or says why not.
+
+    def _absorb(self, node: Node, uses: Sequence[Use]) -> str | None:
+        if any(
+            use.depth > costs.MOST_INLINE_DEPTH or len(use.group.members) > costs.MOST_KERNEL_NODES
+            for use in uses
+        ):
+            return "its consumer's kernel is large enough already"
+        if node.op.kind is Kind.CONTRACTION:
+            return self._absorb_contraction(node, uses)
+        operand_use = next((use for use in uses if use.role is Role.OPERAND), None)
+        is_conversion = len(node.operands) <= 1 and node.op.cost <= 1 and node.op.kind is not Kind.REDUCTION
+        if operand_use and operand_use.group.anchor and not is_conversion:
+            return f"{operand_use.group.anchor.op} reads its operands from memory"
+        if node.op.kind is Kind.REDUCTION:
+            return self._absorb_as_row(node, uses)
+        if costs.is_view(node):
+            return self._absorb_view(node, uses)
+        cost = self._cones[node.result].recomputation
+        extra_count = len({(use.group, use.index) for use in uses}) - 1
+        is_repeated = any(map(_is_repeated, uses))
+        is_hoisted = not any(free(*use.index).intersection(use.axes) for use in uses)
+        is_trivial = not is_repeated and extra_count * cost <= costs.ROW_ROUND_TRIP
+        if not (is_hoisted or is_trivial) and self._absorb_as_row(node, uses) is None:
+            return None
+        if is_repeated and cost > costs.BROADCAST_BUDGET:
+            return "a broadcast or gather would compute each element many times"
+        if extra_count * cost > costs.MEMORY_ROUND_TRIP and not is_hoisted:
+            return f"computing it {extra_count + 1} times would cost more than storing it"
+        self._compute(node, uses)
+        return None
+
+    def _compute(self, node: Node, uses: Iterable[Use]) -> None:
+        self._record(node, [(use, reads_of(node, use, self._names)) for use in uses])
+
+    def _record(self, node: Node, reads: Iterable[tuple[Use, list[tuple[Value, Use]]]]) -> None:
+        for use, operand_uses in reads:
+            use.group.members[node] = None
+            for operand, operand_use in operand_uses:
+                self._uses[operand][operand_use] = None
+
+    def _absorb_view(self, node: Node, uses: Sequence[Use]) -> str | None:
+        reads = [(use, reads_of(node, use, self._names)) for use in uses]
+        if node.op is reshape:
+            source = node.operands[0]
+            is_in_memory = source.op in (None, constant) and source not in self._strided
+            for use, ((_, read),) in reads:
+                digits = set(_irregular_atoms(read.index, use.axes)) - set(
+                    _irregular_atoms(use.index, use.axes)
+                )
+                if (
+                    digits
+                    and not is_in_memory
+                    and (use.role is Role.OPERAND or not all(map(_splits_a_loop, digits)))
+                ):
+                    return "it is reshaped across axes that its consumer's loops do not follow"
+        self._record(node, reads)
+        return None
+
+    def _absorb_contraction(self, node: Node, uses: Sequence[Use]) -> str | None:
+        use, group = uses[0], uses[0].group
+        if any(other.group is not group for other in uses):
+            return "several kernels read it"
+        if (
+            use.role is Role.SCORE
+            and node.op is not attend
+            and not group.score_product
+            and _covers(node.result, uses)
+        ):
+            group.score_product = node
+        elif group.anchor is not None:
+            return f"its consumer is already built around {group.anchor.op}"
+        elif group.row_axes is not None:
+            return "its consumer needs whole rows, and a contraction makes tiles"
+        elif use.role is Role.MAIN and _covers(node.result, uses):
+            group.anchor = node
+        else:
+            return "its consumer does not read each element exactly once"
+        self._compute(node, [replace(use, depth=0)])
+        return None
+
+    def _absorb_as_row(self, node: Node, uses: Sequence[Use], *, is_stored: bool = False) -> str | None:
+        value, group = node.result, uses[0].group
+        if any(use.group is not group for use in uses):
+            return "several kernels read it"
+        if group.anchor is not None:
+            return f"its consumer is built around {group.anchor.op}"
+        row_axes = group.row_axes
+        if row_axes is None and self._cones[value].follows_reduction and _is_row_sized(node, uses):
+            row_axes = free(*uses[0].index).intersection(group.axes)
+        if row_axes is None or (not row_axes and group.axes):
+            return "every element of its consumer needs all of it"
+        index = self._row_index(value, uses, row_axes)
+        if index is None or any(use.is_conditional for use in uses):
+            return "its consumer's loops follow other rows"
+        own_axes = tuple(axis for axis in axes_of(index) if axis not in row_axes)
+        if own_axes and (node.op.kind is Kind.REDUCTION or not row_axes):
+            return "its consumer's loops follow other rows"
+        outer = tuple(axis for axis in group.axes if axis in row_axes)
+        use = Use(group, index, outer + own_axes, Role.INNER, depth=max(use.depth for use in uses) + 2)
+        if is_stored and not _covers(value, [use]):
+            return "its consumer reads only part of it"
+        group.row_axes = row_axes
+        group.rows[value] = RowValue(
+            index, value if is_stored else _spare_output(value, index, uses) if own_axes else None
+        )
+        self._compute(node, [use])
+        return None
+
+    def _row_index(self, value: Value, uses: Sequence[Use], row_axes: frozenset[Symbol]) -> Index | None:
+        """An index over all that one row reads of the value, if each row reads a part of its own."""
+        inner_axes = {axis for use in uses for axis in use.axes} - row_axes
+        index = []
+        for size, (position, *others) in zip(value.shape, zip(*(use.index for use in uses))):
+            symbols = free(position, *others)
+            if symbols.isdisjoint(inner_axes) and all(other == position for other in others):
+                index.append(position)
+            elif symbols.isdisjoint(row_axes):
+                index.append(self._names.axis(size))
+            else:
+                return None
+        is_plain = not any(_irregular_atoms(tuple(index), row_axes))
+        return tuple(index) if is_plain and row_axes <= free(*index) else None
+
+    # Storing a value
+
+    def _store_from_consumer(self, node: Node, uses: Sequence[Use], position: float) -> bool:
+        """Makes the value one more output of the first kernel that reads it."""
+        uses = [use for use in uses if use.group.position == position]
+        group = uses[0].group
+        if uses[0].role is Role.MAIN and _covers(node.result, uses) and self._absorb(node, uses) is None:
+            group.outputs.append(Output(node.result, node.result, uses[0].index))
+            return True
+        is_small = uses[0].depth < costs.MOST_INLINE_DEPTH and len(group.members) < costs.MOST_KERNEL_NODES
+        return (
+            is_small
+            and node.result in self._cones
+            and self._absorb_as_row(node, uses, is_stored=True) is None
+        )
+
+    def _store_anew(self, node: Node, position: int, deadline: float) -> None:
+        value = node.result
+        for group in self._fusion.groups[-_SIBLINGS_CONSIDERED:]:
+            if group.position < deadline and self._are_siblings(value, group):
+                index = group.outputs[0].index
+                if self._absorb(node, [Use(group, index, group.axes)]) is None:
+                    group.outputs.append(Output(value, value, index))
+                    return
+        group = Group.writing(value, value, position, self._names)
+        self._fusion.groups.append(group)
+        refusal = self._absorb(node, [Use(group, group.outputs[0].index, group.axes)])
+        if refusal is not None:  # Only a reshape of a strided parameter can refuse, and it has no other way.
+            self._compute(node, [Use(group, group.outputs[0].index, group.axes)])
+
+    def _are_siblings(self, value: Value, group: Group) -> bool:
+        """Whether computing the value in this kernel's main loop saves a pass over an input that they share."""
+        first = group.outputs[0] if group.outputs else None
+        if first is None or first.target is not first.source or first.target.shape != value.shape:
+            return False
+        cone, other = self._cones.get(value), self._cones.get(first.target)
+        if cone is None or other is None or cone.follows_reduction != other.follows_reduction:
+            return False
+        return not cone.sources.isdisjoint(other.sources)
+
+
+def _irregular_atoms(index: Index, axes: Iterable[Symbol]) -> list[Atom]:
+    """The parts of an index that do not grow steadily with these axes."""
+    moving = frozenset(axes)
+    return [
+        atom for atom in atoms_in(*index) if not isinstance(atom, Symbol) and not moving.isdisjoint(atom.free)
+    ]
+
+
+def _splits_a_loop(atom: Atom) -> bool:
+    """Whether the atom is a digit of a loop variable, so that two nested loops would make it plain."""
+    if not isinstance(atom, Call) or atom.function not in ("floordiv", "mod"):
+        return False
+    whole, divisor = atom.arguments
+    if isinstance(whole, Symbol):
+        return whole.extent is not None and exact_quotient(whole.extent, divisor) is not None
+    return isinstance(whole, Call) and _splits_a_loop(whole)
+
+
+def _is_repeated(use: Use) -> bool:
+    """Whether the loops come back to the same element, even after invariant code has been hoisted."""
+    if any(isinstance(atom, Indirect) for atom in _irregular_atoms(use.index, use.axes)):
+        return True
+    rows = use.group.row_axes or ()
+    is_used = [axis in free(*use.index) for axis in sorted(use.axes, key=lambda axis: axis not in rows)]
+    return is_used != sorted(is_used, reverse=True)
+
+
+def _is_row_sized(node: Node, uses: Sequence[Use]) -> bool:
+    """Whether the value may choose its kernel's rows: it is a reduction, or is broadcast along the rest."""
+    return node.op.kind is Kind.REDUCTION or all(
+        use.index == uses[0].index and _is_repeated(use) for use in uses
+    )
+
+
+def _covers(value: Value, uses: Sequence[Use]) -> bool:
+    """Whether these are one use, whose loops visit each element of the value exactly once."""
+    use = uses[0]
+    axes = axes_of(use.index)
+    spans = (
+        position == 0 and size == 1
+        if not isinstance(position, Symbol)
+        else position in use.axes and extent(position) == size
+        for position, size in zip(use.index, value.shape)
+    )
+    return (
+        len(uses) == 1
+        and not use.is_conditional
+        and len(axes) == len(set(axes)) == len(use.axes)
+        and all(spans)
+    )
+
+
+def _spare_output(value: Value, index: Index, uses: Sequence[Use]) -> Value | None:
+    """An output whose row can hold the value until the main loop overwrites it, element by element."""
+    group = uses[0].group
+    taken = {row.home for row in group.rows.values()}
+    for output in group.outputs:
+        same_rows = all(
+            ours == theirs
+            for ours, theirs in zip(index, output.index)
+            if not free(ours, theirs).isdisjoint(group.row_axes or ())
+        )
+        in_step = all(use.index == output.index for use in uses if use.role is Role.MAIN)
+        if output.target.type == value.type and output.target not in taken and same_rows and in_step:
+            return output.target
+    return None

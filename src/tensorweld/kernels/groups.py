@@ -1,0 +1,79 @@
+"""What fusion decides: which nodes each kernel computes, and where in its loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.lowering import Names, axes_of
+from tensorweld.ir.symbolic import Symbol
+from tensorweld.ir.types import Index
+
+
+@dataclass
+class Output:
+    """Each iteration of the main loop writes `source[index]` to `target[index]`."""
+
+    target: Value
+    source: Value
+    index: Index
+
+
+@dataclass
+class RowValue:
+    """A value that is computed once per row. `index` has the row's axes, and axes of its own for the rest.
+
+    Its elements live in `home`, a stored value of the same shape, or else in scratch memory.
+    """
+
+    index: Index
+    home: Value | None = None
+
+
+@dataclass(eq=False)
+class Group:
+    """One kernel. It runs at `position` among the graph's nodes, and its main loop ranges over `axes`."""
+
+    position: float
+    axes: tuple[Symbol, ...]
+    outputs: list[Output] = field(default_factory=list)
+    members: dict[Node, None] = field(default_factory=dict)  # Consumers first.
+    row_axes: frozenset[Symbol] | None = None  # The outer loops, once a reduction has chosen them.
+    rows: dict[Value, RowValue] = field(default_factory=dict)
+    anchor: Node | None = None  # The contraction or opaque op that owns the loops.
+    score_product: Node | None = None  # The matmul inside an attention.
+
+    @classmethod
+    def writing(cls, target: Value, source: Value, position: float, names: Names) -> Group:
+        index = names.index(target.shape)
+        return cls(position, axes_of(index), [Output(target, source, index)])
+
+
+class Role(Enum):
+    MAIN = auto()  # In the main loop.
+    INNER = auto()  # In the loop of a reduction or of a row value.
+    SCORE = auto()  # In an attention's scores.
+    OPERAND = auto()  # By register tiles or an opaque op's own loops, which want to read memory.
+
+
+@dataclass(frozen=True)
+class Use:
+    """A read of a value: the element, and the loops around the read, outermost first."""
+
+    group: Group
+    index: Index
+    axes: tuple[Symbol, ...]
+    role: Role = Role.MAIN
+    is_conditional: bool = False
+    depth: int = field(default=0, compare=False)  # How many inlined nodes lie between it and a store.
+
+
+@dataclass
+class Fusion:
+    """`aliases` are stored values that are another's memory. `reasons` say why a value is in memory at all."""
+
+    groups: list[Group]
+    aliases: dict[Value, Value]
+    reasons: dict[Value, str]
+    names: Names

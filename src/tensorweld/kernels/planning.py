@@ -1,0 +1,183 @@
+"""Makes the plan for a fused graph: builds its kernels, orders them, and gives every stored value memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tensorweld.ir.checks import check, define_size
+from tensorweld.ir.conditions import equal
+from tensorweld.ir.graph import Graph, Node, Value
+from tensorweld.ir.signature import Signature, stride_symbols
+from tensorweld.ir.symbolic import Symbol, free
+from tensorweld.ir.types import Shape, row_major_strides, with_entry
+from tensorweld.kernels import memory
+from tensorweld.kernels.building import build_kernel
+from tensorweld.kernels.fusion import fuse
+from tensorweld.kernels.groups import Group
+from tensorweld.kernels.plan import Check, Launch, Plan, ReadSize, Step, Storage
+from tensorweld.ops.creation import constant
+
+
+def make_plan(graph: Graph, signature: Signature, *, share_memory: bool = True) -> Plan:
+    """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns."""
+    return _Planner(graph, signature).run(share_memory)
+
+
+def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
+    """The strides of the parameters that are not contiguous."""
+    found: dict[Value, Shape] = {}
+    for position, (param, order) in enumerate(zip(graph.params, signature.layouts)):
+        if order is None:
+            strides = stride_symbols(position, param.type)
+            # A slice of a dense array still has rows that vectors can load.
+            found[param] = (
+                with_entry(strides, param.rank - 1, 1)
+                if graph.hints.assume(equal(strides[-1], 1))
+                else strides
+            )
+        elif list(order) != sorted(order):
+            permuted = row_major_strides([param.shape[axis] for axis in order])
+            found[param] = tuple(permuted[order.index(axis)] for axis in range(param.rank))
+    return found
+
+
+class _Planner:
+    def __init__(self, graph: Graph, signature: Signature) -> None:
+        self._graph = graph
+        self._signature = signature
+        self._strides = _strides_of(graph, signature)
+        self._fusion = fuse(graph, self._strides.keys(), checks_first=bool(signature.donated))
+        self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
+        self._sites: dict[Node, int] = {}
+
+    def run(self, share_memory: bool) -> Plan:
+        graph = self._graph
+        params = list(self._storages.values())
+        timed: list[tuple[float, Step]] = [
+            (group.position, self._launch(group)) for group in self._fusion.groups
+        ]
+        scalars, guards = [], []
+        known = set(free(*(size for param in graph.params for size in param.shape)))
+        for position, node in enumerate(graph.nodes):
+            if node.op is define_size and node.operands[0].node is None:
+                scalars.append(ReadSize(node.attributes["symbol"], self._storage(node.operands[0])))
+                known.add(node.attributes["symbol"])
+            elif node.op is define_size:
+                timed.append((position, ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
+            elif node.op is check and free(node.attributes["condition"].size) <= known:
+                guards.append(node.attributes["condition"])
+            elif node.op is check:
+                timed.append((position, Check(node.attributes["condition"], self._site_of(node))))
+        steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
+        results = self._own_results(steps)
+        steps = self._write_donated(memory.elide_copies(steps, results), results)
+        steps = memory.allocate(steps, results, share_memory, graph.hints)
+        typed = [(storage, value.type) for storage, value in zip(results, graph.results)]
+        return Plan(
+            params,
+            self._signature,
+            scalars,
+            guards,
+            steps,
+            typed,
+            list(self._sites),
+            self._fusion.reasons,
+            graph.hints,
+        )
+
+    def _site_of(self, node: Node) -> int:
+        return self._sites.setdefault(node, len(self._sites))
+
+    def _storage(self, value: Value) -> Storage:
+        while value in self._fusion.aliases:
+            value = self._fusion.aliases[value]
+        if value not in self._storages:
+            data = value.node.attributes["data"] if value.node and value.op is constant else None
+            self._storages[value] = Storage(value.type, constant=data)
+        return self._storages[value]
+
+    def _launch(self, group: Group) -> Launch:
+        bound = build_kernel(group, self._fusion.names, self._strides, self._site_of)
+        storages = tuple(map(self._storage, bound.values))
+        return Launch(bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members)))
+
+    def _copy(self, target: Value, source: Value) -> Launch:
+        return self._launch(Group.writing(target, source, 0, self._fusion.names))
+
+    def _own_results(self, steps: list[Step]) -> list[Storage]:
+        """Memory for each result that nothing else owns. One that is an input, or is repeated, is copied."""
+        results = []
+        for position, value in enumerate(self._graph.results):
+            storage = self._storage(value)
+            is_untouched = (
+                position in self._signature.donated and storage.param == self._signature.donated[position]
+            )
+            if not storage.is_temporary and not is_untouched:
+                fresh = Value(value.type, value.builder)
+                steps.append(self._copy(fresh, value))
+                storage = self._storage(fresh)
+            storage.is_result = not is_untouched
+            results.append(storage)
+        return results
+
+    def _write_donated(self, steps: list[Step], results: list[Storage]) -> list[Step]:
+        """Computes each donated result in its argument's memory where that is safe, and else copies it there."""
+        pairs = {at: self._graph.params[param] for at, param in self._signature.donated.items()}
+        pairs = {at: param for at, param in pairs.items() if results[at] is not self._storage(param)}
+        if not pairs:
+            return steps
+        steps = _postponing({results[at] for at in pairs}, steps)
+        copies: list[Step] = []
+        for at, param in pairs.items():
+            computed, results[at] = results[at], self._storage(param)
+            computed.is_result = False
+            if param in self._strides or not memory.take_over(steps, results[at], computed):
+                source = Value(param.type, param.builder)
+                self._storages[source] = computed
+                copies.append(self._copy(param, source))
+        return memory.without_self_copies(steps) + copies
+
+
+def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
+    """The steps in an order that writes the `late` storages only when nothing else can run."""
+    followers: list[list[int]] = [[] for _ in steps]
+    waiting = [0] * len(steps)
+    last_change: dict[Any, int] = {}  # By storage, and by symbol for what defines or checks it.
+    readers: dict[Storage, list[int]] = {}
+    for position, step in enumerate(steps):
+        reads, writes = memory.touched_by(step)
+        sizes = (
+            step.sizes
+            if isinstance(step, Launch)
+            else (step.condition.size,)
+            if isinstance(step, Check)
+            else ()
+        )
+        symbols = free(*sizes, *(size for storage in (*reads, *writes) for size in storage.type.shape))
+        earlier = {last_change[item] for item in (*reads, *writes, *symbols) if item in last_change}
+        earlier.update(reader for storage in writes for reader in readers.pop(storage, ()))
+        for each in earlier:
+            followers[each].append(position)
+        waiting[position] = len(earlier)
+        for storage in reads:
+            readers.setdefault(storage, []).append(position)
+        defined: Collection[Symbol] = (
+            [step.symbol] if isinstance(step, ReadSize) else symbols if isinstance(step, Check) else ()
+        )
+        last_change |= dict.fromkeys([*writes, *defined], position)
+
+    def priority(position: int) -> tuple[bool, int]:
+        return any(storage in late for storage in memory.touched_by(steps[position])[1]), position
+
+    ready = sorted(priority(position) for position, count in enumerate(waiting) if count == 0)
+    ordered = []
+    while ready:
+        _, position = heapq.heappop(ready)
+        ordered.append(steps[position])
+        for follower in followers[position]:
+            waiting[follower] -= 1
+            if waiting[follower] == 0:
+                heapq.heappush(ready, priority(follower))
+    return ordered

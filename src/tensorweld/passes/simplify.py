@@ -1,0 +1,137 @@
+"""Brings a graph to a canonical form, and folds constants. No rule changes a value unless it says so."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorweld.ir.dtypes import Array, Category, DType, is_a, is_narrow
+from tensorweld.ir.graph import Graph, Node, Value, sizes_in
+from tensorweld.ir.op import REGISTRY, Kind
+from tensorweld.ir.rewrite import Either, Match, Rule, Var, rewrite, rule
+from tensorweld.ir.symbolic import Sym
+from tensorweld.ops.arithmetic import divide, maximum, minimum, negative
+from tensorweld.ops.creation import from_array, full_like, uniform_value
+from tensorweld.ops.elementwise import astype, cast, select
+from tensorweld.ops.evaluation import evaluate_node
+from tensorweld.ops.transcendental import power, sqrt
+from tensorweld.ops.views import assume, broadcast, concat, reshape, strided_slice, transpose
+from tensorweld.passes.patterns import Number
+
+# Larger constants are weights, and folding those would hold them twice.
+_MOST_FOLDED_ELEMENTS = 1 << 16
+
+x, y = Var("x"), Var("y")
+
+
+def _is_view(node: Node) -> bool:
+    return node.op.kind in (Kind.BROADCAST, Kind.INJECTIVE) and len(node.operands) == 1
+
+
+def _is_small_and_fixed(node: Node) -> bool:
+    count = node.result.type.element_count
+    is_small = not isinstance(count, Sym) and count <= _MOST_FOLDED_ELEMENTS
+    return is_small and not sizes_in((node.result.shape, *node.attributes.values()))
+
+
+def _known_array(value: Value) -> Array | None:
+    """The contents of a small constant, or of a view of one."""
+    node = value.node
+    if (
+        node is None
+        or node.regions
+        or not (_is_view(node) or not node.operands)
+        or not _is_small_and_fixed(node)
+    ):
+        return None
+    operands = [array for operand in node.operands if (array := _known_array(operand)) is not None]
+    return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
+
+
+def _fold(node: Node) -> Value | None:
+    if not node.operands or _is_view(node):
+        return None
+    if node.op.kind is Kind.ELEMENTWISE and not sizes_in(tuple(node.attributes.values())):
+        uniform = [uniform_value(operand) for operand in node.operands]
+        if all(each is not None for each in uniform) and node.operands[0].shape == node.result.shape:
+            return full_like(
+                node.result, evaluate_node(node, list(map(np.asarray, uniform)), node.attributes)[0]
+            )
+    operands = []
+    for operand in node.operands:
+        if (array := _known_array(operand)) is None:
+            return None
+        operands.append(array)
+    if not _is_small_and_fixed(node):
+        return None
+    return from_array(
+        node.result.builder, np.array(evaluate_node(node, operands, node.attributes)[0], order="C")
+    )
+
+
+def _holds_exactly(narrow: DType, wide: DType) -> bool:
+    is_inexact = is_a(narrow, Category.INEXACT)
+    return bool(np.can_cast(narrow, wide, "safe")) and is_inexact == is_a(wide, Category.INEXACT)
+
+
+def _power_by_multiplying(x: Value, y: Value) -> Value | None:
+    """Rounds differently from `pow` in the last place. As in NumPy, an exponent of 0.5 is a square root."""
+    exponent = uniform_value(y)
+    if exponent is None or is_narrow(x.dtype):
+        return None
+    if exponent in (1, 2, 3, 4):
+        return x if exponent == 1 else x * x if exponent == 2 else (x * x) * (x if exponent == 3 else x * x)
+    if is_a(x.dtype, Category.INEXACT) and exponent in (-1, 0.5):
+        return 1 / x if exponent == -1 else sqrt(x)
+    return None
+
+
+def _multiply_by_exact_reciprocal(x: Value, y: Value) -> Value | None:
+    divisor = uniform_value(y)
+    if divisor is None or not is_a(x.dtype, Category.FLOAT) or not 2.0**-14 <= abs(float(divisor)) <= 2.0**14:
+        return None
+    return x * (1 / float(divisor)) if abs(np.frexp(float(divisor))[0]) == 0.5 else None
+
+
+def _drop_whole_slice(node: Node) -> Value | None:
+    (x,) = node.operands
+    is_whole = set(node.attributes["starts"]) <= {0} and set(node.attributes["steps"]) <= {1}
+    return x if is_whole and x.shape == node.result.shape else None
+
+
+SIMPLIFICATIONS = (
+    # Views
+    rule(
+        Var("result", Either(*(Match(view, x) for view in (reshape, broadcast, assume, concat, cast)))),
+        lambda x: x,
+        when=lambda x, result: x.type == result.type,
+    ),
+    rule(Match(transpose, x, order="order"), lambda x: x, when=lambda order: list(order) == sorted(order)),
+    Rule((strided_slice,), _drop_whole_slice),
+    rule(Match(reshape, Match(reshape, x), shape="shape"), lambda x, shape: reshape(x, shape=shape)),
+    rule(Match(broadcast, Match(broadcast, x), shape="shape"), lambda x, shape: broadcast(x, shape=shape)),
+    rule(
+        Match(transpose, Match(transpose, x, order="first"), order="second"),
+        lambda x, first, second: transpose(x, order=tuple(first[axis] for axis in second)),
+    ),
+    # Algebra
+    Rule(tuple(op for op in REGISTRY.values() if op.reference and op.lower and not op.failure), _fold),
+    rule(x * Number(1) | x / Number(1), lambda x: x),
+    rule(
+        x + Number(0) | x - Number(0), lambda x: x, when=lambda x: is_a(x.dtype, Category.INTEGER)
+    ),  # -0 + 0 is 0
+    rule(Match(maximum, x, x) | Match(minimum, x, x) | Match(negative, Match(negative, x)), lambda x: x),
+    rule(Match(select, y, x, x), lambda x: x),
+    rule(Match(divide, x, y), _multiply_by_exact_reciprocal),
+    rule(Match(power, x, y), _power_by_multiplying),
+    rule(
+        Match(cast, Var("y", Match(cast, x)), dtype="dtype"),
+        lambda x, dtype: astype(x, dtype),
+        when=lambda x, y, dtype: (
+            _holds_exactly(x.dtype, y.dtype) and (dtype == x.dtype or not is_narrow(x.dtype))
+        ),
+    ),
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    return rewrite(graph, SIMPLIFICATIONS)
