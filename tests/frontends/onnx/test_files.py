@@ -102,7 +102,7 @@ def test_a_faulty_node_is_named(body, error, message, tmp_path):
 
 @pytest.mark.parametrize("opset", [6, 1000])
 def test_an_unknown_opset_is_refused(opset, tmp_path):
-    with pytest.raises(UnsupportedError, match=f"expected an opset from 7 to .*, got {opset}"):
+    with pytest.raises(UnsupportedError, match=f"expected an opset .*, got {opset}"):
         tw.load(save(tmp_path, LAYER, opset))
 
 

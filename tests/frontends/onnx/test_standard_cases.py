@@ -44,7 +44,7 @@ def is_structural(array):
     return isinstance(array, np.ndarray | np.generic) and array.dtype.kind in "ib" and array.ndim < 2
 
 
-def check_case(case, path, *, frozen, device="reference"):
+def check_case(case, path, *, frozen, device):
     """Runs a case with symbolic sizes. If `frozen`, inputs that may hold axes or sizes become weights."""
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
     inputs, expected = map(as_arrays, case.data_sets[0])
@@ -71,14 +71,24 @@ def check_case(case, path, *, frozen, device="reference"):
     verify(loaded._dispatcher.latest.traced.graph, f"importing {case.name}")
 
 
-@pytest.mark.parametrize("operator", [*sorted(OPERATORS), "function bodies"])
-def test_standard_cases(operator, tmp_path):
-    path = tmp_path / "case.onnx"
+def passing_cases(operator, path, device):
+    """Checks one case after another, and yields the names of those that are not refused."""
     for case in cases_by_operator()[operator]:
         can_freeze = any(map(is_structural, as_arrays(case.data_sets[0][0])))
         for frozen in (False, True)[: 1 + can_freeze]:
             try:
-                check_case(case, path, frozen=frozen)
+                check_case(case, path, frozen=frozen, device=device)
+                yield case.name
             except UnsupportedError as refusal:
                 accepted = ACCEPTED_REFUSALS + ("" if frozen else "|input data")
                 assert re.search(accepted, str(refusal)), case.name
+
+
+@pytest.mark.parametrize("operator", [*sorted(OPERATORS), "function bodies"])
+def test_every_case_on_the_reference(operator, tmp_path):
+    assert list(passing_cases(operator, tmp_path / "case.onnx", "reference"))
+
+
+@pytest.mark.parametrize("operator", sorted(OPERATORS))
+def test_one_case_compiled(operator, tmp_path):
+    assert next(passing_cases(operator, tmp_path / "case.onnx", "cpu"))

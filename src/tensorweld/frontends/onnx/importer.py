@@ -120,8 +120,8 @@ def _require_supported(graph: GraphProto, opset: int) -> None:
         )
         raise UnsupportedError(f"the model uses operators that are not supported:{''.join(listed)}")
     newest = min(OPSETS[-1], defs.onnx_opset_version())
-    if not OPSETS[0] <= opset <= newest:
-        raise UnsupportedError(f"expected an opset from {OPSETS[0]} to {newest}, got {opset}")
+    if not 0 <= opset <= newest:
+        raise UnsupportedError(f"expected an opset up to {newest}, got {opset}")
     if graph.sparse_initializer:
         raise UnsupportedError(
             f"the sparse weight {graph.sparse_initializer[0].values.name!r} is not supported"

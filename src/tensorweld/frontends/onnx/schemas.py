@@ -11,7 +11,7 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, defs
 
 from tensorweld.frontends.onnx.reader import read_attribute
-from tensorweld.frontends.onnx.table import OPERATORS
+from tensorweld.frontends.onnx.table import OPERATORS, OPSETS
 from tensorweld.frontends.onnx.tensors import DTYPES
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
@@ -27,13 +27,15 @@ class Operator:
         self.translate = OPERATORS[name]
         self.parameters = inspect.signature(self.translate).parameters
         self._schema = defs.get_schema(name, opset)
+        if self._schema.since_version < defs.get_schema(name, max(opset, OPSETS[0])).since_version:
+            raise UnsupportedError(f"expected an opset of {OPSETS[0]} or newer for {name}, got {opset}")
         self._title = f"{name} in opset {opset}"
         self._inputs = list(self._schema.inputs)
         self._allowed_dtypes = [
             [dtype for spelled, dtype in DTYPES.items() if f"tensor({spelled})" in types]
             for types in (formal.types for formal in self._inputs)
         ]
-        self._attributes = dict(self._schema.attributes)
+        self._attributes: dict[str, Any] = dict(self._schema.attributes)
         self._defaults = {
             name: read_attribute(formal.default_value, Path())
             for name, formal in self._attributes.items()
@@ -63,7 +65,8 @@ class Operator:
                 raise FileFormatError(
                     f"{self._title} has no attribute {name!r}; expected some of {sorted(self._attributes)}"
                 )
-            if attribute.type != (wanted := self._attributes[name].type.value):
+            wanted = AttributeProto.AttributeType.Value(self._attributes[name].type.name)
+            if attribute.type != wanted:
                 expected, found = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
                 raise FileFormatError(f"expected the attribute {name} to be of type {expected}, got {found}")
             values[name] = read_attribute(attribute, model_path)

@@ -24,6 +24,7 @@ from tensorweld.ops import nn, views
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full_like, number
+from tensorweld.ops.einsum import einsum
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.reductions import mean, reduce_max
 from tensorweld.ops.transcendental import expm1, logaddexp, rsqrt, tanh
@@ -168,6 +169,7 @@ def batch_norm(x: Value, *statistics: Value, epsilon: float, momentum: float) ->
 
 OPERATORS.update({name: _in_floats(formula) for name, formula in _ACTIVATIONS.items()})
 OPERATORS.update(
+    Einsum=lambda *inputs, equation: einsum(*inputs, equation=equation),
     GlobalAveragePool=_in_floats(lambda x: mean(x, _spatial_axes(x))),
     GlobalMaxPool=lambda x: reduce_max(x, axes=_spatial_axes(x)),
     LogSoftmax=_softmax(nn.log_softmax),
