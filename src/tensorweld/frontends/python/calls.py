@@ -54,7 +54,8 @@ def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, An
                 break
         else:
             return None, args
-    leaves, tree = optree.tree_flatten((args, kwargs), namespace=_NAMESPACE)
+    call: Any = args, kwargs
+    leaves, tree = optree.tree_flatten(call, namespace=_NAMESPACE)
     if RUN_TIME_TYPES.issuperset(map(type, leaves)):
         return (tree, ()), leaves
     arguments = []
@@ -91,8 +92,9 @@ class Call:
     """The inverse of `flatten`."""
 
     def __init__(self, structure: Any, arguments: Any) -> None:
-        flat = optree.tree_structure((tuple(arguments), {}), namespace=_NAMESPACE), ()
-        self._tree, notes = structure or flat
+        flat: Any = tuple(arguments), {}
+        self._tree: optree.PyTreeSpec
+        self._tree, notes = structure or (optree.tree_structure(flat, namespace=_NAMESPACE), ())
         self._arguments = arguments
         self._scalars = {position for position, _, kind in notes if kind is _SCALAR}
         self._constants = {position: leaf for position, leaf, kind in notes if kind is not _SCALAR}

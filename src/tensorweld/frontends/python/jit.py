@@ -9,12 +9,14 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+import numpy as np
 import optree
 
 from tensorweld.compiler import reports
 from tensorweld.compiler.dispatch import Dispatcher, Traced
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.python.calls import RUN_TIME_TYPES, ByIdentity, Call, Slot, flatten
+from tensorweld.frontends.python.functions.creation import asarray
 from tensorweld.frontends.python.results import Donation, Results
 from tensorweld.frontends.python.trace import Guard, Trace, current_trace, user_location, user_stack_level
 from tensorweld.frontends.python.tracer import Tracer
@@ -73,7 +75,7 @@ class CompiledFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current_trace() is not None:
-            return self._function(*args, **kwargs)
+            return self._inline((args, kwargs))
         try:
             if not kwargs and RUN_TIME_TYPES.issuperset(map(type, args)):
                 return self._dispatcher.call(None, args)
@@ -81,6 +83,11 @@ class CompiledFunction:
         except TensorweldError as error:
             error.location = error.location or user_location()
             raise
+
+    def _inline(self, call: Any) -> Any:
+        """Inside another trace the function is part of that one, and still sees its arrays as traced."""
+        args, kwargs = optree.tree_map(lambda leaf: asarray(leaf) if type(leaf) is np.ndarray else leaf, call)
+        return self._function(*args, **kwargs)
 
     def explain(self, *args: Any, **kwargs: Any) -> reports.Explanation:
         """The kernels for these arguments, without running them, or else those of the latest call."""
@@ -96,15 +103,15 @@ class CompiledFunction:
 
     def _trace(self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced]) -> Traced:
         trace, call = Trace(), Call(structure, arguments)
-        args, kwargs = call.stand_ins(trace, ShapePins(self._shapes, trace.builder), self._slots(call))
+        stand_ins = call.stand_ins(trace, ShapePins(self._shapes, trace.builder), self._slots(call))
         # Donations and results are both taken with dicts in sorted order, so they pair by key.
         donations = [
             Donation(leaf, leaf.storage.contents)
-            for leaf in optree.tree_leaves((args, kwargs))  # type: ignore[arg-type]
+            for leaf in optree.tree_leaves(stand_ins)
             if isinstance(leaf, Tracer) and not leaf.is_scalar and not leaf.storage.refusal
         ]
         with trace.active():
-            returned = self._run_on_stand_ins(args, kwargs)
+            returned = self._run_on_stand_ins(*stand_ins)
             with trace.at_user_line():
                 results = Results(returned, donations)
         graph = trace.builder.finish(results.values)
@@ -138,7 +145,8 @@ class CompiledFunction:
             warnings.warn(
                 f"{location}: Python needs the value of a size or number here, so {self._name} is compiled "
                 "again whenever it changes. These stay symbolic: x.shape[0] for len(x), tw.zeros for "
-                "np.zeros, tw.arange for np.arange and range, tw.where for if, and n ** 0.5 for math.sqrt(n).",
+                "np.zeros, tw.arange for np.arange and range, tw.asarray(table)[:n] for table[:n], "
+                "tw.where for if, and n ** 0.5 for math.sqrt(n).",
                 RetraceWarning,
                 stacklevel=user_stack_level(),
             )

@@ -29,7 +29,7 @@ from tensorweld.ops.views import concat, expand_dims
 
 Axes: TypeAlias = tuple[int, ...]
 
-INT64_RANGE = range(-(2**63), 2**63)
+_INT64_RANGE = range(-(2**63), 2**63)
 _PLAIN_ARRAY_REFUSAL = (
     "a NumPy array cannot be written with traced values; make it with tw.zeros and the like, "
     "or take a copy with tw.asarray(array, copy=True)"
@@ -54,7 +54,7 @@ def active_builder() -> Builder:
 
 
 def _in_this_trace(item: StandIn) -> None:
-    if item.trace is not current_trace():
+    if item.origin is not current_trace():
         raise TracingError("a traced value was used outside the call that made it")
 
 
@@ -79,7 +79,7 @@ def as_operand(item: Any) -> Operand:
     builder = active_builder()
     if is_python_int(item) or isinstance(item, Sym):
         size = as_size(item)
-        if isinstance(size, Sym) or size in INT64_RANGE:
+        if isinstance(size, Sym) or size in _INT64_RANGE:
             return IntOperand(from_size(builder, size), True, size)
         return IntOperand(number(builder, size if 0 < size < 2**64 else 0, uint64), True, size)
     if isinstance(item, float | complex) and not isinstance(item, np.generic):
@@ -101,15 +101,16 @@ def _stacked(items: Iterable[Any]) -> Value:
     return concat(*(expand_dims(astype(value, dtype), [0]) for value in values), axis=0)
 
 
+def is_beyond_64_bits(operand: Operand) -> bool:
+    size = operand.size if isinstance(operand, IntOperand) else 0
+    return isinstance(size, int) and not -(2**63) <= size < 2**64
+
+
 def as_value(item: Any) -> Value:
     """With the dtype that `np.asarray` would give."""
     operand = as_operand(item)
-    if (
-        isinstance(operand, IntOperand)
-        and isinstance(size := operand.size, int)
-        and not -(2**63) <= size < 2**64
-    ):
-        raise IntegerOverflowError(f"the Python int {size} fits no integer dtype")
+    if isinstance(operand, IntOperand) and is_beyond_64_bits(operand):
+        raise IntegerOverflowError(f"the Python int {operand.size} fits no integer dtype")
     return operand.value
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.python.lifting import IntOperand, active_trace, as_operand, as_value
+from tensorweld.frontends.python.lifting import IntOperand, active_trace, as_operand, as_value, holds_stand_in
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import (
+    Array,
     Category,
     DType,
     complex128,
@@ -20,7 +21,7 @@ from tensorweld.ir.dtypes import (
     limits,
     part_dtype,
 )
-from tensorweld.ir.errors import DTypeError, IntegerOverflowError
+from tensorweld.ir.errors import ArgumentError, DTypeError, IntegerOverflowError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Sym
@@ -73,8 +74,19 @@ def numpy_promotion(op: Op, operands: Sequence[Operand]) -> DType:
     return dtype
 
 
+def _list_as_array(numbers: Any, dtype: DType) -> Array:
+    try:
+        return np.array(numbers, dtype)
+    except OverflowError as error:
+        raise IntegerOverflowError(str(error)) from error
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"cannot make an array of {dtype} from this list: {error}") from error
+
+
 def convert(item: Any, dtype: DType) -> Value:
     """An array or number in this dtype. A Python int must fit it, and a literal is rounded only once."""
+    if type(item) in (list, tuple) and not holds_stand_in(item):
+        item = _list_as_array(item, dtype)
     operand = as_operand(item)
     value, builder = operand.value, operand.value.builder
     if isinstance(operand, IntOperand):

@@ -28,7 +28,7 @@ class Donation:
     param: Value
 
 
-def _fields(item: Any) -> list[Any]:
+def _fields(item: Any) -> Any:
     if dataclasses.is_dataclass(item) and not isinstance(item, type):
         return [getattr(item, field.name, None) for field in dataclasses.fields(item)]
     return list(getattr(item, "__dict__", {}).values())
@@ -62,7 +62,7 @@ class Results:
         return len(self.values) - 1
 
     def _pair(self, donation: Donation) -> None:
-        """Finds the result that overwrites a donated array, or adds one for an array that was only written."""
+        """Finds the result that overwrites a donated array, or adds one if it was only written."""
         tracer, param, values = donation.tracer, donation.param, self.values
         builder = param.builder
         unpaired = [position for position in self._arrays if position not in self.donated]

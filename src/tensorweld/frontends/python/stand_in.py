@@ -51,8 +51,8 @@ def _both_ways(function: Any) -> tuple[Callable[[Any, Any], Any], Callable[[Any,
 class StandIn:
     """Subclasses answer `isinstance` as what they stand for, so test for them before int or ndarray."""
 
-    __slots__ = ("trace",)
-    trace: Trace
+    __slots__ = ("origin",)
+    origin: Trace  # ndarray has a method called `trace`.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return override_of(ufunc if method == "__call__" else getattr(ufunc, method))(*inputs, **kwargs)
@@ -81,7 +81,12 @@ class StandIn:
     __abs__, __invert__ = forward(operator.abs), forward(operator.invert)
 
     def __eq__(self, other: object) -> Any:
-        return binary(operator.eq)(self, other)
+        return self._compare(operator.eq, other)
 
     def __ne__(self, other: object) -> Any:
-        return binary(operator.ne)(self, other)
+        return self._compare(operator.ne, other)
+
+    def _compare(self, function: Any, other: object) -> Any:
+        if isinstance(self, np.ndarray) and (other is None or isinstance(other, str)):
+            return np.full_like(self, function is operator.ne, bool)
+        return binary(function)(self, other)

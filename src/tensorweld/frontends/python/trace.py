@@ -119,7 +119,7 @@ class Trace:
             return int(value)
 
     def concrete(self, value: Value) -> Array | None:
-        """The value's contents for Python, with guards, if they follow from sizes and Python numbers alone."""
+        """The contents for Python, with guards, if they follow from sizes, numbers and constants alone."""
         nodes: set[Node] = set()
         floats: set[Value] = set()
         pending = [value]

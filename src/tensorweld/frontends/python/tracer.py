@@ -6,6 +6,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -23,12 +24,12 @@ from tensorweld.ir.symbolic import Size, Sym, product
 # ndarray's methods that are the `np.*` function of the same name, and those with arguments of their own.
 # fmt: off
 METHODS_LIKE_FUNCTIONS = (
-    "all", "any", "argmax", "argmin", "argsort", "clip", "conj", "conjugate", "cumprod", "cumsum", "diagonal",
-    "dot", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze",
-    "std", "sum", "swapaxes", "take", "trace", "var",
+    "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot", "max",
+    "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum",
+    "swapaxes", "take", "trace", "var",
 )
 # fmt: on
-OTHER_METHODS = ("astype", "copy", "fill", "flatten", "reshape", "sort", "transpose")
+OTHER_METHODS = ("astype", "conj", "conjugate", "copy", "fill", "flatten", "reshape", "sort", "transpose")
 
 _FOR_TRUTH = "use tw.where(condition, a, b) in place of `if`, and & | ~ in place of `and`, `or` and `not`"
 _FOR_NUMBER = "keep it an array: use np.* in place of math.*, and .astype() in place of float() and int()"
@@ -81,17 +82,17 @@ class TracedInt(_PythonConversions):
     __slots__ = ("size",)
 
     def __init__(self, trace: Trace, size: Size) -> None:
-        self.trace = trace
+        self.origin = trace
         self.size = size
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return int
 
     def concrete(self, advice: str = _FOR_NUMBER) -> int:
         # Once pinned it is a plain number, so a cache that kept it as a key still works after the trace.
         if isinstance(self.size, Sym):
-            self.size = self.trace.pin(self.size)
+            self.size = self.origin.pin(self.size)
         return self.size
 
     def __index__(self) -> int:
@@ -100,11 +101,13 @@ class TracedInt(_PythonConversions):
     def __hash__(self) -> int:
         # einops hashes shapes only to memoise arithmetic, which it can do on symbols.
         if sys._getframe(1).f_globals.get("__name__") == "einops.einops":
-            return hash((self.trace, self.size))
+            return hash((self.origin, self.size))
         return hash(self.concrete())
 
     def __bool__(self) -> bool:
-        return self.trace.decide(Condition(self.size, "!=")) if isinstance(self.size, Sym) else self.size != 0
+        return (
+            self.origin.decide(Condition(self.size, "!=")) if isinstance(self.size, Sym) else self.size != 0
+        )
 
     def __repr__(self) -> str:
         return str(self.size)
@@ -135,25 +138,25 @@ def traced_int(trace: Trace, size: Size) -> TracedInt | int:
 class Tracer(_PythonConversions):
     """An array, a NumPy scalar (`is_scalar`), or a Python float, complex or bool (`is_weak`).
 
-    It reads its storage through `view`. `is_row_major` says that NumPy's array would be C-contiguous.
+    A view reads its storage through `lens`. `is_row_major` says that NumPy's array would be C-contiguous.
     """
 
-    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "storage", "view")
+    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "storage")
 
     def __init__(
         self,
         trace: Trace,
         source: Value | Storage,
         *,
-        view: Callable[[Value], Value] | None = None,
+        lens: Callable[[Value], Value] | None = None,
         is_weak: bool = False,
         is_scalar: bool = False,
         is_row_major: bool = False,
         is_writable: bool = True,
     ) -> None:
-        self.trace = trace
+        self.origin = trace
         self.storage = source if isinstance(source, Storage) else Storage(source)
-        self.view = view
+        self.lens = lens
         self.is_weak = is_weak
         self.is_scalar = is_scalar or is_weak
         self.is_row_major = is_row_major
@@ -162,11 +165,11 @@ class Tracer(_PythonConversions):
     @property
     def value(self) -> Value:
         """The present contents."""
-        with self.trace.at_user_line():
+        with self.origin.at_user_line():
             return self._seen(self.storage.read())
 
     def _seen(self, contents: Value) -> Value:
-        return self.view(contents) if self.view else contents
+        return self.lens(contents) if self.lens else contents
 
     def _typed(self) -> Value:
         """A value with this array's type, whether or not its contents are known."""
@@ -177,28 +180,30 @@ class Tracer(_PythonConversions):
     ) -> Tracer:
         """The view that `move` makes of this array. It may only rearrange elements."""
         if self.is_scalar:
-            return Tracer(self.trace, (moved := move(self.value)), is_scalar=moved.rank == 0)
+            return Tracer(self.origin, (moved := move(self.value)), is_scalar=moved.rank == 0)
         seen: dict[Value, Value] = {}
 
-        def view(contents: Value) -> Value:
+        def lens(contents: Value) -> Value:
             if contents not in seen:
                 seen[contents] = move(self._seen(contents))
             return seen[contents]
 
-        view(self.storage.contents)  # So that a mistake is reported at this line.
+        lens(self.storage.contents)  # So that a mistake is reported at this line.
         is_writable &= self.is_writable
-        return Tracer(self.trace, self.storage, view=view, is_row_major=is_row_major, is_writable=is_writable)
+        return Tracer(
+            self.origin, self.storage, lens=lens, is_row_major=is_row_major, is_writable=is_writable
+        )
 
     def possibly_viewed(self, value: Value) -> Tracer:
         """An array that NumPy may make as a view of this one, or that writes cannot be replayed through."""
         if self.is_scalar:
-            return Tracer(self.trace, value, is_scalar=value.rank == 0)
-        return Tracer(self.trace, self.storage.possible_alias(value), is_writable=self.is_writable)
+            return Tracer(self.origin, value, is_scalar=value.rank == 0)
+        return Tracer(self.origin, self.storage.possible_alias(value), is_writable=self.is_writable)
 
     # Attributes
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         if self.is_weak:
             return type(self.dtype.type().item())
         return self.dtype.type if self.is_scalar else np.ndarray
@@ -213,11 +218,13 @@ class Tracer(_PythonConversions):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return tuple(traced_int(self.trace, size) for size in self._typed().shape)
+        if self.is_weak:  # Code tells numbers from arrays by this attribute.
+            raise AttributeError
+        return tuple(traced_int(self.origin, size) for size in self._typed().shape)
 
     @property
     def size(self) -> Any:
-        return traced_int(self.trace, product(self._typed().shape))
+        return traced_int(self.origin, product(self._typed().shape))
 
     @property
     def itemsize(self) -> int:
@@ -230,19 +237,18 @@ class Tracer(_PythonConversions):
     device = "cpu"
     T = property(forward(np.transpose))
     mT = property(forward(np.matrix_transpose))
-    real = property(forward(np.real))
-    imag = property(forward(np.imag))
+    real = property(forward(np.real), forward(np.ndarray.real))
+    imag = property(forward(np.imag), forward(np.ndarray.imag))
     at = property(forward("at"))
 
     def __getattr__(self, name: str) -> Any:
-        if name in METHODS_LIKE_FUNCTIONS or name in OTHER_METHODS:
-            method = OVERRIDES[getattr(np.ndarray if name in OTHER_METHODS else np, name)]
-            return lambda *args, **kwargs: method(self, *args, **kwargs)
-        if not name.startswith("_") and self.is_weak and hasattr(self.__class__, name):
+        if name.startswith("_") or not hasattr(self.__class__, name):
+            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if self.is_weak:
             return getattr(self.concrete(), name)
-        if not name.startswith("_") and hasattr(np.ndarray, name):
+        if name not in METHODS_LIKE_FUNCTIONS + OTHER_METHODS:
             raise _UnsupportedAttribute(f"ndarray.{name} is not supported on traced values", user_location())
-        raise AttributeError(f"a traced array has no attribute {name!r}")
+        return partial(OVERRIDES[getattr(np.ndarray if name in OTHER_METHODS else np, name)], self)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
         return sys.modules["tensorweld"]
@@ -272,7 +278,7 @@ class Tracer(_PythonConversions):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise _Unsized("a 0-d array has no length and cannot be iterated over", user_location())
-        return self.trace.pin(self._typed().shape[0])
+        return self.origin.pin(self._typed().shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
@@ -283,7 +289,7 @@ class Tracer(_PythonConversions):
     # Values for Python
 
     def concrete(self, advice: str = _FOR_NUMBER) -> Any:
-        array = self.trace.concrete(self.value)
+        array = self.origin.concrete(self.value)
         if array is None:
             message = f"Python needs the contents of {self!r}, which are known only at run time; {advice}"
             raise TracingError(message, user_location())

@@ -30,20 +30,20 @@ def writable(item: Any) -> Tracer:
 
 def _storage_coordinates(target: Tracer) -> list[Value]:
     """For each element of a view, where it lies in the storage: the view of each position."""
-    assert target.view is not None
+    assert target.lens is not None
     base = target.storage.read()
-    return [target.view(positions(base.builder, base.shape, axis)) for axis in range(base.rank)]
+    return [target.lens(positions(base.builder, base.shape, axis)) for axis in range(base.rank)]
 
 
 def overwrite(target: Tracer, value: Value) -> None:
     """Gives a writable array new contents, of its own type."""
     base = target.storage.read()
-    if target.view is None:
+    if target.lens is None:
         target.storage.write(value)
     elif base.rank == 0:
         # The view has one element or none.
         single = reshape(base, shape=(1,))
-        index = target.view(reshape(positions(base.builder, (1,), 0), shape=()))
+        index = target.lens(reshape(positions(base.builder, (1,), 0), shape=()))
         target.storage.write(reshape(scatter(single, value, index, mode="set"), shape=()))
     else:
         target.storage.write(scatter(base, value, *_storage_coordinates(target), mode="set"))
@@ -55,7 +55,7 @@ def update(target: Tracer, coordinates: Sequence[Value], updates: Value, mode: U
     if base.rank == 0:
         overwrite(target, scatter(target.value, updates, *coordinates, mode=mode))
         return
-    if target.view is not None:
+    if target.lens is not None:
         coordinates = [gather(each, *coordinates) for each in _storage_coordinates(target)]
     target.storage.write(scatter(base, updates, *coordinates, mode=mode))
 

@@ -52,12 +52,12 @@ def asarray(x: Any, /, dtype: DType | None = None, *, copy: bool | None = None) 
     """An array, from an array, a number or nested lists. Inside `jit`, traced values can index it."""
     if isinstance(x, list | tuple) and dtype is not None:
         if not holds_stand_in(x):
-            return _fresh(as_value(np.array(x, dtype)))
+            return _fresh(convert(x, dtype))
         return _fresh(as_value([asarray(item, dtype) for item in x]))
     if dtype is not None and as_operand(x).is_weak:
         return _fresh(convert(x, dtype))
     array = as_tracer(x)
-    is_converted = array.is_scalar or dtype not in (None, array.dtype)
+    is_converted = array.is_scalar or (dtype is not None and dtype != array.dtype)
     if is_converted and copy is False:
         raise ArgumentError(f"asarray cannot make {dtype or 'an array'} from {array!r} without a copy")
     if copy or is_converted:
@@ -76,7 +76,7 @@ def astype(x: Tracer, /, dtype: DType, *, copy: bool = True) -> Tracer:
     """The elements in another dtype."""
     if not copy and dtype == x.dtype:
         return x
-    return Tracer(x.trace, convert(x, dtype), is_scalar=x.is_scalar, is_row_major=x.is_row_major)
+    return Tracer(x.origin, convert(x, dtype), is_scalar=x.is_scalar, is_row_major=x.is_row_major)
 
 
 @array_function(np.copy)
@@ -86,7 +86,7 @@ def copy(x: Tracer, /) -> Tracer:
 
 @array_function(np.ndarray.copy, name="copy")
 def _copy_method(x: Tracer, /) -> Tracer:
-    return Tracer(x.trace, x.value, is_scalar=x.is_scalar, is_row_major=True)
+    return Tracer(x.origin, x.value, is_scalar=x.is_scalar, is_row_major=True)
 
 
 def _plain_example(item: Any) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.python.functions.registry import array_function
-from tensorweld.frontends.python.lifting import as_value, is_sequence
+from tensorweld.frontends.python.lifting import as_tracer, as_value, is_sequence
 from tensorweld.frontends.python.promotion import apply
+from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import ArgumentError, DTypeError
 from tensorweld.ir.graph import Value
@@ -35,7 +36,7 @@ def _equation_and_operands(arguments: Sequence[Any]) -> tuple[Equation, Sequence
 @array_function(np.einsum, takes_out=True)
 def einsum(
     *arguments: Any, dtype: DType | None = None, order: Any = "K", casting: Any = "safe", optimize: Any = None
-) -> Value:
+) -> Value | Tracer:
     """`np.einsum`. The steps are always put in a good order, so `optimize` is ignored, as is `order`."""
     equation, items = _equation_and_operands(arguments)
     operands = [as_value(item) for item in items]  # Unlike a ufunc, it gives Python numbers their own dtype.
@@ -47,4 +48,9 @@ def einsum(
                     f"with casting={casting!r}"
                 )
         operands = [astype(operand, dtype) for operand in operands]
-    return apply(einsum_op.einsum, *operands, equation=equation)
+    result = apply(einsum_op.einsum, *operands, equation=equation)
+    if len(operands) == 1 and result.rank:
+        (labels,), output = equation.spell_out([operands[0].shape])
+        if set(labels) == set(output):  # With nothing to sum, NumPy returns a view.
+            return as_tracer(items[0]).possibly_viewed(result)
+    return result

@@ -10,9 +10,18 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.python.functions.registry import ArrayFunction, array_function
-from tensorweld.frontends.python.lifting import IntOperand, active_trace, as_operand, as_tracer
+from tensorweld.frontends.python.lifting import (
+    IntOperand,
+    active_trace,
+    as_operand,
+    as_tracer,
+    is_beyond_64_bits,
+    is_python_int,
+)
 from tensorweld.frontends.python.promotion import apply, convert, in_common_dtype, loop_dtypes, promote
+from tensorweld.frontends.python.stand_in import OVERRIDES
 from tensorweld.frontends.python.tracer import Tracer
+from tensorweld.frontends.python.writing import overwrite, writable
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import (
     Category,
@@ -24,6 +33,7 @@ from tensorweld.ir.dtypes import (
     is_a,
     is_narrow,
     limits,
+    part_dtype,
     uint64,
 )
 from tensorweld.ir.errors import ArgumentError, DTypeError
@@ -33,7 +43,7 @@ from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.promotion import Operand
-from tensorweld.ops.views import conform
+from tensorweld.ops.views import broadcast_to, conform
 
 # fmt: off
 __all__ = [
@@ -129,10 +139,8 @@ _composite(np.divmod, lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.re
 _composite(np.heaviside, _heaviside)
 _composite(np.float_power, transcendental.power)
 _composite(np.logaddexp2, _in_float32(_logaddexp2))
-for _ufunc in (np.deg2rad, np.radians):
-    _composite(_ufunc, _in_float32(lambda x: x * (math.pi / 180)))
-for _ufunc in (np.rad2deg, np.degrees):
-    _composite(_ufunc, _in_float32(lambda x: x * (180 / math.pi)))
+OVERRIDES[np.radians] = _composite(np.deg2rad, _in_float32(lambda x: x * (math.pi / 180)))
+OVERRIDES[np.degrees] = _composite(np.rad2deg, _in_float32(lambda x: x * (180 / math.pi)))
 
 
 # Roots, powers and trigonometry
@@ -180,14 +188,6 @@ def erf(x: Operand, /) -> Value:
 # Comparisons and logic
 
 
-def _is_beyond_64_bits(operand: Operand) -> bool:
-    return (
-        isinstance(operand, IntOperand)
-        and isinstance(size := operand.size, int)
-        and not -(2**63) <= size < 2**64
-    )
-
-
 def _fits(operand: Operand, dtype: DType) -> bool:
     low, high = limits(dtype)
     return isinstance(operand, IntOperand) and isinstance(operand.size, int) and low <= operand.size <= high
@@ -199,7 +199,7 @@ def _compare(op: Op, left: Operand, right: Operand) -> Value:
     if not is_integral or _fits(left, right.value.dtype) or _fits(right, left.value.dtype):
         return apply(op, left, right)
     assert op.reference is not None
-    if _is_beyond_64_bits(left) or _is_beyond_64_bits(right):
+    if is_beyond_64_bits(left) or is_beyond_64_bits(right):
         sizes = (np.array(getattr(each, "size", 0), object) for each in (left, right))
         return full_like((right if left.is_weak else left).value, op.reference(*sizes), bool_)
     a, b = left.value, right.value
@@ -363,27 +363,49 @@ def add_n(arrays: list[Operand], /) -> Value:
 # Complex numbers
 
 
-def _part(x: Any, op: Op) -> Tracer:
+def _part(x: Any, op: Op) -> Any:
+    if is_python_int(x):
+        return x if op is arithmetic.real else 0
     array = as_tracer(x)
     if is_a(array.dtype, Category.COMPLEX):
         part = array.possibly_viewed(op(array.value))
     elif op is arithmetic.real:
         part = array
     else:
-        part = Tracer(array.trace, full_like(array.value, 0), is_scalar=array.is_scalar, is_writable=False)
-    return Tracer(part.trace, part.value, is_weak=True) if isinstance(x, Tracer) and x.is_weak else part
+        part = Tracer(array.origin, full_like(array.value, 0), is_scalar=array.is_scalar, is_writable=False)
+    return Tracer(part.origin, part.value, is_weak=True) if isinstance(x, Tracer) and x.is_weak else part
 
 
 @array_function(np.real)
-def real(x: Any, /) -> Tracer:
+def real(x: Any, /) -> Any:
     """The real part."""
     return _part(x, arithmetic.real)
 
 
 @array_function(np.imag)
-def imag(x: Any, /) -> Tracer:
+def imag(x: Any, /) -> Any:
     """The imaginary part."""
     return _part(x, arithmetic.imag)
+
+
+def _assign_part(z: Any, value: Any, is_real: bool) -> None:
+    target = writable(z)
+    new = broadcast_to(convert(value, part_dtype(target.dtype)), target.value.shape)
+    if is_a(target.dtype, Category.COMPLEX):
+        parts = (new, arithmetic.imag(target.value)) if is_real else (arithmetic.real(target.value), new)
+        new = arithmetic.make_complex(*parts)
+    elif not is_real:
+        raise DTypeError(f"an array of {target.dtype} has no imaginary part to assign to")
+    overwrite(target, new)
+
+
+array_function(np.ndarray.real, name="real")(lambda z, value: _assign_part(z, value, is_real=True))
+array_function(np.ndarray.imag, name="imag")(lambda z, value: _assign_part(z, value, is_real=False))
+
+
+@array_function(np.ndarray.conj, np.ndarray.conjugate, name="conj")
+def _conj_method(x: Tracer, /) -> Any:
+    return conj(x) if is_a(x.dtype, Category.COMPLEX) else x
 
 
 @array_function(np.angle)

@@ -38,7 +38,7 @@ def _read(x: Tracer, index: Any) -> Tracer:
     is_scalar = selection.gives_scalar(result)
     if selection.is_basic and not is_scalar and not x.is_scalar:
         return x.viewed(selection.read)
-    return Tracer(x.trace, result, is_scalar=is_scalar)
+    return Tracer(x.origin, result, is_scalar=is_scalar)
 
 
 def _assigned(value: Value, shape: Shape) -> Value:
@@ -60,7 +60,7 @@ def _write(target: Tracer, index: Any, updates: Value, mode: UpdateMode) -> None
     elif selection.is_everything:
         overwrite(target, _combined(x, _assigned(updates, x.shape), mode))
     elif x.rank == 0:
-        single = Tracer(target.trace, reshape(x, shape=(1,)))
+        single = Tracer(target.origin, reshape(x, shape=(1,)))
         _write(single, (0, *(index if isinstance(index, tuple) else (index,))), updates, mode)
         overwrite(target, reshape(single.value, shape=()))
     else:

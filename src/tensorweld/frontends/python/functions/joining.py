@@ -17,6 +17,7 @@ from tensorweld.frontends.python.lifting import (
     is_sequence,
 )
 from tensorweld.frontends.python.promotion import apply, convert, promote
+from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import any_equal, at_least
 from tensorweld.ir.dtypes import Category, DType, bool_, int64, is_a
@@ -34,7 +35,20 @@ from tensorweld.ops.reductions import reduce_min, reduce_sum
 from tensorweld.ops.sequences import cumulative, search_sorted
 from tensorweld.ops.views import normalize_axis
 
-__all__ = ["concat", "diag", "diff", "pad", "repeat", "roll", "stack", "tile", "tril", "triu"]
+__all__ = [
+    "concat",
+    "diag",
+    "diff",
+    "hstack",
+    "pad",
+    "repeat",
+    "roll",
+    "stack",
+    "tile",
+    "tril",
+    "triu",
+    "vstack",
+]
 
 
 # Joining
@@ -71,11 +85,13 @@ def stack(arrays: list[Value], /, axis: int = 0, *, dtype: DType | None = None) 
 
 @array_function(np.hstack)
 def hstack(arrays: list[Value], /, *, dtype: DType | None = None) -> Value:
+    """Joins vectors end to end, and anything else along axis 1."""
     return _joined([with_rank_at_least(1, each) for each in arrays], int(arrays[0].rank > 1), dtype)
 
 
 @array_function(np.vstack)
 def vstack(arrays: list[Value], /, *, dtype: DType | None = None) -> Value:
+    """Joins along axis 0, with vectors as rows."""
     return _joined([with_rank_at_least(2, each) for each in arrays], 0, dtype)
 
 
@@ -256,13 +272,15 @@ def diag(x: Any, /, k: Size = 0) -> Any:
 
 @array_function(np.diff)
 def diff(
-    x: Value, /, n: int = 1, axis: int = -1, prepend: Value | None = None, append: Value | None = None
-) -> Value:
+    a: Tracer, /, n: int = 1, axis: int = -1, prepend: Value | None = None, append: Value | None = None
+) -> Value | Tracer:
     """The differences between neighbours along an axis, taken `n` times."""
     if n < 0:
         raise ArgumentError(f"diff needs an order of 0 or more, got {n}")
-    axis = normalize_axis(axis, x.rank)
-    if n and (prepend is not None or append is not None):
+    if n == 0:
+        return a
+    x, axis = a.value, normalize_axis(axis, a.ndim)
+    if prepend is not None or append is not None:
         parts = [part for part in (prepend, x, append) if part is not None]
         edge = with_entry(x.shape, axis, 1)
         x = _joined([part if part.rank else views.broadcast_to(part, edge) for part in parts], axis, None)

@@ -16,11 +16,13 @@ from tensorweld.frontends.python.tracer import TracedInt, Tracer
 from tensorweld.frontends.python.writing import store
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import Condition, at_least, equal, less
-from tensorweld.ir.dtypes import bool_, float64
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.ir.dtypes import bool_, float64, int64
+from tensorweld.ir.errors import ArgumentError, UnsupportedError
 from tensorweld.ir.symbolic import Size, Sym
 from tensorweld.ops import logic
+from tensorweld.ops.arithmetic import floor
 from tensorweld.ops.creation import from_size
+from tensorweld.ops.elementwise import astype
 
 _LARGEST_SYMBOLIC_POWER = 8
 
@@ -105,6 +107,22 @@ def _on_sizes(function: Any, left: Size, right: Size = 0) -> Any:
     return symbolic.maximum(left, -left) if function is operator.abs else unary.get(function)
 
 
+def _require_real_power(base: Any, exponent: Any) -> None:
+    """Python answers with a complex number here, but a trace has settled on a float by then."""
+    is_whole = isinstance(exponent, int) or (type(exponent) is float and exponent.is_integer())
+    if is_whole or isinstance(base, complex) or isinstance(exponent, complex):
+        return
+    builder = active_builder()
+    if type(base) in (int, float) and base >= 0:
+        return
+    if type(base) is TracedInt and symbolic.is_nonnegative(base.size):
+        return
+    x, y = convert(base, float64), convert(exponent, float64)
+    is_complex = builder.define_size(astype((x < 0) & (floor(y) < y), int64), "is_complex")
+    message = "a negative Python number to a fractional power is complex; write complex(base) ** exponent"
+    builder.require(equal(is_complex, 0), UnsupportedError, message)
+
+
 def _among_numbers(function: Any, operands: tuple[Any, ...]) -> Any:
     is_integral = all(isinstance(each, int) for each in operands)
     has_flag = any(type(each) is Tracer and each.dtype == bool_ for each in operands)
@@ -122,6 +140,8 @@ def _among_numbers(function: Any, operands: tuple[Any, ...]) -> Any:
         fits = is_comparison or all(isinstance(size, Sym) or abs(size) < 2**63 for size in sizes)
         result = _on_sizes(function, *sizes) if fits else None
         return _in_python(function, operands) if result is None else result
+    if function is operator.pow:
+        _require_real_power(*operands)
     floats = [convert(each, float64) if isinstance(each, int) else each for each in operands]
     return _weak(OVERRIDES[_UFUNCS[function]](*floats))
 
@@ -131,14 +151,13 @@ def _define_operator(function: Any) -> None:
     def traced(*operands: Any) -> Any:
         if all(map(_is_python_number, operands)):
             return _among_numbers(function, operands)
-        if function is operator.pow and type(operands[1]) is int and operands[1] == 2:
-            is_array = isinstance(operands[0], np.ndarray)
-            if is_array:  # It differs from `power` for bool.
-                return np.square(operands[0])
+        is_squaring = function is operator.pow and type(operands[1]) is int and operands[1] == 2
+        if is_squaring and isinstance(operands[0], np.ndarray):
+            return np.square(operands[0])  # Its dtype differs from that of `power` for bool.
         return OVERRIDES[_UFUNCS[function]](*operands)
 
     def dispatch(*operands: Any) -> Any:
-        if not any(map(_is_symbolic, operands)) or _repeats_sequence(function, operands):
+        if not any(map(_is_symbolic, operands)) or _meets_sequence(operands):
             return _in_python(function, operands)
         return traced(*operands)
 
@@ -149,9 +168,9 @@ def _is_symbolic(item: Any) -> bool:
     return isinstance(item.size, Sym) if isinstance(item, TracedInt) else isinstance(item, StandIn)
 
 
-def _repeats_sequence(function: Any, operands: tuple[Any, ...]) -> bool:
-    """Whether a Python int meets a list or tuple, as in `[0] * n`."""
-    return any(type(each) is TracedInt for each in operands) and any(
+def _meets_sequence(operands: tuple[Any, ...]) -> bool:
+    """Whether a Python number meets a list or tuple, as in `[0] * n`."""
+    return any(map(_is_python_number, operands)) and any(
         type(each) in (list, tuple, range) for each in operands
     )
 

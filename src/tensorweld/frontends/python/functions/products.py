@@ -23,7 +23,7 @@ from tensorweld.ops.promotion import Operand
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.transcendental import sqrt
 
-__all__ = ["dot", "matmul", "outer", "tensordot", "vecdot", "vector_norm"]
+__all__ = ["dot", "inner", "matmul", "outer", "tensordot", "trace", "vecdot", "vector_norm"]
 
 matmul = define_ufunc(np.matmul, lambda a, b: apply(contractions.matmul, a.value, b.value))
 OVERRIDES[np.linalg.matmul] = matmul
@@ -70,6 +70,7 @@ def dot(a: Value, b: Value) -> Value:
 
 @array_function(np.inner)
 def inner(a: Value, b: Value, /) -> Value:
+    """Sums over the last axis of both."""
     return _contract(a, b, (-1,), (-1,)) if a.rank and b.rank else apply(arithmetic.multiply, a, b)
 
 
@@ -117,6 +118,7 @@ def kron(a: Value, b: Value) -> Value:
 
 @array_function(np.trace)
 def trace(x: Any, /, offset: Size = 0, axis1: int = 0, axis2: int = 1, dtype: DType | None = None) -> Any:
+    """The sum of a diagonal."""
     return statistics.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
 
 

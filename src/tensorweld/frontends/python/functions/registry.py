@@ -46,6 +46,8 @@ _LIFTS: dict[str, Callable[[Any], Any]] = {
     "list[Operand]": lambda items: [lifting.as_operand(item) for item in lifting.as_items(items)],
 }
 
+_NOT_GIVEN = vars(np)["_NoValue"]  # What NumPy's own wrappers pass on for a missing argument.
+
 # Keywords that any function takes, with the values for which they change nothing.
 _NEUTRAL_KEYWORDS: dict[str, tuple[Any, ...]] = {
     "casting": ("same_kind",),
@@ -86,21 +88,32 @@ def array_function(
                 return _run_now(trace, call(trace, args, kwargs))
 
         function.__name__ = function.__qualname__ = title
+        vars(function)["__signature__"] = _public_signature(signature, takes_out)
         OVERRIDES.update(dict.fromkeys(replaced, function))
         return function
 
     return decorate
 
 
+def _public_signature(signature: inspect.Signature, takes_out: bool) -> inspect.Signature:
+    """For `help`. The annotations describe what the implementation gets, not what users pass."""
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return inspect.Signature(parameters + [out] * takes_out)
+
+
 def _is_neutral(keyword: str, argument: Any) -> bool:
     is_plain = type(argument) in (str, bool, type(None))
-    return argument is vars(np)["_NoValue"] or (is_plain and argument in _NEUTRAL_KEYWORDS.get(keyword, ()))
+    return is_plain and argument in _NEUTRAL_KEYWORDS.get(keyword, ())
 
 
 def _bind(
     name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> inspect.BoundArguments:
     parameters = signature.parameters
+    kwargs = {keyword: argument for keyword, argument in kwargs.items() if argument is not _NOT_GIVEN}
+    if not args and "a" in kwargs and "a" not in parameters:  # NumPy's usual name for the first array.
+        args = (kwargs.pop("a"),)
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for keyword in [keyword for keyword in kwargs if keyword not in parameters]:
             if not _is_neutral(keyword, kwargs.pop(keyword)):

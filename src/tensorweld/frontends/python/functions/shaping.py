@@ -47,7 +47,7 @@ def reshape(x: Tracer, /, shape: Shape, *, copy: bool | None = None) -> Tracer:
     """The same elements in another shape, of which one size may be -1."""
     result = views.reshape_to(x.value, shape)
     if copy or x.is_scalar:
-        return Tracer(x.trace, result, is_scalar=x.is_scalar and not shape, is_row_major=True)
+        return Tracer(x.origin, result, is_scalar=x.is_scalar and not shape, is_row_major=True)
     if x.is_row_major or x.ndim <= 1:
         return x.viewed(partial(views.reshape, shape=result.shape), is_row_major=x.is_row_major)
     return x.possibly_viewed(result)
@@ -68,7 +68,7 @@ def ravel(x: Tracer, /) -> Tracer:
 
 @array_function(np.ndarray.flatten)
 def flatten(x: Tracer, /) -> Tracer:
-    return Tracer(x.trace, views.flatten(x.value), is_row_major=True)
+    return Tracer(x.origin, views.flatten(x.value), is_row_major=True)
 
 
 @array_function(np.expand_dims)
@@ -84,14 +84,14 @@ unsqueeze = expand_dims
 def squeeze(x: Tracer, /, axis: Axes | None = None) -> Tracer:
     """Drops axes of size 1. Without `axis`, which sizes are 1 becomes a guard."""
     if axis is None:
-        axis = tuple(each for each, size in enumerate(x.value.shape) if x.trace.decide(equal(size, 1)))
+        axis = tuple(each for each, size in enumerate(x.value.shape) if x.origin.decide(equal(size, 1)))
     if x.ndim == 0 and axis in ((0,), (-1,)):
         return x
     return x.viewed(partial(views.squeeze, axes=axis), is_row_major=x.is_row_major)
 
 
 # For each rank that is too low, where the new axes go.
-_PADDING = {1: [(0,)], 2: [(0, 1), (0,)], 3: [(0, 1, 2), (0, 2), (2,)]}
+_PADDING: dict[int, list[Axes]] = {1: [(0,)], 2: [(0, 1), (0,)], 3: [(0, 1, 2), (0, 2), (2,)]}
 
 
 def with_rank_at_least(rank: int, x: Any) -> Any:
@@ -179,7 +179,7 @@ def diagonal(x: Tracer, /, offset: Size = 0, axis1: int = 0, axis2: int = 1) -> 
 @array_function(np.broadcast_to)
 def broadcast_to(x: Tracer, /, shape: Shape) -> Tracer:
     """A read-only view with this shape."""
-    require_shape(x.trace.builder, shape)
+    require_shape(x.origin.builder, shape)
     return x.viewed(partial(views.broadcast_to, shape=shape), is_writable=False)
 
 
@@ -212,7 +212,7 @@ def _pieces(x: Tracer, sections: Any, axis: int, *, is_even: bool) -> list[Trace
     size, spare = symbolic.divide(length, count)
     if is_even:
         message = ("cannot split an axis of size ", length, f" into {count} equal sections")
-        x.trace.builder.require(equal(spare, 0), ShapeError, *message)
+        x.origin.builder.require(equal(spare, 0), ShapeError, *message)
         spare = 0
     starts = [size * section + symbolic.minimum(spare, section) for section in range(count + 1)]
     return [

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorweld.frontends.python.functions.elementwise import widened
 from tensorweld.frontends.python.functions.registry import ArrayFunction, array_function
+from tensorweld.frontends.python.functions.shaping import moveaxis
 from tensorweld.frontends.python.functions.sorting import sort
 from tensorweld.frontends.python.lifting import Axes, active_trace, as_value
 from tensorweld.frontends.python.promotion import apply, convert
@@ -31,8 +32,8 @@ from tensorweld.ops.transcendental import angle, cos, sin, sqrt
 
 # fmt: off
 __all__ = [
-    "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "max", "mean",
-    "median", "min", "prod", "std", "sum", "var",
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
+    "cumulative_sum", "max", "mean", "median", "min", "prod", "std", "sum", "var",
 ]
 # fmt: on
 
@@ -262,14 +263,9 @@ def average(
         return mean(x, axis, keepdims=keepdims)
     dtype = np.result_type(x.dtype, weights.dtype, *([float64] if is_a(x.dtype, Category.BITS) else []))
     axes = reduced_axes(x.value, axis if weights.ndim != x.ndim else None)
-    shape = tuple(x.value.shape[each] for each in axes)
-    scale = views.conform(
-        weights.value, shape, "expected weights of shape ", shape, ", got ", weights.value.shape
-    )
-    scale = np.moveaxis(
-        Tracer(x.trace, views.expand_dims(scale, range(len(axes), x.ndim))), range(len(axes)), axes
-    )
-    scale = scale.astype(dtype)
+    shape, given = tuple(x.value.shape[each] for each in axes), astype(weights.value, dtype)
+    given = views.conform(given, shape, "expected weights of shape ", shape, ", got ", given.shape)
+    scale = moveaxis(views.expand_dims(given, range(len(axes), x.ndim)), range(len(axes)), axes)
     return sum(x * scale, axis, keepdims=keepdims) / sum(scale, axis, keepdims=keepdims)
 
 
@@ -326,12 +322,16 @@ def _running(x: Value, axis: int, combiner: Combiner) -> Value:
     return _complex_product(x, partial(along, combiner="multiply"), partial(along, combiner="add"))
 
 
-def _cumulative(name: str, short_name: str, combiner: Combiner, identity: int) -> ArrayFunction:
-    @array_function(getattr(np, short_name), name=short_name)
-    def flattening(x: Value, /, axis: int | None = None, dtype: DType | None = None) -> Value:
+def _flattening(name: str, combiner: Combiner) -> ArrayFunction:
+    def implementation(x: Value, /, axis: int | None = None, dtype: DType | None = None) -> Value:
         x = views.flatten(x) if axis is None or x.rank == 0 else x
         return _running(_accumulator(x, dtype), axis or 0, combiner)
 
+    implementation.__doc__ = f"`np.{name}`: the running total along an axis, or of the flattened array."
+    return array_function(getattr(np, name), name=name)(implementation)
+
+
+def _cumulative(name: str, flattening: ArrayFunction, identity: int) -> ArrayFunction:
     def implementation(
         x: Value, /, *, axis: int | None = None, dtype: DType | None = None, include_initial: bool = False
     ) -> Value:
@@ -348,8 +348,9 @@ def _cumulative(name: str, short_name: str, combiner: Combiner, identity: int) -
     return array_function(getattr(np, name), name=name)(implementation)
 
 
-cumulative_sum = _cumulative("cumulative_sum", "cumsum", "add", 0)
-cumulative_prod = _cumulative("cumulative_prod", "cumprod", "multiply", 1)
+cumsum, cumprod = _flattening("cumsum", "add"), _flattening("cumprod", "multiply")
+cumulative_sum = _cumulative("cumulative_sum", cumsum, 0)
+cumulative_prod = _cumulative("cumulative_prod", cumprod, 1)
 
 
 # The methods of ufuncs

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(params=["reference", "cpu"])
+def device(request):
+    return request.param
