@@ -256,7 +256,6 @@ MOVING = [
     Case("argsort", lambda op, x, _: op(x), _sorted_positions),
     *map(_searched, ["left", "right"]),
     _moved("true_positions", lambda x, _: indexing.nonzero(x)[1], lambda x, _: np.nonzero(x)[1]),
-    _moved("cond", _either_branch, lambda x, _: x[::-1]),
     _moved("literal", lambda x, _: creation.full_like(x, 1), lambda x, _: np.ones_like(x)),
     _moved(
         "constant",
@@ -265,6 +264,8 @@ MOVING = [
     ),
     *(_moved(name, _checked_size, lambda x, _: np.ones(4, x.dtype)) for name in ["define_size", "check"]),
 ]
+
+CONTROL = [_moved("cond", _either_branch, lambda x, _: x[::-1])]
 
 
 # Combining elements
@@ -388,6 +389,7 @@ class Family:
     cases: list[Case]
     operands: Callable
     dtypes: tuple = tuple(BY_SHORT_NAME.values())
+    is_compiled: bool = True  # Whether devices other than the reference have these ops.
 
     def cases_for(self, dtype):
         return [case for case in self.cases if is_a(dtype, REGISTRY[case.name].accepts & case.only)]
@@ -398,5 +400,6 @@ FAMILIES = {
     "binary": Family(BINARY, all_pairs),
     "moving": Family(MOVING, block_and_indices),
     "combining": Family(COMBINING, whole_blocks),
+    "control": Family(CONTROL, block_and_indices, is_compiled=False),
     "counting": Family(COUNTING, indices, (int64,)),
 }

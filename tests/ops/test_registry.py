@@ -6,7 +6,8 @@ from ops.op_cases import FAMILIES
 from ops.op_samples import mismatches
 from ops.running import build_graph, run
 
-from tensorweld.ir.dtypes import is_a
+from tensorweld.ir.dtypes import bfloat16, float16, is_a
+from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.op import REGISTRY
 
 BATCHES = [
@@ -51,8 +52,21 @@ def complaint(case, operands, actual):
 @pytest.mark.parametrize(("family", "dtype"), BATCHES)
 def test_ops_agree_with_numpy(family, dtype, device):
     cases, operands = family.cases_for(dtype), family.operands(dtype)
+    if device != "reference" and not family.is_compiled:
+        with pytest.raises(UnsupportedError, match="runs only on the reference device"):
+            run(all_of(cases), operands, device)
+        return
     results = run(all_of(cases), operands, device)
     with np.errstate(all="ignore"):
         complaints = [complaint(case, operands, result) for case, result in zip(cases, results)]
     if any(complaints):
         pytest.fail("\n".join(filter(None, complaints)), pytrace=False)
+
+
+@pytest.mark.parametrize("dtype", [float16, bfloat16], ids=str)
+def test_nextafter_from_every_narrow_float(dtype):
+    x = np.tile(np.arange(2**16, dtype=np.uint16).view(dtype), 2)
+    target = np.repeat(np.array([np.inf, -np.inf], dtype), 2**16)
+    (actual,) = run(lambda x, target: [REGISTRY["nextafter"](x, target)], [x, target], "cpu")
+    with np.errstate(all="ignore"):
+        assert not mismatches(actual, np.nextafter(x, target), signed_zeros=True).any()

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tensorweld.ir import scalar, symbolic
-from tensorweld.ir.dtypes import Category, DType, complex64, complex128, float32, is_a, part_dtype
+from tensorweld.ir.dtypes import Category, DType, complex64, complex128, float32, is_a, is_narrow, part_dtype
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ops.creation import full_like
@@ -186,6 +187,19 @@ def _complex_extreme(largest: bool) -> Callable[[Parts, Parts], Parts]:
     return pick
 
 
+def _narrow_nextafter(x: Value, target: Value) -> Value | None:
+    """Back ends only store narrow floats. So this takes a step in float32 that rounds to the neighbour."""
+    if not is_narrow(x.dtype):
+        return None
+    info = ml_dtypes.finfo(x.dtype)
+    start, end = astype(x, float32), astype(target, float32)
+    # More than half the spacing, and less than one and a half times it, on either side of any number.
+    step = maximum(abs(start) * (0.625 * float(info.eps)), float(info.smallest_subnormal))
+    moved = select(equal(abs(start), np.inf), float(info.max), start + copysign(step, end - start))
+    moved = select(equal(start, 0), moved, copysign(moved, start))
+    return astype(select(equal(start, end), end, select(isnan(end), end, moved)), x.dtype)
+
+
 def _rounding(name: str, reference: Any, accepts: Category = Category.ORDERED, **rest: Any) -> Op:
     def keep_integers(x: Value) -> Value | None:
         return None if is_a(x.dtype, Category.FLOAT) else x
@@ -200,7 +214,9 @@ copysign = define_elementwise("copysign", np.copysign, Category.FLOAT)
 signbit = define_elementwise(
     "signbit", np.signbit, Category.FLOAT, result=to_bool, decompose=lambda x: copysign(1, x) < 0
 )
-nextafter = define_elementwise("nextafter", np.nextafter, Category.FLOAT, widens=False, cost=8)
+nextafter = define_elementwise(
+    "nextafter", np.nextafter, Category.FLOAT, decompose=_narrow_nextafter, widens=False, cost=8
+)
 maximum = define_elementwise(
     "maximum",
     np.maximum,
