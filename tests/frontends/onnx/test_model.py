@@ -38,6 +38,15 @@ def test_any_sizes_strides_and_spellings_share_one_program(model):
     assert model.compile_count == 1
 
 
+def test_explaining_before_any_run_compiles_the_program_that_runs_use(model):
+    assert "add" in model.explain()
+    feed = {"x": ones(3, 2), "y": ones(3, 2)}
+    assert model.run(feed)[0].sum() == 12
+    assert "add" in model.explain(feed)
+    assert "add" in model.profile(feed)
+    assert model.compile_count == 1
+
+
 def test_sizes_that_share_a_name_may_still_broadcast(model):
     assert model(x=ones(3, 2), y=ones(3, 2))[0].shape == model(x=ones(3, 2), y=ones(1, 2))[0].shape == (3, 2)
     assert model(x=ones(5, 2), y=ones(1, 2))[0].shape == (5, 2)
