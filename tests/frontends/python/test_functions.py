@@ -73,7 +73,7 @@ AT_ANY_SIZE = """
     np.split(t, 3, axis=2), np.split(x, [1, n]), np.array_split(v, 3), np.hsplit(x, [1]), np.vsplit(x, [-1])
     np.concatenate([x, y]), np.concatenate((x, i), 1), np.concatenate([x, v], axis=None), np.append(x, v)
     np.stack([x, y], -1), np.hstack([x, y]), np.hstack([v, p]), np.vstack([x, v]), np.dstack([x, y])
-    np.column_stack([v, v]), np.stack([i, b], dtype="f4"), np.stack([x.sum(), p])
+    np.column_stack([v, v]), np.stack([i, b], dtype="f4"), np.stack([i.sum(), p])
     np.tile(v, 2), np.tile(x, (2, 1, n)), np.repeat(x, 2), x.repeat(n, 1), np.repeat(v, u), x.repeat(u, 1)
     np.roll(x, 1), np.roll(x, -n, 1), np.roll(x, (1, 7), (0, 1)), np.roll(t, 2, (0, 2))
     np.pad(x, 1), np.pad(v, (0, n), constant_values=p), np.pad(i, ((1, 0), (2, 3)), constant_values=(7, 8))
@@ -95,6 +95,7 @@ AT_ANY_SIZE = """
     np.linspace(v, 2, n), np.linspace(0, p, n, endpoint=False), np.linspace(p, 9, 4, dtype=int)
     np.shape(x), np.ndim(t), np.size(x), np.size(x, 1), x.nbytes, x.itemsize, np.iscomplexobj(z)
     np.result_type(i, p, n), np.can_cast(i, "f4"), np.copy(x), x.copy(), x + [[1.5]], np.add(n, 1), np.sqrt(n)
+    x[::-2, 1:], x[-n:, :n], x[None, ..., 2 : 2**70], x[b], t[b, 1:], x[:, u > 2], t[..., [2, 0]], x[True]
     np.take_along_axis(x, x.argsort(), 1), np.median(x, 1), np.median(g, 0), np.median(i)
 """
 

@@ -94,7 +94,8 @@ WRITES = """
     y = x * 2; cell = y[0, 0, ...]; cell += 1; y, cell
     y = x * 2; diagonal = y.diagonal(); wide = np.broadcast_to(y, (2, *y.shape)); y -= 1; diagonal, wide
     y = x.copy(); flat = y.reshape(-1); flat[::2] = 0; y[0] += 1; y, flat, x
-    y = (x * 2).reshape(-1); y[0] = 1; y += 1; y
+    y = np.exp(x) * x[0, ::-1]; y.ravel()[[1, 2]] = 0; y
+    y = (x.T * 2).reshape(-1); y[0] = 1; y += 1; y
     y = x * 2; flat = y.flatten(); flat[0] = 9; y, flat
     y = np.zeros_like(x, int); y[0] = 2.7; y[-1] = x[0] * 3; y[None] |= 8; y
     y = np.zeros_like(x); y[0] = x[None, None, -1]; y[:, :1] = n; y
@@ -123,8 +124,8 @@ def test_writes(sources, device):
         ("x[0] = 1; x", r"x is the caller's array.*donate=\['x'\]"),
         ("x += 1; x", "x is the caller's array"),
         ("row = x.T.reshape(-1); row += 1; row", "x is the caller's array"),
-        ("y = x * 2; flat = y.reshape(-1); flat[0] = 1; y + 1", "may or may not share memory.*copy"),
-        ("y = x * 2; flat = y.ravel(); y[0] = 1; flat", "may or may not share memory"),
+        ("y = x.T * 2; flat = y.reshape(-1); flat[0] = 1; y + 1", "may or may not share memory.*copy"),
+        ("y = x.T * 2; flat = y.ravel(); y[0] = 1; flat", "may or may not share memory"),
         ("y = x * 2; np.einsum('ij->ji', y)[0] = 1; y", "may or may not share memory"),
         ("y = x * 1j; y.real[0] = 1; y", "may or may not share memory"),
         ("y = np.broadcast_to(x * 2, (2, 3, 4)); y[0] = 1; y", "read-only"),

@@ -258,6 +258,12 @@ def test_errors_outside_jit_name_the_line():
         tw.add(np.ones(2), np.ones(3))
 
 
+def test_an_argument_must_be_an_array_a_number_or_hashable():
+    frozen = dataclasses.make_dataclass("Frozen", ["item"], frozen=True)
+    with pytest.raises(tw.ArgumentError, match=r"test_jit.py:\d+: expected arrays.*got a Frozen"):
+        tw.jit(lambda box: box.item)(frozen(np.ones(2)))
+
+
 def test_a_bad_call_leaves_the_function_usable(device):
     compiled = tw.jit(lambda a, b: a @ b, device=device)
     compiled(np.ones((2, 3)), np.ones(3))

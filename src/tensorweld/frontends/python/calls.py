@@ -43,6 +43,15 @@ class ByIdentity:
         return isinstance(other, ByIdentity) and other.item is self.item
 
 
+def has_hash(item: object) -> bool:
+    """A frozen dataclass claims to be `Hashable` even if it holds an array."""
+    try:
+        hash(item)
+    except TypeError:
+        return False
+    return True
+
+
 def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
     """Splits a call into what is compiled in, and the arrays and numbers that are passed at run time.
 
@@ -63,13 +72,15 @@ def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, An
     for position, leaf in enumerate(leaves):
         if type(leaf) in RUN_TIME_TYPES or (type(leaf) is int and leaf.bit_length() < 64):
             arguments.append(leaf)
+        elif type(leaf) in (str, bool):
+            notes.append((position, leaf, type(leaf)))
         elif isinstance(leaf, StandIn):
             raise TracingError("a traced value was used outside the call that made it")
         elif not isinstance(leaf, type | str) and is_array(leaf):
             arguments.append(as_array(leaf))
             if isinstance(leaf, np.generic):
                 notes.append((position, None, _SCALAR))
-        elif isinstance(leaf, Hashable):
+        elif has_hash(leaf):
             # 1, True and 1+0j are equal, and so are zeros of either sign.
             notes.append((position, leaf, repr(leaf) if isinstance(leaf, complex) else type(leaf)))
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -15,7 +15,7 @@ import optree
 from tensorweld.compiler import reports
 from tensorweld.compiler.dispatch import Dispatcher, Traced
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.python.calls import RUN_TIME_TYPES, ByIdentity, Call, Slot, flatten
+from tensorweld.frontends.python.calls import RUN_TIME_TYPES, ByIdentity, Call, Slot, flatten, has_hash
 from tensorweld.frontends.python.functions.creation import asarray
 from tensorweld.frontends.python.results import Donation, Results
 from tensorweld.frontends.python.trace import Guard, Trace, current_trace, user_location, user_stack_level
@@ -177,7 +177,7 @@ class _CompiledMethod:
     def __init__(self, function: CompiledFunction, instance: object) -> None:
         self.__func__ = function
         self.__self__ = instance
-        self._key = instance if isinstance(instance, Hashable) else ByIdentity(instance)
+        self._key = instance if has_hash(instance) or isinstance(instance, tuple) else ByIdentity(instance)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self._key if current_trace() is None else self.__self__, *args, **kwargs)

@@ -26,6 +26,8 @@ from tensorweld.ops.views import (
     strided_slice,
 )
 
+_BEYOND_ANY_AXIS = 2**60  # A slice may end at any Python int, but arithmetic on sizes has 64 bits.
+
 
 @dataclass(frozen=True)
 class _Entry:
@@ -58,6 +60,11 @@ def _lift(item: Any) -> Any:
             return item
     what = f"{item.dtype} values" if hasattr(item, "dtype") else type(item).__name__
     raise IndexingError(f"expected ints, slices, None, ... or integer or bool arrays as an index, got {what}")
+
+
+def _slice_end(end: Any) -> Size | None:
+    size = None if end is None else as_size(end)
+    return max(-_BEYOND_ANY_AXIS, min(size, _BEYOND_ANY_AXIS)) if isinstance(size, int) else size
 
 
 def _is_mask(item: Any) -> bool:
@@ -134,7 +141,7 @@ class Selection:
             return [_Entry(each, shape[each]) for each in range(axis, axis + self._spare_axes)]
         if type(item) is slice:
             step = 1 if item.step is None else as_int(item.step)
-            start, stop = (None if end is None else as_size(end) for end in (item.start, item.stop))
+            start, stop = _slice_end(item.start), _slice_end(item.stop)
             first, length = slice_range(shape[axis], start, stop, step)
             return [_Entry(axis, length, first, step)]
         if _is_mask(item):

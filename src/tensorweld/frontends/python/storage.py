@@ -33,7 +33,8 @@ class Storage:
         if self._clouded_at:
             raise TracingError(
                 f"this array may or may not share memory with the one written at {self._clouded_at[0]}, "
-                "so its contents are unknown; call .copy() on the one that was derived from the other"
+                "so its contents are unknown; to keep them apart, copy the reshaped one, and to have them "
+                "share, reshape an array that came from .copy()"
             )
         return self.contents
 

@@ -59,21 +59,39 @@ __all__ = [
 # fmt: on
 
 
+def _in_dtype(name: str, compute: Callable[..., Any], operands: list[Operand], dtype: DType) -> Any:
+    """A ufunc's `dtype=`, where that is the dtype of both its operands and its result."""
+    sources = [dtype if operand.is_weak else operand.value.dtype for operand in operands]
+    if dtype != bool_ and all(np.can_cast(source, dtype, "same_kind") for source in sources):
+        result = compute(*(Operand(convert(operand, dtype)) for operand in operands))
+        if isinstance(result, Value) and result.dtype == dtype:
+            return result
+    raise DTypeError(f"{name} cannot compute in dtype={dtype} from {sources[0]}; cast with astype")
+
+
+def _keeps_row_major(item: Any, operand: Operand) -> bool:
+    """A ufunc's result has its axes in the order of its operands' strides."""
+    if operand.value.rank <= 1:
+        return True
+    return (
+        item.is_row_major
+        if isinstance(item, Tracer)
+        else type(item) is np.ndarray and item.flags.c_contiguous
+    )
+
+
 def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
     """`compute` gets the operands before promotion."""
     name = ufunc.__name__
 
-    def implementation(*operands: Operand, dtype: DType | None = None) -> Any:
+    def implementation(*operands: Any, dtype: DType | None = None) -> Any:
         if len(operands) != ufunc.nin:
             raise ArgumentError(f"{name} takes {ufunc.nin} operands, got {len(operands)}")
-        if dtype is None:
-            return compute(*operands)
-        sources = [each.value.dtype if not each.is_weak else dtype for each in operands]
-        if all(np.can_cast(source, dtype, "same_kind") for source in sources):
-            result = compute(*(Operand(convert(operand, dtype)) for operand in operands))
-            if getattr(result, "dtype", None) == dtype and dtype != bool_:
-                return result
-        raise DTypeError(f"{name} cannot compute in dtype={dtype} from {sources[0]}; cast with astype")
+        lifted = [as_operand(each) for each in operands]
+        result = compute(*lifted) if dtype is None else _in_dtype(name, compute, lifted, dtype)
+        if isinstance(result, Value) and result.rank and all(map(_keeps_row_major, operands, lifted)):
+            return Tracer(active_trace(), result, is_row_major=True)
+        return result
 
     implementation.__doc__ = f"`np.{name}`, elementwise."
     return array_function(ufunc, name=name, takes_out=ufunc.nout == 1)(implementation)

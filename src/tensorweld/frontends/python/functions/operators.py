@@ -136,10 +136,13 @@ def _among_numbers(function: Any, operands: tuple[Any, ...]) -> Any:
                 return _weak(OVERRIDES[_UFUNCS[function]](*operands))
             return _in_python(function, operands)
         sizes = [as_size(each) for each in operands]
-        is_comparison = function in _COMPARISONS
-        fits = is_comparison or all(isinstance(size, Sym) or abs(size) < 2**63 for size in sizes)
-        result = _on_sizes(function, *sizes) if fits else None
-        return _in_python(function, operands) if result is None else result
+        if all(isinstance(size, Sym) or -(2**63) <= size < 2**63 for size in sizes):
+            if (result := _on_sizes(function, *sizes)) is not None:
+                return result
+        elif function in _COMPARISONS:
+            # A symbolic int has 64 bits, so it is nearer to 0 than the constant is.
+            return function(*(0 if isinstance(size, Sym) else size for size in sizes))
+        return _in_python(function, operands)
     if function is operator.pow:
         _require_real_power(*operands)
     floats = [convert(each, float64) if isinstance(each, int) else each for each in operands]
