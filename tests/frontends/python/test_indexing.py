@@ -167,3 +167,40 @@ def test_indices_from_data_are_checked_on_every_call(device):
         compiled(x, np.array([0, 1]), -5)
     assert_same(compiled(x, np.array([1, 2]), -1), x[[1, 2]] + x[-1])
     assert compiled.compile_count == 1
+
+
+_MOVES = [
+    "{}.T", "{}[::-1]", "{}[n:]", "{}[..., :n]", "{}[..., -n::2]", "{}[None]", "{}.reshape(-1)", "{}.ravel()",
+    "{}.copy()", "({} * 2)", "np.roll({}, n)", "{}[::-2]", "np.pad({}, (n, 1))",
+]  # fmt: skip
+_CHANGES = ["{} += 1", "{}[::2] = n", "{}[..., n:] *= 3", "{0}[{0} > 4] -= 7", "{0}[...] = {0}[::-1]"]
+
+
+@st.composite
+def _aliasing_programs(draw):
+    """Statements that derive arrays from one another and write to them, and then two of the arrays."""
+    names, statements = ["a0"], ["a0 = x * 1"]
+    for _ in range(draw(st.integers(2, 5))):
+        source = draw(st.sampled_from(names))
+        if draw(st.booleans()):
+            statements.append(draw(st.sampled_from(_CHANGES)).format(source))
+        else:
+            names.append(f"a{len(names)}")
+            statements.append(f"{names[-1]} = {draw(st.sampled_from(_MOVES)).format(source)}")
+    return "; ".join([*statements, f"{draw(st.sampled_from(names))}, {names[-1]}"])
+
+
+@pytest.mark.parametrize(("device", "count"), [("reference", 300), ("cpu", 25)])
+def test_random_writes_through_views_are_right_or_refused(device, count):
+    arrays = [sample("i4", shape) for shape in [(4, 5), (1, 3), (0, 2), (3, 1)]]
+    calls = [{"x": x, "n": n} for x, n in zip([*arrays, arrays[0].T], [2, 0, 1, 7, 1])]
+
+    @settings(max_examples=count, derandomize=True, deadline=None, database=None)
+    @given(_aliasing_programs())
+    def check(source):
+        try:
+            assert_table_agrees([source], calls, device)
+        except tw.TracingError as error:
+            assert "may or may not share memory" in str(error)
+
+    check()
