@@ -260,6 +260,18 @@ def test_dropout_before_a_layer_norm_sees_one_mask(jit, key):
     np.testing.assert_allclose(jit(block)(x, residual, 0.1, key), block(x, residual, 0.1, key), atol=3e-6)
 
 
+@pytest.mark.parametrize("p", [0.1, np.array(0.1, np.float32)], ids=["float", "array"])
+@pytest.mark.parametrize("training", [True, False])
+def test_dropout_residual_and_layer_norm_are_one_kernel_with_no_mask_in_memory(key, p, training):
+    @tw.jit
+    def block(x, residual, weight, p, key):
+        return tw.nn.layer_norm(tw.nn.dropout(x, p, key, training=training) + residual, weight)
+
+    x, residual = nonzero_values(2, 64, 768)
+    (kernel,) = block.explain(x, residual, x[0], p, key).kernels
+    assert len(kernel.writes) == 1
+
+
 # Errors
 
 X = nonzero_values(3, 4)

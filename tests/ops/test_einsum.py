@@ -92,6 +92,15 @@ def test_narrow_floats_are_rounded_once(device):
 
 
 @pytest.mark.parametrize(
+    ("equation", "steps"),
+    [("bqhd,bkhd->bhqk", 1), ("bi,oij,bj->bo", 2), ("pqrs,pi,qj,rk,sl->ijkl", 4), ("ab,bij,cij->ac", 2)],
+)
+def test_each_step_is_one_kernel_with_no_copies(equation, steps):
+    operands = operands_for(equation, default=18)
+    assert len(compiled(equation, "cpu").explain(*operands).kernels) == steps
+
+
+@pytest.mark.parametrize(
     "call",
     [
         lambda einsum, x, y: einsum(x, [0, 1], y, [1, 2]),

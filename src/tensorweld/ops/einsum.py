@@ -22,7 +22,7 @@ from tensorweld.ir.types import TensorType
 from tensorweld.ops.arithmetic import make_complex
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.einsum_equation import Equation, parse
-from tensorweld.ops.einsum_order import choose_order
+from tensorweld.ops.einsum_order import Step, choose_order
 from tensorweld.ops.einsum_terms import Term, contract
 from tensorweld.ops.elementwise import astype, shared_dtype
 from tensorweld.ops.views import broadcast_to
@@ -88,6 +88,15 @@ def _real_if_promoted(x: Value) -> Value:
     return x
 
 
+def _summed_next(terms: Sequence[Term], steps: Sequence[Step]) -> str:
+    """What the next new term will be summed over, ordered as in its partner if that exists already."""
+    for step in steps:
+        if len(terms) in (step.first, step.second):
+            order = terms[step.first].labels if step.first < len(terms) else sorted(step.summed)
+            return "".join(label for label in order if label in step.summed)
+    return ""
+
+
 def _decompose(*operands: Value, equation: str) -> Value:
     labels, output = _split(equation)
     terms = [Term(_real_if_promoted(x), own).untransposed().diagonal() for x, own in zip(operands, labels)]
@@ -100,14 +109,13 @@ def _decompose(*operands: Value, equation: str) -> Value:
     wanted = "".join(label for label in output if label not in idle)
 
     steps = choose_order([term.labels for term in terms], wanted, sizes, operands[0].builder.graph.hints)
-    summed_by_user = {number: step.summed for step in steps for number in (step.first, step.second)}
     for step in steps:
         result = contract(
             terms[step.first],
             terms[step.second],
             step.summed,
             output=wanted if step is steps[-1] else None,
-            summed_next=summed_by_user.get(len(terms), ()),
+            summed_next=_summed_next(terms, steps),
         )
         terms.append(result)
     return astype(terms[-1].arranged(output), operands[0].dtype)

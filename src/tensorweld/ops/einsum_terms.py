@@ -92,7 +92,7 @@ class Term:
 
 
 def contract(
-    first: Term, second: Term, summed: Collection[str], *, output: str | None, summed_next: Collection[str]
+    first: Term, second: Term, summed: Collection[str], *, output: str | None, summed_next: str
 ) -> Term:
     """The product, summed over some shared labels.
 
@@ -101,7 +101,8 @@ def contract(
     first, second = _of_one_dtype(first, second)
     if _suits_tiles(first, second, summed):
         product = _matrix_product(*_roles(first, second, output), summed)
-        labels = _gathered(product.labels, summed_next) if output is None else output
+        # Tiles are stored along their columns, so the labels keep their own order.
+        labels = _gathered(product.labels, _among(product.labels, summed_next)) if output is None else output
         return Term(product.arranged(labels), labels)
     major, minor = sorted((first, second), key=lambda term: -len(term.labels))
     labels = _without(_without(minor.labels, major.labels) + major.labels, summed)
@@ -173,8 +174,8 @@ def _depth_order(left: Term, right: Term, summed: Collection[str]) -> str:
     return in_left if left.value.builder.graph.hints.choose(is_left_larger) else in_right
 
 
-def _gathered(labels: str, group: Collection[str]) -> str:
-    """The labels with a group of them side by side, where its last one was."""
-    members = _among(labels, group)
-    end = labels.index(members[-1]) if members else 0
+def _gathered(labels: str, group: str) -> str:
+    """The labels with a group of them side by side, where the last of those was."""
+    members = _among(group, labels)
+    end = max(map(labels.index, members), default=0)
     return _without(labels[:end], members) + members + _without(labels[end:], members)
