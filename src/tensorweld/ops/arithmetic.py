@@ -191,7 +191,7 @@ def _narrow_nextafter(x: Value, target: Value) -> Value | None:
     """Back ends only store narrow floats. So this takes a step in float32 that rounds to the neighbour."""
     if not is_narrow(x.dtype):
         return None
-    info = ml_dtypes.finfo(x.dtype)
+    info = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
     start, end = astype(x, float32), astype(target, float32)
     # More than half the spacing, and less than one and a half times it, on either side of any number.
     step = maximum(abs(start) * (0.625 * float(info.eps)), float(info.smallest_subnormal))

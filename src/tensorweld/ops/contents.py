@@ -50,7 +50,8 @@ def contents(x: Value) -> Array | None:
 
 
 def _may_have_contents(value: Value, node: Node) -> bool:
-    if not all(isinstance(size, int) for size in value.shape) or math.prod(value.shape) > _MOST_ELEMENTS:  # type: ignore[arg-type]
+    fixed = [size for size in value.shape if isinstance(size, int)]
+    if len(fixed) < value.rank or math.prod(fixed) > _MOST_ELEMENTS:
         return False
     if node.op in (literal, constant):
         return is_a(value.dtype, Category.BITS)
