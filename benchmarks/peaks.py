@@ -57,12 +57,8 @@ class Peaks:
         _define_copy(module, self._vector)
         self._library = Library(compile_object(str(module), target), ["multiply_add", "copy"])
 
-        seconds = self._best_seconds(
-            "multiply_add", (chain_count + 1) * self._vector.bytes, MULTIPLY_ADD_STEPS
-        )
-        self.flops_per_second = (
-            len(cpus) * MULTIPLY_ADD_STEPS * chain_count * self._vector.lanes * 2 / seconds
-        )
+        seconds = self._best_seconds("multiply_add", (chain_count + 1) * self._vector.bytes, MULTIPLY_ADD_STEPS)
+        self.flops_per_second = len(cpus) * MULTIPLY_ADD_STEPS * chain_count * self._vector.lanes * 2 / seconds
 
     def bytes_per_second(self, footprint: int) -> float:
         """Bytes read plus bytes written by a copy that touches `footprint` bytes, which decides the cache."""

@@ -92,16 +92,12 @@ FUSED_ROWS = [
 EXTRA_ROWS = [
     kernel("column sum 2048x1024", "total", x=floats(2048, 1024), axis=0),
     kernel("whole-array sum 2048x1024", "total", x=floats(2048, 1024, low=0), axis=None),
-    kernel(
-        "transposed read `x + y.T` 1024x1024", "add_transposed", x=floats(1024, 1024), y=floats(1024, 1024)
-    ),
+    kernel("transposed read `x + y.T` 1024x1024", "add_transposed", x=floats(1024, 1024), y=floats(1024, 1024)),
     kernel("short-axis sum 300000x3", "total", x=floats(300_000, 3), axis=-1),
     kernel("short-axis softmax 200000x4", "softmax", x=floats(200_000, 4)),
     kernel("long-axis softmax 2x2000000", "softmax", x=floats(2, 2_000_000)),
     kernel("long-axis RMS norm 2x2000000", "rms_norm", x=floats(2, 2_000_000), weight=floats(2_000_000)),
-    kernel(
-        "odd layer norm 1021x771", "layer_norm", x=floats(1021, 771), weight=floats(771), bias=floats(771)
-    ),
+    kernel("odd layer norm 1021x771", "layer_norm", x=floats(1021, 771), weight=floats(771), bias=floats(771)),
     kernel("odd softmax 7x13x101x37", "softmax", x=floats(7, 13, 101, 37)),
     kernel(
         "complex64 multiply-add 512x768",
@@ -111,12 +107,8 @@ EXTRA_ROWS = [
         z=complexes(512, 768),
     ),
     kernel("complex64 abs 512x768", "magnitude", x=complexes(512, 768)),
-    kernel(
-        "matmul 512x768x1024", "matmul", x=floats(512, 768), y=floats(768, 1024), flops=2 * 512 * 768 * 1024
-    ),
-    kernel(
-        "odd matmul 257x383x191", "matmul", x=floats(257, 383), y=floats(383, 191), flops=2 * 257 * 383 * 191
-    ),
+    kernel("matmul 512x768x1024", "matmul", x=floats(512, 768), y=floats(768, 1024), flops=2 * 512 * 768 * 1024),
+    kernel("odd matmul 257x383x191", "matmul", x=floats(257, 383), y=floats(383, 191), flops=2 * 257 * 383 * 191),
 ]
 
 SUITES = [

@@ -40,8 +40,7 @@ def numpy_softmax(x):
 def self_attention(x, softmax):
     batch, length, _ = x.shape
     query, key, value = (
-        (x @ weight).reshape(batch, length, HEADS, HEAD_SIZE).transpose(0, 2, 1, 3)
-        for weight in (QUERY, KEY, VALUE)
+        (x @ weight).reshape(batch, length, HEADS, HEAD_SIZE).transpose(0, 2, 1, 3) for weight in (QUERY, KEY, VALUE)
     )
     scores = query @ key.transpose(0, 1, 3, 2) * HEAD_SIZE**-0.5
     mixed = softmax(scores) @ value
@@ -91,9 +90,7 @@ def main():
         )
 
     numpy_time, compiled_time = median_seconds(numpy_block, x), median_seconds(compiled_block, x)
-    print(
-        f"\nAt batch 4, length 128: NumPy {numpy_time * 1e3:.1f} ms, tensorweld {compiled_time * 1e3:.1f} ms"
-    )
+    print(f"\nAt batch 4, length 128: NumPy {numpy_time * 1e3:.1f} ms, tensorweld {compiled_time * 1e3:.1f} ms")
     print(f"Speed-up over NumPy: {numpy_time / compiled_time:.2f}x")
 
 

@@ -227,9 +227,9 @@ def test_constant_p_of_0_and_1_and_dropped_nans(jit, key):
 
 def test_masks_are_independent_along_every_axis_also_after_transposes(jit, key):
     x = nonzero_values(48, 48, 48)
-    before, after = jit(
-        lambda x, key: (tw.nn.dropout(x.transpose(2, 0, 1), 0.3, key), tw.nn.dropout(x, 0.3, key).T)
-    )(x, key)
+    before, after = jit(lambda x, key: (tw.nn.dropout(x.transpose(2, 0, 1), 0.3, key), tw.nn.dropout(x, 0.3, key).T))(
+        x, key
+    )
     for is_kept in (before != 0, after != 0):
         assert_rate(is_kept, 0.7)
         assert_independent_along_every_axis(is_kept)

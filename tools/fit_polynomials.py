@@ -138,9 +138,7 @@ def remez(fit: Fit, low: float, high: float, degree: int) -> tuple[list[mp.mpf],
 
 
 def main() -> None:
-    lines = [
-        '"""Written by tools/fit_polynomials.py. Keys are float widths; the constant term comes first."""'
-    ]
+    lines = ['"""Written by tools/fit_polynomials.py. Keys are float widths; the constant term comes first."""']
     for fit in FITS:
         lines += ["", f"# {fit.formula}", f"{fit.name} = {{"]
         for bits, (low, high, degree) in fit.ranges.items():

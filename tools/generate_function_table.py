@@ -65,9 +65,7 @@ def numpy_names():
 def parameters(function):
     text = str(inspect.signature(function))[1:-1].replace(", /", "")
     ufunc = vars(np).get(function.__name__)
-    return (
-        text.replace("*operands", "x, *" if ufunc.nin == 1 else "x1, x2, *") if "*operands" in text else text
-    )
+    return text.replace("*operands", "x, *" if ufunc.nin == 1 else "x1, x2, *") if "*operands" in text else text
 
 
 def quoted(names):
@@ -97,9 +95,7 @@ def methods():
         "Array methods": quoted(sorted([*METHODS_LIKE_FUNCTIONS, *OTHER_METHODS])),
         "Array attributes": quoted(ATTRIBUTES),
         **{
-            f"`ufunc.{method}`": quoted(
-                each.__name__ for each in ufuncs if getattr(each, method) in OVERRIDES
-            )
+            f"`ufunc.{method}`": quoted(each.__name__ for each in ufuncs if getattr(each, method) in OVERRIDES)
             for method in ("reduce", "accumulate", "at")
         },
         "`ufunc.outer`": "every elementwise ufunc of two operands above",

@@ -64,9 +64,7 @@ def test_rules_reach_into_regions():
 
 
 def test_a_rule_does_not_reuse_the_name_of_a_later_size():
-    graph = parse_graph(
-        "fn(%x: i64[]) { %a = absolute %x; %b = negative %x; define_size %b, symbol=k; return %a }"
-    )
+    graph = parse_graph("fn(%x: i64[]) { %a = absolute %x; %b = negative %x; define_size %b, symbol=k; return %a }")
     through_size = rule(Match(absolute, x), lambda x: from_size(x.builder, x.builder.define_size(x, "k")))
     verify(rewrite(graph, [through_size]), "rewriting")
 

@@ -74,9 +74,7 @@ def test_a_built_graph_runs_the_same_after_a_round_trip():
     parsed = round_trip(graph)
     assert large_constants(parsed) == large_constants(graph) != []
     arguments = (weights[:7], np.array(True), -2)
-    first, second = (
-        ReferenceExecutable(each, Signature.contiguous(each)).run(*arguments) for each in (graph, parsed)
-    )
+    first, second = (ReferenceExecutable(each, Signature.contiguous(each)).run(*arguments) for each in (graph, parsed))
     for left, right in zip(first, second, strict=True):
         np.testing.assert_array_equal(left, right)
 
@@ -99,23 +97,17 @@ def test_numbers_keep_their_bits(dtype):
     assert literals == list(dict.fromkeys(each.tobytes() for each in data[:6]))
 
 
-NAMES = st.text(max_size=6) | st.sampled_from(
-    ["x", "0", "f32", "inf", "min", "fn", "return", "where", "True"]
-)
+NAMES = st.text(max_size=6) | st.sampled_from(["x", "0", "f32", "inf", "min", "fn", "return", "where", "True"])
 
 
 @settings(max_examples=60, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.none() | NAMES, max_size=4), NAMES)
 def test_users_text_stays_text(names, location):
     builder = Builder()
-    params = [
-        builder.parameter(name, TensorType(float32, (builder.new_symbol(name or ""),))) for name in names
-    ]
+    params = [builder.parameter(name, TensorType(float32, (builder.new_symbol(name or ""),))) for name in names]
     with builder.at(Location(location)):
         parsed = round_trip(builder.finish([-param for param in params]))
-    assert [(param.name, param.type) for param in parsed.params] == [
-        (each.name, each.type) for each in params
-    ]
+    assert [(param.name, param.type) for param in parsed.params] == [(each.name, each.type) for each in params]
     assert all(node.location == Location(location) for node in parsed.nodes)
 
 

@@ -59,9 +59,7 @@ def einsum_calls(draw):
         stretched = draw(st.sampled_from("---------" + "".join(sizes)))
         axes = labels[:cut] + (dotted or "") + labels[cut:]
         dtype = draw(st.just(common_dtype) | st.sampled_from(_DTYPES))
-        operands.append(
-            small_whole_numbers([1 if label == stretched else sizes[label] for label in axes], dtype, seed)
-        )
+        operands.append(small_whole_numbers([1 if label == stretched else sizes[label] for label in axes], dtype, seed))
     equation = ",".join(terms)
     if draw(st.integers(0, 3)):
         used = sorted(set(equation) - set(".,"))

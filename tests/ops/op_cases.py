@@ -134,15 +134,11 @@ UNARY = [
 def all_pairs(dtype):
     special = special_values(dtype, few=True)
     pairs = np.meshgrid(special, special)
-    return [
-        np.concatenate([each.ravel(), ordinary_values(dtype, (70,), at)]) for at, each in enumerate(pairs)
-    ]
+    return [np.concatenate([each.ravel(), ordinary_values(dtype, (70,), at)]) for at, each in enumerate(pairs)]
 
 
 def _truncated_quotient(x, y):
-    quotients = [
-        abs(a) // abs(b) * (-1 if a * b < 0 else 1) if b else 0 for a, b in zip(x.tolist(), y.tolist())
-    ]
+    quotients = [abs(a) // abs(b) * (-1 if a * b < 0 else 1) if b else 0 for a, b in zip(x.tolist(), y.tolist())]
     return np.array([each % 2**64 for each in quotients], uint64).astype(x.dtype)
 
 
@@ -365,17 +361,13 @@ def _first_philox_block(op, i):
 COUNTING = [
     Case("check_index", lambda op, i: op(i, extent=5), lambda i: i % 5),
     Case("size", lambda _, i: creation.from_size(i.builder, 3 * i.shape[0] // 2), lambda _: np.int64(10)),
-    Case(
-        "iota", lambda _, i: creation.positions(i.builder, i.shape, 0, 5, -2), lambda _: np.arange(5, -9, -2)
-    ),
+    Case("iota", lambda _, i: creation.positions(i.builder, i.shape, 0, 5, -2), lambda _: np.arange(5, -9, -2)),
     Case(
         "random_bits",
         _first_philox_block,
         lambda _: np.uint32([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]),
     ),
-    Case(
-        "check_bounds", lambda op, i: op(astype(i, uint64), astype(i > 9, int64)), lambda i: i.astype(uint64)
-    ),
+    Case("check_bounds", lambda op, i: op(astype(i, uint64), astype(i > 9, int64)), lambda i: i.astype(uint64)),
     Case(
         "check_probability",
         lambda op, i: op(astype(i, float32), astype(i > 9, int64)),

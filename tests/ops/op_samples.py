@@ -56,8 +56,7 @@ def mismatches(actual, expected, *, ulps=0, floor=0, signed_zeros=False):
     info = ml_dtypes.finfo(part_dtype(expected.dtype))
     is_complex = is_a(expected.dtype, Category.COMPLEX)
     got, wanted = (
-        np.stack([each.real, each.imag] if is_complex else [each]).astype(np.float64)
-        for each in (actual, expected)
+        np.stack([each.real, each.imag] if is_complex else [each]).astype(np.float64) for each in (actual, expected)
     )
     # C leaves the sign of an infinite part open when the other part is NaN.
     got, wanted = (np.where(np.isnan(each[::-1]) & np.isinf(each), np.inf, each) for each in (got, wanted))

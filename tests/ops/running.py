@@ -19,9 +19,7 @@ def build_graph(function, arrays):
     builder = Builder()
     params = []
     for position, array in enumerate(arrays):
-        shape = tuple(
-            builder.new_symbol(f"x{position}.{axis}", size) for axis, size in enumerate(array.shape)
-        )
+        shape = tuple(builder.new_symbol(f"x{position}.{axis}", size) for axis, size in enumerate(array.shape))
         params.append(builder.parameter(f"x{position}", TensorType(array.dtype, shape)))
     return builder.finish(function(*params))
 
@@ -39,6 +37,4 @@ def decomposed(graph):
 def run_decomposed(function, arrays):
     """Checks decompositions on NumPy, which is far quicker than compiling them."""
     graph = decomposed(build_graph(function, arrays))
-    return [
-        np.asarray(array) for array in ReferenceExecutable(graph, Signature.contiguous(graph)).run(*arrays)
-    ]
+    return [np.asarray(array) for array in ReferenceExecutable(graph, Signature.contiguous(graph)).run(*arrays)]

@@ -86,9 +86,7 @@ def test_sizes_that_depend_on_the_data(device):
 def test_narrow_floats_are_rounded_once(device):
     operands = operands_for("ij,jk,kl", j=300, k=40)
     result = compiled("ij,jk,kl", device)(*(each.astype(ml_dtypes.bfloat16) for each in operands))
-    np.testing.assert_array_equal(
-        result, np.linalg.multi_dot(operands).astype(ml_dtypes.bfloat16), strict=True
-    )
+    np.testing.assert_array_equal(result, np.linalg.multi_dot(operands).astype(ml_dtypes.bfloat16), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -47,9 +47,7 @@ def test_long_chains(count):
 
 def test_reads_through_a_transposed_operand():
     x, y = operands_for("jki,jl", i=5, j=6, k=7, l=8)
-    (result,) = run_decomposed(
-        lambda x, y: [einsum(transpose(x, order=(2, 0, 1)), y, equation="ijk,jl->lki")], [x, y]
-    )
+    (result,) = run_decomposed(lambda x, y: [einsum(transpose(x, order=(2, 0, 1)), y, equation="ijk,jl->lki")], [x, y])
     np.testing.assert_array_equal(result, np.einsum("jki,jl->lki", x, y))
 
 

@@ -11,9 +11,7 @@ from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.op import REGISTRY
 
 BATCHES = [
-    pytest.param(family, dtype, id=f"{name}-{dtype}")
-    for name, family in FAMILIES.items()
-    for dtype in family.dtypes
+    pytest.param(family, dtype, id=f"{name}-{dtype}") for name, family in FAMILIES.items() for dtype in family.dtypes
 ]
 
 

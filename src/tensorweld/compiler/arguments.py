@@ -14,9 +14,7 @@ from tensorweld.ir.errors import ArgumentError, DTypeError
 
 
 def is_array(item: Any) -> bool:
-    return (
-        isinstance(item, np.ndarray | np.generic) or hasattr(item, "__dlpack__") or hasattr(item, "__array__")
-    )
+    return isinstance(item, np.ndarray | np.generic) or hasattr(item, "__dlpack__") or hasattr(item, "__array__")
 
 
 def as_array(item: Any) -> Array:
@@ -69,9 +67,7 @@ def _clusters(arrays: dict[int, Array]) -> list[list[int]]:
     """The keys, in groups whose address ranges touch."""
     clusters: list[list[int]] = []
     reach = 0
-    for (start, end), position in sorted(
-        (byte_bounds(array), position) for position, array in arrays.items()
-    ):
+    for (start, end), position in sorted((byte_bounds(array), position) for position, array in arrays.items()):
         if not clusters or start >= reach:
             clusters.append([])
         clusters[-1].append(position)

@@ -110,14 +110,13 @@ class Dispatcher:
         self.latest: Variant | None = None
         self._front_end = front_end
         self._options = options
-        self._programs: dict[Hashable, list[Program]] = {}
-        self._memo: dict[Hashable, Variant] = {}
+        self._programs: dict[tuple[Any, ...], list[Program]] = {}
+        self._memo: dict[tuple[Any, ...], Variant] = {}
 
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """`arguments` are ndarrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
         exact = [
-            (each.dtype, each.shape, each.strides) if type(each) is np.ndarray else type(each)
-            for each in arguments
+            (each.dtype, each.shape, each.strides) if type(each) is np.ndarray else type(each) for each in arguments
         ]
         key = (structure, *exact)
         variant = self._memo.get(key)
@@ -158,9 +157,7 @@ class Dispatcher:
         for position in variant.traced.donated.values():
             if plain[position] is not arguments[position]:
                 name = variant.traced.graph.params[position].name
-                raise ArgumentError(
-                    f"the donated array {name} has swapped bytes or strides of partial elements"
-                )
+                raise ArgumentError(f"the donated array {name} has swapped bytes or strides of partial elements")
         self.latest = variant
         return variant, plain
 

@@ -41,9 +41,7 @@ class KernelReport:
 
     @property
     def summary(self) -> str:
-        return ", ".join(
-            name if count == 1 else f"{name} x{count}" for name, count in Counter(self.ops).items()
-        )
+        return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in Counter(self.ops).items())
 
 
 @dataclass(frozen=True)
@@ -78,20 +76,20 @@ def _kind(launch: Launch) -> str:
             return "matmul" if isinstance(leaf, Contraction) else "attention"
     if any(node.op.kind is Kind.OPAQUE for node in launch.nodes):
         return "loops"
-    reduces = any(
-        isinstance(leaf, Loop) and leaf.order is Order.REDUCE for leaf in leaves(launch.kernel.body)
-    )
+    reduces = any(isinstance(leaf, Loop) and leaf.order is Order.REDUCE for leaf in leaves(launch.kernel.body))
     return "reduction" if reduces else "elementwise"
 
 
+def _working(nodes: Sequence[Node]) -> list[Node]:
+    return [node for node in nodes if node.operands and node.op not in (assume, broadcast, reshape)]
+
+
 def _op_names(nodes: Sequence[Node]) -> tuple[str, ...]:
-    """The ops as the user would name them: a composite once, and nothing for constants and plain views."""
-    named = {}
-    for node in nodes:
-        if node.location and node.location.composite:
-            named[node.location] = node.location.composite
-        elif node.operands and node.op not in (assume, broadcast, reshape):
-            named[node] = node.op.name  # type: ignore[index]
+    """The ops as the user would name them, with each composite once."""
+    named: dict[object, str] = {}
+    for node in _working(nodes):
+        composite = node.location.composite if node.location else None
+        named[node.location if composite else node] = composite or node.op.name
     return tuple(named.values()) or ("copy",)
 
 
@@ -102,7 +100,7 @@ def _describe(launch: Launch, plan: Plan) -> KernelReport:
             writes.append((str(value.type), plan.reasons.get(value, "it is a result")))
         else:
             reads.append(f"{value.name}: {value.type}" if value.name else str(value.type))
-    locations = dict.fromkeys(node.location.text for node in launch.nodes if node.location and node.operands)
+    locations = dict.fromkeys(node.location.text for node in _working(launch.nodes) if node.location)
     return KernelReport(_kind(launch), _op_names(launch.nodes), tuple(reads), tuple(writes), tuple(locations))
 
 
@@ -125,9 +123,7 @@ def explain(variant: Variant) -> Explanation:
     for number, kernel in enumerate(kernels):
         lines += ["", f"[{number}] {kernel.kind}: {kernel.summary}"]
         if kernel.locations:
-            lines.append(
-                f"    from   {' to '.join(dict.fromkeys((kernel.locations[0], kernel.locations[-1])))}"
-            )
+            lines.append(f"    from   {' to '.join(dict.fromkeys((kernel.locations[0], kernel.locations[-1])))}")
         lines += [f"    reads  {', '.join(kernel.reads)}"] if kernel.reads else []
         lines += [f"    writes {type}, because {reason}" for type, reason in kernel.writes]
     explanation = Explanation("\n".join(lines))
@@ -142,13 +138,9 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
     executable = cast("CpuExecutable", variant.executable)
     donated = set(variant.traced.donated.values())
     runs: list[Any] = []
-    while len(runs) < _PROFILE_RUNS.start or (
-        len(runs) < _PROFILE_RUNS.stop and np.sum(runs) < _PROFILE_SECONDS
-    ):
+    while len(runs) < _PROFILE_RUNS.start or (len(runs) < _PROFILE_RUNS.stop and np.sum(runs) < _PROFILE_SECONDS):
         runs.append(
-            executable.time_launches(
-                [_twin(each) if at in donated else each for at, each in enumerate(arguments)]
-            )
+            executable.time_launches([_twin(each) if at in donated else each for at, each in enumerate(arguments)])
         )
     sizes = bind_sizes(variant.traced.graph, arguments) or {}
 
@@ -169,8 +161,7 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
     lines = [f"{'':>4} {'us':>10} {'share':>6} {'GFLOP/s':>8} {'GB/s':>8}  kernel"]
     for number, timing in enumerate(timings):
         rates = " ".join(
-            f"{'?' if each is None else f'{each:.1f}':>8}"
-            for each in (timing.gflop_per_second, timing.gb_per_second)
+            f"{'?' if each is None else f'{each:.1f}':>8}" for each in (timing.gflop_per_second, timing.gb_per_second)
         )
         share = timing.seconds / max(total, 1e-9)
         lines.append(

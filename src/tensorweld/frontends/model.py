@@ -83,9 +83,7 @@ class Model:
         if self._dispatcher.latest is not None:
             return reports.explain(self._dispatcher.latest)
         if self._unsized is None:
-            raise ArgumentError(
-                f"{self._source.name} depends on its inputs' shapes; pass inputs to explain()"
-            )
+            raise ArgumentError(f"{self._source.name} depends on its inputs' shapes; pass inputs to explain()")
         return reports.explain(self._dispatcher.prepare_unsized(None, self._unsized))
 
     def profile(self, inputs: Mapping[str, Any]) -> reports.Profile:

@@ -40,9 +40,7 @@ class ShapePins:
         if len(pinned) != len(declared) or any(
             isinstance(own, int) and isinstance(pin, int) and own != pin for own, pin in zip(declared, pinned)
         ):
-            raise ShapeError(
-                f"shapes pins {name} to {tuple(pinned)}, but its shape is {tuple(actual or declared)}"
-            )
+            raise ShapeError(f"shapes pins {name} to {tuple(pinned)}, but its shape is {tuple(actual or declared)}")
         wanted = [own if pin is None or isinstance(own, int) else pin for own, pin in zip(declared, pinned)]
         self._seen |= {each: None for each in wanted if isinstance(each, str)}
         wanted = [self._value_of(each) for each in wanted]
@@ -52,9 +50,7 @@ class ShapePins:
         ):
             raise ShapeError(f"expected {name} to have shape {tuple(wanted)}, got {tuple(actual)}")
         return tuple(
-            self._size(
-                f"{name}.{axis}", each, None if actual is None else actual[axis], pinned[axis] is not None
-            )
+            self._size(f"{name}.{axis}", each, None if actual is None else actual[axis], pinned[axis] is not None)
             for axis, each in enumerate(wanted)
         )
 
@@ -72,16 +68,12 @@ class ShapePins:
             if first == actual:
                 return symbol
             if is_users:
-                raise ShapeError(
-                    f"expected {axis_name} to be {first}, like every size named {dimension}, got {actual}"
-                )
+                raise ShapeError(f"expected {axis_name} to be {first}, like every size named {dimension}, got {actual}")
         return self._builder.new_symbol(axis_name, actual)
 
     def require_all_used(self) -> None:
         if unknown := [name for name in self._shapes if name not in self._seen]:
-            raise ArgumentError(
-                f"shapes lists {unknown[0]!r}, but the inputs and sizes are {list(self._seen)}"
-            )
+            raise ArgumentError(f"shapes lists {unknown[0]!r}, but the inputs and sizes are {list(self._seen)}")
 
 
 def _is_dimension(item: object) -> bool:

@@ -196,9 +196,7 @@ class Builder:
             slope = symbolic.stride(zero, dimension)
             if slope in (1, -1) and is_nonnegative(solution := dimension - zero * slope):
                 update = {dimension: solution}
-                self._replaced = {
-                    old: substitute(new, update) for old, new in self._replaced.items()
-                } | update
+                self._replaced = {old: substitute(new, update) for old, new in self._replaced.items()} | update
                 return True
         return False
 

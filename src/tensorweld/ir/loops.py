@@ -145,12 +145,8 @@ class Kernel:
         return frozenset(leaf.buffer for leaf in leaves(self.body) if isinstance(leaf, Store))
 
     def __str__(self) -> str:
-        params = [f"{buffer}: {SHORT_NAMES[buffer.dtype]}" for buffer in self.buffers] + list(
-            map(str, self.sizes)
-        )
-        scratch = [
-            f"  scratch {buffer}: {SHORT_NAMES[buffer.dtype]}[{size}]" for buffer, size in self.scratch
-        ]
+        params = [f"{buffer}: {SHORT_NAMES[buffer.dtype]}" for buffer in self.buffers] + list(map(str, self.sizes))
+        scratch = [f"  scratch {buffer}: {SHORT_NAMES[buffer.dtype]}[{size}]" for buffer, size in self.scratch]
         return "\n".join([f"kernel({', '.join(params)}):", *scratch, *_lines(self.body, "  ")])
 
 
@@ -195,9 +191,7 @@ def defined_in(item: Any) -> frozenset[Any]:
     found: set[Any] = set()
     for leaf in leaves(item):
         if isinstance(leaf, Statement | Product):
-            found.update(
-                getattr(leaf, name, None) for name in ("local", "buffer", "row", "column", "key", "depth")
-            )
+            found.update(getattr(leaf, name, None) for name in ("local", "buffer", "row", "column", "key", "depth"))
             found.update(getattr(leaf, "axes", ()), getattr(leaf, "batch", ()))
     return frozenset(found - {None})
 
@@ -206,9 +200,7 @@ def mentioned_in(item: Any) -> frozenset[Any]:
     """Every symbol, local and buffer in these statements, and in the extents of their loops."""
     found: set[Any] = set()
     for leaf in leaves(item):
-        found.update(
-            leaf.free if isinstance(leaf, Expr | Sym) else [leaf] if isinstance(leaf, Buffer) else ()
-        )
+        found.update(leaf.free if isinstance(leaf, Expr | Sym) else [leaf] if isinstance(leaf, Buffer) else ())
     extents = [axis.extent for axis in found if isinstance(axis, Symbol) and axis.extent is not None]
     return free(*extents) | found
 
@@ -247,9 +239,7 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Assign(local, value):
                 yield from _with_shared_parts(indent, f"{local.name} = %s", value)
             case Store(buffer, offset, value):
-                yield from _with_shared_parts(
-                    indent, f"{buffer}[{offset}] = ".replace("%", "%%") + "%s", value
-                )
+                yield from _with_shared_parts(indent, f"{buffer}[{offset}] = ".replace("%", "%%") + "%s", value)
             case Accumulate(local, combiner, value):
                 yield from _with_shared_parts(indent, f"{local.name} {combiner}= %s", value)
             case Loop(order, axes):
@@ -262,9 +252,7 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Attention(batch, row, column, key, product, score, value):
                 yield f"{indent}attention {_ranges([*batch, row, column])}, key {_ranges([key])}:"
                 yield from _product_lines(product, deeper) if product else ()
-                yield from _with_shared_parts(
-                    deeper, f"{statement.local.name} = softmax(%s) @ %s", score, value
-                )
+                yield from _with_shared_parts(deeper, f"{statement.local.name} = softmax(%s) @ %s", score, value)
         yield from _lines(getattr(statement, "body", ()), deeper)
         if isinstance(statement, If) and statement.otherwise:
             yield f"{indent}else:"

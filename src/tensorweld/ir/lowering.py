@@ -72,9 +72,7 @@ class Names:
 
 
 def axes_of(index: Index) -> tuple[Symbol, ...]:
-    return tuple(
-        position for position in index if isinstance(position, Symbol) and position.extent is not None
-    )
+    return tuple(position for position in index if isinstance(position, Symbol) and position.extent is not None)
 
 
 class KernelWriter:

@@ -215,9 +215,7 @@ class _GraphReader:
         if not isinstance(data, str):
             return Constant(_array(self._item(data), declared.dtype).reshape(declared.shape))
         if int(data[1:]) >= len(self._constants):
-            raise FileFormatError(
-                f"the text refers to {data}, but {len(self._constants)} constants came with it"
-            )
+            raise FileFormatError(f"the text refers to {data}, but {len(self._constants)} constants came with it")
         constant = self._constants[int(data[1:])]
         if (found := TensorType(constant.dtype, constant.shape)) != declared:
             raise FileFormatError(f"{data} is declared as {declared}, but is {found}")

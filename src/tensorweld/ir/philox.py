@@ -10,9 +10,7 @@ _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
-def block(
-    counter: Sequence[Any], key: Sequence[Any], multiply: Callable[[Any, int], tuple[Any, Any]]
-) -> Sequence[Any]:
+def block(counter: Sequence[Any], key: Sequence[Any], multiply: Callable[[Any, int], tuple[Any, Any]]) -> Sequence[Any]:
     """Four random words. `multiply` gives the high and the low word of a product."""
     for _ in range(_ROUNDS):
         (high0, low0), (high1, low1) = (

@@ -108,9 +108,7 @@ def _root_ops(pattern: Pattern) -> tuple[Op, ...]:
     return (pattern.op,)
 
 
-def rule(
-    pattern: Pattern, replace: Callable[..., Replacement], when: Callable[..., bool] | None = None
-) -> Rule:
+def rule(pattern: Pattern, replace: Callable[..., Replacement], when: Callable[..., bool] | None = None) -> Rule:
     """`replace` and `when` receive the bindings that their parameters name."""
 
     def call(function: Callable[..., Any], bound: Bindings) -> Any:
@@ -133,9 +131,7 @@ class Rewriter(Builder):
         super().__init__(source.hints)
         self.source = source
         # A rule that defines a size must not take the name of one that is yet to be copied.
-        self._symbol_names |= {
-            node.attributes["symbol"].name for node in source.walk() if node.op is define_size
-        }
+        self._symbol_names |= {node.attributes["symbol"].name for node in source.walk() if node.op is define_size}
         self.copies: dict[Value, Any] = {}
         self._rules: dict[Op, list[Rule]] = defaultdict(list)
         for each in rules:
@@ -159,9 +155,7 @@ class Rewriter(Builder):
             with self.region() as copy:
                 copy.results = self.copy_region(region)
             regions.append(copy)
-        return self.emit_node(
-            node.op, [self.copies[operand] for operand in node.operands], node.attributes, regions
-        )
+        return self.emit_node(node.op, [self.copies[operand] for operand in node.operands], node.attributes, regions)
 
     def insert(self, node: Node) -> tuple[Value, ...]:
         for each in self._rules.get(node.op, ()):

@@ -45,9 +45,7 @@ def stride_symbols(position: int, param: TensorType) -> tuple[Symbol, ...]:
 def bind_sizes(graph: Graph, arguments: Sequence[Array | float]) -> dict[Symbol, int] | None:
     """The symbols that are known on entry, or None if the arguments fail one of the graph's guards."""
     by_param = dict(zip(graph.params, arguments))
-    pairs = [
-        pair for param, argument in by_param.items() for pair in zip(param.type.shape, np.shape(argument))
-    ]
+    pairs = [pair for param, argument in by_param.items() for pair in zip(param.type.shape, np.shape(argument))]
     sizes = {size: actual for size, actual in pairs if isinstance(size, Symbol)}
     guards = []
     for node in graph.nodes:

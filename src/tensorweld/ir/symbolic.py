@@ -149,9 +149,7 @@ class Symbol(Atom):
         return (0, self.name, 0)
 
     def symbolic_bounds(self) -> tuple[tuple[Size, ...], tuple[Size, ...]]:
-        return (() if self.lower is None else (self.lower,)), (
-            () if self.extent is None else (self.extent - 1,)
-        )
+        return (() if self.lower is None else (self.lower,)), (() if self.extent is None else (self.extent - 1,))
 
 
 def symbol(name: str, lower: int | None = 0) -> Symbol:
@@ -253,9 +251,7 @@ def _parenthesised(size: Size) -> str:
 
 
 def _floor(dividend: float, divisor: float) -> float:
-    return (
-        dividend if math.isinf(dividend) else -(dividend < 0) if math.isinf(divisor) else dividend // divisor
-    )
+    return dividend if math.isinf(dividend) else -(dividend < 0) if math.isinf(divisor) else dividend // divisor
 
 
 def _digest(size: Size) -> int:
@@ -532,9 +528,7 @@ def recombine(size: Size) -> Size:
 
 
 def _flattened(function: FunctionName, sizes: Iterable[Size]) -> list[Size]:
-    nested = (
-        size.arguments if isinstance(size, Call) and size.function == function else [size] for size in sizes
-    )
+    nested = (size.arguments if isinstance(size, Call) and size.function == function else [size] for size in sizes)
     distinct = dict.fromkeys(argument for arguments in nested for argument in arguments)
     return sorted(distinct, key=lambda size: (isinstance(size, int), _digest(size)))
 

@@ -26,9 +26,7 @@ class _Verifier:
         self._after = after
         self._defined: set[Value] = set()
 
-    def check_region(
-        self, region: Region, outer_values: set[Value], outer_symbols: dict[str, Symbol]
-    ) -> None:
+    def check_region(self, region: Region, outer_values: set[Value], outer_symbols: dict[str, Symbol]) -> None:
         values, symbols = set(outer_values), dict(outer_symbols)
         for param in region.params:
             self._define(region, param, None, values)
@@ -89,9 +87,7 @@ class _Verifier:
             fault = f"{printer.label(subject)} {fault}"
         own = [number for number, (_, shown) in enumerate(lines) if shown is place]
         is_return = isinstance(place, Region) and subject is not None and subject not in place.params
-        marked = next(
-            number for number in own if not is_return or lines[number][0].lstrip().startswith("return")
-        )
+        marked = next(number for number in own if not is_return or lines[number][0].lstrip().startswith("return"))
         excerpt = [
             f"{'>' if number == marked else ' '} {text}"
             for number, (text, _) in enumerate(lines)

@@ -47,9 +47,7 @@ def is_innermost(loop: Loop) -> bool:
 
 def _own_stride(size: Size, axis: Symbol) -> Size | None:
     """The stride of the index itself. Indices nested in it have strides of their own."""
-    return symbolic.stride(
-        symbolic.rebuild(size, lambda atom: 0 if isinstance(atom, Indirect) else None, {}), axis
-    )
+    return symbolic.stride(symbolic.rebuild(size, lambda atom: 0 if isinstance(atom, Indirect) else None, {}), axis)
 
 
 def merge_axes(axes: Sequence[Symbol], item: T, names: Names) -> tuple[tuple[Symbol, ...], T]:
@@ -57,21 +55,13 @@ def merge_axes(axes: Sequence[Symbol], item: T, names: Names) -> tuple[tuple[Sym
     sizes = indices_in(item)
     runs: list[list[Symbol]] = []
     for axis in axes:
-        pairs = (
-            [(_own_stride(size, runs[-1][-1]), _own_stride(size, axis)) for size in sizes] if runs else None
-        )
-        if pairs is not None and all(
-            inner is not None and outer == inner * extent(axis) for outer, inner in pairs
-        ):
+        pairs = [(_own_stride(size, runs[-1][-1]), _own_stride(size, axis)) for size in sizes] if runs else None
+        if pairs is not None and all(inner is not None and outer == inner * extent(axis) for outer, inner in pairs):
             runs[-1].append(axis)
         else:
             runs.append([axis])
-    merged = tuple(
-        run[0] if len(run) == 1 else names.axis(symbolic.product(map(extent, run))) for run in runs
-    )
-    changes = {
-        old: new if old is run[-1] else 0 for run, new in zip(runs, merged) if len(run) > 1 for old in run
-    }
+    merged = tuple(run[0] if len(run) == 1 else names.axis(symbolic.product(map(extent, run))) for run in runs)
+    changes = {old: new if old is run[-1] else 0 for run, new in zip(runs, merged) if len(run) > 1 for old in run}
     return merged, substituted(item, changes) if changes else item
 
 
@@ -81,21 +71,15 @@ def _split_digits(loop: Loop, names: Names) -> Loop:
         if isinstance(atom, Call) and atom.function in ("floordiv", "mod") and atom.arguments[0] in loop.axes:
             axis, divisor = atom.arguments
             assert isinstance(axis, Symbol)
-            if (count := exact_quotient(extent(axis), divisor)) is not None and symbolic.is_nonnegative(
-                divisor
-            ):
+            if (count := exact_quotient(extent(axis), divisor)) is not None and symbolic.is_nonnegative(divisor):
                 high, low, at = names.axis(count), names.axis(divisor), loop.axes.index(axis)
                 body = substituted(loop.body, {axis: high * divisor + low})
-                return _split_digits(
-                    Loop(loop.order, (*loop.axes[:at], high, low, *loop.axes[at + 1 :]), body), names
-                )
+                return _split_digits(Loop(loop.order, (*loop.axes[:at], high, low, *loop.axes[at + 1 :]), body), names)
     return loop
 
 
 def _side(body: Body, boundary: Size, side: str) -> Body:
-    while branches := [
-        expr for expr in expressions(body) if isinstance(expr, Branch) and expr.boundary == boundary
-    ]:
+    while branches := [expr for expr in expressions(body) if isinstance(expr, Branch) and expr.boundary == boundary]:
         body = substituted(body, {branch: getattr(branch, side) for branch in branches})
     return body
 
@@ -113,9 +97,7 @@ def _cut_at_branches(loop: Loop, names: Names, pieces: int) -> Body:
             for side, start, length in (("below", 0, cut), ("above", cut, extent(axis) - cut)):
                 piece = names.axis(length)
                 body = substituted(_side(loop.body, boundary, side), {axis: start + piece})
-                halves += _cut_at_branches(
-                    Loop(loop.order, (piece, *loop.axes[at + 1 :]), body), names, pieces // 2
-                )
+                halves += _cut_at_branches(Loop(loop.order, (piece, *loop.axes[at + 1 :]), body), names, pieces // 2)
             return (Loop(loop.order, loop.axes[:at], halves),) if at else halves
     return (loop,)
 
@@ -135,14 +117,8 @@ def _join(first: Statement, second: Statement) -> Loop | None:
         return None
     written = {Load(each.buffer, each.offset): each.value for each in first.body if isinstance(each, Store)}
     body = substituted(substituted(second.body, dict(zip(second.axes, first.axes))), written)
-    unfinished = {each.local for each in first.body if isinstance(each, Accumulate)} | {
-        load.buffer for load in written
-    }
-    return (
-        Loop(Order.REDUCE, first.axes, first.body + body)
-        if unfinished.isdisjoint(mentioned_in(body))
-        else None
-    )
+    unfinished = {each.local for each in first.body if isinstance(each, Accumulate)} | {load.buffer for load in written}
+    return Loop(Order.REDUCE, first.axes, first.body + body) if unfinished.isdisjoint(mentioned_in(body)) else None
 
 
 def join_neighbours(body: Body) -> Body:
@@ -181,9 +157,7 @@ def _merged(body: Body, names: Names) -> Body:
             once = {axis: 0 for axis in statement.axes if extent(axis) == 1}
             inner = _merged(substituted(statement.body, once) if once else statement.body, names)
             axes, inner = merge_axes([axis for axis in statement.axes if axis not in once], inner, names)
-            result += (
-                (Loop(statement.order, axes, inner),) if axes or statement.order is Order.REDUCE else inner
-            )
+            result += (Loop(statement.order, axes, inner),) if axes or statement.order is Order.REDUCE else inner
         else:
             result += (statement,)
     return result

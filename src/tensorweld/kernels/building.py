@@ -90,9 +90,7 @@ class _GroupLowering:
             group.anchor.op.lower(writer, group.anchor)
             self._scratch |= writer.scratch_sizes
             return self._bind(normalise(tuple(writer.statements), self._names))
-        stores = self._stores(
-            [(each.target, each.index, self.read(each.source, each.index)) for each in group.outputs]
-        )
+        stores = self._stores([(each.target, each.index, self.read(each.source, each.index)) for each in group.outputs])
         for value, row in group.rows.items():
             if row.home is value:
                 self.read(value, row.index)
@@ -125,11 +123,7 @@ class _GroupLowering:
         stores = []
         for value, index, element in writes:
             place = self._place(value, index)
-            parts = (
-                element.arguments
-                if isinstance(element, Apply) and element.function == "complex"
-                else (element,)
-            )
+            parts = element.arguments if isinstance(element, Apply) and element.function == "complex" else (element,)
             stores += [Store(place.buffer, place.offset + half, part) for half, part in enumerate(parts)]
         if len(stores) == 1:
             return tuple(stores)
@@ -161,18 +155,14 @@ class _GroupLowering:
         axes = tuple(axis for axis in axes_of(row.index) if axis not in self._group.axes)
         own = [row.index.index(axis) for axis in axes]
         if row.home is not None:
-            self._row_statements.append(
-                Loop(Order.PARALLEL, axes, self._stores([(row.home, row.index, element)]))
-            )
+            self._row_statements.append(Loop(Order.PARALLEL, axes, self._stores([(row.home, row.index, element)])))
         if not axes:
             return lambda _: element
         if row.home is not None:
             return partial(self._load, row.home)
         scratch, strides = self._names.buffer(value.dtype), row_major_strides(list(map(extent, axes)))
         self._scratch[scratch] = symbolic.product(map(extent, axes))
-        self._row_statements.append(
-            Loop(Order.PARALLEL, axes, (Store(scratch, offset_of(axes, strides), element),))
-        )
+        self._row_statements.append(Loop(Order.PARALLEL, axes, (Store(scratch, offset_of(axes, strides), element),)))
         return lambda index: Load(scratch, offset_of([index[at] for at in own], strides))
 
     def size(self, size: Size) -> Expr:
@@ -195,9 +185,7 @@ class _GroupLowering:
         if not axes_of(inner):
             return element
         total = self._names.local(element.dtype)
-        self._row_statements.append(
-            Loop(Order.REDUCE, axes_of(inner), (Accumulate(total, combiner, element),))
-        )
+        self._row_statements.append(Loop(Order.REDUCE, axes_of(inner), (Accumulate(total, combiner, element),)))
         return total
 
     def contract(self, extent: Size, left: Callable[[Size], Expr], right: Callable[[Size], Expr]) -> Expr:
@@ -234,9 +222,7 @@ class _GroupLowering:
         written = next(access.offset for access in accesses(body) if isinstance(access, Store))
         weights = {buffer for value, buffer in self._buffers.items() if value.op is constant}
         along_rows = [axis for axis in self._group.axes if axis not in product.right.free]
-        if weights.isdisjoint(product.right.free) and any(
-            stride(written, axis) in (1, 2) for axis in along_rows
-        ):
+        if weights.isdisjoint(product.right.free) and any(stride(written, axis) in (1, 2) for axis in along_rows):
             # Vectors lie along columns, so the result's contiguous axis should be one.
             product = Product(product.depth, product.right, product.left, product.local)
         rows = [axis for axis in self._group.axes if axis not in product.right.free]
@@ -260,12 +246,8 @@ class _GroupLowering:
         used |= free(*(axis.extent for axis in used if isinstance(axis, Symbol) and axis.extent is not None))
         by_age = sorted(used, key=lambda item: item.name)
         sizes = [item for item in by_age if isinstance(item, Symbol) and item.extent is None]
-        renamed: dict[Any, Any] = {
-            size: symbolic.symbol(f"n{at}", size.lower) for at, size in enumerate(sizes)
-        }
-        for at, axis in enumerate(
-            item for item in by_age if isinstance(item, Symbol) and item.extent is not None
-        ):
+        renamed: dict[Any, Any] = {size: symbolic.symbol(f"n{at}", size.lower) for at, size in enumerate(sizes)}
+        for at, axis in enumerate(item for item in by_age if isinstance(item, Symbol) and item.extent is not None):
             renamed[axis] = symbolic.loop_variable(f"i{at}", substitute(extent(axis), renamed))
         for kind, prefix in ((Local, "t"), (Buffer, "b")):
             items = (item for item in by_age if isinstance(item, kind))

@@ -31,7 +31,17 @@ class Cone:
 
     arithmetic: int = 0
     sources: frozenset[Value] = frozenset()  # The full-size tensors that it loads.
-    follows_reduction: bool = False
+    reduced: frozenset[Value] | None = None  # What the reductions behind it load, if there are any.
+
+    @property
+    def follows_reduction(self) -> bool:
+        return self.reduced is not None
+
+    def shares_a_pass_with(self, other: Cone) -> bool:
+        """Whether one kernel for both would read some input once instead of twice."""
+        if self.reduced is None or other.reduced is None:
+            return self.reduced is other.reduced and not self.sources.isdisjoint(other.sources)
+        return not self.reduced.isdisjoint(other.reduced)
 
     @property
     def recomputation(self) -> int:
@@ -52,7 +62,7 @@ def cones(region: Region) -> dict[Value, Cone]:
             return Cone(0, frozenset([value]))
         is_kept = len(consumers[value]) > 1 and cone.recomputation > ROW_ROUND_TRIP
         if is_kept or value.node.op.kind is Kind.REDUCTION:
-            return Cone(0, frozenset([value]), cone.follows_reduction)
+            return Cone(0, frozenset([value]), cone.reduced)
         return cone
 
     for node in region.nodes:
@@ -60,9 +70,10 @@ def cones(region: Region) -> dict[Value, Cone]:
             found[node.result] = Cone()  # Its operand is smaller, and is judged by itself.
         elif node.op.kind in (Kind.ELEMENTWISE, Kind.INJECTIVE, Kind.REDUCTION):
             parts = [as_operand(operand) for operand in dict.fromkeys(node.operands)]
-            found[node.result] = Cone(
-                node.op.cost + sum(part.arithmetic for part in parts),
-                frozenset().union(*(part.sources for part in parts)),
-                node.op.kind is Kind.REDUCTION or any(part.follows_reduction for part in parts),
+            sources = frozenset[Value]().union(*(part.sources for part in parts))
+            behind = [part.reduced for part in parts if part.reduced is not None]
+            reduced = (
+                sources if node.op.kind is Kind.REDUCTION else frozenset[Value]().union(*behind) if behind else None
             )
+            found[node.result] = Cone(node.op.cost + sum(part.arithmetic for part in parts), sources, reduced)
     return found

@@ -24,9 +24,7 @@ _SOFTMAX_OPERATIONS = 4  # Per score: the maximum, the shift, the exponential an
 
 
 def _iterations(depends_on: Iterable[Any]) -> Size:
-    return product(
-        extent(each) for each in set(depends_on) if isinstance(each, Symbol) and each.extent is not None
-    )
+    return product(extent(each) for each in set(depends_on) if isinstance(each, Symbol) and each.extent is not None)
 
 
 def _in_plan_terms(size: Size, launch: Launch) -> Size:
@@ -59,7 +57,5 @@ def traffic_bytes(launch: Launch) -> Size:
             for each in own
             if isinstance(each, Store) or buffer not in launch.kernel.written
         )
-        total += symbolic.minimum(
-            _in_plan_terms(visits * buffer.dtype.itemsize, launch), storage.type.byte_count
-        )
+        total += symbolic.minimum(_in_plan_terms(visits * buffer.dtype.itemsize, launch), storage.type.byte_count)
     return total

@@ -55,9 +55,7 @@ class _Fuser:
         self._names = Names()
         self._fusion = Fusion([], {}, {}, self._names)
         self._uses: dict[Value, dict[Use, None]] = defaultdict(dict)
-        self._deadlines: dict[
-            Value, float
-        ] = {}  # When a value must be in memory, for a reader without a Use.
+        self._deadlines: dict[Value, float] = {}  # When a value must be in memory, for a reader without a Use.
 
     def run(self) -> Fusion:
         for result in self._graph.results:
@@ -111,10 +109,7 @@ class _Fuser:
     # Computing a value inside its consumers. Each of these either does it, or says why not.
 
     def _absorb(self, node: Node, uses: Sequence[Use]) -> str | None:
-        if any(
-            use.depth > costs.MOST_INLINE_DEPTH or len(use.group.members) > costs.MOST_KERNEL_NODES
-            for use in uses
-        ):
+        if any(use.depth > costs.MOST_INLINE_DEPTH or len(use.group.members) > costs.MOST_KERNEL_NODES for use in uses):
             return "its consumer's kernel is large enough already"
         if node.op.kind is Kind.CONTRACTION:
             return self._absorb_contraction(node, uses)
@@ -155,14 +150,8 @@ class _Fuser:
             source = node.operands[0]
             is_in_memory = source.op in (None, constant) and source not in self._strided
             for use, ((_, read),) in reads:
-                digits = set(_irregular_atoms(read.index, use.axes)) - set(
-                    _irregular_atoms(use.index, use.axes)
-                )
-                if (
-                    digits
-                    and not is_in_memory
-                    and (use.role is Role.OPERAND or not all(map(_splits_a_loop, digits)))
-                ):
+                digits = set(_irregular_atoms(read.index, use.axes)) - set(_irregular_atoms(use.index, use.axes))
+                if digits and not is_in_memory and (use.role is Role.OPERAND or not all(map(_splits_a_loop, digits))):
                     return "it is reshaped across axes that its consumer's loops do not follow"
         self._record(node, reads)
         return None
@@ -171,12 +160,7 @@ class _Fuser:
         use, group = uses[0], uses[0].group
         if any(other.group is not group for other in uses):
             return "several kernels read it"
-        if (
-            use.role is Role.SCORE
-            and node.op is not attend
-            and not group.score_product
-            and _covers(node.result, uses)
-        ):
+        if use.role is Role.SCORE and node.op is not attend and not group.score_product and _covers(node.result, uses):
             group.score_product = node
         elif group.anchor is not None:
             return f"its consumer is already built around {group.anchor.op}"
@@ -229,7 +213,7 @@ class _Fuser:
                 index.append(self._names.axis(size))
             else:
                 return None
-        is_plain = not any(_irregular_atoms(tuple(index), row_axes))
+        is_plain = not _irregular_atoms(tuple(index), row_axes)
         return tuple(index) if is_plain and row_axes <= free(*index) else None
 
     # Storing a value
@@ -242,11 +226,7 @@ class _Fuser:
             group.outputs.append(Output(node.result, node.result, uses[0].index))
             return True
         is_small = uses[0].depth < costs.MOST_INLINE_DEPTH and len(group.members) < costs.MOST_KERNEL_NODES
-        return (
-            is_small
-            and node.result in self._cones
-            and self._absorb_as_row(node, uses, is_stored=True) is None
-        )
+        return is_small and node.result in self._cones and self._absorb_as_row(node, uses, is_stored=True) is None
 
     def _store_anew(self, node: Node, position: int, deadline: float) -> None:
         value = node.result
@@ -268,17 +248,13 @@ class _Fuser:
         if first is None or first.target is not first.source or first.target.shape != value.shape:
             return False
         cone, other = self._cones.get(value), self._cones.get(first.target)
-        if cone is None or other is None or cone.follows_reduction != other.follows_reduction:
-            return False
-        return not cone.sources.isdisjoint(other.sources)
+        return cone is not None and other is not None and cone.shares_a_pass_with(other)
 
 
 def _irregular_atoms(index: Index, axes: Iterable[Symbol]) -> list[Atom]:
     """The parts of an index that do not grow steadily with these axes."""
     moving = frozenset(axes)
-    return [
-        atom for atom in atoms_in(*index) if not isinstance(atom, Symbol) and not moving.isdisjoint(atom.free)
-    ]
+    return [atom for atom in atoms_in(*index) if not isinstance(atom, Symbol) and not moving.isdisjoint(atom.free)]
 
 
 def _splits_a_loop(atom: Atom) -> bool:
@@ -302,9 +278,7 @@ def _is_repeated(use: Use) -> bool:
 
 def _is_row_sized(node: Node, uses: Sequence[Use]) -> bool:
     """Whether the value may choose its kernel's rows: it is a reduction, or is broadcast along the rest."""
-    return node.op.kind is Kind.REDUCTION or all(
-        use.index == uses[0].index and _is_repeated(use) for use in uses
-    )
+    return node.op.kind is Kind.REDUCTION or all(use.index == uses[0].index and _is_repeated(use) for use in uses)
 
 
 def _covers(value: Value, uses: Sequence[Use]) -> bool:
@@ -317,12 +291,7 @@ def _covers(value: Value, uses: Sequence[Use]) -> bool:
         else position in use.axes and extent(position) == size
         for position, size in zip(use.index, value.shape)
     )
-    return (
-        len(uses) == 1
-        and not use.is_conditional
-        and len(axes) == len(set(axes)) == len(use.axes)
-        and all(spans)
-    )
+    return len(uses) == 1 and not use.is_conditional and len(axes) == len(set(axes)) == len(use.axes) and all(spans)
 
 
 def _spare_output(value: Value, index: Index, uses: Sequence[Use]) -> Value | None:

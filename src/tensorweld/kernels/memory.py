@@ -41,9 +41,7 @@ def touched_by(step: Step) -> tuple[list[Storage], list[Storage]]:
 # In place
 
 
-def _simple_statements(
-    body: Body, renamed: dict[Symbol, Size]
-) -> Iterator[tuple[Statement, dict[Symbol, Size]]]:
+def _simple_statements(body: Body, renamed: dict[Symbol, Size]) -> Iterator[tuple[Statement, dict[Symbol, Size]]]:
     """Each statement in order, with a renaming under which sibling loops of equal extents are alike."""
     for statement in body:
         if isinstance(statement, Loop):
@@ -66,9 +64,7 @@ def _can_overwrite(kernel: Kernel, source: Buffer, target: Buffer) -> bool:
             return False
     read, written = set[Size](), set[Size]()
     for statement, renamed in _simple_statements(kernel.body, {}):
-        loads = [
-            each.offset for each in accesses(statement) if isinstance(each, Load) and each.buffer is source
-        ]
+        loads = [each.offset for each in accesses(statement) if isinstance(each, Load) and each.buffer is source]
         if loads and written:
             return False
         read.update(substitute(offset, renamed) for offset in loads)
@@ -104,9 +100,7 @@ def _is_plain_copy(step: Step) -> TypeGuard[Launch]:
     statements = [statement for statement, _ in _simple_statements(step.kernel.body, {})]
     held: dict[Expr, Expr] = {each.local: each.value for each in statements if isinstance(each, Assign)}
     stores = (each for each in statements if isinstance(each, Store))
-    return all(
-        held.get(each.value, each.value) is Load(step.kernel.buffers[0], each.offset) for each in stores
-    )
+    return all(held.get(each.value, each.value) is Load(step.kernel.buffers[0], each.offset) for each in stores)
 
 
 def elide_copies(steps: list[Step], results: list[Storage]) -> list[Step]:
@@ -126,13 +120,9 @@ def without_self_copies(steps: list[Step]) -> list[Step]:
 # The arena
 
 
-def allocate(
-    steps: Sequence[Step], results: Sequence[Storage], share_memory: bool, hints: Hints
-) -> list[Step]:
+def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bool, hints: Hints) -> list[Step]:
     """Adds the allocations. A stage starts at the first launch, and after each size that was read mid-run."""
-    last_use = {
-        storage: at for at, step in enumerate(steps) for touched in touched_by(step) for storage in touched
-    }
+    last_use = {storage: at for at, step in enumerate(steps) for touched in touched_by(step) for storage in touched}
     placed: set[Storage] = set()
     planned: list[Step] = []
     stage: Allocate | None = None

@@ -43,8 +43,7 @@ class Launch:
         """What it only reads, and what it writes."""
         is_written = [buffer in self.kernel.written for buffer in self.kernel.buffers]
         reads, writes = (
-            [each for each, flag in zip(self.storages, is_written) if flag is wanted]
-            for wanted in (False, True)
+            [each for each, flag in zip(self.storages, is_written) if flag is wanted] for wanted in (False, True)
         )
         return reads, writes
 
@@ -117,13 +116,14 @@ class Plan:
                     lines.append(f"{symbol} = read {name(storage)}")
                 case Allocate(slots, separate):
                     lines += [
-                        f"slot of {slot.byte_count} bytes: {', '.join(map(name, slot.tenants))}"
-                        for slot in slots
+                        f"slot of {slot.byte_count} bytes: {', '.join(map(name, slot.tenants))}" for slot in slots
                     ]
                     lines += [f"allocate {name(storage)}: {storage.type}" for storage in separate]
                 case Launch(kernel, storages, sizes):
                     arguments = ", ".join([*map(name, storages), *map(str, sizes)])
                     lines.append(f"launch kernel{kernels.setdefault(kernel, len(kernels))}({arguments})")
+                    stored = (value for buffer, value in zip(kernel.buffers, step.values) if buffer in kernel.written)
+                    lines += [f"  stored because {self.reasons[value]}" for value in stored if value in self.reasons]
         lines.append(f"return {', '.join(name(storage) for storage, _ in self.results)}")
         return "\n".join(
             [*lines, *(f"\nkernel{at}{str(kernel).removeprefix('kernel')}" for kernel, at in kernels.items())]

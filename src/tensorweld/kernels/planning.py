@@ -33,9 +33,7 @@ def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
             strides = stride_symbols(position, param.type)
             # A slice of a dense array still has rows that vectors can load.
             found[param] = (
-                with_entry(strides, param.rank - 1, 1)
-                if graph.hints.assume(equal(strides[-1], 1))
-                else strides
+                with_entry(strides, param.rank - 1, 1) if graph.hints.assume(equal(strides[-1], 1)) else strides
             )
         elif list(order) != sorted(order):
             permuted = row_major_strides([param.shape[axis] for axis in order])
@@ -55,9 +53,7 @@ class _Planner:
     def run(self, share_memory: bool) -> Plan:
         graph = self._graph
         params = list(self._storages.values())
-        timed: list[tuple[float, Step]] = [
-            (group.position, self._launch(group)) for group in self._fusion.groups
-        ]
+        timed: list[tuple[float, Step]] = [(group.position, self._launch(group)) for group in self._fusion.groups]
         scalars, guards = [], []
         known = set(free(*(size for param in graph.params for size in param.shape)))
         for position, node in enumerate(graph.nodes):
@@ -111,9 +107,7 @@ class _Planner:
         results = []
         for position, value in enumerate(self._graph.results):
             storage = self._storage(value)
-            is_untouched = (
-                position in self._signature.donated and storage.param == self._signature.donated[position]
-            )
+            is_untouched = position in self._signature.donated and storage.param == self._signature.donated[position]
             if not storage.is_temporary and not is_untouched:
                 fresh = Value(value.type, value.builder)
                 steps.append(self._copy(fresh, value))
@@ -148,13 +142,7 @@ def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
     readers: dict[Storage, list[int]] = {}
     for position, step in enumerate(steps):
         reads, writes = memory.touched_by(step)
-        sizes = (
-            step.sizes
-            if isinstance(step, Launch)
-            else (step.condition.size,)
-            if isinstance(step, Check)
-            else ()
-        )
+        sizes = step.sizes if isinstance(step, Launch) else (step.condition.size,) if isinstance(step, Check) else ()
         symbols = free(*sizes, *(size for storage in (*reads, *writes) for size in storage.type.shape))
         earlier = {last_change[item] for item in (*reads, *writes, *symbols) if item in last_change}
         earlier.update(reader for storage in writes for reader in readers.pop(storage, ()))

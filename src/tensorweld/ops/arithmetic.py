@@ -89,18 +89,12 @@ def divide_parts(a: Parts, b: Parts) -> Parts:
 
 
 add = define_elementwise("add", np.add, commutative=True, on_parts=each_part, on_sizes=np.add)
-subtract = define_elementwise(
-    "subtract", np.subtract, Category.NUMBER, on_parts=each_part, on_sizes=np.subtract
-)
-negative = define_elementwise(
-    "negative", np.negative, Category.NUMBER, on_parts=each_part, on_sizes=np.negative
-)
+subtract = define_elementwise("subtract", np.subtract, Category.NUMBER, on_parts=each_part, on_sizes=np.subtract)
+negative = define_elementwise("negative", np.negative, Category.NUMBER, on_parts=each_part, on_sizes=np.negative)
 multiply = define_elementwise(
     "multiply", np.multiply, commutative=True, on_complex=multiply_parts, on_sizes=np.multiply
 )
-divide = define_elementwise(
-    "divide", np.divide, Category.INEXACT, on_complex=divide_parts, cost=DIVISION_COST
-)
+divide = define_elementwise("divide", np.divide, Category.INEXACT, on_complex=divide_parts, cost=DIVISION_COST)
 
 
 # Division with a remainder
@@ -179,9 +173,7 @@ def _complex_sign(z: Parts) -> Parts:
 def _complex_extreme(largest: bool) -> Callable[[Parts, Parts], Parts]:
     def pick(a: Parts, b: Parts) -> Parts:
         assert less_equal.on_parts is not None
-        keeps_first = (
-            less_equal.on_parts(less_equal, *((b, a) if largest else (a, b))) | isnan(a.real) | isnan(a.imag)
-        )
+        keeps_first = less_equal.on_parts(less_equal, *((b, a) if largest else (a, b))) | isnan(a.real) | isnan(a.imag)
         return each_part(select, keeps_first, a, b)
 
     return pick

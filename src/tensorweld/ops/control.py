@@ -14,9 +14,7 @@ from tensorweld.ir.types import TensorType
 def _infer_cond(predicate: TensorType, *, regions: tuple[Region, Region]) -> tuple[TensorType, ...]:
     if predicate != TensorType(bool_, ()):
         raise DTypeError(f"cond needs a bool[] predicate, got {predicate}")
-    first, second = (
-        tuple(value.builder.current_type(value) for value in region.results) for region in regions
-    )
+    first, second = (tuple(value.builder.current_type(value) for value in region.results) for region in regions)
     if first != second:
         listed = (", ".join(map(str, types)) for types in (first, second))
         raise ShapeError("cond needs branches with equal result types, got ({}) and ({})".format(*listed))

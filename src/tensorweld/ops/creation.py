@@ -52,9 +52,7 @@ iota = Op(
     infer=lambda length, start, step: TensorType(int64, (length,)),
     reference=lambda length, start, step: start + step * np.arange(length, dtype=int64),
     on_sizes=lambda length, start, step: np.array([start + step * each for each in range(length)], object),
-    lower=lambda lowering, node, index: scalar.SizeValue(
-        node.attributes["start"] + node.attributes["step"] * index[0]
-    ),
+    lower=lambda lowering, node, index: scalar.SizeValue(node.attributes["start"] + node.attributes["step"] * index[0]),
 )
 
 

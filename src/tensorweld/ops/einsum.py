@@ -35,9 +35,7 @@ def _split(equation: str) -> tuple[list[str], str]:
 
 def _infer(*operands: TensorType, equation: str) -> TensorType:
     terms, output = _split(equation)
-    sizes = {
-        label: size for term, operand in zip(terms, operands) for label, size in zip(term, operand.shape)
-    }
+    sizes = {label: size for term, operand in zip(terms, operands) for label, size in zip(term, operand.shape)}
     if [tuple(map(sizes.get, term)) for term in terms] != [operand.shape for operand in operands]:
         raise ShapeError(f"einsum {equation!r} does not fit {', '.join(map(str, operands))}")
     return TensorType(shared_dtype("einsum", operands), tuple(sizes[label] for label in output))

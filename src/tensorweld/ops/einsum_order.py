@@ -23,9 +23,7 @@ class Step(NamedTuple):
     summed: frozenset[str]
 
 
-def choose_order(
-    terms: Sequence[str], output: str, sizes: Mapping[str, Size], hints: Hints
-) -> Sequence[Step]:
+def choose_order(terms: Sequence[str], output: str, sizes: Mapping[str, Size], hints: Hints) -> Sequence[Step]:
     """The cheapest order at the hinted sizes. Sizes that make it far worse than the best get a variant."""
     if len(terms) <= 2:
         return _steps(terms, output, [(0, 1)][: len(terms) - 1])
@@ -33,8 +31,7 @@ def choose_order(
     def extents_at(known: Sizes) -> dict[str, int]:
         extents = {label: substitute(size, known) for label, size in sizes.items()}
         return {
-            label: _ASSUMED_SIZE if isinstance(extent, Sym) else max(extent, 1)
-            for label, extent in extents.items()
+            label: _ASSUMED_SIZE if isinstance(extent, Sym) else max(extent, 1) for label, extent in extents.items()
         }
 
     def best_at(known: Sizes) -> Sequence[Step]:

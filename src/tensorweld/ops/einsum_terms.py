@@ -91,9 +91,7 @@ class Term:
         return Term(_reshaped(total, map(self.count, kept)), kept)
 
 
-def contract(
-    first: Term, second: Term, summed: Collection[str], *, output: str | None, summed_next: str
-) -> Term:
+def contract(first: Term, second: Term, summed: Collection[str], *, output: str | None, summed_next: str) -> Term:
     """The product, summed over some shared labels.
 
     The last step has the einsum's `output`. Any other lays its result out for the step that will use it.
@@ -132,8 +130,7 @@ def _suits_tiles(first: Term, second: Term, summed: Collection[str]) -> bool:
 def _roles(first: Term, second: Term, output: str | None) -> tuple[Term, Term, str]:
     """The left operand, the right one, and the label of the right one that vectors run along."""
     options = [
-        (left, right, _without(right.labels, left.labels)[-1])
-        for left, right in ((first, second), (second, first))
+        (left, right, _without(right.labels, left.labels)[-1]) for left, right in ((first, second), (second, first))
     ]
     for left, right, _ in options:
         if output and output[-1] not in left.labels:

@@ -25,9 +25,7 @@ from tensorweld.ops.views import broadcast_together
 def shared_dtype(name: str, operands: tuple[TensorType, ...]) -> DType:
     """The one dtype of the operands that the op promotes together, which must be one that it accepts."""
     op = REGISTRY[name]
-    dtype, *others = dict.fromkeys(
-        operands[position].dtype for position in op.promoted_positions(len(operands))
-    )
+    dtype, *others = dict.fromkeys(operands[position].dtype for position in op.promoted_positions(len(operands)))
     if others:
         raise DTypeError(f"{name} needs operands of one dtype, got {', '.join(map(str, operands))}")
     if not is_a(dtype, op.accepts):
@@ -38,9 +36,7 @@ def shared_dtype(name: str, operands: tuple[TensorType, ...]) -> DType:
 def _build(op: Op, *operands: Any, **attributes: Any) -> Value:
     promoted = [operands[position] for position in op.promoted_positions(len(operands))]
     like = next(operand for operand in (*promoted, *operands) if isinstance(operand, Value))
-    values = [
-        item if isinstance(item, Value) else number(like.builder, item, like.dtype) for item in operands
-    ]
+    values = [item if isinstance(item, Value) else number(like.builder, item, like.dtype) for item in operands]
     return like.builder.emit(op, broadcast_together(*values), **attributes)
 
 
@@ -90,9 +86,7 @@ def to_bool(dtype: DType) -> DType:
 
 def _infer_select(condition: TensorType, if_true: TensorType, if_false: TensorType) -> TensorType:
     if condition != TensorType(bool_, if_true.shape) or if_true != if_false:
-        raise DTypeError(
-            f"select needs a bool and two equal types, got {condition}, {if_true} and {if_false}"
-        )
+        raise DTypeError(f"select needs a bool and two equal types, got {condition}, {if_true} and {if_false}")
     return if_true
 
 
@@ -127,9 +121,7 @@ cast = Op(
     kind=Kind.ELEMENTWISE,
     infer=lambda x, dtype: TensorType(dtype, x.shape),
     reference=_reference_cast,
-    lower=lambda lowering, node, index: scalar.cast(
-        lowering.read(node.operands[0], index), node.result.dtype
-    ),
+    lower=lambda lowering, node, index: scalar.cast(lowering.read(node.operands[0], index), node.result.dtype),
     on_parts=_cast_parts,
     on_sizes=lambda x, dtype: x if dtype.kind == "i" and dtype.itemsize >= 4 else None,
     cost=1,

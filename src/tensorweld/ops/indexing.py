@@ -97,12 +97,8 @@ def element_at(x: Value, axis: int, position: Size) -> Value:
 
 
 def _indexed_shape(name: str, x: TensorType, indices: Sequence[TensorType]) -> Shape:
-    if not 0 < len(indices) == x.rank or any(
-        index != TensorType(int64, indices[0].shape) for index in indices
-    ):
-        raise ShapeError(
-            f"{name} needs equal int64 indices for each axis of {x}, got {tuple(map(str, indices))}"
-        )
+    if not 0 < len(indices) == x.rank or any(index != TensorType(int64, indices[0].shape) for index in indices):
+        raise ShapeError(f"{name} needs equal int64 indices for each axis of {x}, got {tuple(map(str, indices))}")
     return indices[0].shape
 
 
@@ -159,9 +155,7 @@ def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
     if checked.rank != x.rank:
         raise ShapeError(f"expected indices of rank {x.rank}, like the array, got rank {checked.rank}")
     own = [
-        checked
-        if each == axis
-        else positions(x.builder, [size if at == each else 1 for at in range(x.rank)], each)
+        checked if each == axis else positions(x.builder, [size if at == each else 1 for at in range(x.rank)], each)
         for each, size in enumerate(x.shape)
     ]
     shape = broadcast_shapes(*own)
@@ -177,9 +171,7 @@ def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:
     """Each row along the last axis of `index` picks from the axes of `x` after the shared batch axes."""
     builder = x.builder
     if not 0 <= batch_dims < index.rank or batch_dims > x.rank:
-        raise ShapeError(
-            f"batch_dims is {batch_dims}, but x has rank {x.rank} and the index rank {index.rank}"
-        )
+        raise ShapeError(f"batch_dims is {batch_dims}, but x has rank {x.rank} and the index rank {index.rank}")
     if not is_a(index.dtype, Category.INTEGER):
         raise DTypeError(f"expected integer indices, got {index.dtype}")
     depth = builder.pin(index.shape[-1])  # It decides the result's rank.
@@ -193,9 +185,7 @@ def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:
         return broadcast_to(reshape(x, shape=spread), outer + x.shape[batch_dims:])
     checked = {axis: positions(builder, outer, axis) for axis in range(batch_dims)}
     for axis in range(batch_dims, batch_dims + depth):
-        checked[axis] = check_index(
-            element_at(index, index.rank - 1, axis - batch_dims), extent=x.shape[axis]
-        )
+        checked[axis] = check_index(element_at(index, index.rank - 1, axis - batch_dims), extent=x.shape[axis])
     return gather(x, *coordinates(x, checked, 0))
 
 

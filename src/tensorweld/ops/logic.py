@@ -57,9 +57,7 @@ def _float_test(name: str, test: Callable[[Value], Value], for_integers: bool) -
     def on_complex(z: Parts) -> Value:
         return test(z.real) & test(z.imag) if for_integers else test(z.real) | test(z.imag)
 
-    return define_elementwise(
-        name, getattr(np, name), result=to_bool, decompose=decompose, on_complex=on_complex
-    )
+    return define_elementwise(name, getattr(np, name), result=to_bool, decompose=decompose, on_complex=on_complex)
 
 
 isnan = _float_test("isnan", lambda x: not_equal(x, x), False)

@@ -35,9 +35,7 @@ def _composite(decompose: Callable[..., Value]) -> Op:
         return TensorType(shared_dtype(name, operands), operands[0].shape)
 
     def build(op: Op, *operands: Value, **attributes: Sequence[int]) -> Value:
-        normal = {
-            key: tuple(sorted(normalize_axes(axes, operands[0].rank))) for key, axes in attributes.items()
-        }
+        normal = {key: tuple(sorted(normalize_axes(axes, operands[0].rank))) for key, axes in attributes.items()}
         return operands[0].builder.emit(op, operands, **normal)
 
     return Op(
@@ -137,9 +135,7 @@ def attention(
         mask = broadcast_to(mask if mask.dtype == bool_ else astype(mask, wide), scores.shape)
         scores = select(mask, scores, -np.inf) if mask.dtype == bool_ else scores + mask
     if causal:
-        rows, columns = (
-            positions(builder, scores.shape, axis) for axis in (scores.rank - 2, scores.rank - 1)
-        )
+        rows, columns = (positions(builder, scores.shape, axis) for axis in (scores.rank - 2, scores.rank - 1))
         scores = select(columns <= rows, scores, -np.inf)
     return astype(attend(scores, astype(value, wide), zero_if_masked=True), stored)
 
@@ -150,9 +146,7 @@ def _check_attention(query: Value, key: Value, value: Value, mask: Value | None)
     if not is_a(query.dtype, Category.FLOAT):
         raise DTypeError(f"attention needs real floating-point operands, got {query.dtype}")
     if mask is not None and not is_a(mask.dtype, Category.BOOL | Category.FLOAT):
-        raise DTypeError(
-            f"attention needs a bool mask, or a float one to add to the scores, got {mask.dtype}"
-        )
+        raise DTypeError(f"attention needs a bool mask, or a float one to add to the scores, got {mask.dtype}")
     for need, first, second, axis in (
         ("queries and keys of one width", query, key, -1),
         ("as many keys as values", key, value, -2),

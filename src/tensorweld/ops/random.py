@@ -55,16 +55,12 @@ def _reference_bits(key: Array, *, shape: tuple[int, ...], stream: int) -> Array
         wide = word.astype(uint64) * np.uint64(factor)
         return (wide >> np.uint64(32)).astype(uint32), wide.astype(uint32)
 
-    return (
-        np.stack(philox.block(counter, (key[:1], key[1:]), multiply), axis=-1).ravel()[:count].reshape(shape)
-    )
+    return np.stack(philox.block(counter, (key[:1], key[1:]), multiply), axis=-1).ravel()[:count].reshape(shape)
 
 
 def _lower_bits(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
     key = (lowering.read(node.operands[0], (0,)), lowering.read(node.operands[0], (1,)))
-    return scalar.RandomWord(
-        key, offset_of(index, row_major_strides(node.result.shape)), node.attributes["stream"]
-    )
+    return scalar.RandomWord(key, offset_of(index, row_major_strides(node.result.shape)), node.attributes["stream"])
 
 
 def _build_bits(op: Op, key: Value, *, shape: Sequence[Size], stream: int = _MAIN_STREAM) -> Value:
@@ -121,9 +117,7 @@ def _run_time_check(name: str, *complaints: str) -> Op:
         # As an index below 1, only 0 is in range, so this adds nothing.
         return x + scalar.cast(lowering.checked(node, fault, 1, wraps=False), x.dtype)
 
-    return define_elementwise(
-        name, reference, Category.REAL, lower=lower, promotes=slice(1), failure=failure, cost=3
-    )
+    return define_elementwise(name, reference, Category.REAL, lower=lower, promotes=slice(1), failure=failure, cost=3)
 
 
 _EXPECTED_PROBABILITY = "expected a probability from 0 to 1"
@@ -160,9 +154,7 @@ def _probability(p: Value) -> Value:
 
 
 def _bits64(key: Value, shape: Shape, stream: int) -> Value:
-    high, low = (
-        astype(random_bits(key, shape=shape, stream=stream + each), uint64) for each in (0, _LOW_BITS_STREAM)
-    )
+    high, low = (astype(random_bits(key, shape=shape, stream=stream + each), uint64) for each in (0, _LOW_BITS_STREAM))
     return left_shift(high, 32) | low
 
 

@@ -35,9 +35,7 @@ def _lower_cumulative(writer: KernelWriter, node: Node) -> None:
             writer.loop(Order.PARALLEL, *x.shape[axis + 1 :]) as inner,
         ):
             previous, index = writer.place(node.result, (*outer, step, *inner)), (*outer, step + 1, *inner)
-            writer.assign(
-                writer.place(node.result, index), scalar.apply(combiner, previous, writer.read(x, index))
-            )
+            writer.assign(writer.place(node.result, index), scalar.apply(combiner, previous, writer.read(x, index)))
 
 
 def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Parts:
@@ -97,9 +95,7 @@ def _lower_argsort(writer: KernelWriter, node: Node) -> None:
             writer.assign(source, count - source)
             writer.assign(width, width * 2)
         with writer.loop(Order.PARALLEL, length) as (position,):
-            writer.assign(
-                writer.place(node.result, (*row, position)), Load(places, as_index(source) + position)
-            )
+            writer.assign(writer.place(node.result, (*row, position)), Load(places, as_index(source) + position))
 
 
 def _lower_search_sorted(writer: KernelWriter, node: Node) -> None:

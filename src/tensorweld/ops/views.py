@@ -23,9 +23,7 @@ from tensorweld.ops.parts import each_part
 
 
 def _view(name: str, kind: Kind = Kind.INJECTIVE, *, reference: Any, **rest: Any) -> Op:
-    return Op(
-        name=name, kind=kind, reference=reference, on_parts=each_part, **({"on_sizes": reference} | rest)
-    )
+    return Op(name=name, kind=kind, reference=reference, on_parts=each_part, **({"on_sizes": reference} | rest))
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -143,9 +141,7 @@ def _matching_runs(source: Shape, target: Shape) -> list[tuple[list[int], list[i
     runs = []
     for _ in ("from the front", "from the back"):
         while True:
-            ends = dict(
-                zip(accumulate((target[axis] for axis in right), lambda a, b: a * b), range(len(right)))
-            )
+            ends = dict(zip(accumulate((target[axis] for axis in right), lambda a, b: a * b), range(len(right))))
             counts = enumerate(accumulate((source[axis] for axis in left), lambda a, b: a * b))
             cut = next(((end + 1, ends[count] + 1) for end, count in counts if count in ends), None)
             if cut is None:
@@ -246,9 +242,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 # Slicing
 
 
-def _reference_slice(
-    x: Array, *, starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]
-) -> Array:
+def _reference_slice(x: Array, *, starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     for axis, (start, step, size) in enumerate(zip(starts, steps, shape)):
         x = x[(slice(None),) * axis + (slice(start, None, step),)][(slice(None),) * axis + (slice(size),)]
     return x
@@ -265,9 +259,7 @@ strided_slice = _view(
     infer=_infer_same_rank,
     reference=_reference_slice,
     lower=_lower_slice,
-    on_sizes=lambda x, starts, **rest: (
-        None if symbolic.free(*starts) else _reference_slice(x, starts=starts, **rest)
-    ),
+    on_sizes=lambda x, starts, **rest: None if symbolic.free(*starts) else _reference_slice(x, starts=starts, **rest),
 )
 
 
@@ -289,8 +281,7 @@ def slice_range(extent: Size, start: Size | None, stop: Size | None, step: int) 
     low: Size = 0 if step > 0 else -1
     high = low + extent
     from_low, from_high = (
-        None if end is None else from_either_end(end, extent)
-        for end in (start, stop)[:: 1 if step > 0 else -1]
+        None if end is None else from_either_end(end, extent) for end in (start, stop)[:: 1 if step > 0 else -1]
     )
     low = low if from_low is None else symbolic.maximum(from_low, low)
     high = high if from_high is None else symbolic.minimum(from_high, high)
@@ -324,9 +315,7 @@ def _lower_concat(lowering: Lowering, node: Node, index: Index) -> Expr:
 
     def pick(parts: Sequence[Value], position: Size) -> Expr:
         if len(parts) == 1:
-            return lowering.read(
-                parts[0], with_entry(index, axis, 0 if parts[0].shape[axis] == 1 else position)
-            )
+            return lowering.read(parts[0], with_entry(index, axis, 0 if parts[0].shape[axis] == 1 else position))
         front, back = parts[: len(parts) // 2], parts[len(parts) // 2 :]
         beyond = position - sum(part.shape[axis] for part in front)
         return lowering.branch(beyond, partial(pick, front, position), partial(pick, back, beyond))

@@ -25,9 +25,7 @@ def _widen(node: Node) -> Value | None:
     """Each op rounds its own result, as in NumPy, so no value depends on what was fused."""
     if not any(is_narrow(operand.dtype) for operand in node.operands):
         return None
-    operands = [
-        astype(operand, float32) if is_narrow(operand.dtype) else operand for operand in node.operands
-    ]
+    operands = [astype(operand, float32) if is_narrow(operand.dtype) else operand for operand in node.operands]
     return astype(node.result.builder.emit(node.op, operands, **node.attributes), node.result.dtype)
 
 

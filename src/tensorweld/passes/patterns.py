@@ -38,9 +38,7 @@ class Spread(Pattern):
     inner: Pattern
 
     def match(self, value: Value, bound: Bindings) -> Iterator[Bindings]:
-        return self.inner.match(
-            value.node.operands[0] if value.node and value.op is broadcast else value, bound
-        )
+        return self.inner.match(value.node.operands[0] if value.node and value.op is broadcast else value, bound)
 
 
 @dataclass

@@ -38,9 +38,7 @@ def _counts_elements(x: Value, axes: tuple[int, ...], count: Value | None, share
     expected = product(x.shape[axis] for axis in axes)
     if not isinstance(expected, Sym):
         given = uniform_value(share) if share is not None else None if count is None else uniform_value(count)
-        return given is not None and (
-            float(given) * expected == 1 if count is None else float(given) == expected
-        )
+        return given is not None and (float(given) * expected == 1 if count is None else float(given) == expected)
     found = () if count is None else Match(cast, Match(size_value, size="size")).match(count, {})
     return any(bound["size"] == expected for bound in found)
 
@@ -51,9 +49,9 @@ _rms_norm = x / Spread(Match(sqrt, _variance)) | x * Spread(
 )
 
 _half = Number(0.5)
-_erf_plus_one = Match(
-    erf, x / Number(math.sqrt(2), roughly=True) | x * Number(math.sqrt(0.5), roughly=True)
-) + Number(1)
+_erf_plus_one = Match(erf, x / Number(math.sqrt(2), roughly=True) | x * Number(math.sqrt(0.5), roughly=True)) + Number(
+    1
+)
 _gelu = Either(x * _erf_plus_one * _half, x * _half * _erf_plus_one, x * (_erf_plus_one * _half))
 
 _weights = Var("weights", Match(exp, x - Spread(Match(reduce_max, x, axes="axes"))))

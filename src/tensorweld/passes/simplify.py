@@ -9,7 +9,7 @@ from tensorweld.ir.graph import Graph, Node, Value, sizes_in
 from tensorweld.ir.op import REGISTRY, Kind
 from tensorweld.ir.rewrite import Either, Match, Rule, Var, rewrite, rule
 from tensorweld.ir.symbolic import Sym
-from tensorweld.ops.arithmetic import divide, maximum, minimum, negative
+from tensorweld.ops.arithmetic import divide, make_complex, maximum, minimum, negative
 from tensorweld.ops.creation import from_array, full_like, uniform_value
 from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.evaluation import evaluate_node
@@ -36,26 +36,19 @@ def _is_small_and_fixed(node: Node) -> bool:
 def _known_array(value: Value) -> Array | None:
     """The contents of a small constant, or of a view of one."""
     node = value.node
-    if (
-        node is None
-        or node.regions
-        or not (_is_view(node) or not node.operands)
-        or not _is_small_and_fixed(node)
-    ):
+    if node is None or node.regions or not (_is_view(node) or not node.operands) or not _is_small_and_fixed(node):
         return None
     operands = [array for operand in node.operands if (array := _known_array(operand)) is not None]
     return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
 
 
 def _fold(node: Node) -> Value | None:
-    if not node.operands or _is_view(node):
+    if not node.operands or _is_view(node) or node.op is make_complex:  # Splitting would undo the last.
         return None
     if node.op.kind is Kind.ELEMENTWISE and not sizes_in(tuple(node.attributes.values())):
         uniform = [uniform_value(operand) for operand in node.operands]
         if all(each is not None for each in uniform) and node.operands[0].shape == node.result.shape:
-            return full_like(
-                node.result, evaluate_node(node, list(map(np.asarray, uniform)), node.attributes)[0]
-            )
+            return full_like(node.result, evaluate_node(node, list(map(np.asarray, uniform)), node.attributes)[0])
     operands = []
     for operand in node.operands:
         if (array := _known_array(operand)) is None:
@@ -63,9 +56,7 @@ def _fold(node: Node) -> Value | None:
         operands.append(array)
     if not _is_small_and_fixed(node):
         return None
-    return from_array(
-        node.result.builder, np.array(evaluate_node(node, operands, node.attributes)[0], order="C")
-    )
+    return from_array(node.result.builder, np.array(evaluate_node(node, operands, node.attributes)[0], order="C"))
 
 
 def _holds_exactly(narrow: DType, wide: DType) -> bool:
@@ -116,9 +107,7 @@ SIMPLIFICATIONS = (
     # Algebra
     Rule(tuple(op for op in REGISTRY.values() if op.reference and op.lower and not op.failure), _fold),
     rule(x * Number(1) | x / Number(1), lambda x: x),
-    rule(
-        x + Number(0) | x - Number(0), lambda x: x, when=lambda x: is_a(x.dtype, Category.INTEGER)
-    ),  # -0 + 0 is 0
+    rule(x + Number(0) | x - Number(0), lambda x: x, when=lambda x: is_a(x.dtype, Category.INTEGER)),  # -0 + 0 is 0
     rule(Match(maximum, x, x) | Match(minimum, x, x) | Match(negative, Match(negative, x)), lambda x: x),
     rule(Match(select, y, x, x), lambda x: x),
     rule(Match(divide, x, y), _multiply_by_exact_reciprocal),
@@ -126,9 +115,7 @@ SIMPLIFICATIONS = (
     rule(
         Match(cast, Var("y", Match(cast, x)), dtype="dtype"),
         lambda x, dtype: astype(x, dtype),
-        when=lambda x, y, dtype: (
-            _holds_exactly(x.dtype, y.dtype) and (dtype == x.dtype or not is_narrow(x.dtype))
-        ),
+        when=lambda x, y, dtype: _holds_exactly(x.dtype, y.dtype) and (dtype == x.dtype or not is_narrow(x.dtype)),
     ),
 )
 

@@ -67,9 +67,7 @@ def samples(name, dtype, count, seed=0):
         related = first / np.round(2 ** rng.uniform(0, 60, first.size))
     return [
         np.concatenate([special.repeat(special.size), first, first, first]),
-        np.concatenate(
-            [np.tile(special, special.size), second, rng.permutation(second), related.astype(dtype)]
-        ),
+        np.concatenate([np.tile(special, special.size), second, rng.permutation(second), related.astype(dtype)]),
     ]
 
 

@@ -34,9 +34,7 @@ def rounding_cases(narrow, wide):
     ladder = np.concatenate([[-overflow], finite, [overflow]])
     ties = ((ladder[:-1] + ladder[1:]) / 2).astype(wide)
     random = np.frombuffer(np.random.default_rng(0).bytes(2**19), wide)
-    return np.concatenate(
-        [values.astype(wide), ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), random]
-    )
+    return np.concatenate([values.astype(wide), ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), random])
 
 
 @each_format

@@ -77,9 +77,7 @@ SLICE_ENDS = [INT64_MIN, -7, -4, -1, 0, 2, 4, 7, INT64_MAX - 1]
 
 @pytest.mark.parametrize("step", [1, 3, -1, -2])
 def test_slice_clamps_ends_that_come_from_data(step, device, tmp_path):
-    body = (
-        f"axes = Constant<value_ints=[0]>() k = Constant<value_ints=[{step}]>() y = Slice(x, s, e, axes, k)"
-    )
+    body = f"axes = Constant<value_ints=[0]>() k = Constant<value_ints=[{step}]>() y = Slice(x, s, e, axes, k)"
     path = save(tmp_path, f"(float[n] x, int64[1] s, int64[1] e) => (float[] y) {{ {body} }}")
     cases = product((0, 1, 4), SLICE_ENDS, SLICE_ENDS)
     feeds = ({"x": noise(n), "s": np.array([start]), "e": np.array([end])} for n, start, end in cases)

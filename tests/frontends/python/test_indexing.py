@@ -18,9 +18,7 @@ def _indexed(draw):
     generator = np.random.default_rng(draw(st.integers(0, 99)))
     index, axis = [], 0
     for _ in range(draw(st.integers(0, len(shape) + 1))):
-        kinds = ["new", "flag", "rest"] + ["slice", "slice", "int", "array", "array", "mask"] * (
-            axis < len(shape)
-        )
+        kinds = ["new", "flag", "rest"] + ["slice", "slice", "int", "array", "array", "mask"] * (axis < len(shape))
         kind = draw(st.sampled_from(kinds))
         if kind == "slice":
             index.append(slice(draw(_ends), draw(_ends), draw(st.sampled_from([None, 1, 2, -1, -3]))))
@@ -57,9 +55,7 @@ def test_random_indices(device, count):
         x = np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape)
         passed = {at: item for at, item in enumerate(index) if is_traced and type(item) in (int, np.ndarray)}
         compiled = tw.jit(
-            lambda x, passed: _read_and_write(
-                x, tuple(passed.get(at, item) for at, item in enumerate(index))
-            ),
+            lambda x, passed: _read_and_write(x, tuple(passed.get(at, item) for at, item in enumerate(index))),
             device=device,
         )
         try:

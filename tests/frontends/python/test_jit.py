@@ -63,9 +63,7 @@ def test_scalars_and_0d_arrays_keep_their_kinds(device):
 def test_stand_ins_pass_for_what_they_stand_for(device):
     def function(*items):
         kinds = (np.ndarray, int, float, np.floating)
-        return [[isinstance(item, kind) for kind in kinds] + [np.isscalar(item)] for item in items], items[
-            0
-        ] + 1
+        return [[isinstance(item, kind) for kind in kinds] + [np.isscalar(item)] for item in items], items[0] + 1
 
     assert_agrees(function, np.ones(2), 1, 1.0, np.float32(1), device=device)
 
@@ -129,9 +127,7 @@ def test_donated_dicts_pair_with_results_by_key(device):
 
 
 def test_arithmetic_on_ints_stays_symbolic(device):
-    sources = [
-        "n + m, n - 2 * m, -n, +n, ~n, abs(m), n // m, m % n, 17 // m, divmod(m, 3), n ** 3, m << 2, m & 7"
-    ]
+    sources = ["n + m, n - 2 * m, -n, +n, ~n, abs(m), n // m, m % n, 17 // m, divmod(m, 3), n ** 3, m << 2, m & 7"]
     calls = [{"n": n, "m": m} for n, m in [(7, 2), (3, -5), (-4, 9), (1, 1), (-7, -2)]]
     assert assert_table_agrees(sources, calls, device).compile_count == 1
 

@@ -157,6 +157,4 @@ def test_accidental_float64_is_noted():
     tw.jit(function, device="reference")(sample("f4", (3,)))
     line = function.__code__.co_firstlineno + 3
     assert notes[0] == []
-    assert notes[1][0].startswith(
-        f"test_promotion.py:{line}: a NumPy scalar turns a float32 array into float64"
-    )
+    assert notes[1][0].startswith(f"test_promotion.py:{line}: a NumPy scalar turns a float32 array into float64")

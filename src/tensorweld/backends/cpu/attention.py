@@ -54,18 +54,14 @@ class _Task:
         self._tile = Tile(scope.target, register_type(self._dtype))
         self._keys, self._columns = whole(scope, attention.key), whole(scope, attention.column)
         self._block_queries = block_queries
-        self._block_keys = even_block(
-            self._keys.stop, ceil_div(self._keys.stop, _MOST_KEYS), self._tile.columns
-        )
+        self._block_keys = even_block(self._keys.stop, ceil_div(self._keys.stop, _MOST_KEYS), self._tile.columns)
         self._strip = _STRIP_TILES * self._tile.rows
         self._width = round_up(self._columns.stop, self._tile.columns)
 
     def scratch_bytes(self) -> list[Reg]:
         product, queries, keys = self._attention.product, self._block_queries, self._block_keys
         depth = self._scope.first_index(extent(product.depth) if product else 0)
-        packs_queries = product is not None and not has_plain_rows(
-            product.left, self._attention.row, product.depth
-        )
+        packs_queries = product is not None and not has_plain_rows(product.left, self._attention.row, product.depth)
         counts = (
             depth * self._strip * packs_queries,
             depth * keys,
@@ -141,26 +137,17 @@ class _Task:
         SERIAL.loop(scope, epilogue, ranges(queries))
 
     def _set(self, place: Load, value: Expr | float) -> Store:
-        return Store(
-            place.buffer, place.offset, value if isinstance(value, Expr) else literal(value, self._dtype)
-        )
+        return Store(place.buffer, place.offset, value if isinstance(value, Expr) else literal(value, self._dtype))
 
     def _for_each_query(self, scope: Scope, queries: Span, body: Body) -> None:
         SERIAL.loop(scope, Loop(Order.SERIAL, (queries.axis,), body), ranges(queries))
 
-    def _weigh(
-        self, scope: Scope, strip: Span, keys: Span, cell: Load, output: Load, peak: Load, total: Load
-    ) -> None:
+    def _weigh(self, scope: Scope, strip: Span, keys: Span, cell: Load, output: Load, peak: Load, total: Load) -> None:
         """Turns a strip's products into weights, in place, and updates its queries' running state."""
         attention = self._attention
-        score = (
-            substituted(attention.score, {attention.product.local: cell})
-            if attention.product
-            else attention.score
-        )
+        score = substituted(attention.score, {attention.product.local: cell}) if attention.product else attention.score
         held, block_peak, shift, weight, block_total, decay = (
-            Local(name, self._dtype)
-            for name in ("score", "block_peak", "shift", "weight", "block_total", "decay")
+            Local(name, self._dtype) for name in ("score", "block_peak", "shift", "weight", "block_total", "decay")
         )
         find_peak = (Assign(held, score), self._set(cell, held), Accumulate(block_peak, "fmax", held))
         exponentiate = (

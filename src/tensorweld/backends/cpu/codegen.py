@@ -40,14 +40,12 @@ def generate(plan: Plan, target: Target) -> Generated:
             weights if weights and buffer is weights.buffer else storage.constant
             for buffer, storage in zip(launch.kernel.buffers, launch.storages)
         )
-        calls[launch] = names[chosen], [entry and table.setdefault(entry, len(table)) for entry in entries]
+        calls[launch] = names[chosen], [table.setdefault(entry, len(table)) if entry else None for entry in entries]
         for statement in chosen.kernel.body:
             if isinstance(statement, Contraction | Attention):
                 total = statement.local if isinstance(statement, Attention) else statement.product.local
                 tiles.add(Tile(target, register_type(total.dtype)))
     sources = (step.storage for step in plan.steps if isinstance(step, ReadSize))
-    read = {
-        storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant
-    }
+    read = {storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant}
     generate_entry(module, plan, calls, read)
     return Generated(str(module), list(table), tiles)

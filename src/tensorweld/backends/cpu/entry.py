@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
@@ -67,9 +68,7 @@ class _Body:
         self._addresses: dict[Storage, Reg] = {}
         self._block_numbers: dict[object, int] = {}
         self._overflow: Reg | None = None
-        self._words = fn.stack(
-            I64, max((len(each.storages) + len(each.sizes) for each in plan.launches), default=1)
-        )
+        self._words = fn.stack(I64, max((len(each.storages) + len(each.sizes) for each in plan.launches), default=1))
         self._launch_count = 0
 
     def _fail_if(self, condition: Reg, status: Status, site: int = 0, *values: Reg) -> None:
@@ -89,9 +88,7 @@ class _Body:
             if isinstance(size, Call):
                 self.sizes[size] = size_function(size, [self._size(each) for each in size.arguments])
             else:
-                terms = (
-                    reduce(self._multiply, map(self._size, atoms), self._size(by)) for atoms, by in size.terms
-                )
+                terms = (reduce(self._multiply, map(self._size, atoms), self._size(by)) for atoms, by in size.terms)
                 self.sizes[size] = reduce(self._add, terms)
         return self.sizes[size]
 
@@ -116,13 +113,7 @@ class _Body:
     def _fails(self, condition: Condition) -> Reg:
         size = self._size(condition.size)
         self._stop_on_overflow()
-        return (
-            size < 0
-            if condition.relation == ">="
-            else size.ne(0)
-            if condition.relation == "=="
-            else size.eq(0)
-        )
+        return size < 0 if condition.relation == ">=" else size.ne(0) if condition.relation == "==" else size.eq(0)
 
     # Steps
 
@@ -139,14 +130,12 @@ class _Body:
                 else:
                     promised.append((size, actual))
             for axis, stride in enumerate(stride_symbols(position, param.type) if layout is None else ()):
-                self.sizes[stride] = (
-                    fn.word(fn.word(record, Argument.STRIDES, PTR), axis) // param.type.dtype.itemsize
-                )
+                self.sizes[stride] = fn.word(fn.word(record, Argument.STRIDES, PTR), axis) // param.type.dtype.itemsize
         for scalar in plan.scalars:
             self.sizes[scalar.symbol] = fn.load(I64, self._addresses[scalar.storage])
         refused = [self._size(size).ne(actual) for size, actual in promised]
         if refused:
-            self._fail_if(reduce(Reg.__or__, refused), Status.GUARD_FAILED)
+            self._fail_if(reduce(operator.or_, refused), Status.GUARD_FAILED)
         for guard in (*plan.guards, *plan.hints.assumptions):
             self._fail_if(self._fails(guard), Status.GUARD_FAILED)
 

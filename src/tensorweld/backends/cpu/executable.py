@@ -36,9 +36,7 @@ class CpuExecutable:
         packed = [entry for entry in generated.constants if isinstance(entry, Weights)]
         pack_weights(packed, {entry for entry in generated.constants if not isinstance(entry, Weights)})
         self._constants = [
-            entry.constant.layouts[entry.panels]
-            if isinstance(entry, Weights)
-            else np.ascontiguousarray(entry.array)
+            entry.constant.layouts[entry.panels] if isinstance(entry, Weights) else np.ascontiguousarray(entry.array)
             for entry in generated.constants
         ]
         self._table = np.array([array.ctypes.data for array in self._constants], np.uint64)
@@ -56,7 +54,7 @@ class CpuExecutable:
 
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
         results, donated = self.plan.results, self.plan.signature.donated
-        words = [*(self._context | changes).values(), self._library[ENTRY], self._table.ctypes.data]
+        words = [*{**self._context, **changes}.values(), self._library[ENTRY], self._table.ctypes.data]
         words += [len(results), sum(1 + type.rank for _, type in results)]
         for position, (_, type) in enumerate(results):
             words += [id(type.dtype), type.rank, donated.get(position, -1)]
@@ -64,18 +62,17 @@ class CpuExecutable:
 
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
         """The results, or None if the arguments fail a guard."""
-        outcome = self._native(*arguments)
-        if type(outcome) is bytes:
-            raise self._error(outcome)
-        return outcome  # type: ignore[no-any-return]
+        return self._results(self._native(*arguments))
 
     def run_with(self, changes: Mapping[Context, int], arguments: Sequence[Any]) -> tuple[Array, ...] | None:
         """Like `run`, with some words of the context replaced."""
         record = self._call_record(changes)
-        outcome = runtime().make_function(ctypes.addressof(record))(*arguments)
-        if type(outcome) is bytes:
+        return self._results(runtime().make_function(ctypes.addressof(record))(*arguments))
+
+    def _results(self, outcome: tuple[Array, ...] | bytes | None) -> tuple[Array, ...] | None:
+        if isinstance(outcome, bytes):
             raise self._error(outcome)
-        return outcome  # type: ignore[no-any-return]
+        return outcome
 
     def time_launches(self, arguments: Sequence[Any]) -> Array:
         """The seconds that each launch of one run took."""

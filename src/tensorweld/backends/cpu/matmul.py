@@ -42,9 +42,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     # Columns are split first: threads then read different weights, and pack nothing twice.
     row_blocks = fn.max(ceil_div(row_count, _most_rows(tile, weights is None)), 1)
     column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, 2 * tile.columns))
-    block_columns = even_block(
-        column_count, fn.max(column_blocks, ceil_div(column_count, _MOST_COLUMNS)), tile.columns
-    )
+    block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, _MOST_COLUMNS)), tile.columns)
     column_blocks = ceil_div(column_count, block_columns)
     block_rows = even_block(row_count, fn.max(row_blocks, wanted // fn.max(column_blocks, 1)), tile.rows)
     block_depth = even_block(depth, ceil_div(depth, _MOST_DEPTH), 8)
@@ -58,9 +56,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     def task(scope: Scope, number: Reg, worker: Reg) -> None:
         fn = scope.fn
         block_rows, block_columns, block_depth = (scope.values[name] for name in ("rows", "columns", "depth"))
-        sums, left_room, right_room = tasks.workspace(
-            scope, scratch(block_rows, block_columns, block_depth), worker
-        )
+        sums, left_room, right_room = tasks.workspace(scope, scratch(block_rows, block_columns, block_depth), worker)
         blocks = {contraction.row: block_rows, contraction.column: block_columns}
         rows, columns = enter_block(scope, number, contraction.batch, blocks)
         full_depth = whole(scope, product.depth)

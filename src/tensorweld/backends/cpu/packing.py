@@ -37,9 +37,7 @@ def ranges(*spans: Span) -> dict[Symbol, tuple[Reg, Reg]]:
     return {span.axis: (span.start, span.stop) for span in spans}
 
 
-def window(
-    scope: Scope, name: str, dtype: DType, address: Reg, row_stride: Reg, rows: Span, columns: Span
-) -> Load:
+def window(scope: Scope, name: str, dtype: DType, address: Reg, row_stride: Reg, rows: Span, columns: Span) -> Load:
     """Lets expressions address a block of scratch by the kernel's own row and column."""
     buffer, stride_symbol = Buffer(name, dtype), symbolic.symbol(f"{name}_stride")
     scope.forget([buffer, stride_symbol])
@@ -67,14 +65,12 @@ def pack(scope: Scope, expr: Expr, rows: Span, columns: Span, address: Reg, row_
     whole_rows, whole_columns = (span.start + (span.length & -side) for span in (rows, columns))
     lanes = Lanes(rows.axis, side, frozenset([rows.axis]))
     with fn.loop(columns.start, whole_columns, side) as column, fn.loop(rows.start, whole_rows, side) as row:
-        loaded = [
-            scope.child({rows.axis: row, columns.axis: column + step}, lanes).value(expr)
-            for step in range(side)
-        ]
+        loaded = [scope.child({rows.axis: row, columns.axis: column + step}, lanes).value(expr) for step in range(side)]
         for step, vector in enumerate(_transposed([each.to(element).splat(side) for each in loaded])):
             fn.store(vector, scope.values[place.buffer].offset((row + step) * row_stride + column, element))
     with fn.loop(columns.start, columns.stop) as column:
-        with fn.loop(fn.select(column < whole_columns, whole_rows, rows.start), rows.stop) as row:
+        first_left = fn.select(column < whole_columns, whole_rows, rows.start)
+        with fn.loop(first_left, rows.stop) as row:
             SERIAL.run(scope.child({rows.axis: row, columns.axis: column}), plain.body)
 
 
@@ -85,18 +81,12 @@ def _transposed(vectors: Sequence[Reg]) -> Sequence[Reg]:
     for bit in (1 << power for power in range(side.bit_length() - 1)):
         for low in (at for at in range(side) if not at & bit):
             pair = vectors[low], vectors[low + bit]
-            vectors[low] = pair[0].shuffle(
-                [at - bit + side if at & bit else at for at in range(side)], pair[1]
-            )
-            vectors[low + bit] = pair[0].shuffle(
-                [at + side if at & bit else at + bit for at in range(side)], pair[1]
-            )
+            vectors[low] = pair[0].shuffle([at - bit + side if at & bit else at for at in range(side)], pair[1])
+            vectors[low + bit] = pair[0].shuffle([at + side if at & bit else at + bit for at in range(side)], pair[1])
     return vectors
 
 
-def pack_panels(
-    scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span, address: Reg
-) -> tuple[Reg, Reg]:
+def pack_panels(scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span, address: Reg) -> tuple[Reg, Reg]:
     """Writes the block as the right operand of `Tile.multiply`, and returns that operand."""
     fn, width = scope.fn, tile.columns
     panel_stride = depth.length * width
@@ -108,9 +98,7 @@ def pack_panels(
             vector = scope.child({depth.axis: k, columns.axis: column}, lanes).value(expr).splat(width)
             fn.store(
                 vector,
-                address.offset(
-                    (column - columns.start) * depth.length + (k - depth.start) * width, tile.element
-                ),
+                address.offset((column - columns.start) * depth.length + (k - depth.start) * width, tile.element),
             )
     with fn.loop(first_unpacked, columns.stop, width) as column:
         panel = address.offset((column - columns.start) * depth.length, tile.element)

@@ -86,9 +86,7 @@ class _Sizes:
 def _as_reduction(contraction: Contraction) -> Loop:
     terms = contraction.product
     total = Loop(Order.REDUCE, (terms.depth,), (Accumulate(terms.local, "add", terms.left * terms.right),))
-    return Loop(
-        Order.PARALLEL, (*contraction.batch, contraction.row, contraction.column), (total, *contraction.body)
-    )
+    return Loop(Order.PARALLEL, (*contraction.batch, contraction.row, contraction.column), (total, *contraction.body))
 
 
 def _has_few_long_rows(kernel: Kernel, target: Target, sizes: _Sizes) -> bool:
@@ -123,19 +121,13 @@ def _unroll_short_axes(kernel: Kernel, sizes: _Sizes) -> Kernel:
         return kernel
     fixed: dict[Any, Any] = {size: value for size, value in lengths.items() if isinstance(size, Symbol)}
     for axis in (each for each in defined_in(kernel.body) if isinstance(each, Symbol)):
-        fixed[axis] = symbolic.loop_variable(
-            axis.name, lengths.get(extent(axis), substitute(extent(axis), fixed))
-        )
+        fixed[axis] = symbolic.loop_variable(axis.name, lengths.get(extent(axis), substitute(extent(axis), fixed)))
     body = _unrolled(substituted(kernel.body, fixed), is_top=True)
     return replace(kernel, body=body, scratch=Substitution(fixed)(kernel.scratch))
 
 
 def _can_unroll(loop: Loop, *, is_top: bool) -> bool:
-    if (
-        loop.order is Order.SERIAL
-        or not is_innermost(loop)
-        or code_size(loop) * _MOST_UNROLLED > _MOST_UNROLLED_CODE
-    ):
+    if loop.order is Order.SERIAL or not is_innermost(loop) or code_size(loop) * _MOST_UNROLLED > _MOST_UNROLLED_CODE:
         return False
     return len(loop.axes) == 1 and not is_top if loop.order is Order.REDUCE else len(loop.axes) > is_top
 
@@ -143,9 +135,7 @@ def _can_unroll(loop: Loop, *, is_top: bool) -> bool:
 def _unrolled(body: Body, *, is_top: bool) -> Body:
     result: Body = ()
     for loop in body:
-        length = (
-            extent(loop.axes[-1]) if isinstance(loop, Loop) and _can_unroll(loop, is_top=is_top) else None
-        )
+        length = extent(loop.axes[-1]) if isinstance(loop, Loop) and _can_unroll(loop, is_top=is_top) else None
         if not isinstance(loop, Loop):
             result += (loop,)
         elif isinstance(length, int) and 0 < length <= _MOST_UNROLLED:
@@ -175,9 +165,7 @@ def _copies(loop: Loop, length: int) -> Body:
                 totals.get(each.local, identity_of(each.combiner, each.local.dtype)),
                 each.value,
             )
-    stores = sorted(
-        (each for each in statements if isinstance(each, Store)), key=lambda store: store.buffer.name
-    )
+    stores = sorted((each for each in statements if isinstance(each, Store)), key=lambda store: store.buffer.name)
     return (
         *(each for each in statements if isinstance(each, Assign)),
         *(Assign(*total) for total in totals.items()),

@@ -59,15 +59,13 @@ class Lanes:
 class Scope:
     """`values` has the symbols and buffers, and remembers what has been computed. An axis is its first lane."""
 
-    def __init__(
-        self, fn: Function, target: Target, values: dict[Any, Reg], lanes: Lanes | None = None
-    ) -> None:
+    def __init__(self, fn: Function, target: Target, values: dict[Any, Reg], lanes: Lanes | None = None) -> None:
         self.fn = fn
         self.target = target
         self.values = values
         self.lanes = lanes
         self.locals: dict[Local, Variable] = {}
-        self._lane_indices: dict[Size, Reg] = {}
+        self._lane_indices: dict[Any, Reg] = {}
 
     def child(self, bindings: dict[Any, Reg] | None = None, lanes: Lanes | None = None) -> Scope:
         """A scope for code that may not run, or runs repeatedly. What it computes stays in it."""
@@ -78,9 +76,7 @@ class Scope:
     def forget(self, changed: Collection[Any]) -> None:
         """Drops what was computed from these locals and buffers."""
         for cache in (self.values, self._lane_indices):
-            for key in [
-                key for key in cache if isinstance(key, Expr | Sym) and not key.free.isdisjoint(changed)
-            ]:
+            for key in [key for key in cache if isinstance(key, Expr | Sym) and not key.free.isdisjoint(changed)]:
                 del cache[key]
 
     def assign(self, local: Local, value: Reg) -> None:
@@ -186,9 +182,7 @@ class Scope:
         type = register_type(branch.dtype).vector(count)
         is_below = self.index(branch.boundary) < 0
         if lanes is None or is_below.lanes == 1:
-            below, above = (
-                lambda side=side: self.child().value(side) for side in (branch.below, branch.above)
-            )
+            below, above = (lambda side=side: self.child().value(side) for side in (branch.below, branch.above))
             return fn.choose(is_below, type, below, above)
         sides = []
         for side, is_taken in ((branch.below, is_below), (branch.above, ~is_below)):
@@ -204,9 +198,7 @@ class Scope:
         index = fn.select(given < 0, given + extent, given) if checked.wraps else given
         is_bad = index.to(U64) >= extent.to(U64)
         is_reported = (
-            is_bad & self.lanes.mask
-            if self.lanes and self.lanes.mask is not None and is_bad.lanes > 1
-            else is_bad
+            is_bad & self.lanes.mask if self.lanes and self.lanes.mask is not None and is_bad.lanes > 1 else is_bad
         )
         with fn.when(is_reported.any(), rarely=True):
             lane = Variable(fn.const(0, I64))
@@ -219,12 +211,7 @@ class Scope:
     def _random_word(self, word: RandomWord) -> Reg:
         key, stream = [self.value(each) for each in word.key], self.fn.const(word.stream, I32)
         lanes = self.lanes
-        if (
-            lanes
-            and lanes.count >= 8
-            and lanes.stride(word.position) == 1
-            and key[0].lanes == key[1].lanes == 1
-        ):
+        if lanes and lanes.count >= 8 and lanes.stride(word.position) == 1 and key[0].lanes == key[1].lanes == 1:
             return consecutive_words(key, stream, self.first_index(word.position), lanes.count)
         return scattered_words(key, stream, self.index(word.position))
 
@@ -274,9 +261,7 @@ class Scope:
         elif stride == 1 and self.lanes.mask is not None:
             # A masked store is slow on some processors, and most vectors of a tail are whole.
             vector, mask = value.splat(self.lanes.count), self.lanes.mask
-            fn.either(
-                (~mask).any(), lambda: fn.store(vector, address, mask), lambda: fn.store(vector, address)
-            )
+            fn.either((~mask).any(), lambda: fn.store(vector, address, mask), lambda: fn.store(vector, address))
         else:
             addresses = address if stride in (1, None) else address.offset(self._steps(stride or 0), element)
             fn.store(value.splat(self.lanes.count), addresses, self.lanes.mask)

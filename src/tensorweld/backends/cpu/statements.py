@@ -53,9 +53,7 @@ class Generator:
         while pending:
             if count := _neighbouring_stores(scope, pending):
                 stores = [each for each in pending[:count] if isinstance(each, Store)]
-                scope.store_neighbours(
-                    stores[0].buffer, stores[0].offset, [scope.value(each.value) for each in stores]
-                )
+                scope.store_neighbours(stores[0].buffer, stores[0].offset, [scope.value(each.value) for each in stores])
                 del pending[:count]
             else:
                 self._statement(scope, pending.pop(0), totals)
@@ -85,12 +83,12 @@ class Generator:
         """Runs the loop, over just `ranges` for the axes listed there."""
         changing = defined_in(loop)
         scope.forget(changing)
+        if loop.order is not Order.SERIAL:  # Its iterations are independent, so its locals are their own.
+            scope.locals = {local: each for local, each in scope.locals.items() if local not in changing}
         scope.hoist(list(_roots(loop.body)), changing)
         vectors = None if scope.lanes else choose_vectors(loop, scope.target)
         if vectors:
-            loop = replace(
-                loop, axes=(*(axis for axis in loop.axes if axis is not vectors.axis), vectors.axis)
-            )
+            loop = replace(loop, axes=(*(axis for axis in loop.axes if axis is not vectors.axis), vectors.axis))
         totals = Totals.of(scope, loop)
         if not loop.axes:
             self.run(scope.child(), loop.body, totals)
@@ -104,9 +102,7 @@ class Generator:
 
     def _scratch_bytes(self, scope: Scope, vectors: Vectors | None) -> list[Reg]:
         copies = vectors.wide if vectors else 1
-        return [
-            scope.first_index(size * copies * buffer.dtype.itemsize) for buffer, size in self.private.items()
-        ]
+        return [scope.first_index(size * copies * buffer.dtype.itemsize) for buffer, size in self.private.items()]
 
     def _with_scratch(self, scope: Scope, vectors: Vectors | None, worker: Reg | None) -> Scope:
         if not self.private:
@@ -131,9 +127,7 @@ class Generator:
 
         def task(inner: Scope, number: Reg, worker: Reg) -> None:
             own = Totals.of(inner, loop)
-            start, stop = (
-                each * inner.values["units"] // inner.values["count"] for each in (number, number + 1)
-            )
+            start, stop = (each * inner.values["units"] // inner.values["count"] for each in (number, number + 1))
             nest.run_units(self._with_scratch(inner, vectors, worker), start, stop, own)
             own.save(inner.values["parts"], number)
 
@@ -156,12 +150,7 @@ def _roots(body: Body) -> Iterator[Expr | Size]:
 def _neighbouring_stores(scope: Scope, statements: Sequence[Statement]) -> int:
     """How many of the first statements together fill whole vectors, as the parts of complex numbers do."""
     first, lanes = statements[0], scope.lanes
-    if (
-        lanes is None
-        or lanes.mask is not None
-        or not isinstance(first, Store)
-        or first.buffer in lanes.moving
-    ):
+    if lanes is None or lanes.mask is not None or not isinstance(first, Store) or first.buffer in lanes.moving:
         return 0
     count = lanes.stride(first.offset)
     if not isinstance(count, int) or not 2 <= count <= len(statements):
@@ -191,9 +180,7 @@ class _Nest:
         )
         return inner
 
-    def run(
-        self, scope: Scope, bounds: Mapping[Symbol, tuple[Reg, Reg]], totals: Totals, level: int = 0
-    ) -> None:
+    def run(self, scope: Scope, bounds: Mapping[Symbol, tuple[Reg, Reg]], totals: Totals, level: int = 0) -> None:
         axis = self.loop.axes[level]
         if level == len(self.loop.axes) - 1:
             self._last_axis(scope, *bounds[axis], totals)
@@ -252,9 +239,7 @@ class _Nest:
             tail = [(vectors.narrow, True)] if vectors.masks_tail else [(vectors.narrow, False), (1, False)]
             phases = list(dict.fromkeys([(vectors.wide, False), *tail]))
         moving = (
-            frozenset(each for each in defined_in(self.loop.body) if isinstance(each, Local))
-            | self.private
-            | {axis}
+            frozenset(each for each in defined_in(self.loop.body) if isinstance(each, Local)) | self.private | {axis}
         )
         totals = None
         for count, is_masked in phases:

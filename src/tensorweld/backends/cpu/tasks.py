@@ -25,9 +25,7 @@ def fork(scope: Scope, count: Reg, task: Callable[[Scope, Reg, Reg], None], /, *
     The task is a function of its own. Its scope is a copy of this one, with `passed` added under their names.
     """
     fn, lanes = scope.fn, scope.lanes
-    captured: dict[Any, Reg] = (
-        scope.values | {local: each.get() for local, each in scope.locals.items()} | passed
-    )
+    captured: dict[Any, Reg] = scope.values | {local: each.get() for local, each in scope.locals.items()} | passed
     if lanes and lanes.mask is not None:
         captured[_MASK] = lanes.mask
     offsets = list(accumulate((-(-value.type.bytes // 8) for value in captured.values()), initial=0))
@@ -37,10 +35,7 @@ def fork(scope: Scope, count: Reg, task: Callable[[Scope, Reg, Reg], None], /, *
 
     body = fn.module.define(f"{fn.name}.task{len(fn.module.functions)}", VOID, [PTR, I64, I64])
     own_frame, number, worker = body.params
-    values = {
-        key: body.word(own_frame, offset, value.type)
-        for (key, value), offset in zip(captured.items(), offsets)
-    }
+    values = {key: body.word(own_frame, offset, value.type) for (key, value), offset in zip(captured.items(), offsets)}
     inner = Scope(body, scope.target, values, replace(lanes, mask=values.get(_MASK)) if lanes else None)
     inner.locals = {local: Variable(values[local]) for local in scope.locals}
     task(inner, number, worker)
@@ -66,9 +61,7 @@ def reserve(scope: Scope, byte_counts: Sequence[Reg], task_count: Reg) -> None:
 def workspace(scope: Scope, byte_counts: Sequence[Reg], worker: Reg | int) -> list[Reg]:
     """The addresses of a worker's blocks."""
     fn, context = scope.fn, scope.values[CONTEXT]
-    start = fn.word(context, Context.WORKSPACE, PTR).offset(
-        fn.word(context, Context.WORKSPACE_PART_BYTES) * worker, I8
-    )
+    start = fn.word(context, Context.WORKSPACE, PTR).offset(fn.word(context, Context.WORKSPACE_PART_BYTES) * worker, I8)
     return [start, *(start.offset(end, I8) for end in _aligned(byte_counts)[:-1])]
 
 

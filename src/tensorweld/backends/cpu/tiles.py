@@ -80,9 +80,7 @@ class Tile:
 
 def build_library(tile: Tile) -> Module:
     module = tile.target.new_module()
-    fn = module.define(
-        tile.symbol, VOID, [I64, I64, I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR], exported=True
-    )
+    fn = module.define(tile.symbol, VOID, [I64, I64, I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR], exported=True)
     rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
     element = tile.element
 
@@ -116,9 +114,7 @@ def build_library(tile: Tile) -> Module:
     # Each tile of a panel fetches its share of the next panel, so weights arrive while we compute.
     ahead_step = ceil_div(fn.const(tile.columns * element.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
     with fn.loop(done.get(), panels) as panel:
-        ahead = Variable(
-            fn.select((panel + 1).eq(panels), upcoming, b.offset((panel + 1) * panel_stride, element))
-        )
+        ahead = Variable(fn.select((panel + 1).eq(panels), upcoming, b.offset((panel + 1) * panel_stride, element)))
         row = Variable(fn.const(0, I64))
         with fn.repeat(lambda: row.get() < rows):
             left = rows - row.get()

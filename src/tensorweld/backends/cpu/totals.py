@@ -33,9 +33,7 @@ class Totals:
             if isinstance(each, Accumulate):
                 element = register_type(each.local.dtype)
                 element = F64 if element == F32 and each.combiner == "add" else element
-                values[each] = _identity(
-                    scope.fn, each, element.vector(scope.lanes.count if scope.lanes else 1)
-                )
+                values[each] = _identity(scope.fn, each, element.vector(scope.lanes.count if scope.lanes else 1))
         return cls(scope.fn, values)
 
     def for_block(self, lanes: int) -> Totals:
@@ -46,9 +44,7 @@ class Totals:
         total, term = self._totals[statement], statement.value
         is_dot = statement.combiner == "add" and isinstance(term, Apply) and term.function == "multiply"
         if isinstance(term, Apply) and is_dot and total.type.kind == "float":
-            updated = self._fn.muladd(
-                scope.value(term.arguments[0]), scope.value(term.arguments[1]), total.get()
-            )
+            updated = self._fn.muladd(scope.value(term.arguments[0]), scope.value(term.arguments[1]), total.get())
         else:
             updated = apply(statement.combiner, total.get(), scope.value(term))
         mask = scope.lanes.mask if scope.lanes else None
@@ -61,9 +57,7 @@ class Totals:
             value = total.get()
             while value.lanes > lanes:
                 half = value.lanes // 2
-                value = apply(
-                    statement.combiner, value.shuffle(range(half)), value.shuffle(range(half, 2 * half))
-                )
+                value = apply(statement.combiner, value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
             values[statement] = value
         return Totals(self._fn, values)
 
@@ -98,11 +92,7 @@ class Totals:
         if self._totals:
             with self._fn.loop(0, count) as number:
                 places = self._places(room, number).items()
-                self.add(
-                    Totals(
-                        self._fn, {each: self._fn.load(self._totals[each].type, at) for each, at in places}
-                    )
-                )
+                self.add(Totals(self._fn, {each: self._fn.load(self._totals[each].type, at) for each, at in places}))
 
 
 def _identity(fn: Function, statement: Accumulate, type: Type) -> Reg:

@@ -55,9 +55,7 @@ def generate_transposing(scope: Scope, loop: Loop, row: Symbol, loads: list[Load
     def task(scope: Scope, number: Reg, worker: Reg) -> None:
         fn = scope.fn
         rooms, row_stride = tasks.workspace(scope, scratch(scope), worker), fn.const(_ROW_STRIDE, I64)
-        start, stop = (
-            each * scope.values["blocks"] // scope.values["count"] for each in (number, number + 1)
-        )
+        start, stop = (each * scope.values["blocks"] // scope.values["count"] for each in (number, number + 1))
         with fn.loop(start, stop) as block:
             sizes = {row: fn.const(_BLOCK_ROWS, I64), column: fn.const(_BLOCK_COLUMNS, I64)}
             rows, columns = enter_block(scope, block, batch, sizes)

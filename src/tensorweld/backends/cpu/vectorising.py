@@ -55,18 +55,12 @@ def _unit_strides(item: Any, axis: Symbol) -> int:
 
 
 def _axis_of(loop: Loop) -> Symbol | None:
-    if (
-        loop.order is Order.SERIAL
-        or not loop.axes
-        or any(isinstance(leaf, If | While) for leaf in leaves(loop))
-    ):
+    if loop.order is Order.SERIAL or not loop.axes or any(isinstance(leaf, If | While) for leaf in leaves(loop)):
         return None
     if is_innermost(loop):
         return loop.axes[-1]
     # Vectors of rows suit inner loops that cut across memory, as a sum over columns does.
-    inner = [
-        leaf for leaf in leaves(loop.body) if isinstance(leaf, Loop) and leaf.axes and is_innermost(leaf)
-    ]
+    inner = [leaf for leaf in leaves(loop.body) if isinstance(leaf, Loop) and leaf.axes and is_innermost(leaf)]
     best = max(loop.axes, key=lambda axis: _unit_strides(tuple(inner), axis))
     along_inner = sum(_unit_strides(each, each.axes[-1]) for each in inner)
     return best if _unit_strides(tuple(inner), best) > along_inner else None
@@ -91,11 +85,7 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
         unroll = min(unroll, 2)
     elif unroll == 4 and any(isinstance(expr, RandomWord) for expr in varying):
         unroll = 8  # Four words a block, and two vectors of blocks to hide the multiplier's latency.
-    elif (
-        unroll == 4
-        and not is_innermost(loop)
-        and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1
-    ):
+    elif unroll == 4 and not is_innermost(loop) and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1:
         unroll = 8  # Each step jumps to another row, so it should take several cache lines there.
     masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)
     return Vectors(axis, narrow * unroll, narrow, masks_tail)

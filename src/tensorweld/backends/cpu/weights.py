@@ -53,9 +53,7 @@ class Weights:
 def packable_weights(contraction: Contraction, launch: Launch, target: Target) -> Weights | None:
     """The right operand, if it is a fixed matrix inside a constant."""
     right, axes = contraction.product.right, (contraction.product.depth, contraction.column)
-    if not isinstance(right, Load) or right.buffer in mentioned_in(
-        (contraction.product.left, contraction.body)
-    ):
+    if not isinstance(right, Load) or right.buffer in mentioned_in((contraction.product.left, contraction.body)):
         return None
     constant = launch.storages[launch.kernel.buffers.index(right.buffer)].constant
     numbers = (
@@ -67,17 +65,13 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
     if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:3]:
         return None
     width = Tile(target, register_type(right.dtype)).columns
-    return Weights(
-        right.buffer, constant, Panels(fixed[0], (fixed[1], fixed[2]), (fixed[3], fixed[4]), width)
-    )
+    return Weights(right.buffer, constant, Panels(fixed[0], (fixed[1], fixed[2]), (fixed[3], fixed[4]), width))
 
 
 def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) -> None:
     """Gives each constant its packed layout. They share one mapping, which large pages can cover."""
     missing = {
-        (each.constant, each.panels): each.buffer.dtype
-        for each in wanted
-        if each.panels not in each.constant.layouts
+        (each.constant, each.panels): each.buffer.dtype for each in wanted if each.panels not in each.constant.layouts
     }
     sizes = [int(np.prod(panels.packed_shape)) * dtype.itemsize for (_, panels), dtype in missing.items()]
     if not sizes:

@@ -227,18 +227,14 @@ def joined(vectors: Sequence[Reg]) -> Reg:
         return vectors[0]
     half = (len(vectors) + 1) // 2
     front, back = joined(vectors[:half]), joined(vectors[half:])
-    padded = (
-        back if back.lanes == front.lanes else back.shuffle([at % back.lanes for at in range(front.lanes)])
-    )
+    padded = back if back.lanes == front.lanes else back.shuffle([at % back.lanes for at in range(front.lanes)])
     return front.shuffle(range(front.lanes + back.lanes), padded)
 
 
 def interleaved(vectors: Sequence[Reg]) -> Reg:
     """The first lane of each vector, then the second of each, and so on."""
     lanes = vectors[0].lanes
-    return joined(vectors).shuffle(
-        [each * lanes + lane for lane in range(lanes) for each in range(len(vectors))]
-    )
+    return joined(vectors).shuffle([each * lanes + lane for lane in range(lanes) for each in range(len(vectors))])
 
 
 class Variable:
@@ -431,9 +427,7 @@ class Function:
             self.write(f"br label %{after}")
         self._start(after)
 
-    def choose(
-        self, condition: Reg, type: Type, if_true: Callable[[], Reg], if_false: Callable[[], Reg]
-    ) -> Reg:
+    def choose(self, condition: Reg, type: Type, if_true: Callable[[], Reg], if_false: Callable[[], Reg]) -> Reg:
         """Like `select` on a scalar condition, but runs only the chosen side."""
         result = Variable(self.const(0, type))
         self.either(condition, lambda: result.set(if_true()), lambda: result.set(if_false()))

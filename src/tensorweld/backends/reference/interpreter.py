@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorweld.ir.checks import define_size
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import InternalError, TensorweldError
+from tensorweld.ir.errors import AllocationError, InternalError, TensorweldError
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
 from tensorweld.ir.signature import Signature, bind_sizes
 from tensorweld.ir.symbolic import Symbol, evaluate
@@ -38,11 +38,15 @@ class Interpreter:
         attributes = {name: self.concrete(item) for name, item in node.attributes.items()}
         if node.regions:
             attributes["regions"] = [partial(self.run_region, region) for region in node.regions]
+        if any(self.concrete(result.type.byte_count) >= 2**63 for result in node.results):
+            raise AllocationError("a size does not fit in 64 bits", node.location)
         try:
             arrays = evaluate_node(node, operands, attributes)
         except TensorweldError as error:
             error.location = error.location or node.location
             raise
+        except MemoryError as error:
+            raise AllocationError(str(error), node.location) from error
         for result, array in zip(node.results, arrays):
             if array.shape != self.concrete(result.shape):
                 raise InternalError(f"{node.op} gave shape {array.shape} for {result.type}", node.location)

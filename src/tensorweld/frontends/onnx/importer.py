@@ -65,9 +65,7 @@ class OnnxSource:
                 values.update(zip(node.outputs, self._translate(builder, node, operands)))
         return [value_of(port.name) for port in self.outputs]
 
-    def _translate(
-        self, builder: Builder, node: OnnxNode, operands: Sequence[Value | None]
-    ) -> Sequence[Value]:
+    def _translate(self, builder: Builder, node: OnnxNode, operands: Sequence[Value | None]) -> Sequence[Value]:
         node.operator.check_dtypes(operands)
         offered = {"builder": builder, "opset": self._opset, "output_count": len(node.outputs)}
         context = {name: item for name, item in offered.items() if name in node.operator.parameters}
@@ -123,9 +121,7 @@ def _require_supported(graph: GraphProto, opset: int) -> None:
     if not 0 <= opset <= newest:
         raise UnsupportedError(f"expected an opset up to {newest}, got {opset}")
     if graph.sparse_initializer:
-        raise UnsupportedError(
-            f"the sparse weight {graph.sparse_initializer[0].values.name!r} is not supported"
-        )
+        raise UnsupportedError(f"the sparse weight {graph.sparse_initializer[0].values.name!r} is not supported")
 
 
 def _walk(graph: GraphProto) -> Iterator[NodeProto]:

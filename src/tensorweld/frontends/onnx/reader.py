@@ -55,9 +55,7 @@ def text(field: str | bytes) -> str:
 
 
 def operator_name(node: NodeProto) -> str:
-    return (
-        text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
-    )
+    return text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
 
 
 def node_name(node: NodeProto) -> str:

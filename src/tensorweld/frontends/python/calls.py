@@ -84,9 +84,7 @@ def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, An
             # 1, True and 1+0j are equal, and so are zeros of either sign.
             notes.append((position, leaf, repr(leaf) if isinstance(leaf, complex) else type(leaf)))
         else:
-            raise ArgumentError(
-                f"expected arrays, numbers or hashable constants, got a {type(leaf).__name__}"
-            )
+            raise ArgumentError(f"expected arrays, numbers or hashable constants, got a {type(leaf).__name__}")
     is_flat = not notes and not kwargs and len(leaves) == len(args) and tree.child(0).is_one_level()
     return None if is_flat else (tree, tuple(notes)), arguments
 
@@ -128,9 +126,7 @@ class Call:
         return self._tree.unflatten(leaves)
 
 
-def _stand_in(
-    trace: Trace, pins: ShapePins, name: str, argument: Any, slot: Slot, is_scalar: bool
-) -> StandIn:
+def _stand_in(trace: Trace, pins: ShapePins, name: str, argument: Any, slot: Slot, is_scalar: bool) -> StandIn:
     builder = trace.builder
     if type(argument) is int:
         source = builder.parameter(name, TensorType(int64, ()))

@@ -132,9 +132,7 @@ class CompiledFunction:
             return self._function(*args, **kwargs)
         except ValueError as error:
             # NumPy wraps what a stand-in raises while it is being stored in a plain array.
-            if isinstance(error.__cause__, TensorweldError) and str(error).startswith(
-                "setting an array element"
-            ):
+            if isinstance(error.__cause__, TensorweldError) and str(error).startswith("setting an array element"):
                 raise error.__cause__.with_traceback(error.__traceback__) from None
             raise
 
@@ -157,11 +155,7 @@ class CompiledFunction:
             parameters = list(inspect.signature(self._function).parameters.values())
         except ValueError:  # Builtins have no signature.
             parameters = []
-        names = [
-            each.name
-            for each in parameters
-            if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
-        ]
+        names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         names += [f"arg{position}" for position in range(len(names), call.positional_count)]
         known = {*names, *range(len(names)), *call.keywords, *(each.name for each in parameters)}
         if unknown := [each for each in self._donate if each not in known]:
@@ -183,9 +177,7 @@ class _CompiledMethod:
         return self.__func__(self._key if current_trace() is None else self.__self__, *args, **kwargs)
 
     def explain(self, *args: Any, **kwargs: Any) -> reports.Explanation:
-        return (
-            self.__func__.explain(self._key, *args, **kwargs) if args or kwargs else self.__func__.explain()
-        )
+        return self.__func__.explain(self._key, *args, **kwargs) if args or kwargs else self.__func__.explain()
 
     def profile(self, *args: Any, **kwargs: Any) -> reports.Profile:
         return self.__func__.profile(self._key, *args, **kwargs)

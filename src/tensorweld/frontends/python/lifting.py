@@ -121,9 +121,7 @@ def as_tracer(item: Any) -> Tracer:
         return item
     value = as_value(item)
     if isinstance(item, StandIn | Value | np.generic) or not is_array(item):
-        return Tracer(
-            active_trace(), value, is_scalar=value.rank == 0, is_row_major=not isinstance(item, Value)
-        )
+        return Tracer(active_trace(), value, is_scalar=value.rank == 0, is_row_major=not isinstance(item, Value))
     storage = Storage(value, _PLAIN_ARRAY_REFUSAL, is_callers=True)
     return Tracer(active_trace(), storage, is_row_major=as_array(item).flags.c_contiguous)
 
@@ -143,9 +141,7 @@ def as_size(item: Any) -> Size:
 
 def as_int(item: Any) -> int:
     """An integer that Python must know, such as an axis."""
-    if not hasattr(item, "__index__") or (
-        type(item) is np.ndarray and (item.ndim or item.dtype.kind not in "iu")
-    ):
+    if not hasattr(item, "__index__") or (type(item) is np.ndarray and (item.ndim or item.dtype.kind not in "iu")):
         raise DTypeError(f"expected an integer, got {item!r}")
     return operator.index(item)
 

@@ -74,8 +74,7 @@ class Results:
             fitting = [each for each in unpaired if builder.with_hints(values[each].type) == wanted]
             if not fitting:
                 return
-            # Sizes that are equal only in this call would need a guard, so a certain match is better.
-            position = next((each for each in fitting if values[each].shape == param.shape), fitting[0])
+            position = fitting[0]
         values[position] = conform(values[position], param.shape, f"the result no longer fits {param.name}")
         self.donated[position] = builder.graph.params.index(param)
 

@@ -178,9 +178,7 @@ class Selection:
 
     def _sliced(self, x: Value) -> Value:
         own = [entry for entry in self._entries if entry.axis is not None]
-        starts, steps, sizes = (
-            tuple(getattr(each, name) for each in own) for name in ("start", "step", "size")
-        )
+        starts, steps, sizes = (tuple(getattr(each, name) for each in own) for name in ("start", "step", "size"))
         if x.builder.resolve(sizes) != x.shape or any(step != 1 for step in steps):
             x = strided_slice(x, starts=starts, steps=steps, shape=sizes)
         shape = x.builder.resolve(tuple(entry.size for entry in self._entries if not entry.is_dropped))

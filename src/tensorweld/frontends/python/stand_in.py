@@ -57,9 +57,7 @@ class StandIn:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return override_of(ufunc if method == "__call__" else getattr(ufunc, method))(*inputs, **kwargs)
 
-    def __array_function__(
-        self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Any:
+    def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return override_of(function)(*args, **kwargs)
 
     __add__, __radd__ = _both_ways(operator.add)

@@ -135,9 +135,7 @@ class Trace:
                 nodes.add(node)
                 pending += node.inputs()
         with self.at_user_line() as builder:
-            used = (
-                size for node in nodes for size in sizes_in((*node.attributes.values(), node.results[0].type))
-            )
+            used = (size for node in nodes for size in sizes_in((*node.attributes.values(), node.results[0].type)))
             symbols = free(*used)
             if not all(map(builder.is_known_on_entry, symbols)):
                 return None

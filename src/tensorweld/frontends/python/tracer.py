@@ -105,9 +105,7 @@ class TracedInt(_PythonConversions):
         return hash(self.concrete())
 
     def __bool__(self) -> bool:
-        return (
-            self.origin.decide(Condition(self.size, "!=")) if isinstance(self.size, Sym) else self.size != 0
-        )
+        return self.origin.decide(Condition(self.size, "!=")) if isinstance(self.size, Sym) else self.size != 0
 
     def __repr__(self) -> str:
         return str(self.size)
@@ -175,9 +173,7 @@ class Tracer(_PythonConversions):
         """A value with this array's type, whether or not its contents are known."""
         return self._seen(self.storage.contents)
 
-    def viewed(
-        self, move: Callable[[Value], Value], *, is_row_major: bool = False, is_writable: bool = True
-    ) -> Tracer:
+    def viewed(self, move: Callable[[Value], Value], *, is_row_major: bool = False, is_writable: bool = True) -> Tracer:
         """The view that `move` makes of this array. It may only rearrange elements."""
         if self.is_scalar:
             return Tracer(self.origin, (moved := move(self.value)), is_scalar=moved.rank == 0)
@@ -190,9 +186,7 @@ class Tracer(_PythonConversions):
 
         lens(self.storage.contents)  # So that a mistake is reported at this line.
         is_writable &= self.is_writable
-        return Tracer(
-            self.origin, self.storage, lens=lens, is_row_major=is_row_major, is_writable=is_writable
-        )
+        return Tracer(self.origin, self.storage, lens=lens, is_row_major=is_row_major, is_writable=is_writable)
 
     def possibly_viewed(self, value: Value) -> Tracer:
         """An array that NumPy may make as a view of this one, or that writes cannot be replayed through."""
@@ -268,9 +262,7 @@ class Tracer(_PythonConversions):
     __getitem__ = forward(operator.getitem)
     __setitem__ = forward(operator.setitem)
     __iadd__, __isub__, __imul__ = map(binary, (operator.iadd, operator.isub, operator.imul))
-    __itruediv__, __ifloordiv__, __imod__ = map(
-        binary, (operator.itruediv, operator.ifloordiv, operator.imod)
-    )
+    __itruediv__, __ifloordiv__, __imod__ = map(binary, (operator.itruediv, operator.ifloordiv, operator.imod))
     __iand__, __ior__, __ixor__ = map(binary, (operator.iand, operator.ior, operator.ixor))
     __ilshift__, __irshift__ = map(binary, (operator.ilshift, operator.irshift))
     __ipow__, __imatmul__ = map(binary, (operator.ipow, operator.imatmul))

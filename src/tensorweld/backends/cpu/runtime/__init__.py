@@ -31,9 +31,7 @@ def default_thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = Path("/sys/fs/cgroup/cpu.max")
     quota, period = limits.read_text().split() if limits.exists() else ("max", "")
-    return min(
-        cores, pool.MOST_THREADS if quota == "max" else math.ceil(int(quota) / int(period)), pool.MOST_THREADS
-    )
+    return min(cores, pool.MOST_THREADS if quota == "max" else math.ceil(int(quota) / int(period)), pool.MOST_THREADS)
 
 
 def build_runtime(target: Target) -> Module:

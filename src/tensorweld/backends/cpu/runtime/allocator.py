@@ -31,9 +31,7 @@ def define_allocator(module: Module) -> None:
     module.zeroed("kept", 8 * (_BLOCKS + _MOST_KEPT_BLOCKS + 1))
     _define_allocate(module)
     _define_release(module)
-    fn = module.define(
-        RESET, VOID, [], exported=True
-    )  # After a fork, another thread may have been mid-update.
+    fn = module.define(RESET, VOID, [], exported=True)  # After a fork, another thread may have been mid-update.
     fn.fill_zero(fn.address("kept"), fn.const(8 * _BLOCKS, I64))
     fn.ret()
 
@@ -77,9 +75,7 @@ def _define_allocate(module: Module) -> None:
 
     capacity = size + (size >> 4)  # Room for a size that grows a little with every call.
     is_huge = size >= _LARGE_PAGE
-    alignment = fn.select(
-        is_huge, fn.const(_LARGE_PAGE, I64), fn.select(is_large, fn.const(4096, I64), CACHE_LINE)
-    )
+    alignment = fn.select(is_huge, fn.const(_LARGE_PAGE, I64), fn.select(is_large, fn.const(4096, I64), CACHE_LINE))
     offset = fn.select(is_large, fn.const(_LARGE_OFFSET, I64), CACHE_LINE)
     origin = fn.call("malloc", PTR, capacity + alignment + offset)
     with fn.when(origin.eq(0)):

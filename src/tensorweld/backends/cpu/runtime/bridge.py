@@ -51,9 +51,7 @@ def _python(name: str, result: Any, *params: Any) -> Any:
 def imports() -> dict[str, int]:
     """The addresses that the linker cannot find by name."""
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    address = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        capsule, None
-    )
+    address = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, None)
     table = ctypes.cast(address, ctypes.POINTER(ctypes.c_size_t))
     objects = {"python_float": id(float), "python_int": id(int), "python_none": id(None)}
     return objects | {name: table[slot] for name, slot in _NUMPY_API.items()}
@@ -72,7 +70,7 @@ def function_maker(address: int) -> Callable[[int], Callable[..., Any]]:
     """Makes builtin functions of the bridge at this address, each for one `Call` record. It must outlive them."""
     definition = _MethodDefinition(b"run", address, _METH_FASTCALL, None)
     new = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return lambda record: new(ctypes.addressof(definition), record, None)  # type: ignore[no-any-return]
+    return lambda record: new(ctypes.addressof(definition), record, None)
 
 
 def _object(fn: Function, name: str) -> Reg:

@@ -13,9 +13,7 @@ from enum import IntEnum
 from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
 MOST_THREADS = 256
-PARALLEL, WORKER, RESET, STATE = (
-    f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", "")
-)
+PARALLEL, WORKER, RESET, STATE = (f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", ""))
 
 _LINE_WORDS = 16  # Words that different threads write lie two cache lines apart.
 # A few hundred microseconds: longer than the gap between kernels, or between calls in a Python loop.

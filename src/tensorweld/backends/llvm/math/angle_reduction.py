@@ -52,9 +52,7 @@ def _reduce_huge(x: Reg, *_: Reg) -> list[Reg]:
     # Read as signed, the fraction is the distance to the nearest whole number. Each third converts exactly.
     fraction = (quarter_turns << 2).to(_I128)
     top = (fraction >> 86).to(I64).to(F64) * 2.0**-42
-    middle, bottom = (
-        ((fraction >> place).to(I64) & (2**43 - 1)).to(F64) * 2.0 ** (place - 128) for place in (43, 0)
-    )
+    middle, bottom = (((fraction >> place).to(I64) & (2**43 - 1)).to(F64) * 2.0 ** (place - 128) for place in (43, 0))
     leading = exact_sum(top, middle)
     high, low = times_constant(Pair(leading.high, leading.low + bottom), PI / 2)
     r = fn.select(abs(x) < math.inf, (high + low).to(format.real), math.nan)

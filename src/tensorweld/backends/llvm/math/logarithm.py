@@ -93,7 +93,5 @@ def log_as_pair(x: Reg) -> Pair:
     ln2_high, ln2_low = LN2_PIECES[64]
     series = exact_sum(s + s, cubic_term.high)
     total = exact_sum(n * ln2_high, series.high)
-    high, low = exact_sum(
-        total.high, fn.muladd(n, ln2_low, total.low + series.low + small_terms) + higher_terms
-    )
+    high, low = exact_sum(total.high, fn.muladd(n, ln2_low, total.low + series.low + small_terms) + higher_terms)
     return Pair(_with_special_cases(high, x), low)

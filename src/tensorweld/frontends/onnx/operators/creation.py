@@ -46,9 +46,7 @@ def constant_of_shape(shape: Value, *, builder: Builder, value: Constant | None 
 def arange(start: Value, limit: Value, delta: Value, *, builder: Builder) -> Value:
     dtype = start.dtype
     start, limit, delta = (widened(as_scalar(each)) for each in (start, limit, delta))
-    first, end, step = (
-        None if (known := contents(x)) is None else known.item() for x in (start, limit, delta)
-    )
+    first, end, step = (None if (known := contents(x)) is None else known.item() for x in (start, limit, delta))
     if first is not None and end is not None and isinstance(step, int) and step != 0:
         length = symbolic.maximum(symbolic.ceil_div(end - first if step > 0 else first - end, abs(step)), 0)
         return astype(positions(builder, [length], 0, first, step), dtype)

@@ -35,9 +35,7 @@ def slice_axes(
 
 def _slice_ends(ends: Integers, name: str) -> list[Size]:
     if isinstance(ends, Value) and contents(ends) is None:
-        ends = arithmetic.minimum(
-            arithmetic.maximum(astype(ends, int64), -_BEYOND_ANY_AXIS), _BEYOND_ANY_AXIS
-        )
+        ends = arithmetic.minimum(arithmetic.maximum(astype(ends, int64), -_BEYOND_ANY_AXIS), _BEYOND_ANY_AXIS)
     return sizes_of(ends, name)
 
 

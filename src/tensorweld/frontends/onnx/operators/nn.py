@@ -44,9 +44,7 @@ def _in_floats(formula: Callable[..., Value]) -> Translation:
 
 
 @operator("Gemm")
-def gemm(
-    a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int
-) -> Value:
+def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
     if b.rank != 2:
         raise ShapeError(f"expected B to be a matrix, got {b.type}")
     a = views.move_axis(a, -1, -2) if transA and a.rank > 1 else a
@@ -132,9 +130,7 @@ def _per_channel(vector: Value, x: Value) -> Value:
 
 
 @operator("LayerNormalization")
-def layer_norm(
-    x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float
-) -> list[Value]:
+def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float) -> list[Value]:
     wide, axes = widened(x), _trailing_axes(x, axis)
     result = astype(nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=axes), x.dtype)
     result *= views.broadcast_to(scale, x.shape)

@@ -27,9 +27,7 @@ from tensorweld.ops.transcendental import exp, log, sqrt
 
 
 def _reduction(combine: Callable[..., Value]) -> Translation:
-    def translate(
-        x: Value, axes: Integers | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
-    ) -> Value:
+    def translate(x: Value, axes: Integers | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
         listed = [] if axes is None else known_integers(axes, "axes")
         reduced = views.normalize_axes(listed if listed or noop_with_empty_axes else range(x.rank), x.rank)
         result = astype(combine(widened(x), axes=reduced), x.dtype)

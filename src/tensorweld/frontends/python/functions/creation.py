@@ -183,9 +183,7 @@ def _float_range(start: Value, stop: Value, step: Value, dtype: DType) -> Value:
     # NaN and infinity, which a zero step gives too, become a negative length.
     length = elementwise.astype(select(abs(steps) < 2.0**62, maximum(steps, 0), -1), int64)
     count = builder.define_size(length, "steps", lower=None)
-    builder.require(
-        at_least(count, 0), ArgumentError, "arange needs finite bounds and a step that is not zero"
-    )
+    builder.require(at_least(count, 0), ArgumentError, "arange needs finite bounds and a step that is not zero")
     # NumPy rounds the first two elements, and goes on by their difference.
     first, second = (elementwise.astype(each, dtype) for each in (start, start + step))
     return first + elementwise.astype(positions(builder, (count,), 0), dtype) * (second - first)

@@ -73,11 +73,7 @@ def _keeps_row_major(item: Any, operand: Operand) -> bool:
     """A ufunc's result has its axes in the order of its operands' strides."""
     if operand.value.rank <= 1:
         return True
-    return (
-        item.is_row_major
-        if isinstance(item, Tracer)
-        else type(item) is np.ndarray and item.flags.c_contiguous
-    )
+    return item.is_row_major if isinstance(item, Tracer) else type(item) is np.ndarray and item.flags.c_contiguous
 
 
 def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
@@ -103,9 +99,7 @@ def _op(op: Op) -> ArrayFunction:
 
 def _composite(ufunc: np.ufunc, formula: Callable[..., Any]) -> ArrayFunction:
     """`formula` gets values of the dtypes in which the ufunc computes."""
-    return define_ufunc(
-        ufunc, lambda *operands: formula(*map(convert, operands, loop_dtypes(ufunc, operands)))
-    )
+    return define_ufunc(ufunc, lambda *operands: formula(*map(convert, operands, loop_dtypes(ufunc, operands))))
 
 
 def widened(x: Value) -> Value:
@@ -247,9 +241,7 @@ logical_xor = _logical(np.logical_xor, logic.bitwise_xor)
 logical_not = _logical(np.logical_not, logic.bitwise_not)
 bitwise_and, bitwise_or, bitwise_xor = map(_op, (logic.bitwise_and, logic.bitwise_or, logic.bitwise_xor))
 bitwise_left_shift, bitwise_right_shift = map(_op, (logic.left_shift, logic.right_shift))
-bitwise_invert, isnan, isinf, isfinite = map(
-    _op, (logic.bitwise_not, logic.isnan, logic.isinf, logic.isfinite)
-)
+bitwise_invert, isnan, isinf, isfinite = map(_op, (logic.bitwise_not, logic.isnan, logic.isinf, logic.isfinite))
 
 
 @array_function(np.isposinf)
@@ -314,9 +306,7 @@ def clip(
     """`x`, raised to `min` and then lowered to `max`."""
     bounds = {
         op: bound
-        for side, (op, given) in enumerate(
-            [(arithmetic.maximum, min or a_min), (arithmetic.minimum, max or a_max)]
-        )
+        for side, (op, given) in enumerate([(arithmetic.maximum, min or a_min), (arithmetic.minimum, max or a_max)])
         if (bound := _clip_bound(x, given, side)) is not None
     }
     result, *limiting = in_common_dtype(x, *bounds.values())
@@ -347,15 +337,11 @@ def round(x: Value, /, decimals: int = 0) -> Value:
             return arithmetic.rint(part * 10.0**decimals) / 10.0**decimals
         return arithmetic.rint(part / 10.0**-decimals) * 10.0**-decimals
 
-    return astype(
-        _on_each_part(astype(x, float64) if is_a(x.dtype, Category.INTEGER) else x, rounded), x.dtype
-    )
+    return astype(_on_each_part(astype(x, float64) if is_a(x.dtype, Category.INTEGER) else x, rounded), x.dtype)
 
 
 @array_function(np.nan_to_num)
-def nan_to_num(
-    x: Value, /, *, nan: Any = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
-) -> Value:
+def nan_to_num(x: Value, /, *, nan: Any = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Value:
     """Replaces NaN and the infinities, which by default become the largest finite numbers."""
     if not issubclass(x.dtype.type, np.inexact):
         return x

@@ -78,13 +78,9 @@ def _assign(x: Any, index: Any, value: Any) -> None:
 
 
 def _same_kind(name: str, value: Operand, dtype: DType) -> Value:
-    source = (
-        common_dtype([value, Operand(astype(value.value, dtype))]) if value.is_weak else value.value.dtype
-    )
+    source = common_dtype([value, Operand(astype(value.value, dtype))]) if value.is_weak else value.value.dtype
     if not np.can_cast(source, dtype, "same_kind"):
-        raise DTypeError(
-            f"{name} cannot combine {value.value.dtype} into an array of {dtype}; cast with astype"
-        )
+        raise DTypeError(f"{name} cannot combine {value.value.dtype} into an array of {dtype}; cast with astype")
     return convert(value, dtype)
 
 

@@ -77,8 +77,7 @@ def stack(arrays: list[Value], /, axis: int = 0, *, dtype: DType | None = None) 
     """Joins arrays of one shape along a new axis."""
     shape = arrays[0].shape
     parts = [
-        views.conform(array, shape, "stack needs equal shapes, got ", shape, " and ", array.shape)
-        for array in arrays
+        views.conform(array, shape, "stack needs equal shapes, got ", shape, " and ", array.shape) for array in arrays
     ]
     return _joined([views.expand_dims(part, [axis]) for part in parts], axis, dtype)
 
@@ -188,9 +187,7 @@ def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
     rows = as_items(given) if is_sequence(given) else [given]
     rows = [as_items(row) for row in rows] if is_sequence(rows[0]) else [rows]
     if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
-        raise ShapeError(
-            f"expected {name} as a number, a pair, or a pair for each of {rank} axes, got {given}"
-        )
+        raise ShapeError(f"expected {name} as a number, a pair, or a pair for each of {rank} axes, got {given}")
     return [[row[0], row[-1]] for row in (rows * rank)[:rank]]
 
 

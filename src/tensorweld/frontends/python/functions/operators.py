@@ -173,9 +173,7 @@ def _is_symbolic(item: Any) -> bool:
 
 def _meets_sequence(operands: tuple[Any, ...]) -> bool:
     """Whether a Python number meets a list or tuple, as in `[0] * n`."""
-    return any(map(_is_python_number, operands)) and any(
-        type(each) in (list, tuple, range) for each in operands
-    )
+    return any(map(_is_python_number, operands)) and any(type(each) in (list, tuple, range) for each in operands)
 
 
 def _define_in_place(in_place: Any, function: Any) -> None:

@@ -94,9 +94,7 @@ def _define_outer(ufunc: np.ufunc) -> None:
         return OVERRIDES[ufunc](views.expand_dims(a, range(a.rank, a.rank + b.rank)), b, **kwargs)
 
 
-for _ufunc in [
-    each for each in OVERRIDES if isinstance(each, np.ufunc) and each.nin == 2 and not each.signature
-]:
+for _ufunc in [each for each in OVERRIDES if isinstance(each, np.ufunc) and each.nin == 2 and not each.signature]:
     _define_outer(_ufunc)
 
 
@@ -111,9 +109,7 @@ def kron(a: Value, b: Value) -> Value:
     rank = max(a.rank, b.rank)
     a, b = (views.expand_dims(each, range(rank - each.rank)) for each in (a, b))
     spaced = (views.expand_dims(each, range(first, 2 * rank, 2)) for each, first in ((a, 1), (b, 0)))
-    return views.reshape(
-        apply(arithmetic.multiply, *spaced), shape=tuple(map(product, zip(a.shape, b.shape)))
-    )
+    return views.reshape(apply(arithmetic.multiply, *spaced), shape=tuple(map(product, zip(a.shape, b.shape))))
 
 
 @array_function(np.trace)

@@ -117,9 +117,7 @@ def _bind(
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         for keyword in [keyword for keyword in kwargs if keyword not in parameters]:
             if not _is_neutral(keyword, kwargs.pop(keyword)):
-                raise UnsupportedError(
-                    f"{name} does not support {keyword}=; it takes {', '.join(parameters)}"
-                )
+                raise UnsupportedError(f"{name} does not support {keyword}=; it takes {', '.join(parameters)}")
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:

@@ -204,9 +204,7 @@ def _pieces(x: Tracer, sections: Any, axis: int, *, is_even: bool) -> list[Trace
     length = x.value.shape[axis]
     if is_sequence(sections):
         bounds = pairwise([None, *as_shape(sections), None])
-        return [
-            x.viewed(partial(views.slice_axis, axis=axis, start=start, stop=stop)) for start, stop in bounds
-        ]
+        return [x.viewed(partial(views.slice_axis, axis=axis, start=start, stop=stop)) for start, stop in bounds]
     if (count := as_int(sections)) < 1:
         raise ArgumentError(f"expected at least one section, got {count}")
     size, spare = symbolic.divide(length, count)
@@ -216,8 +214,7 @@ def _pieces(x: Tracer, sections: Any, axis: int, *, is_even: bool) -> list[Trace
         spare = 0
     starts = [size * section + symbolic.minimum(spare, section) for section in range(count + 1)]
     return [
-        x.viewed(partial(views.narrow, axis=axis, start=start, size=stop - start))
-        for start, stop in pairwise(starts)
+        x.viewed(partial(views.narrow, axis=axis, start=start, size=stop - start)) for start, stop in pairwise(starts)
     ]
 
 

@@ -97,9 +97,7 @@ def _total(name: str, op: Op, combine: Op, identity: int, *replaced: Any) -> Arr
     ) -> Value:
         axes = reduced_axes(x, axis)
         result = over_axes(op, _masked(_accumulator(x, dtype), where, identity), axes)
-        return finished(
-            combine(result, convert(initial, result.dtype)) if initial else result, axes, keepdims
-        )
+        return finished(combine(result, convert(initial, result.dtype)) if initial else result, axes, keepdims)
 
     implementation.__doc__ = f"`np.{name}` over these axes, or all of them."
     return array_function(*replaced, name=name)(implementation)
@@ -256,9 +254,7 @@ var, std = _spread("var", lambda variance: variance), _spread("std", sqrt)
 
 
 @array_function(np.average)
-def average(
-    x: Tracer, /, axis: Axes | None = None, weights: Tracer | None = None, *, keepdims: bool = False
-) -> Any:
+def average(x: Tracer, /, axis: Axes | None = None, weights: Tracer | None = None, *, keepdims: bool = False) -> Any:
     if weights is None:
         return mean(x, axis, keepdims=keepdims)
     dtype = np.result_type(x.dtype, weights.dtype, *([float64] if is_a(x.dtype, Category.BITS) else []))
@@ -275,14 +271,10 @@ def median(x: Value, /, axis: Axes | None = None, *, keepdims: bool = False) -> 
     axes = reduced_axes(x, axis)
     kept = tuple(each for each in range(x.rank) if each not in axes)
     length = symbolic.product(x.shape[each] for each in axes)
-    rows = views.reshape(
-        views.transpose(x, order=kept + axes), shape=(*(x.shape[each] for each in kept), length)
-    )
+    rows = views.reshape(views.transpose(x, order=kept + axes), shape=(*(x.shape[each] for each in kept), length))
     ordered, last = _averaged(sort(rows).value, None), len(kept)
     middle = views.narrow(ordered, last, (length - 1) // 2, symbolic.minimum(2 - length % 2, length))
-    result = select(
-        reduce_max(logic.isnan(ordered), axes=[last]), np.nan, mean(middle, last, keepdims=True).value
-    )
+    result = select(reduce_max(logic.isnan(ordered), axes=[last]), np.nan, mean(middle, last, keepdims=True).value)
     shape = tuple(1 if each in axes else size for each, size in enumerate(x.shape))
     return finished(views.reshape(result, shape=shape), axes, keepdims)
 

@@ -1,0 +1,131 @@
+"""The tuned kernels and each schedule variant, around their block sizes, with every buffer fenced."""
+
+import itertools
+
+import numpy as np
+import pytest
+from backends.cpu import fenced
+
+import tensorweld as tw
+
+generator = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def fence(monkeypatch):
+    fenced.fence_every_buffer(monkeypatch)
+    yield
+    assert not fenced.overruns
+
+
+def whole_numbers(*shape, dtype=np.float32):
+    """Sums of their products are exact, so any slip in the blocking shows."""
+    return fenced.fenced_copy(generator.integers(-4, 5, shape).astype(dtype))
+
+
+def assert_matches(function, compiled, *arguments, tolerance=0):
+    expected = function(*arguments)
+    np.testing.assert_allclose(compiled(*arguments), expected, rtol=tolerance, atol=tolerance, strict=True)
+
+
+MATMUL_SIZES = [
+    *itertools.product((0, 1, 2, 3, 7, 13), (0, 1, 5), (0, 1, 17, 70)),
+    *((rows, 515, 131) for rows in (1, 2, 4, 5, 6, 8, 9, 17)),
+    (301, 1100, 2),
+    (600, 67, 530),
+]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_matmul_in_every_layout(instruction_set, dtype):
+    def products(a, a_transposed, b, b_transposed):
+        return np.stack([a @ b + 1, a_transposed.T @ b, a @ b_transposed.T, (b_transposed @ a_transposed).T])
+
+    compiled = tw.jit(products, threads=3)
+    for rows, depth, columns in MATMUL_SIZES:
+        shapes = (rows, depth), (depth, rows), (depth, columns), (columns, depth)
+        assert_matches(products, compiled, *(whole_numbers(*shape, dtype=dtype) for shape in shapes))
+    assert compiled.compile_count == 1
+
+
+def test_matmul_with_packed_weights(instruction_set):
+    weights, other = whole_numbers(600, 277), whole_numbers(277, 600)
+
+    def products(x, bias):
+        return np.maximum(x @ weights + bias, 0) + x @ tw.permute_dims(tw.asarray(other), (1, 0))
+
+    compiled = tw.jit(products, threads=3)
+    for batch, rows in [(1, 0), (1, 1), (1, 2), (3, 1), (1, 7), (2, 8), (5, 67)]:
+        assert_matches(products, compiled, whole_numbers(batch, rows, 600), whole_numbers(rows, 277))
+    # Another layout compiles again, from weights that only their packed copy still holds.
+    assert_matches(products, compiled, whole_numbers(600, 9, 2).T, whole_numbers(9, 277))
+
+
+def test_attention_across_blocks(instruction_set):
+    def attention(q, k, v, bias):
+        scores = q @ k.swapaxes(-1, -2) * 0.05 + bias
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    compiled = tw.jit(attention, threads=3)
+    for queries, keys, depth, width in [(1, 1, 1, 1), (0, 3, 2, 2), (7, 17, 5, 3), (1, 700, 32, 33), (300, 530, 9, 40)]:
+        bias = whole_numbers(queries, keys) + np.linspace(0, 9, keys, dtype=np.float32)  # Later blocks rescale.
+        bias[::2, : keys // 2] = -np.inf
+        arguments = whole_numbers(2, queries, depth), whole_numbers(2, keys, depth), whole_numbers(2, keys, width)
+        assert_matches(attention, compiled, *arguments, bias, tolerance=2e-5)
+    assert [kernel.kind for kernel in compiled.explain().kernels] == ["attention"]
+
+
+SHAPES = [(5, 9), (4000, 1), (4001, 3), (3001, 7), (2, 300_001), (300_001, 9), (131, 1031)]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - x.max(1, keepdims=True) * x.sum(1, keepdims=True),
+        lambda x: x - x.min(0) + x.sum(0),
+        lambda x: x * x[0] + x.sum() + x.argmax(1)[:, None].astype(x.dtype),
+        lambda x: x.T + 1,
+    ],
+    ids=["rows", "columns", "mixed", "transposed"],
+)
+def test_schedule_variants_do_not_count_as_compiles(instruction_set, function):
+    compiled = tw.jit(function, threads=3)
+    for shape in SHAPES:
+        assert_matches(function, compiled, whole_numbers(*shape))
+    assert compiled.compile_count == 1
+
+
+def test_a_row_value_without_a_home_gets_scratch(instruction_set):
+    def entropy(x, axis):
+        weights = np.exp(x / 4)
+        return (weights / weights.sum(axis, keepdims=True) * x).sum(axis)
+
+    for axis in (0, 1):
+        compiled = tw.jit(entropy, threads=3)
+        for shape in SHAPES:
+            x = whole_numbers(*shape)
+            np.testing.assert_allclose(compiled(x, axis), entropy(x.astype(np.float64), axis), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_long_float32_sums_stay_accurate(axis):
+    x = np.full((3_000_000, 8), 0.1, np.float32)
+    total = tw.jit(lambda x: x.sum(axis))(x)
+    np.testing.assert_allclose(total, x.sum(axis, np.float64), rtol=1e-6)
+
+
+def test_results_do_not_depend_on_the_thread_count():
+    x = generator.standard_normal((700, 900), np.float32)
+    results = [tw.jit(lambda x: (x.sum(), x.sum(0), tw.nn.softmax(x) @ x.T), threads=count)(x) for count in (1, 2, 7)]
+    for other in results[1:]:
+        for got, wanted in zip(other, results[0]):
+            np.testing.assert_array_equal(got, wanted)
+
+
+def test_a_failed_run_frees_what_it_allocated():
+    compiled = tw.jit(lambda x, ids: np.cumsum(np.exp(x))[ids])
+    before = fenced.live_block_count()
+    with pytest.raises(tw.IndexingError):
+        compiled(whole_numbers(9), np.array([9]))
+    assert fenced.live_block_count() == before

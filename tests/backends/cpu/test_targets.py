@@ -1,0 +1,48 @@
+"""One generator serves every instruction set, and its objects need nothing but a few known symbols."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from backends.llvm.elementwise import undefined_symbols
+
+import tensorweld as tw
+from tensorweld.backends.cpu import codegen, runtime, target, tiles
+from tensorweld.backends.cpu.linker import compile_assembly
+from tensorweld.backends.llvm.builder import F32
+
+NAMES = ["avx512", "avx2", "baseline", "neon"]
+ALLOWED = {"memset", "memcpy", "memmove", "tensorweld_multiply_f32", "tensorweld_multiply_f64"}
+
+
+def varied(x, ids, key):
+    narrow = x.astype(ml_dtypes.bfloat16) * 3, np.exp(x.astype(np.float16)), x.astype(np.float64).astype(np.float16)
+    math = np.sin(x) ** x % 3, np.rint(x) // 2, np.log(x.astype(np.float64)) @ x.T, abs(x * 1j + 1), ids**ids // ids
+    return *narrow, *math, tw.nn.attention(x, x, x), np.sort(x[ids]), tw.nn.dropout(x, 0.5, key), x.astype(np.uint64)
+
+
+@pytest.fixture(scope="module")
+def plan():
+    compiled = tw.jit(varied)
+    compiled.explain(np.ones((5, 9), np.float32), np.arange(3), tw.random.key(0))
+    return compiled._dispatcher.latest.executable.plan
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_programs_need_no_math_or_compiler_library(plan, name):
+    description = target.describe(name)
+    assert set(undefined_symbols(codegen.generate(plan, description).text, description)) <= ALLOWED
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"), [("avx512", "%zmm"), ("avx2", "vfmadd231ps"), ("baseline", "mulps"), ("neon", "fmla")]
+)
+def test_tiles_and_runtime_assemble(name, instruction):
+    description = target.describe(name)
+    assert instruction in compile_assembly(str(tiles.build_library(tiles.Tile(description, F32))), description)
+    assert "pthread_cond_wait" in compile_assembly(str(runtime.build_runtime(description)), description)
+
+
+def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setenv("TENSORWELD_CPU", "sparc")
+    with pytest.raises(tw.ArgumentError, match="TENSORWELD_CPU is 'sparc', but this machine runs only"):
+        tw.jit(np.negative)(np.ones(3))

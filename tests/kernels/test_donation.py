@@ -1,0 +1,105 @@
+"""Donated arrays are updated in place where that is safe, and are right either way."""
+
+import mmap
+
+import numpy as np
+import pytest
+from backends.cpu import fenced
+
+import tensorweld as tw
+
+generator = np.random.default_rng(0)
+
+
+def square(size=37):
+    return generator.standard_normal((size, size), np.float32)
+
+
+IN_PLACE = {
+    "elementwise": lambda x, y: (x * 2 + y, y),
+    "two results that read each other's input": lambda x, y: (x + y, x - y),
+    "rows": lambda x, y: (tw.nn.softmax(x + y), y),
+    "an epilogue": lambda x, y: (x + y @ y, y),
+    "a reader that comes later in the program": lambda x, y: (x * 2, y, np.sum(x * y)),
+}
+THROUGH_A_COPY = {
+    "a swap": lambda x, y: (y, x),
+    "its own transpose": lambda x, y: (x + x.T, y),
+    "its own reverse": lambda x, y: (x[::-1], y),
+    "its own first row": lambda x, y: (x - x[0], y),
+    "its own first column": lambda x, y: (x - x[:, :1], y),
+    "its neighbours": lambda x, y: (np.roll(x, 1, axis=1) + x, y),
+    "a matmul's operand": lambda x, y: (x @ y, y @ x),
+    "a running sum": lambda x, y: (np.cumsum(x, axis=0), y),
+    "old and new values together": lambda x, y: (x * 2, (x * 2) @ x),
+    "a row value that is read again": lambda x, y: (tw.nn.softmax(x) + x, y),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("name", [*IN_PLACE, *THROUGH_A_COPY])
+def test_results_are_right_and_land_in_the_donated_arrays(name, order, device):
+    function = (IN_PLACE | THROUGH_A_COPY)[name]
+    compiled = tw.jit(function, donate=("x", 1), device=device)
+    for size in (37, 300):
+        x, y = np.asarray(square(size), order=order), square(size)
+        expected = [np.array(each) for each in function(x, y)]
+        results = compiled(x, y)
+        assert results[0] is x
+        assert results[1] is y
+        for got, wanted in zip(results, expected):
+            np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_in_place_needs_no_other_memory(name):
+    assert tw.jit(IN_PLACE[name], donate=(0, 1)).explain(square(), square()).arena_bytes == "0"
+
+
+def test_indexed_updates_touch_only_their_rows():
+    @tw.jit(donate="cache")
+    def write(cache, rows, position, ids):
+        return cache.at[position].set(rows[0]).at[ids].add(rows)
+
+    width = mmap.PAGESIZE // 4
+    cache = fenced.fenced_copy(np.ones((8, width), np.float32))
+    rows = np.full((2, width), 5, np.float32)
+    fenced.forbid(cache[3:])
+    assert write(cache, rows, 1, np.array([2, 2])) is cache
+    assert cache[:3, 0].tolist() == [1, 5, 11]
+
+
+def test_a_bad_index_is_found_before_anything_is_written():
+    @tw.jit(donate=("first", "second"))
+    def update(first, second, ids):
+        return first + 1, second.at[ids].add(1.0)
+
+    first, second = np.zeros(9), np.zeros(9)
+    with pytest.raises(tw.IndexingError, match="index 9 is out of range"):
+        update(first, second, np.array([0, 9]))
+    assert not first.any()
+    assert not second.any()
+
+
+def test_arrays_that_cannot_be_donated_are_refused_untouched():
+    add = tw.jit(lambda x, y: x + y, donate="x")
+    x = np.ones(8)
+    add(x.copy(), x)
+    with pytest.raises(tw.ArgumentError, match="x and y share memory"):
+        add(x, x)
+    with pytest.raises(tw.ArgumentError, match="x and y share memory"):
+        add(x[:4], x[2:6])
+    with pytest.raises(tw.ArgumentError, match="x is read-only"):
+        add(np.broadcast_to(x, 8), x.copy())
+    assert (x == 1).all()
+    assert add(x[::2], x[1::2]).tolist() == [2] * 4
+
+
+def test_without_donation_inputs_are_never_written_or_returned():
+    x = square()
+    before = x.copy()
+    same, flat, updated, again = tw.jit(lambda x: (x, x.reshape(-1), x.at[0].set(0), x))(x)
+    np.testing.assert_array_equal(x, before)
+    assert not any(np.shares_memory(x, each) for each in (same, flat, updated))
+    assert not np.shares_memory(same, again)

@@ -1,0 +1,131 @@
+"""What fuses, what does not, and that `explain()` says why."""
+
+import numpy as np
+import pytest
+
+import tensorweld as tw
+
+generator = np.random.default_rng(0)
+WEIGHTS = generator.standard_normal((24, 24), np.float32)
+
+
+def normal(*shape):
+    return generator.standard_normal(shape, np.float32)
+
+
+def explained(function, *arguments):
+    """The explanation, once the results have matched NumPy's."""
+    compiled = tw.jit(function)
+    actual, expected = compiled(*arguments), function(*arguments)
+    for got, wanted in zip(*((each if isinstance(each, tuple) else (each,)) for each in (actual, expected))):
+        np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=2e-5, strict=True)
+    return compiled.explain()
+
+
+def kinds(function, *arguments):
+    return [kernel.kind for kernel in explained(function, *arguments).kernels]
+
+
+def rms_norm(x, w):
+    return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + 1e-6) * w
+
+
+def softmax(x, axis=-1):
+    weights = np.exp(x - x.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def rotary(x, cos, sin, positions):
+    half = x.shape[-1] // 2
+    turned = np.concatenate([-x[..., half:], x[..., :half]], axis=-1)
+    return x * cos[positions][:, :, None] + turned * sin[positions][:, :, None]
+
+
+ONE_KERNEL = {
+    "rms norm": (rms_norm, normal(9, 24), normal(24)),
+    "softmax": (softmax, normal(3, 9, 24)),
+    "softmax over a middle axis": (lambda x: softmax(x, 1), normal(3, 9, 24)),
+    "residual and norm, both returned": (lambda x, y: (x + y, rms_norm(x + y, 2.0)), normal(9, 24), normal(9, 24)),
+    "reductions that share rows": (lambda x: (x.sum(-1), x.max(-1), x.var(-1)), normal(9, 24)),
+    "results that share inputs": (lambda x, y: (x + y, x * y), normal(9, 24), normal(9, 24)),
+    "views": (lambda x: np.exp(x).T[::-1, 1:] + 1, normal(9, 24)),
+    "rotary": (rotary, normal(2, 5, 3, 8), normal(9, 8), normal(9, 8), generator.integers(0, 9, (2, 5))),
+    "embedding and norm": (lambda table, ids: rms_norm(table[ids], 2.0), normal(9, 24), np.array([3, 0, -1])),
+    "complex plus real": (lambda z, x: abs(z + x) * z, normal(24) * 1j, normal(24)),
+    "dropout, residual and layer norm": (
+        lambda x, y, key: tw.nn.layer_norm(tw.nn.dropout(x, 0.1, key) + y),
+        *(normal(9, 24), normal(9, 24), tw.random.key(0)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_one_kernel_without_memory_in_between(name):
+    explanation = explained(*ONE_KERNEL[name])
+    assert (len(explanation.kernels), explanation.arena_bytes) == (1, "0"), explanation
+
+
+def test_a_matmul_takes_its_epilogue_and_reads_through_views():
+    assert kinds(lambda x, y, b: np.tanh(x.T @ y[1:].T + b).T, normal(24, 9), normal(8, 24), normal(7)) == ["matmul"]
+
+
+def test_a_matmul_widens_its_operand_as_it_reads():
+    assert kinds(lambda x, y: x @ y, normal(9, 24).astype(np.float16), normal(24, 7)) == ["matmul"]
+
+
+def test_spelled_out_attention_never_stores_its_scores():
+    def attention(q, k, v, mask):
+        heads = [each.reshape(*each.shape[:2], 3, 8).transpose(0, 2, 1, 3) for each in (q, k, v)]
+        scores = np.where(mask, np.tanh(heads[0] @ heads[1].swapaxes(-1, -2) / 3), -1e9)
+        return (softmax(scores) @ heads[2]).transpose(0, 2, 1, 3).reshape(q.shape)
+
+    explanation = explained(attention, normal(2, 9, 24), normal(2, 5, 24), normal(2, 5, 24), normal(9, 5) > 0)
+    assert ([kernel.kind for kernel in explanation.kernels], explanation.arena_bytes) == (["attention"], "0")
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: np.exp(x) @ x.T, "matmul reads its operands from memory"),
+        (lambda x: softmax(x @ x.T), "its consumer needs whole rows"),
+        (lambda x: x / x.sum(), "every element of its consumer needs all of it"),
+        (lambda x: x * np.exp(x[0]), "would compute each element many times"),
+        (lambda x: x - x.sum(0) - x.sum(1, keepdims=True), "its consumer's loops follow other rows"),
+    ],
+)
+def test_refusals_are_explained(function, reason):
+    explanation = explained(function, normal(9, 24))
+    assert len(explanation.kernels) == 2
+    assert reason in explanation.kernels[0].writes[0][1]
+    assert reason in explanation
+
+
+def test_a_cheap_value_is_recomputed_rather_than_stored():
+    assert kinds(lambda x, w: x * (1 + w), normal(9, 24), normal(24)) == ["elementwise"]
+
+
+def test_repeated_layers_share_code_and_memory():
+    def layers(x):
+        for _ in range(12):
+            x = np.tanh(x @ WEIGHTS / 5)
+        return x
+
+    explanation = explained(layers, normal(9, 24))
+    assert "12 kernels (1 distinct)" in explanation
+    assert explanation.arena_bytes == "192*x.0"  # Two rows of 24 floats, used in turn.
+
+
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
+    def chain(x):
+        for step in range(600):
+            x = x * 0.5 + step
+        return x
+
+    assert 2 < len(kinds(chain, normal(24))) < 60
+
+
+def test_a_size_found_mid_run_starts_a_new_stage():
+    function = tw.jit(lambda x: np.cumsum(np.exp(x[x > 0]))[::-1] * np.count_nonzero(x))
+    for x in (normal(40), -abs(normal(7)), normal(0), abs(normal(1))):
+        np.testing.assert_allclose(function(x), function.__wrapped__(x), rtol=1e-5)
+    assert function.compile_count == 1
