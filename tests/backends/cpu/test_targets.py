@@ -6,12 +6,11 @@ import pytest
 from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
-from tensorweld.backends.cpu import codegen, runtime, target, tiles
+from tensorweld.backends.cpu import codegen, runtime, target
 from tensorweld.backends.cpu.linker import compile_assembly
-from tensorweld.backends.llvm.builder import F32
 
 NAMES = ["avx512", "avx2", "baseline", "neon"]
-ALLOWED = {"memset", "memcpy", "memmove", "tensorweld_multiply_f32", "tensorweld_multiply_f64"}
+ALLOWED = {"memset", "memcpy", "memmove"}
 
 
 def varied(x, ids, key):
@@ -30,15 +29,19 @@ def plan():
 @pytest.mark.parametrize("name", NAMES)
 def test_programs_need_no_math_or_compiler_library(plan, name):
     description = target.describe(name)
-    assert set(undefined_symbols(codegen.generate(plan, description).text, description)) <= ALLOWED
+    generated = codegen.generate(plan, description)
+    routines = {routine.name: routine.build() for routine in generated.routines}
+    for module in (generated.text, *routines.values()):
+        assert set(undefined_symbols(module, description)) <= ALLOWED | routines.keys()
 
 
 @pytest.mark.parametrize(
     ("name", "instruction"), [("avx512", "%zmm"), ("avx2", "vfmadd231ps"), ("baseline", "mulps"), ("neon", "fmla")]
 )
-def test_tiles_and_runtime_assemble(name, instruction):
+def test_tiles_and_runtime_assemble(plan, name, instruction):
     description = target.describe(name)
-    assert instruction in compile_assembly(str(tiles.build_library(tiles.Tile(description, F32))), description)
+    (tiles,) = (each for each in codegen.generate(plan, description).routines if each.name.endswith("multiply_f32"))
+    assert instruction in compile_assembly(str(tiles.build()), description)
     assert "pthread_cond_wait" in compile_assembly(str(runtime.build_runtime(description)), description)
 
 

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 from tensorweld.backends.cpu.entry import generate_entry
 from tensorweld.backends.cpu.kernel import generate_kernel
+from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.schedule import Schedule, schedule
 from tensorweld.backends.cpu.target import Target
-from tensorweld.backends.cpu.tiles import Tile
 from tensorweld.backends.cpu.weights import Weights
-from tensorweld.backends.llvm.scalar_functions import register_type
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.loops import Attention, Contraction
 from tensorweld.kernels.plan import Launch, Plan, ReadSize
 
 
@@ -22,7 +20,7 @@ class Generated:
 
     text: str
     constants: list[Constant | Weights]
-    tiles: set[Tile]
+    routines: list[Routine]
 
 
 def generate(plan: Plan, target: Target) -> Generated:
@@ -30,7 +28,6 @@ def generate(plan: Plan, target: Target) -> Generated:
     names: dict[Schedule, str] = {}
     table: dict[Constant | Weights, int] = {}
     calls: dict[Launch, tuple[str, list[int | None]]] = {}
-    tiles = set()
     for launch in plan.launches:
         chosen, weights = schedule(launch, target, plan.hints)
         if chosen not in names:
@@ -41,11 +38,7 @@ def generate(plan: Plan, target: Target) -> Generated:
             for buffer, storage in zip(launch.kernel.buffers, launch.storages)
         )
         calls[launch] = names[chosen], [table.setdefault(entry, len(table)) if entry else None for entry in entries]
-        for statement in chosen.kernel.body:
-            if isinstance(statement, Contraction | Attention):
-                total = statement.local if isinstance(statement, Attention) else statement.product.local
-                tiles.add(Tile(target, register_type(total.dtype)))
     sources = (step.storage for step in plan.steps if isinstance(step, ReadSize))
     read = {storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant}
     generate_entry(module, plan, calls, read)
-    return Generated(str(module), list(table), tiles)
+    return Generated(str(module), list(table), list(module.libraries.values()))

@@ -12,7 +12,7 @@ from tensorweld.backends.cpu.abi import Context, Status
 from tensorweld.backends.cpu.codegen import Generated
 from tensorweld.backends.cpu.entry import ENTRY, reported_symbols
 from tensorweld.backends.cpu.linker import Library
-from tensorweld.backends.cpu.runtime import CLOCK, allocator, pool, runtime, tile_library
+from tensorweld.backends.cpu.runtime import CLOCK, allocator, pool, routine_address, runtime
 from tensorweld.backends.cpu.weights import Weights, pack_weights
 from tensorweld.ir.checks import check, failure
 from tensorweld.ir.dtypes import Array
@@ -30,9 +30,7 @@ class CpuExecutable:
         self.cancel = ctypes.c_int64(0)
         shared = runtime()
         shared.start_workers(threads)
-        self._library = Library(
-            code, [ENTRY], {tile.symbol: tile_library(tile)[tile.symbol] for tile in generated.tiles}
-        )
+        self._library = Library(code, [ENTRY], {each.name: routine_address(each) for each in generated.routines})
         packed = [entry for entry in generated.constants if isinstance(entry, Weights)]
         pack_weights(packed, {entry for entry in generated.constants if not isinstance(entry, Weights)})
         self._constants = [

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tensorweld.backends.cpu.routines import call_routine
 from tensorweld.backends.cpu.scope import Lanes, Scope
 from tensorweld.backends.cpu.statements import SERIAL
+from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.tiles import Tile
-from tensorweld.backends.llvm.builder import I64, Reg
+from tensorweld.backends.llvm.builder import I64, Function, Reg
 from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import DType
@@ -52,7 +54,45 @@ def lies_along(expr: Expr, axis: Symbol) -> bool:
     return all(each in (0, 1, 2) for each in strides) and any(each != 0 for each in strides)
 
 
-def pack(scope: Scope, expr: Expr, rows: Span, columns: Span, address: Reg, row_stride: Reg) -> None:
+def _dense_block(scope: Scope, expr: Expr, rows: Span, columns: Span) -> tuple[bool, Reg, Reg] | None:
+    """If the block is plain memory with one contiguous axis: whether that is `rows`, its corner, and its stride."""
+    if not isinstance(expr, Load):
+        return None
+    row_stride, column_stride = (stride(expr.offset, span.axis) for span in (rows, columns))
+    if row_stride is None or column_stride is None or 1 not in (row_stride, column_stride):
+        return None
+    corner = scope.child({rows.axis: rows.start, columns.axis: columns.start})
+    address = scope.values[expr.buffer].offset(corner.first_index(expr.offset), memory_type(expr.dtype))
+    return column_stride != 1, address, corner.first_index(row_stride if column_stride == 1 else column_stride)
+
+
+def _packing(generate: Callable[..., None]) -> Callable[..., None]:
+    """Lets plain memory, which is most of what gets packed, share one compiled copy of this code."""
+
+    def write(fn: Function, target: Target, dtype: DType, is_transposed: bool) -> None:
+        source, source_stride, *lengths = fn.params[:4]
+        buffer, step = Buffer("source", dtype), symbolic.symbol("stride", None)
+        sizes = [symbolic.symbol(name) for name in ("rows", "columns")]
+        spans = [
+            Span(symbolic.loop_variable(f"in_{size}", size), fn.const(0, I64), n) for size, n in zip(sizes, lengths)
+        ]
+        outer, inner = spans[::-1] if is_transposed else spans
+        scope = Scope(fn, target, {buffer: source, step: source_stride, **dict(zip(sizes, lengths))})
+        generate(scope, Load(buffer, outer.axis * step + inner.axis), *spans, *fn.params[4:])
+
+    def call(scope: Scope, expr: Expr, rows: Span, columns: Span, *destination: Reg) -> None:
+        if (block := _dense_block(scope, expr, rows, columns)) is None:
+            generate(scope, expr, rows, columns, *destination)
+            return
+        is_transposed, *source = block
+        name = f"pack{generate.__name__}_{expr.dtype}" + "_transposed" * is_transposed
+        options = (expr.dtype, is_transposed)
+        call_routine(name, write, scope.target, options, *source, rows.length, columns.length, *destination)
+
+    return call
+
+
+def _rows(scope: Scope, expr: Expr, rows: Span, columns: Span, address: Reg, row_stride: Reg) -> None:
     """Writes the block row by row. If memory runs the other way, squares of it are transposed in registers."""
     fn, scope = scope.fn, scope.child()
     place = window(scope, "packed", expr.dtype, address, row_stride, rows, columns)
@@ -86,9 +126,9 @@ def _transposed(vectors: Sequence[Reg]) -> Sequence[Reg]:
     return vectors
 
 
-def pack_panels(scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span, address: Reg) -> tuple[Reg, Reg]:
-    """Writes the block as the right operand of `Tile.multiply`, and returns that operand."""
-    fn, width = scope.fn, tile.columns
+def _panels(scope: Scope, expr: Expr, depth: Span, columns: Span, address: Reg) -> None:
+    fn, tile = scope.fn, Tile(scope.target, memory_type(expr.dtype))
+    width = tile.columns
     panel_stride = depth.length * width
     first_unpacked = columns.start
     if lies_along(expr, columns.axis):  # Follow the source's rows, which the hardware prefetches.
@@ -104,8 +144,16 @@ def pack_panels(scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span
         panel = address.offset((column - columns.start) * depth.length, tile.element)
         with fn.when(column + width > columns.stop):  # Stale bits could be subnormal numbers, which are slow.
             fn.fill_zero(panel, panel_stride * tile.element.bytes)
-        pack(scope, expr, depth, columns.part(column, width), panel, fn.const(width, I64))
-    return address, panel_stride
+        _rows(scope, expr, depth, columns.part(column, width), panel, fn.const(width, I64))
+
+
+pack, _pack_panels = _packing(_rows), _packing(_panels)
+
+
+def pack_panels(scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span, address: Reg) -> tuple[Reg, Reg]:
+    """Writes the block as the right operand of `Tile.multiply`, and returns that operand."""
+    _pack_panels(scope, expr, depth, columns, address)
+    return address, depth.length * tile.columns
 
 
 def has_plain_rows(expr: Expr, row: Symbol, depth: Symbol) -> bool:
@@ -115,11 +163,7 @@ def has_plain_rows(expr: Expr, row: Symbol, depth: Symbol) -> bool:
 
 def left_operand(scope: Scope, expr: Expr, rows: Span, depth: Span, room: Reg) -> tuple[Reg, Reg]:
     """The block as the left operand of `Tile.multiply`: in place if possible, and else packed into `room`."""
-    if isinstance(expr, Load) and has_plain_rows(expr, rows.axis, depth.axis):
-        corner = scope.child({rows.axis: rows.start, depth.axis: depth.start})
-        row_stride = stride(expr.offset, rows.axis)
-        assert row_stride is not None
-        address = scope.values[expr.buffer].offset(corner.first_index(expr.offset), memory_type(expr.dtype))
-        return address, corner.first_index(row_stride)
+    if has_plain_rows(expr, rows.axis, depth.axis) and (block := _dense_block(scope, expr, rows, depth)):
+        return block[1:]
     pack(scope, expr, rows, depth, room, depth.length)
     return room, depth.length

@@ -1,4 +1,4 @@
-"""The innermost loops of every matrix product, as a library that all programs share.
+"""The innermost loops of every matrix product.
 
     multiply(rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming)
 
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tensorweld.backends.cpu.routines import call_routine
 from tensorweld.backends.cpu.target import CACHE_LINE, Target
 from tensorweld.backends.llvm.builder import (
     BOOL,
@@ -46,10 +47,6 @@ class Tile:
     def columns(self) -> int:
         return _TILE_VECTORS * self.target.lanes(self.element)
 
-    @property
-    def symbol(self) -> str:
-        return f"tensorweld_multiply_{self.element.suffix}"
-
     def multiply(
         self,
         *,
@@ -62,27 +59,15 @@ class Tile:
         accumulate: Reg,
         upcoming: Reg | None = None,
     ) -> None:
-        """Calls the library. Each matrix is its address and its stride, in elements."""
+        """Each matrix is its address and its stride, in elements."""
         panels = ceil_div(columns, self.columns)
-        rows.fn.call(
-            self.symbol,
-            VOID,
-            rows,
-            panels,
-            depth,
-            *a,
-            *b,
-            *c,
-            accumulate,
-            b[0] if upcoming is None else upcoming,
-        )
+        arguments = (rows, panels, depth, *a, *b, *c, accumulate, b[0] if upcoming is None else upcoming)
+        call_routine(f"multiply_{self.element.suffix}", _write_multiply, self.target, (self.element,), *arguments)
 
 
-def build_library(tile: Tile) -> Module:
-    module = tile.target.new_module()
-    fn = module.define(tile.symbol, VOID, [I64, I64, I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR], exported=True)
+def _write_multiply(fn: Function, target: Target, element: Type) -> None:
+    module, tile = fn.module, Tile(target, element)
     rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
-    element = tile.element
 
     def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Reg, ahead_step: Reg) -> None:
         operands = (
@@ -126,8 +111,6 @@ def build_library(tile: Tile) -> Module:
                     run(height, 1, row.get(), panel, ahead.get(), ahead_step)
             ahead.set(ahead.get().offset(ahead_step * depth, I8))
             row.set(row.get() + taken)
-    fn.ret()
-    return module
 
 
 def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:

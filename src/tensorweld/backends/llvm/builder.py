@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -462,6 +462,7 @@ class Module:
         self.has_fma = has_fma
         self.has_f16_conversion = has_f16_conversion
         self.functions: dict[str, Function] = {}
+        self.libraries: dict[str, Any] = {}  # What provides each external name that the process does not.
         self._globals: dict[str, str] = {}
         self._declarations: dict[str, str] = {}
 

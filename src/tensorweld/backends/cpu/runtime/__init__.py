@@ -1,4 +1,4 @@
-"""The native code that all programs in a process share: the pool, the allocator, the bridge and the tiles."""
+"""The native code that all programs in a process share: the pool, the allocator, the bridge and the routines."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from tensorweld.backends.cpu.linker import Library, compile_object
+from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.runtime import allocator, bridge, pool
 from tensorweld.backends.cpu.target import Target, describe, runnable_targets
-from tensorweld.backends.cpu.tiles import Tile, build_library
 from tensorweld.backends.llvm.builder import I32, I64, Module
 from tensorweld.ir.errors import ArgumentError
 
@@ -96,5 +96,5 @@ def runtime() -> Runtime:
 
 
 @cache
-def tile_library(tile: Tile) -> Library:
-    return _immortal(Library(compile_object(str(build_library(tile)), tile.target), [tile.symbol]))
+def routine_address(routine: Routine) -> int:
+    return _immortal(Library(compile_object(str(routine.build()), routine.target), [routine.name]))[routine.name]
