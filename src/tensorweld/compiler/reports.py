@@ -164,9 +164,8 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
             f"{'?' if each is None else f'{each:.1f}':>8}" for each in (timing.gflop_per_second, timing.gb_per_second)
         )
         share = timing.seconds / max(total, 1e-9)
-        lines.append(
-            f"{number:>4} {timing.seconds * 1e6:>10.1f} {share:>6.1%} {rates}  {timing.kernel.kind}: {timing.kernel.summary}"
-        )
+        title = f"{timing.kernel.kind}: {timing.kernel.summary}"
+        lines.append(f"{number:>4} {timing.seconds * 1e6:>10.1f} {share:>6.1%} {rates}  {title}")
     result = Profile("\n".join([*lines, f"{'all':>4} {total * 1e6:>10.1f}"]))
     result.kernels = timings
     return result
