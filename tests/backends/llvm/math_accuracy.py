@@ -107,10 +107,8 @@ def errors(name, actual, expected):
     """In ULP of the true result, except for normal_cdf. A wrong NaN or sign counts as an infinite error."""
     info = np.finfo(actual.dtype)
     rounded = expected.astype(actual.dtype)
-    if name == "normal_cdf":  # Absolute, in the spacing of floats just below 1.
-        exponent = 0
-    else:
-        exponent = np.frexp(np.clip(abs(expected), info.smallest_normal, info.max))[1]
+    # The error of normal_cdf is absolute, in the spacing of floats just below 1.
+    exponent = 0 if name == "normal_cdf" else np.frexp(np.clip(abs(expected), info.smallest_normal, info.max))[1]
     result = np.ldexp(abs(actual - expected), info.nmant + 1 - exponent).astype(np.float64)
     if name == "exp_nonpositive":
         result[(actual == 0) & (expected < info.smallest_normal)] = 0

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from tensorweld.backends.cpu import tasks
 from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, wanted_tasks, whole
-from tensorweld.backends.cpu.packing import has_plain_rows, left_operand, pack_panels, ranges, window
+from tensorweld.backends.cpu.packing import dense_rows, has_plain_rows, left_operand, pack_panels, ranges, window
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import Tile
-from tensorweld.backends.llvm.builder import Reg, ceil_div
+from tensorweld.backends.llvm.builder import BOOL, Reg, ceil_div
 from tensorweld.backends.llvm.scalar_functions import register_type
-from tensorweld.ir.loops import Contraction, Loop, Order
-from tensorweld.ir.scalar import Buffer
+from tensorweld.ir.loops import Contraction, Loop, Order, Store
+from tensorweld.ir.scalar import Buffer, Load
 from tensorweld.kernels.axes import substituted
 
 _MOST_DEPTH = 512
@@ -27,6 +27,14 @@ def _most_rows(tile: Tile, packs_right: bool) -> int:
     """A block of the left operand takes half of the second-level cache. Packing pays off over more rows."""
     rows = min(tile.target.l2_bytes // 2 // (_MOST_DEPTH * tile.element.bytes), 256)
     return (2 * rows if packs_right else rows + rows // 8) // tile.rows * tile.rows
+
+
+def _plain_output(contraction: Contraction) -> Load | None:
+    """Where the sums go, if the epilogue only stores them. Tiles can then write there themselves."""
+    match contraction.body:
+        case (Store(buffer, offset, value),) if value is contraction.product.local:
+            return Load(buffer, offset)
+    return None
 
 
 def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer | None) -> None:
@@ -60,6 +68,11 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
         blocks = {contraction.row: block_rows, contraction.column: block_columns}
         rows, columns = enter_block(scope, number, contraction.batch, blocks)
         full_depth = whole(scope, product.depth)
+        total, needs_epilogue = (sums, block_columns), fn.const(True, BOOL)
+        output = _plain_output(contraction)
+        if output is not None and (block := dense_rows(scope, output, rows, columns)):
+            needs_epilogue = (columns.length % tile.lanes).ne(0)
+            total = fn.select(needs_epilogue, sums, block[0]), fn.select(needs_epilogue, block_columns, block[1])
         with fn.loop(0, fn.max(full_depth.stop, 1), block_depth) as start:
             depth = full_depth.part(start, block_depth)
             if weights is None:
@@ -78,15 +91,14 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
                 depth=depth.length,
                 a=left_operand(scope, product.left, rows, depth, left_room),
                 b=right,
-                c=(sums, block_columns),
+                c=total,
                 accumulate=start > 0,
                 upcoming=upcoming,
             )
-        total = window(scope, "sums", product.local.dtype, sums, block_columns, rows, columns)
-        epilogue = Loop(
-            Order.PARALLEL, (rows.axis, columns.axis), substituted(contraction.body, {product.local: total})
-        )
-        SERIAL.loop(scope, epilogue, ranges(rows, columns))
+        with fn.when(needs_epilogue):
+            summed = window(scope, "sums", product.local.dtype, sums, block_columns, rows, columns)
+            body = substituted(contraction.body, {product.local: summed})
+            SERIAL.loop(scope, Loop(Order.PARALLEL, (rows.axis, columns.axis), body), ranges(rows, columns))
 
     tasks.reserve(scope, scratch(block_rows, block_columns, block_depth), count)
     tasks.fork(scope, count, task, rows=block_rows, columns=block_columns, depth=block_depth)

@@ -161,9 +161,15 @@ def has_plain_rows(expr: Expr, row: Symbol, depth: Symbol) -> bool:
     return isinstance(expr, Load) and stride(expr.offset, depth) == 1 and stride(expr.offset, row) is not None
 
 
+def dense_rows(scope: Scope, expr: Expr, rows: Span, columns: Span) -> tuple[Reg, Reg] | None:
+    """The block's corner and row stride, if it is plain memory with contiguous rows."""
+    block = _dense_block(scope, expr, rows, columns)
+    return None if block is None or block[0] else block[1:]
+
+
 def left_operand(scope: Scope, expr: Expr, rows: Span, depth: Span, room: Reg) -> tuple[Reg, Reg]:
     """The block as the left operand of `Tile.multiply`: in place if possible, and else packed into `room`."""
-    if has_plain_rows(expr, rows.axis, depth.axis) and (block := _dense_block(scope, expr, rows, depth)):
-        return block[1:]
+    if in_place := dense_rows(scope, expr, rows, depth):
+        return in_place
     pack(scope, expr, rows, depth, room, depth.length)
     return room, depth.length

@@ -23,13 +23,15 @@ from tensorweld.ir.loops import (
     Kernel,
     Loop,
     Order,
+    Statement,
     Store,
+    accesses,
     defined_in,
     extent,
     identity_of,
     leaves,
 )
-from tensorweld.ir.scalar import Buffer, Local, Substitution, apply
+from tensorweld.ir.scalar import Buffer, Load, Local, Substitution, apply
 from tensorweld.ir.symbolic import Size, Symbol, product, substitute
 from tensorweld.kernels.axes import is_innermost, substituted
 from tensorweld.kernels.plan import Launch
@@ -142,8 +144,26 @@ def _unrolled(body: Body, *, is_top: bool) -> Body:
             copies = _copies(loop, length)
             result += (Loop(loop.order, loop.axes[:-1], copies),) if len(loop.axes) > 1 else copies
         else:
-            result += (replace(loop, body=_unrolled(loop.body, is_top=False)),)
+            result += (_forwarding_stores(replace(loop, body=_unrolled(loop.body, is_top=False))),)
     return result
+
+
+def _forwarding_stores(loop: Loop) -> Loop:
+    """A row whose loops are all unrolled stays in registers: each place is stored once, at the end."""
+    if loop.order is not Order.PARALLEL or not is_innermost(loop):
+        return loop
+    held: dict[Load, Local] = {}
+    assignments: list[Statement] = []
+    for statement in loop.body:
+        statement = substituted(statement, held)
+        if isinstance(statement, Store):
+            local = Local(f"held{len(assignments)}", statement.buffer.dtype)
+            held[Load(statement.buffer, statement.offset)], statement = local, Assign(local, statement.value)
+        assignments.append(statement)
+    written = {place.buffer for place in held}
+    if any(access.buffer in written for access in accesses(tuple(assignments))):
+        return loop  # It reads a place that is not spelled like any that it wrote.
+    return replace(loop, body=(*assignments, *(Store(at.buffer, at.offset, local) for at, local in held.items())))
 
 
 def _copies(loop: Loop, length: int) -> Body:

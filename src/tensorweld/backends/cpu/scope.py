@@ -6,8 +6,8 @@ the vectorised axis. Only memory needs care: each access is uniform, contiguous,
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
@@ -46,6 +46,8 @@ class Lanes:
     count: int
     moving: frozenset[Any]
     mask: Reg | None = None
+    # Strided loads that read every field of neighbouring records between them, each with the first field's.
+    records: Mapping[Load, Load] = field(default_factory=dict)
 
     def moves(self, item: Expr | Size) -> bool:
         return not isinstance(item, int) and not self.moving.isdisjoint(item.free)
@@ -245,6 +247,12 @@ class Scope:
             return _reversed(
                 fn.load(vector, address.offset(1 - count, element), None if mask is None else _reversed(mask))
             )
+        if (first := self.lanes.records.get(load)) is not None:
+            skipped = load.offset - first.offset
+            assert isinstance(skipped, int)
+            if (key := ("records", first)) not in self.values:
+                self.values[key] = fn.load(element.vector(count * stride), address.offset(-skipped, element))
+            return self.values[key].shuffle(range(skipped, count * stride, stride))
         # The last vector overlaps the one before it, so that nothing past the last element is read.
         last = (count - 1) * (stride - 1)
         starts = [*range(0, last, count), last]

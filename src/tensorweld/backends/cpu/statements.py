@@ -9,9 +9,11 @@ from typing import Any
 
 from tensorweld.backends.cpu import tasks
 from tensorweld.backends.cpu.scope import Lanes, Scope
+from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.cpu.totals import BLOCK_STEPS, Totals
 from tensorweld.backends.cpu.vectorising import Vectors, choose_vectors, work
 from tensorweld.backends.llvm.builder import I32, I64, Reg, Variable, ceil_div
+from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir.loops import (
     Accumulate,
     Assign,
@@ -22,12 +24,13 @@ from tensorweld.ir.loops import (
     Statement,
     Store,
     While,
+    accesses,
     defined_in,
     extent,
     leaves,
 )
-from tensorweld.ir.scalar import Buffer, Expr, Local
-from tensorweld.ir.symbolic import Size, Sym, Symbol
+from tensorweld.ir.scalar import Buffer, Expr, Load, Local
+from tensorweld.ir.symbolic import Size, Sym, Symbol, stride, substitute
 from tensorweld.kernels.axes import is_innermost
 
 # Less work than this is done before another thread could start on it.
@@ -35,6 +38,7 @@ TASK_WORK = 48_000
 TASKS_PER_THREAD = 8
 # A reduction's parts depend on its size alone, so that its rounding does not depend on the thread count.
 _MOST_REDUCTION_TASKS = 64
+_PREFETCH_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,18 @@ def _roots(body: Body) -> Iterator[Expr | Size]:
             yield from (leaf for leaf in leaves(statement) if isinstance(leaf, Expr | Sym))
 
 
+def _prefetch_rows(scope: Scope, loop: Loop) -> None:
+    """For a loop down a strip of columns. Each step is on another page, where the hardware stops guessing."""
+    assert scope.lanes is not None
+    for load in accesses(loop.body):
+        step = stride(load.offset, loop.axes[-1])
+        if isinstance(load, Load) and step not in (0, None) and scope.lanes.stride(load.offset) == 1:
+            element = memory_type(load.dtype)
+            ahead = scope.first_index(substitute(load.offset, {loop.axes[-1]: loop.axes[-1] + _PREFETCH_ROWS}))
+            for lane in range(0, scope.lanes.count, CACHE_LINE // element.bytes):
+                scope.fn.prefetch(scope.values[load.buffer].offset(ahead + lane, element), locality=2)
+
+
 def _neighbouring_stores(scope: Scope, statements: Sequence[Statement]) -> int:
     """How many of the first statements together fill whole vectors, as the parts of complex numbers do."""
     first, lanes = statements[0], scope.lanes
@@ -248,7 +264,10 @@ class _Nest:
             end = stop if is_masked or count == 1 else start + ((stop - start) & -count)
             with fn.loop(start, end, count) as position:
                 mask = fn.vector(range(count), I32) < (stop - position).to(I32) if is_masked else None
-                lanes = Lanes(axis, count, moving, mask) if count > 1 else None
-                self.inner.run(scope.child({axis: position}, lanes), self.loop.body, totals)
+                lanes = Lanes(axis, count, moving, mask, vectors.records) if vectors and count > 1 else None
+                inner = scope.child({axis: position}, lanes)
+                if scope.lanes and is_innermost(self.loop):
+                    _prefetch_rows(inner, self.loop)
+                self.inner.run(inner, self.loop.body, totals)
             start = end
         return None if totals is None else totals.folded(own_lanes)

@@ -1,9 +1,9 @@
 """The innermost loops of every matrix product.
 
-    multiply(rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming)
+    multiply(rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming)
 
 computes `c = a @ b`, or adds to `c`. `a` has contiguous rows. `b` is cut into panels of a tile's width, each
-stored row after row. `c` has room for whole panels. `upcoming` is the panel that the caller will want next.
+stored row after row. `c` has room for whole vectors. `upcoming` is the panel that the caller will want next.
 A tile of `c` stays in registers for the whole depth.
 """
 
@@ -44,8 +44,12 @@ class Tile:
         return min((self.target.vector_registers - _TILE_VECTORS - 2) // _TILE_VECTORS, 8)
 
     @property
+    def lanes(self) -> int:
+        return self.target.lanes(self.element)
+
+    @property
     def columns(self) -> int:
-        return _TILE_VECTORS * self.target.lanes(self.element)
+        return _TILE_VECTORS * self.lanes
 
     def multiply(
         self,
@@ -60,46 +64,34 @@ class Tile:
         upcoming: Reg | None = None,
     ) -> None:
         """Each matrix is its address and its stride, in elements."""
-        panels = ceil_div(columns, self.columns)
-        arguments = (rows, panels, depth, *a, *b, *c, accumulate, b[0] if upcoming is None else upcoming)
+        vectors = ceil_div(columns, self.lanes)
+        arguments = (rows, vectors, depth, *a, *b, *c, accumulate, b[0] if upcoming is None else upcoming)
         call_routine(f"multiply_{self.element.suffix}", _write_multiply, self.target, (self.element,), *arguments)
 
 
 def _write_multiply(fn: Function, target: Target, element: Type) -> None:
-    module, tile = fn.module, Tile(target, element)
-    rows, panels, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
+    tile = Tile(target, element)
+    rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
+    panels, no_step = vectors // _TILE_VECTORS, fn.const(0, I64)
 
     def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Reg, ahead_step: Reg) -> None:
-        operands = (
-            a.offset(a_stride * row, element),
-            a_stride,
-            b.offset(panel * panel_stride, element),
-            panel_stride,
-        )
-        output = (c.offset(c_stride * row + panel * tile.columns, element), c_stride)
-        fn.call(
-            _tile_function(module, tile, height, width),
-            VOID,
-            depth,
-            *operands,
-            *output,
-            accumulate,
-            ahead,
-            ahead_step,
-        )
+        operands = (a.offset(a_stride * row, element), a_stride, b.offset(panel * panel_stride, element), panel_stride)
+        output = (c.offset(c_stride * row + panel * tile.columns, element), c_stride, accumulate)
+        fn.call(_tile_function(fn.module, tile, height, width), VOID, depth, *operands, *output, ahead, ahead_step)
 
     # Very few rows have too few sums, and wait for memory: they take several panels at once.
     done = Variable(fn.const(0, I64))
     for height in (1, 2):
-        width = _BUSY_SUMS // (_TILE_VECTORS * height)
-        with fn.when(rows.eq(height)), fn.loop(0, panels - width + 1, width) as panel:
-            run(height, width, 0, panel, b, fn.const(0, I64))
-            done.set(panel + width)
+        at_once = _BUSY_SUMS // (_TILE_VECTORS * height)
+        with fn.when(rows.eq(height)), fn.loop(0, panels - at_once + 1, at_once) as panel:
+            run(height, at_once * _TILE_VECTORS, 0, panel, b, no_step)
+            done.set(panel + at_once)
 
     # Each tile of a panel fetches its share of the next panel, so weights arrive while we compute.
     ahead_step = ceil_div(fn.const(tile.columns * element.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
     with fn.loop(done.get(), panels) as panel:
-        ahead = Variable(fn.select((panel + 1).eq(panels), upcoming, b.offset((panel + 1) * panel_stride, element)))
+        is_last = (panel + 1) * _TILE_VECTORS >= vectors
+        ahead = Variable(fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, element)))
         row = Variable(fn.const(0, I64))
         with fn.repeat(lambda: row.get() < rows):
             left = rows - row.get()
@@ -108,23 +100,27 @@ def _write_multiply(fn: Function, target: Target, element: Type) -> None:
             taken = fn.select(is_sliver, (left + 1) >> 1, fn.min(left, tile.rows))
             for height in range(tile.rows, 0, -1):
                 with fn.when(taken.eq(height)):
-                    run(height, 1, row.get(), panel, ahead.get(), ahead_step)
+                    run(height, _TILE_VECTORS, row.get(), panel, ahead.get(), ahead_step)
             ahead.set(ahead.get().offset(ahead_step * depth, I8))
             row.set(row.get() + taken)
 
+    with fn.when(panels * _TILE_VECTORS < vectors):  # Half a panel is left.
+        first: Reg | int = 0
+        for height in (_BUSY_SUMS, 2, 1):
+            with fn.loop(first, stop := rows & -height, height) as top:
+                run(height, 1, top, panels, b, no_step)
+            first = stop
+
 
 def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
-    """`height` rows by `width` panels."""
+    """`height` rows by `width` vectors."""
     fn = module.define(f"tile{height}x{width}", VOID, [I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR, I64])
     depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, ahead, ahead_step = fn.params
-    element, lanes = tile.element, tile.target.lanes(tile.element)
+    element, lanes = tile.element, tile.lanes
     vector = element.vector(lanes)
     a_rows = [a.offset(a_stride * row, element) for row in range(height)]
-    b_vectors = [
-        b.offset(panel_stride * panel + part * lanes, element)
-        for panel in range(width)
-        for part in range(_TILE_VECTORS)
-    ]
+    parts = (divmod(column, _TILE_VECTORS) for column in range(width))
+    b_vectors = [b.offset(panel_stride * panel + part * lanes, element) for panel, part in parts]
     sums = [[Variable(fn.const(0, vector)) for _ in b_vectors] for _ in a_rows]
 
     def step(k: Reg) -> None:
@@ -134,14 +130,17 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
             for b_vector, total in zip(loaded, row_sums):
                 total.set(fn.muladd(factor, b_vector, total.get()))
 
-    unrolled = depth & -_UNROLL if height > 2 else fn.const(0, I64)
-    if height > 2:
-        with fn.loop(0, unrolled, _UNROLL) as k:
+    first = fn.const(0, I64)
+    if height == tile.rows and width == _TILE_VECTORS:  # Only the main tile is worth the compile time.
+        first = depth & -_UNROLL
+        with fn.loop(0, first, _UNROLL) as k:
             for offset in range(_UNROLL):
                 if offset * tile.columns * element.bytes % (2 * CACHE_LINE) == 0:
                     fn.prefetch(ahead.offset((k + offset) * ahead_step, I8), locality=2)
                 step(k + offset)
-    with fn.loop(unrolled, depth) as k:
+    with fn.loop(first, depth) as k:
+        if width == _TILE_VECTORS:
+            fn.prefetch(ahead.offset(k * ahead_step, I8), locality=2)
         step(k)
 
     places = [

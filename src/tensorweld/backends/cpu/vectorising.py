@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tensorweld.backends.cpu.scope import MOST_SHUFFLED_STRIDE
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.scalar_functions import memory_type
-from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
+from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, defined_in, expressions, extent, leaves
 from tensorweld.ir.op import REGISTRY
 from tensorweld.ir.scalar import Apply, Branch, Expr, Load, RandomWord
 from tensorweld.ir.symbolic import Size, Symbol, product, stride
@@ -48,6 +50,7 @@ class Vectors:
     wide: int
     narrow: int
     masks_tail: bool
+    records: Mapping[Load, Load]
 
 
 def _unit_strides(item: Any, axis: Symbol) -> int:
@@ -64,6 +67,22 @@ def _axis_of(loop: Loop) -> Symbol | None:
     best = max(loop.axes, key=lambda axis: _unit_strides(tuple(inner), axis))
     along_inner = sum(_unit_strides(each, each.axes[-1]) for each in inner)
     return best if _unit_strides(tuple(inner), best) > along_inner else None
+
+
+def _records(loop: Loop, axis: Symbol) -> dict[Load, Load]:
+    """See `Lanes.records`. It leaves out buffers that the loop writes, and loads that may not happen."""
+    found = list(expressions(loop))
+    if not is_innermost(loop) or any(isinstance(expr, Branch) for expr in found):
+        return {}
+    written = defined_in(loop)
+    loads = [expr for expr in found if isinstance(expr, Load) and expr.buffer not in written]
+    records = {}
+    for first in loads:
+        if isinstance(step := stride(first.offset, axis), int) and 1 < step <= MOST_SHUFFLED_STRIDE:
+            fields = [Load(first.buffer, first.offset + field) for field in range(step)]
+            if all(field in loads for field in fields):
+                records |= dict.fromkeys(fields, first)
+    return records
 
 
 def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
@@ -88,4 +107,4 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
     elif unroll == 4 and not is_innermost(loop) and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1:
         unroll = 8  # Each step jumps to another row, so it should take several cache lines there.
     masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)
-    return Vectors(axis, narrow * unroll, narrow, masks_tail)
+    return Vectors(axis, narrow * unroll, narrow, masks_tail, _records(loop, axis))
