@@ -1,5 +1,7 @@
 """What fuses, what does not, and that `explain()` says why."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -129,3 +131,74 @@ def test_a_size_found_mid_run_starts_a_new_stage():
     for x in (normal(40), -abs(normal(7)), normal(0), abs(normal(1))):
         np.testing.assert_allclose(function(x), function.__wrapped__(x), rtol=1e-5)
     assert function.compile_count == 1
+
+
+def rotary_by_gather_nd(x, cos, sin, positions):
+    cos, sin = (tw.gather_nd(tw.squeeze(table, (0, 2)), tw.unsqueeze(positions, -1)) for table in (cos, sin))
+    turned = tw.concat([-x[..., x.shape[-1] // 2 :], x[..., : x.shape[-1] // 2]], axis=-1)
+    return x * tw.unsqueeze(cos, 2) + turned * tw.unsqueeze(sin, 2)
+
+
+def test_rotary_by_gather_nd_is_one_kernel_in_the_users_size_names():
+    shapes = {"x": ("batch", "length", "heads", "width"), "cos": (None, "most", None, "width")}
+    compiled = tw.jit(rotary_by_gather_nd, shapes=shapes)
+    cos, sin = normal(1, 9, 1, 8), normal(1, 9, 1, 8)
+    for batch, length in [(2, 5), (1, 1), (0, 4), (7, 33)]:
+        x, positions = normal(batch, length, 3, 8), generator.integers(-9, 9, (batch, length))
+        expected = rotary(x, cos[0, :, 0], sin[0, :, 0], positions)
+        np.testing.assert_array_equal(compiled(x, cos, sin, positions), expected, strict=True)
+    (kernel,) = compiled.explain().kernels
+    assert compiled.compile_count == 1
+    assert {"f32[most, width]", "f32[batch, length, width]", "f32[batch, length, 1, width]"} <= set(kernel.holds)
+    assert kernel.writes[0][0] == "f32[batch, length, heads, width]"
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        lambda q, k, pairs: q @ k.mT / np.sqrt(8),
+        lambda q, k, pairs: (q.astype(np.float64) @ k.mT).astype(np.float32),
+        lambda q, k, pairs: q @ k.mT + np.einsum("hqd,qkd->hqk", q, pairs),
+        lambda q, k, pairs: q @ k.mT + (pairs @ k[:, 0].T).transpose(2, 0, 1),
+        lambda q, k, pairs: (k @ q.mT).mT * 0.5,
+        lambda q, k, pairs: q[:, 0, None] @ k.mT,
+    ],
+    ids=["widened", "narrowed", "relative positions", "pair bias", "keys first", "one query"],
+)
+def test_attention_takes_in_only_a_product_that_its_tiles_can_compute(scores):
+    arguments = normal(5, 20, 8), normal(5, 30, 8), normal(20, 30, 8), normal(5, 30, 8)
+    assert "attention" in kinds(lambda q, k, pairs, v: softmax(scores(q, k, pairs)) @ v, *arguments)
+
+
+@pytest.mark.parametrize("shape", [(5, 300), (300, 5)])
+def test_a_row_kept_in_the_output_is_read_before_it_is_overwritten(shape):
+    def function(x):
+        weights = np.exp(x)
+        return weights * (weights[0] / weights.sum(0))
+
+    def with_first(x):
+        weights = np.exp(x)
+        first = np.tanh(weights[:, 0])
+        return weights * first[:, None] / weights.sum(-1, keepdims=True), first
+
+    explained(function, normal(*shape))
+    explained(with_first, normal(*shape))
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        (lambda x: np.concatenate([x[1:], x[:1]]), 25),
+        (lambda x: np.concatenate([x, x[-1:] + 1]), 25),
+        (lambda x: np.roll(x, 1), 25),
+        (lambda x: x[1:], 250),
+    ],
+    ids=["rotate", "append", "roll", "slice"],
+)
+def test_chains_of_views_do_not_blow_up(step, count):
+    assert len(kinds(lambda x: functools.reduce(lambda y, _: step(y), range(count), x), normal(300))) <= count
+
+
+def test_the_parts_of_a_wide_concatenation_share_their_code():
+    parts = [normal(length % 7, 3) for length in range(100)]
+    assert "100 kernels (2 distinct)" in explained(lambda parts: np.concatenate([2 * part for part in parts]), parts)

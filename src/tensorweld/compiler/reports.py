@@ -36,6 +36,7 @@ class KernelReport:
     kind: str
     ops: tuple[str, ...]
     reads: tuple[str, ...]
+    holds: tuple[str, ...]  # The types of the values that it computes without storing them.
     writes: tuple[tuple[str, str], ...]
     locations: tuple[str, ...]
 
@@ -101,7 +102,10 @@ def _describe(launch: Launch, plan: Plan) -> KernelReport:
         else:
             reads.append(f"{value.name}: {value.type}" if value.name else str(value.type))
     locations = dict.fromkeys(node.location.text for node in _working(launch.nodes) if node.location)
-    return KernelReport(_kind(launch), _op_names(launch.nodes), tuple(reads), tuple(writes), tuple(locations))
+    inner = (node.result for node in launch.nodes if node.op is not broadcast and node.result not in launch.values)
+    holds = dict.fromkeys(str(value.type) for value in inner if value.type.element_count != 1)
+    ops = _op_names(launch.nodes)
+    return KernelReport(_kind(launch), ops, tuple(reads), tuple(holds), tuple(writes), tuple(locations))
 
 
 def explain(variant: Variant) -> Explanation:
@@ -124,7 +128,8 @@ def explain(variant: Variant) -> Explanation:
         lines += ["", f"[{number}] {kernel.kind}: {kernel.summary}"]
         if kernel.locations:
             lines.append(f"    from   {' to '.join(dict.fromkeys((kernel.locations[0], kernel.locations[-1])))}")
-        lines += [f"    reads  {', '.join(kernel.reads)}"] if kernel.reads else []
+        for verb, types in (("reads", kernel.reads), ("holds", kernel.holds)):
+            lines += [f"    {verb}  {', '.join(types)}"] if types else []
         lines += [f"    writes {type}, because {reason}" for type, reason in kernel.writes]
     explanation = Explanation("\n".join(lines))
     explanation.kernels, explanation.arena_bytes = kernels, str(arena)

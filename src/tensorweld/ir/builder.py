@@ -11,17 +11,18 @@ import numpy as np
 
 from tensorweld.ir import symbolic
 from tensorweld.ir.checks import check, define_size, failure
-from tensorweld.ir.conditions import Condition, broadcastable, equal
+from tensorweld.ir.conditions import Condition, broadcastable, equal, less
 from tensorweld.ir.dtypes import BY_SHORT_NAME
 from tensorweld.ir.errors import Location, ShapeError, TensorweldError, TracingError
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import Op
-from tensorweld.ir.symbolic import Size, Sym, Symbol, free, is_nonnegative, substitute
+from tensorweld.ir.symbolic import Atom, Call, Size, Sym, Symbol, free, is_nonnegative, substitute
 from tensorweld.ir.types import TensorType
 
 # Words of the text form, which no symbol may be called.
 _RESERVED_NAMES = frozenset([*symbolic.FUNCTIONS, *BY_SHORT_NAME, "True", "False", "None", "inf", "nan"])
+_MOST_CALLS_IN_A_SIZE = 6
 
 
 class Builder:
@@ -215,6 +216,25 @@ class Builder:
             raise TracingError(f"the size {value} depends on the data, so it is not known while tracing")
         self.decide(equal(size, value))
         return int(value)
+
+    def tamed(self, size: Size) -> Size:
+        """The size, with guards in place of its `min` and `max` once it has many.
+
+        Each slice of a slice repeats the sizes before it, so a chain of them would grow exponentially.
+        """
+
+        def winner(atom: Atom) -> Size | None:
+            if not isinstance(atom, Call) or atom.function not in ("min", "max"):
+                return None
+            best, *others = (symbolic.rebuild(each, winner, memo) for each in atom.arguments)
+            for other in others:
+                best = other if self.decide(less(best, other)) == (atom.function == "max") else best
+            return best
+
+        memo: dict[Any, Any] = {}
+        is_wild = sum(isinstance(atom, Call) for atom in symbolic.atoms_in(size)) > _MOST_CALLS_IN_A_SIZE
+        can_guard = is_wild and self.is_known_on_entry(size) and isinstance(self.with_hints(size), int)
+        return symbolic.rebuild(size, winner, memo) if can_guard else size
 
     def broadcast_sizes(self, left: Size, right: Size, *message: Any) -> Size:
         """The size that two axes broadcast to. `message` is for when they do not."""

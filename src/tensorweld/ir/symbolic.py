@@ -527,9 +527,15 @@ def recombine(size: Size) -> Size:
 # Minimum, maximum and broadcast
 
 
+def _opened(function: FunctionName, size: Size) -> Iterable[Size]:
+    """The arguments, if the size is a call of this function. A constant added to an extreme moves inside."""
+    shift = 0 if function == "broadcast" else dict(terms(size)).get((), 0)
+    call = size - shift
+    return [each + shift for each in call.arguments] if isinstance(call, Call) and call.function == function else [size]
+
+
 def _flattened(function: FunctionName, sizes: Iterable[Size]) -> list[Size]:
-    nested = (size.arguments if isinstance(size, Call) and size.function == function else [size] for size in sizes)
-    distinct = dict.fromkeys(argument for arguments in nested for argument in arguments)
+    distinct = dict.fromkeys(argument for size in sizes for argument in _opened(function, size))
     return sorted(distinct, key=lambda size: (isinstance(size, int), _digest(size)))
 
 
@@ -547,6 +553,20 @@ def minimum(*sizes: Size) -> Size:
 
 def maximum(*sizes: Size) -> Size:
     return _extreme("max", 1, sizes)
+
+
+def unclamped(size: Size) -> Size:
+    """The size without `min` and `max`, if they provably cancel, as in `min(n, 1) + max(n - 1, 0)`."""
+
+    def when_large(atom: Atom) -> Size | None:
+        if not isinstance(atom, Call) or atom.function not in ("min", "max"):
+            return None
+        large = dict.fromkeys(atom.free, 1 << 30)
+        pick = min if atom.function == "min" else max
+        return rebuild(pick(atom.arguments, key=lambda each: evaluate(each, large)), when_large, {})
+
+    plain = rebuild(size, when_large, {})
+    return plain if is_nonnegative(size - plain) and is_nonnegative(plain - size) else size
 
 
 def broadcast(*sizes: Size) -> Size:

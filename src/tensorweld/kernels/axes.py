@@ -25,9 +25,9 @@ from tensorweld.ir.loops import (
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.scalar import Branch, Indirect, Load, Substitution
 from tensorweld.ir.symbolic import Call, Size, Sym, Symbol, atoms_in, exact_quotient, free
+from tensorweld.kernels.costs import MOST_BRANCHES
 
 T = TypeVar("T")
-_MOST_PIECES = 8  # Each piece of a loop that is cut at a branch is compiled by itself.
 
 
 def substituted(item: T, replacements: Mapping[Any, Any]) -> T:
@@ -143,7 +143,7 @@ def _straightened(body: Body, names: Names) -> Body:
         elif 0 not in map(extent, statement.axes):
             loop = _split_digits(statement, names)
             if loop.order is Order.PARALLEL and is_innermost(loop):
-                result += _cut_at_branches(loop, names, _MOST_PIECES)
+                result += _cut_at_branches(loop, names, MOST_BRANCHES)
             else:
                 result += (replace(loop, body=_straightened(loop.body, names)),)
     return result

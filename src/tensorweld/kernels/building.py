@@ -45,7 +45,7 @@ from tensorweld.ir.scalar import (
 from tensorweld.ir.symbolic import Size, Symbol, free, stride, substitute
 from tensorweld.ir.types import Index, Shape, offset_of, row_major_strides, unravel
 from tensorweld.kernels.axes import join_neighbours, merge_axes, normalise, substituted
-from tensorweld.kernels.groups import Group
+from tensorweld.kernels.groups import Group, Output
 from tensorweld.ops.creation import constant
 
 
@@ -90,7 +90,9 @@ class _GroupLowering:
             group.anchor.op.lower(writer, group.anchor)
             self._scratch |= writer.scratch_sizes
             return self._bind(normalise(tuple(writer.statements), self._names))
-        stores = self._stores([(each.target, each.index, self.read(each.source, each.index)) for each in group.outputs])
+        stores = self._stores(
+            [(each.target, self._target_index(each), self.read(each.source, each.index)) for each in group.outputs]
+        )
         for value, row in group.rows.items():
             if row.home is value:
                 self.read(value, row.index)
@@ -112,6 +114,12 @@ class _GroupLowering:
             self._buffers[value] = self._names.buffer(part_dtype(value.dtype))
         offset = offset_of(index, self._strides.get(value) or row_major_strides(value.shape))
         return Load(self._buffers[value], offset * (2 if is_a(value.dtype, Category.COMPLEX) else 1))
+
+    def _target_index(self, output: Output) -> Index:
+        """A corner is passed at run time, so that the parts of a concatenation share their code."""
+        if output.corner is None:
+            return output.index
+        return tuple(at if start == 0 else at + self._passed(start) for at, start in zip(output.index, output.corner))
 
     def _load(self, value: Value, index: Index) -> Expr:
         first = self._place(value, index)
@@ -154,6 +162,9 @@ class _GroupLowering:
         element = self._lower(value, row.index)
         axes = tuple(axis for axis in axes_of(row.index) if axis not in self._group.axes)
         own = [row.index.index(axis) for axis in axes]
+        if not axes and not isinstance(element, Local):  # It may read a row that the main loop overwrites.
+            self._row_statements.append(Assign(held := self._names.local(element.dtype), element))
+            element = held
         if row.home is not None:
             self._row_statements.append(Loop(Order.PARALLEL, axes, self._stores([(row.home, row.index, element)])))
         if not axes:

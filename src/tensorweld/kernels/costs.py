@@ -18,6 +18,7 @@ BROADCAST_BUDGET = 4  # A broadcast repeats a value an unknown number of times, 
 # These bound compile time, and the depth of Python's stack while lowering.
 MOST_KERNEL_NODES = 400
 MOST_INLINE_DEPTH = 72
+MOST_BRANCHES = 8  # Each side of a concatenation is compiled by itself.
 
 
 def is_view(node: Node) -> bool:

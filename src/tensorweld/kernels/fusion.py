@@ -26,14 +26,14 @@ from tensorweld.ir.loops import extent
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.op import Kind
 from tensorweld.ir.scalar import Indirect
-from tensorweld.ir.symbolic import Atom, Call, Symbol, atoms_in, exact_quotient, free
-from tensorweld.ir.types import Index
+from tensorweld.ir.symbolic import Atom, Call, Size, Symbol, atoms_in, exact_quotient, free
+from tensorweld.ir.types import Index, with_entry
 from tensorweld.kernels import costs
 from tensorweld.kernels.groups import Fusion, Group, Output, Role, RowValue, Use
 from tensorweld.kernels.probe import reads_of
 from tensorweld.ops.contractions import attend
 from tensorweld.ops.creation import constant
-from tensorweld.ops.views import reshape
+from tensorweld.ops.views import concat, reshape
 
 _SIBLINGS_CONSIDERED = 8
 
@@ -69,6 +69,8 @@ class _Fuser:
                 raise UnsupportedError(f"{node.op} runs only on the reference device", node.location)
             elif node.op.kind is Kind.OPAQUE:
                 self._place_opaque(node, position)
+            elif node.op is concat and len(node.operands) > costs.MOST_BRANCHES:
+                self._place_by_parts(node, position)
             elif self._uses[node.result] or node.result in self._deadlines:
                 self._place(node, position)
         self._fusion.groups.sort(key=lambda group: group.position)
@@ -86,9 +88,22 @@ class _Fuser:
             index = self._names.index(operand.shape)
             self._uses[operand][Use(group, index, axes_of(index), Role.OPERAND)] = None
         if node.op.updates_first_operand:
-            fill = Group.writing(node.result, node.operands[0], position - 0.5, self._names)
-            self._fusion.groups.append(fill)
-            self._uses[node.operands[0]][Use(fill, fill.outputs[0].index, fill.axes)] = None
+            self._fill(node.result, node.operands[0], position - 0.5)
+
+    def _place_by_parts(self, node: Node, position: int) -> None:
+        self._fusion.reasons.setdefault(node.result, "it joins many parts, which are written one by one")
+        axis = node.attributes["axis"]
+        start: Size = 0
+        for number, part in enumerate(node.operands):
+            corner = with_entry((0,) * part.rank, axis, start)
+            self._fill(node.result, part, position - 1 / (number + 2)).corner = corner
+            start += part.shape[axis]
+
+    def _fill(self, target: Value, source: Value, position: float) -> Output:
+        group = Group.writing(target, source, position, self._names)
+        self._fusion.groups.append(group)
+        self._uses[source][Use(group, group.outputs[0].index, group.axes)] = None
+        return group.outputs[0]
 
     def _place(self, node: Node, position: int) -> None:
         value, uses = node.result, list(self._uses[node.result])
@@ -145,6 +160,9 @@ class _Fuser:
                 self._uses[operand][operand_use] = None
 
     def _absorb_view(self, node: Node, uses: Sequence[Use]) -> str | None:
+        # Each concatenation that is read under another would double the branches.
+        if node.op is concat and len({use.index for use in uses}) > 1 and any(use.is_conditional for use in uses):
+            return "it is a concatenation that another one reads several times"
         reads = [(use, reads_of(node, use, self._names)) for use in uses]
         if node.op is reshape:
             source = node.operands[0]
@@ -160,7 +178,7 @@ class _Fuser:
         use, group = uses[0], uses[0].group
         if any(other.group is not group for other in uses):
             return "several kernels read it"
-        if use.role is Role.SCORE and node.op is not attend and not group.score_product and _covers(node.result, uses):
+        if use.role is Role.SCORE and group.score_product is None and _multiplies_queries_by_keys(node, uses):
             group.score_product = node
         elif group.anchor is not None:
             return f"its consumer is already built around {group.anchor.op}"
@@ -294,6 +312,16 @@ def _covers(value: Value, uses: Sequence[Use]) -> bool:
     return len(uses) == 1 and not use.is_conditional and len(axes) == len(set(axes)) == len(use.axes) and all(spans)
 
 
+def _multiplies_queries_by_keys(node: Node, uses: Sequence[Use]) -> bool:
+    """Whether attention's own tiles can compute this contraction, which its scores read."""
+    group, index = uses[0].group, uses[0].index
+    assert group.anchor is not None
+    *outer, key = uses[0].axes
+    batch = outer[:-1] if group.anchor.result.shape[-2] != 1 else outer
+    is_alike = node.op is not attend and node.result.dtype == group.anchor.result.dtype
+    return is_alike and _covers(node.result, uses) and key in index[-2:] and free(*index[-2:]).isdisjoint(batch)
+
+
 def _spare_output(value: Value, index: Index, uses: Sequence[Use]) -> Value | None:
     """An output whose row can hold the value until the main loop overwrites it, element by element."""
     group = uses[0].group
@@ -305,6 +333,12 @@ def _spare_output(value: Value, index: Index, uses: Sequence[Use]) -> Value | No
             if not free(ours, theirs).isdisjoint(group.row_axes or ())
         )
         in_step = all(use.index == output.index for use in uses if use.role is Role.MAIN)
-        if output.target.type == value.type and output.target not in taken and same_rows and in_step:
+        if (
+            output.corner is None
+            and output.target.type == value.type
+            and output.target not in taken
+            and same_rows
+            and in_step
+        ):
             return output.target
     return None

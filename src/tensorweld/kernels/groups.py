@@ -13,11 +13,12 @@ from tensorweld.ir.types import Index
 
 @dataclass
 class Output:
-    """Each iteration of the main loop writes `source[index]` to `target[index]`."""
+    """Each iteration of the main loop writes `source[index]` to `target[index]`, or `target[corner + index]`."""
 
     target: Value
     source: Value
     index: Index
+    corner: Index | None = None
 
 
 @dataclass
@@ -46,7 +47,7 @@ class Group:
 
     @classmethod
     def writing(cls, target: Value, source: Value, position: float, names: Names) -> Group:
-        index = names.index(target.shape)
+        index = names.index(source.shape)
         return cls(position, axes_of(index), [Output(target, source, index)])
 
 

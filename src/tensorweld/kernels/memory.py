@@ -107,7 +107,8 @@ def elide_copies(steps: list[Step], results: list[Storage]) -> list[Step]:
     """Drops the copy that an indexed update starts from, if nothing needs the original afterwards."""
     for step in filter(_is_plain_copy, steps):
         source, target = step.storages
-        if source.is_temporary and target.param is None and take_over(steps, source, target):
+        is_whole = source.type.byte_count == target.type.byte_count
+        if is_whole and source.is_temporary and target.param is None and take_over(steps, source, target):
             source.is_result = target.is_result
             results[:] = [source if storage is target else storage for storage in results]
     return without_self_copies(steps)

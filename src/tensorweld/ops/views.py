@@ -291,7 +291,7 @@ def slice_range(extent: Size, start: Size | None, stop: Size | None, step: int) 
 def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> Value:
     """`x[start:stop:step]` along an axis, by Python's rules."""
     start, stop = x.builder.resolve((start, stop))
-    return narrow(x, axis, *slice_range(x.shape[axis], start, stop, step), step)
+    return narrow(x, axis, *slice_range(x.builder.tamed(x.shape[axis]), start, stop, step), step)
 
 
 def flip(x: Value, axis: int) -> Value:
@@ -307,7 +307,8 @@ def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
         raise DTypeError(f"concat needs one dtype, got {', '.join(map(str, parts))}")
     if len({with_entry(part.shape, axis, 0) for part in parts}) > 1:
         raise ShapeError(f"concat needs equal sizes off axis {axis}, got {', '.join(map(str, parts))}")
-    return TensorType(first.dtype, with_entry(first.shape, axis, sum(part.shape[axis] for part in parts)))
+    total = symbolic.unclamped(sum(part.shape[axis] for part in parts))
+    return TensorType(first.dtype, with_entry(first.shape, axis, total))
 
 
 def _lower_concat(lowering: Lowering, node: Node, index: Index) -> Expr:
@@ -329,7 +330,9 @@ def _build_concat(op: Op, *parts: Value, axis: int) -> Value:
     conformed = []
     for part in parts:
         message = (f"concat needs equal sizes off axis {axis}, got shapes ", first.shape, " and ", part.shape)
-        wanted = with_entry(first.shape, axis, part.shape[axis]) if part.rank == first.rank else first.shape
+        wanted = first.shape
+        if part.rank == first.rank:
+            wanted = with_entry(wanted, axis, part.builder.tamed(part.shape[axis]))
         conformed.append(conform(part, wanted, *message))
     return first.builder.emit(op, conformed, axis=axis)
 

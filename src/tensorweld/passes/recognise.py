@@ -19,6 +19,7 @@ from tensorweld.ops.elementwise import cast
 from tensorweld.ops.nn import gelu, layer_norm, rms_norm, softmax
 from tensorweld.ops.reductions import reduce_max, reduce_sum
 from tensorweld.ops.transcendental import erf, exp, rsqrt, sqrt
+from tensorweld.ops.views import transpose
 from tensorweld.passes.patterns import Number, Scalar, Spread
 
 x = Var("x")
@@ -65,7 +66,7 @@ def _comes_from_matmul(scores: Value) -> bool:
         node = pending.pop().node
         if node and node.op is matmul:
             return True
-        if node and node.op.kind is Kind.ELEMENTWISE:
+        if node and (node.op.kind is Kind.ELEMENTWISE or node.op is transpose):
             pending += [operand for operand in node.operands if operand not in seen]
             seen.update(node.operands)
     return False

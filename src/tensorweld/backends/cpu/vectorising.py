@@ -53,8 +53,9 @@ class Vectors:
     records: Mapping[Load, Load]
 
 
-def _unit_strides(item: Any, axis: Symbol) -> int:
-    return sum(stride(access.offset, axis) in (1, 2) for access in accesses(item))
+def _jumps(item: Any, axis: Symbol) -> int:
+    """How many accesses would have to gather or scatter, for vectors along this axis."""
+    return sum(stride(access.offset, axis) not in (0, 1, -1, 2) for access in accesses(item))
 
 
 def _axis_of(loop: Loop) -> Symbol | None:
@@ -64,9 +65,8 @@ def _axis_of(loop: Loop) -> Symbol | None:
         return loop.axes[-1]
     # Vectors of rows suit inner loops that cut across memory, as a sum over columns does.
     inner = [leaf for leaf in leaves(loop.body) if isinstance(leaf, Loop) and leaf.axes and is_innermost(leaf)]
-    best = max(loop.axes, key=lambda axis: _unit_strides(tuple(inner), axis))
-    along_inner = sum(_unit_strides(each, each.axes[-1]) for each in inner)
-    return best if _unit_strides(tuple(inner), best) > along_inner else None
+    best = min(reversed(loop.axes), key=lambda axis: _jumps(tuple(inner), axis))
+    return best if _jumps(tuple(inner), best) < sum(_jumps(each, each.axes[-1]) for each in inner) else None
 
 
 def _records(loop: Loop, axis: Symbol) -> dict[Load, Load]:

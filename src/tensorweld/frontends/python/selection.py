@@ -142,7 +142,7 @@ class Selection:
         if type(item) is slice:
             step = 1 if item.step is None else as_int(item.step)
             start, stop = _slice_end(item.start), _slice_end(item.stop)
-            first, length = slice_range(shape[axis], start, stop, step)
+            first, length = slice_range(self._x.builder.tamed(shape[axis]), start, stop, step)
             return [_Entry(axis, length, first, step)]
         if _is_mask(item):
             mask = _conform_mask(item, shape[axis : axis + len(item.shape)])
