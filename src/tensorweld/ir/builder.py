@@ -13,12 +13,12 @@ from tensorweld.ir import symbolic
 from tensorweld.ir.checks import check, define_size, failure
 from tensorweld.ir.conditions import Condition, broadcastable, equal, less
 from tensorweld.ir.dtypes import BY_SHORT_NAME
-from tensorweld.ir.errors import Location, ShapeError, TensorweldError, TracingError
+from tensorweld.ir.errors import DTypeError, Location, ShapeError, TensorweldError, TracingError
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Atom, Call, Size, Sym, Symbol, free, is_nonnegative, substitute
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.types import RowSparseType, TensorType
 
 # Words of the text form, which no symbol may be called.
 _RESERVED_NAMES = frozenset([*symbolic.FUNCTIONS, *BY_SHORT_NAME, "True", "False", "None", "inf", "nan"])
@@ -38,6 +38,11 @@ class Builder:
         self._checked: set[tuple[Region, Condition]] = set()
 
     # Nodes
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        """Those built so far in the current region."""
+        return tuple(self._region.nodes)
 
     def parameter(self, name: str | None, type: TensorType) -> Value:
         value = Value(type, self, name=name)
@@ -150,7 +155,8 @@ class Builder:
         return map_sizes(attribute, lambda size: substitute(size, self._replaced))
 
     def current_type(self, value: Value) -> TensorType:
-        if self._replaced and not free(*value.type.shape).isdisjoint(self._replaced.keys()):
+        is_sparse = isinstance(value.type, RowSparseType)
+        if self._replaced and (is_sparse or not free(*value.type.shape).isdisjoint(self._replaced.keys())):
             value.type = self.resolve(value.type)
         return value.type
 
@@ -272,6 +278,8 @@ def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, 
     """The result types that the node's op gives for these operand types."""
     regions = {"regions": node.regions} if node.regions else {}
     try:
+        if not node.op.takes_sparse and any(isinstance(each, RowSparseType) for each in operand_types):
+            raise DTypeError(f"{node.op} does not take a row-sparse tensor")
         inferred = node.op.infer(*operand_types, **node.attributes, **regions)
     except TensorweldError as error:
         error.location = error.location or node.location

@@ -15,7 +15,7 @@ from tensorweld.ir.errors import Location
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import REGISTRY, Op
 from tensorweld.ir.symbolic import Size, Sym
-from tensorweld.ir.types import Shape, TensorType
+from tensorweld.ir.types import RowSparseType, Shape, TensorType
 
 if TYPE_CHECKING:
     from tensorweld.ir.builder import Builder
@@ -134,6 +134,8 @@ def map_sizes(attribute: Any, change: Callable[[Sym], Size]) -> Any:
         return change(attribute)
     if isinstance(attribute, tuple):
         return tuple([map_sizes(item, change) for item in attribute])
+    if isinstance(attribute, RowSparseType):
+        return RowSparseType(attribute.dtype, *map_sizes((attribute.shape, attribute.row_count), change))
     if isinstance(attribute, TensorType):
         return TensorType(attribute.dtype, map_sizes(attribute.shape, change))
     if isinstance(attribute, Condition):

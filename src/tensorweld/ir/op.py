@@ -35,6 +35,7 @@ class Op:
     reference   NumPy arrays -> NumPy result, with sizes in attributes already evaluated
     lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
     decompose   operand values -> the result, made of simpler ops; None or returning None keeps the op
+    derivative  (gradient, result, operands) -> each operand's gradient, or None where that is zero
     on_parts    (op, operands) -> result, where each complex operand and result is a pair of real values
     on_sizes    like `reference`, for object arrays of symbolic sizes
     build       (op, operands) -> value; the call that users of the op see, if it does more than emit it
@@ -50,6 +51,7 @@ class Op:
     reference: Callable[..., Any] | None = None
     lower: Callable[..., Expr | None] | None = None
     decompose: Callable[..., Value | None] | None = None
+    derivative: Callable[..., Any] | None = None
     on_parts: Callable[..., Any] | None = None
     on_sizes: Callable[..., Any] | None = None
     build: Callable[..., Value] | None = None
@@ -58,6 +60,7 @@ class Op:
     widens: bool = False
     cost: int = 0
     commutative: bool = False
+    takes_sparse: bool = False
     has_effect: bool = False  # Kept even if nothing uses its results.
     failure: Callable[[int, int], TensorweldError] | None = None  # For an index that fails its check.
     updates_first_operand: bool = False  # Its kernel finds a copy of that operand in the result.

@@ -26,14 +26,14 @@ from tensorweld.ir.errors import FileFormatError, InternalError, Location, Tenso
 from tensorweld.ir.graph import Graph, Node, Region, Value
 from tensorweld.ir.op import REGISTRY
 from tensorweld.ir.symbolic import Sym, Symbol
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.types import RowSparseType, TensorType
 from tensorweld.ir.verifier import verify
 
 _GRAMMAR = r"""
     start: "fn" params bounds body _END?
     params: "(" _list{param}? ")"
     param: VALUE [STRING] ":" type
-    type: NAME "[" _list{sum}? "]"
+    type: NAME "[" _list{sum}? "]" | NAME "(" type "," sum ")" -> sparse_type
     bounds: ("where" _list{bound})?
     bound: NAME RELATION sum
 
@@ -196,6 +196,9 @@ class _GraphReader:
                 if not all(type(size) is int or isinstance(size, Sym) for size in shape):
                     raise FileFormatError(f"expected sizes as a shape, got {shape}")
                 return TensorType(_dtype(name), shape)
+            case "sparse_type", ["sparse", dense, row_count]:
+                dense = self._item(dense)
+                return RowSparseType(dense.dtype, dense.shape, self._item(row_count))
             case "call", [name, arguments] if name in symbolic.FUNCTIONS:
                 return symbolic.FUNCTIONS[name](*self._item(arguments))
             case "call", [name, element]:

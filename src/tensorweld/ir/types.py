@@ -34,6 +34,16 @@ class TensorType:
         return self.element_count * self.dtype.itemsize
 
 
+@dataclass(frozen=True)
+class RowSparseType(TensorType):
+    """A tensor of this shape that is held as `row_count` of its rows, with their numbers."""
+
+    row_count: Size
+
+    def __str__(self) -> str:
+        return f"sparse({super().__str__()}, {self.row_count})"
+
+
 def row_major_strides(shape: Sequence[Size]) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -13,6 +13,8 @@ from tensorweld.ir.op import Kind
 LOAD = 2
 ROW_ROUND_TRIP = 2  # A store and a load that stay in the first-level cache.
 MEMORY_ROUND_TRIP = 12  # The same through another kernel; about what `exp` costs.
+# What is made from next to nothing, as a dropout mask is, would also cost memory for as long as it is kept.
+GENERATED_BUDGET = 120
 BROADCAST_BUDGET = 4  # A broadcast repeats a value an unknown number of times, so only this much is redone.
 
 # These bound compile time, and the depth of Python's stack while lowering.
@@ -45,6 +47,11 @@ class Cone:
         return not self.reduced.isdisjoint(other.reduced)
 
     @property
+    def budget(self) -> int:
+        """How much recomputation is better than storing the value."""
+        return MEMORY_ROUND_TRIP if self.sources else GENERATED_BUDGET
+
+    @property
     def recomputation(self) -> int:
         """The cost of one more evaluation, over that of loading the finished value."""
         return self.arithmetic + LOAD * max(len(self.sources) - 1, 0)
@@ -61,7 +68,7 @@ def cones(region: Region) -> dict[Value, Cone]:
         cone = found.get(value)
         if cone is None or value.node is None:
             return Cone(0, frozenset([value]))
-        is_kept = len(consumers[value]) > 1 and cone.recomputation > ROW_ROUND_TRIP
+        is_kept = len(consumers[value]) > 1 and bool(cone.sources) and cone.recomputation > ROW_ROUND_TRIP
         if is_kept or value.node.op.kind is Kind.REDUCTION:
             return Cone(0, frozenset([value]), cone.reduced)
         return cone
@@ -70,7 +77,9 @@ def cones(region: Region) -> dict[Value, Cone]:
         if node.op.kind is Kind.BROADCAST:
             found[node.result] = Cone()  # Its operand is smaller, and is judged by itself.
         elif node.op.kind in (Kind.ELEMENTWISE, Kind.INJECTIVE, Kind.REDUCTION):
-            parts = [as_operand(operand) for operand in dict.fromkeys(node.operands)]
+            is_elementwise = node.op.kind is Kind.ELEMENTWISE  # Then an operand of another shape is a small key.
+            read = (each for each in node.operands if not is_elementwise or each.shape == node.result.shape)
+            parts = [as_operand(operand) for operand in dict.fromkeys(read)]
             sources = frozenset[Value]().union(*(part.sources for part in parts))
             behind = [part.reduced for part in parts if part.reduced is not None]
             reduced = (

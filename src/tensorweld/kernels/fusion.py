@@ -145,7 +145,7 @@ class _Fuser:
             return None
         if is_repeated and cost > costs.BROADCAST_BUDGET:
             return "a broadcast or gather would compute each element many times"
-        if extra_count * cost > costs.MEMORY_ROUND_TRIP and not is_hoisted:
+        if extra_count * cost > self._cones[node.result].budget and not is_hoisted:
             return f"computing it {extra_count + 1} times would cost more than storing it"
         self._compute(node, uses)
         return None

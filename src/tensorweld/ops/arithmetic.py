@@ -13,7 +13,7 @@ from tensorweld.ir.dtypes import Category, DType, complex64, complex128, float32
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ops.creation import full_like
-from tensorweld.ops.elementwise import astype, define_elementwise, select, to_bool
+from tensorweld.ops.elementwise import astype, define_elementwise, flat, select, to_bool
 from tensorweld.ops.logic import equal, isnan, less_equal, not_equal
 from tensorweld.ops.parts import Parts, each_part
 
@@ -39,6 +39,7 @@ def _part(name: str, half: int) -> Op:
         result=part_dtype,
         formula=formula,
         on_complex=lambda z: z[half],
+        derivative=lambda gradient, *_: make_complex(0, gradient) if half else make_complex(gradient, 0),
         cost=0,
     )
 
@@ -52,17 +53,23 @@ def _reference_complex(real: Any, imag: Any) -> Any:
 
 
 real, imag = _part("real", 0), _part("imag", 1)
-make_complex = define_elementwise(
+make_complex: Op = define_elementwise(
     "complex",
     _reference_complex,
     Category.FLOAT,
     result=lambda dtype: _complex_dtype(dtype) if dtype.itemsize > 2 else complex64,
     formula=lambda real, imag: scalar.Apply("complex", (real, imag), _complex_dtype(real.dtype)),
     on_complex=Parts,
+    derivative=lambda gradient, *_: (real(gradient), imag(gradient)),
     cost=0,
 )
-conj = define_elementwise(
-    "conj", np.conjugate, Category.NUMBER, decompose=lambda x: x, on_complex=lambda z: Parts(z.real, -z.imag)
+conj: Op = define_elementwise(
+    "conj",
+    np.conjugate,
+    Category.NUMBER,
+    decompose=lambda x: x,
+    on_complex=lambda z: Parts(z.real, -z.imag),
+    derivative=lambda gradient, *_: conj(gradient),
 )
 
 
@@ -88,13 +95,39 @@ def divide_parts(a: Parts, b: Parts) -> Parts:
     )
 
 
-add = define_elementwise("add", np.add, commutative=True, on_parts=each_part, on_sizes=np.add)
-subtract = define_elementwise("subtract", np.subtract, Category.NUMBER, on_parts=each_part, on_sizes=np.subtract)
-negative = define_elementwise("negative", np.negative, Category.NUMBER, on_parts=each_part, on_sizes=np.negative)
-multiply = define_elementwise(
-    "multiply", np.multiply, commutative=True, on_complex=multiply_parts, on_sizes=np.multiply
+add = define_elementwise("add", np.add, commutative=True, on_parts=each_part, on_sizes=np.add, slopes=lambda *_: (1, 1))
+subtract = define_elementwise(
+    "subtract",
+    np.subtract,
+    Category.NUMBER,
+    on_parts=each_part,
+    on_sizes=np.subtract,
+    derivative=lambda gradient, *_: (gradient, -gradient),
 )
-divide = define_elementwise("divide", np.divide, Category.INEXACT, on_complex=divide_parts, cost=DIVISION_COST)
+negative = define_elementwise(
+    "negative",
+    np.negative,
+    Category.NUMBER,
+    on_parts=each_part,
+    on_sizes=np.negative,
+    derivative=lambda gradient, *_: -gradient,
+)
+multiply = define_elementwise(
+    "multiply",
+    np.multiply,
+    commutative=True,
+    on_complex=multiply_parts,
+    on_sizes=np.multiply,
+    slopes=lambda y, a, b: (b, a),
+)
+divide = define_elementwise(
+    "divide",
+    np.divide,
+    Category.INEXACT,
+    on_complex=divide_parts,
+    cost=DIVISION_COST,
+    slopes=lambda y, a, b: (1 / b, -y / b),
+)
 
 
 # Division with a remainder
@@ -135,11 +168,13 @@ def _size_quotient(left: Any, right: Any) -> Any:
 truncating_divide = define_elementwise(
     "truncating_divide", _reference_truncating_divide, Category.INTEGER, on_sizes=_size_quotient, cost=20
 )
-fmod = define_elementwise("fmod", np.fmod, Category.REAL, cost=20)
+fmod = define_elementwise("fmod", np.fmod, Category.REAL, cost=20, slopes=lambda y, a, b: (1, rint((y - a) / b)))
 floor_divide = define_elementwise(
-    "floor_divide", np.floor_divide, Category.REAL, decompose=_floor_divide, on_sizes=_size_quotient
+    "floor_divide", np.floor_divide, Category.REAL, decompose=_floor_divide, slopes=flat, on_sizes=_size_quotient
 )
-remainder = define_elementwise("remainder", np.remainder, Category.REAL, decompose=_remainder)
+remainder = define_elementwise(
+    "remainder", np.remainder, Category.REAL, decompose=_remainder, slopes=lambda y, a, b: (1, rint((y - a) / b))
+)
 
 
 # Signs, order and rounding
@@ -192,28 +227,57 @@ def _narrow_nextafter(x: Value, target: Value) -> Value | None:
     return astype(select(equal(start, end), end, select(isnan(end), end, moved)), x.dtype)
 
 
+def _sign_derivative(gradient: Value, direction: Value, z: Value) -> Value | None:
+    if not is_a(z.dtype, Category.COMPLEX):
+        return None
+    turn = select(equal(z, 0), 0, imag(conj(direction) * gradient) / abs(z))
+    return direction * make_complex(0, turn)
+
+
+def _extreme_derivative(gradient: Value, extreme: Value, a: Value, b: Value) -> list[Value]:
+    """A tie shares the gradient equally."""
+    share = select(equal(a, b), gradient * 0.5, gradient)
+    return [select(equal(each, extreme), share, 0) for each in (a, b)]
+
+
 def _rounding(name: str, reference: Any, accepts: Category = Category.ORDERED, **rest: Any) -> Op:
     def keep_integers(x: Value) -> Value | None:
         return None if is_a(x.dtype, Category.FLOAT) else x
 
-    return define_elementwise(name, reference, accepts, decompose=keep_integers, **rest)
+    return define_elementwise(name, reference, accepts, decompose=keep_integers, slopes=flat, **rest)
 
 
-hypot = define_elementwise("hypot", np.hypot, Category.FLOAT, commutative=True, cost=20)
-absolute = define_elementwise("absolute", np.absolute, result=part_dtype, on_complex=lambda z: hypot(*z))
-sign = define_elementwise("sign", np.sign, Category.NUMBER, decompose=_sign, on_complex=_complex_sign)
-copysign = define_elementwise("copysign", np.copysign, Category.FLOAT)
+hypot = define_elementwise(
+    "hypot",
+    np.hypot,
+    Category.FLOAT,
+    commutative=True,
+    cost=20,
+    slopes=lambda y, *sides: tuple(select(equal(y, 0), 0, side / y) for side in sides),
+)
+absolute = define_elementwise(
+    "absolute",
+    np.absolute,
+    result=part_dtype,
+    on_complex=lambda z: hypot(*z),
+    derivative=lambda gradient, _, x: astype(gradient, x.dtype) * sign(x),
+)
+sign: Op = define_elementwise(
+    "sign", np.sign, Category.NUMBER, decompose=_sign, on_complex=_complex_sign, derivative=_sign_derivative
+)
+copysign = define_elementwise("copysign", np.copysign, Category.FLOAT, slopes=lambda y, x, _: sign(x) * sign(y))
 signbit = define_elementwise(
     "signbit", np.signbit, Category.FLOAT, result=to_bool, decompose=lambda x: copysign(1, x) < 0
 )
 nextafter = define_elementwise(
-    "nextafter", np.nextafter, Category.FLOAT, decompose=_narrow_nextafter, widens=False, cost=8
+    "nextafter", np.nextafter, Category.FLOAT, decompose=_narrow_nextafter, widens=False, cost=8, slopes=lambda *_: 1
 )
 maximum = define_elementwise(
     "maximum",
     np.maximum,
     commutative=True,
     on_complex=_complex_extreme(True),
+    derivative=_extreme_derivative,
     on_sizes=_on_each_size(symbolic.maximum),
 )
 minimum = define_elementwise(
@@ -221,7 +285,8 @@ minimum = define_elementwise(
     np.minimum,
     commutative=True,
     on_complex=_complex_extreme(False),
+    derivative=_extreme_derivative,
     on_sizes=_on_each_size(symbolic.minimum),
 )
 floor, ceil, trunc = (_rounding(name, getattr(np, name)) for name in ("floor", "ceil", "trunc"))
-rint = _rounding("rint", np.rint, Category.INEXACT, on_parts=each_part)
+rint: Op = _rounding("rint", np.rint, Category.INEXACT, on_parts=each_part)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir.dtypes import Array, Category, is_a
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -14,10 +15,11 @@ from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.scalar import Expr
 from tensorweld.ir.types import Index, TensorType
 from tensorweld.ops.creation import uniform_value
-from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.ops.elementwise import conjugate, select, shared_dtype
+from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts
-from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, squeeze
+from tensorweld.ops.reductions import reduce_fmax, reduce_sum
+from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, move_axis, squeeze
 
 
 def _infer(name: str, left: TensorType, right: TensorType) -> TensorType:
@@ -71,7 +73,15 @@ def _matmul_parts(op: Op, left: Parts, right: Parts) -> Parts:
     )
 
 
-matmul = Op(
+def _adjoint(x: Value) -> Value:
+    return move_axis(conjugate(x), -1, -2)
+
+
+def _matmul_derivative(gradient: Value, _: Value, left: Value, right: Value) -> tuple[Value, Value]:
+    return matmul(gradient, _adjoint(right)), matmul(_adjoint(left), gradient)
+
+
+matmul: Op = Op(
     name="matmul",
     kind=Kind.CONTRACTION,
     infer=lambda left, right: _infer("matmul", left, right),
@@ -79,6 +89,7 @@ matmul = Op(
     lower=_lower_matmul,
     decompose=_as_reduction,
     on_parts=_matmul_parts,
+    derivative=_matmul_derivative,
     build=_build,
     promotes=slice(None),
     widens=True,
@@ -103,6 +114,19 @@ def _lower_attend(lowering: Lowering, node: Node, index: Index) -> Expr:
     )
 
 
+def _attend_derivative(
+    gradient: Value, y: Value, scores: Value, values: Value, *, zero_if_masked: bool
+) -> tuple[Value, Value]:
+    """The weights are computed again from the scores."""
+    axes = [scores.rank - 1]
+    is_masked = equal(reduce_fmax(scores, axes=axes), -np.inf)
+    # The inner `select` keeps NaN out of this function's own derivative.
+    weights = ops.nn.softmax(select(is_masked, 0, scores) if zero_if_masked else scores, axes=axes)
+    weights = select(is_masked, 0, weights) if zero_if_masked else weights
+    along_weights, along_values = _matmul_derivative(gradient, y, weights, values)
+    return weights * (along_weights - reduce_sum(gradient * y, axes=axes)), along_values
+
+
 # `softmax(scores) @ values`. Fusion pulls whatever makes the scores (the product of queries and keys, scales,
 # masks and biases, in any order) into its kernel, so they are never stored.
 attend = Op(
@@ -111,6 +135,7 @@ attend = Op(
     infer=lambda scores, values, zero_if_masked: _infer("attend", scores, values),
     reference=_reference_attend,
     lower=_lower_attend,
+    derivative=_attend_derivative,
     build=_build,
     promotes=slice(None),
     accepts=Category.FLOAT,

@@ -19,13 +19,14 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import TensorType
+from tensorweld.ops import logic
 from tensorweld.ops.arithmetic import make_complex
-from tensorweld.ops.creation import uniform_value
+from tensorweld.ops.creation import positions, uniform_value
 from tensorweld.ops.einsum_equation import Equation, parse
 from tensorweld.ops.einsum_order import Step, choose_order
 from tensorweld.ops.einsum_terms import Term, contract
-from tensorweld.ops.elementwise import astype, shared_dtype
-from tensorweld.ops.views import broadcast_to
+from tensorweld.ops.elementwise import astype, conjugate, select, shared_dtype
+from tensorweld.ops.views import broadcast_to, reshape
 
 
 def _split(equation: str) -> tuple[list[str], str]:
@@ -123,12 +124,36 @@ def _reference(*operands: Array, equation: str) -> Any:
     return np.einsum(equation, *operands, optimize=len(operands) > 1)
 
 
-einsum = Op(
+def _derivative(gradient: Value, _: Value, *operands: Value, equation: str) -> list[Value]:
+    """For each operand, the einsum of the gradient with the others, laid on that operand's diagonal."""
+    terms, output = _split(equation)
+    shares = []
+    for position, (own, operand) in enumerate(zip(terms, operands)):
+        others = [each for each in range(len(terms)) if each != position]
+        inputs = [output, *(terms[each] for each in others)]
+        kept = "".join(label for label in dict.fromkeys(own) if label in "".join(inputs))
+        factors = [gradient, *(conjugate(operands[each]) for each in others)]
+        share = gradient.builder.emit(einsum, factors, equation=f"{','.join(inputs)}->{kept}")
+        firsts = [
+            size if label in kept and own.index(label) == axis else 1
+            for axis, (label, size) in enumerate(zip(own, operand.shape))
+        ]
+        share = broadcast_to(reshape(share, shape=tuple(firsts)), operand.shape)
+        for axis, label in enumerate(own):
+            if (first := own.index(label)) < axis:
+                counts = (positions(share.builder, share.shape, each) for each in (first, axis))
+                share = select(logic.equal(*counts), share, 0)
+        shares.append(share)
+    return shares
+
+
+einsum: Op = Op(
     name="einsum",
     kind=Kind.COMPOSITE,
     infer=_infer,
     reference=_reference,
     decompose=_decompose,
+    derivative=_derivative,
     build=_build,
     promotes=slice(None),
     widens=True,

@@ -48,9 +48,13 @@ def define_elementwise(
     result: Callable[[DType], DType] = lambda dtype: dtype,
     formula: Callable[..., scalar.Expr] | None = None,
     on_complex: Callable[..., Value | Parts] | None = None,
+    slopes: Callable[..., Any] | None = None,
     **rest: Any,
 ) -> Op:
-    """Without a `formula` or a decomposition, the op is the back ends' scalar function of the same name."""
+    """Without a `formula` or a decomposition, the op is the back ends' scalar function of the same name.
+
+    `slopes(result, *operands)` gives the partial derivative, or a tuple of them, each a value or a number.
+    """
 
     def infer(*operands: TensorType) -> TensorType:
         if any(operand.shape != operands[0].shape for operand in operands):
@@ -68,6 +72,8 @@ def define_elementwise(
         "widens": True,
         "cost": 1,
     }
+    if slopes:
+        defaults["derivative"] = lambda gradient, *values: chain_rule(gradient, slopes(*values))
     if on_complex:
         defaults["on_parts"] = lambda op, *operands: on_complex(*operands)
     return Op(
@@ -80,6 +86,22 @@ def define_elementwise(
     )
 
 
+def conjugate(x: Value) -> Value:
+    return REGISTRY["conj"](x) if is_a(x.dtype, Category.COMPLEX) else x
+
+
+def chain_rule(gradient: Value, slopes: Any) -> list[Value | None]:
+    return [
+        gradient * conjugate(slope) if isinstance(slope, Value) else {0: None, 1: gradient}.get(slope, gradient * slope)
+        for slope in (slopes if isinstance(slopes, tuple) else (slopes,))
+    ]
+
+
+def flat(*_: Value) -> int:
+    """The slope of a step function."""
+    return 0
+
+
 def to_bool(dtype: DType) -> DType:
     return bool_
 
@@ -90,7 +112,7 @@ def _infer_select(condition: TensorType, if_true: TensorType, if_false: TensorTy
     return if_true
 
 
-select = define_elementwise(
+select: Op = define_elementwise(
     "select",
     np.where,
     infer=_infer_select,
@@ -99,6 +121,7 @@ select = define_elementwise(
     widens=False,
     on_parts=each_part,
     on_sizes=np.where,
+    derivative=lambda gradient, _, chosen, *__: (None, select(chosen, gradient, 0), select(chosen, 0, gradient)),
 )
 
 
@@ -123,6 +146,7 @@ cast = Op(
     reference=_reference_cast,
     lower=lambda lowering, node, index: scalar.cast(lowering.read(node.operands[0], index), node.result.dtype),
     on_parts=_cast_parts,
+    derivative=lambda gradient, _, x, dtype: astype(gradient, x.dtype),
     on_sizes=lambda x, dtype: x if dtype.kind == "i" and dtype.itemsize >= 4 else None,
     cost=1,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from tensorweld.ir import scalar, symbolic
 from tensorweld.ir.conditions import any_equal, at_least, less
 from tensorweld.ir.dtypes import Array, Category, bool_, int64, is_a
-from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError
+from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError, UnsupportedError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, Order
 from tensorweld.ir.lowering import KernelWriter, Lowering
@@ -18,11 +18,13 @@ from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ir.types import Index, Shape, TensorType
 from tensorweld.ops.arithmetic import fmod, truncating_divide
-from tensorweld.ops.creation import from_size, positions
-from tensorweld.ops.elementwise import astype, shared_dtype
+from tensorweld.ops.creation import from_size, full_like, iota, positions
+from tensorweld.ops.elementwise import astype, select, shared_dtype
+from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.views import (
+    broadcast,
     broadcast_shapes,
     broadcast_to,
     conform,
@@ -114,13 +116,14 @@ def _lower_gather(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
 
 # `x[indices]`, with one index tensor for each axis. Each is in range: it comes from `check_index`, or counts
 # along its axis, in which case it dissolves into the kernel's own loop variable.
-gather = Op(
+gather: Op = Op(
     name="gather",
     kind=Kind.INJECTIVE,
     infer=lambda x, *indices: TensorType(x.dtype, _indexed_shape("gather", x, indices)),
     reference=lambda x, *indices: x[indices],
     on_sizes=_gather_sizes,
     lower=_lower_gather,
+    derivative=lambda gradient, _, x, *indices: scatter(full_like(x, 0), gradient, *indices, mode="add"),
     on_parts=each_part,
     cost=2,
 )
@@ -250,17 +253,57 @@ def _scatter_parts(op: Op, *operands: Any, mode: UpdateMode) -> Parts:
     return Parts(*(op(x[half], updates[half], *indices, mode=mode) for half in (0, 1)))
 
 
+def _cannot_collide(indices: Sequence[Value]) -> bool:
+    """Whether some index counts along each axis of the updates, as in a write to a slice."""
+    counted: set[int] = set()
+    for index in indices:
+        column = index.node.operands[0] if index.node and index.op is broadcast else index
+        source = column.node.operands[0] if column.node and column.op is reshape else column
+        long_axes = [axis for axis, size in enumerate(column.shape) if size != 1]
+        if (
+            source.node
+            and source.op is iota
+            and len(long_axes) == 1
+            and isinstance(step := source.node.attributes["step"], int)
+        ):
+            counted.update(long_axes if step else ())
+    return all(size == 1 or axis in counted for axis, size in enumerate(indices[0].shape))
+
+
+def _scatter_derivative(
+    gradient: Value, y: Value, x: Value, updates: Value, *indices: Value, mode: UpdateMode
+) -> tuple[Value, Value]:
+    picked = gather(gradient, *indices)
+    if mode == "add":
+        return gradient, picked
+    if mode == "set":
+        if not _cannot_collide(indices):  # Only the last write to a place counts.
+            turns = reshape(positions(x.builder, [product(updates.shape)], 0), shape=updates.shape)
+            last_turns = scatter(full_like(x, 0, int64), turns, *indices, mode="set")
+            picked = select(equal(gather(last_turns, *indices), turns), picked, 0)
+        return scatter(gradient, full_like(updates, 0), *indices, mode="set"), picked
+    if mode == "multiply":
+        if not _cannot_collide(indices):
+            raise UnsupportedError("an indexed multiply has a derivative only at slices, where no index repeats")
+        return scatter(gradient, updates, *indices, mode="multiply"), picked * gather(x, *indices)
+    # Whatever ties for the extreme shares its gradient equally.
+    stays, wins = equal(x, y), equal(updates, gather(y, *indices))
+    share = gradient / scatter(astype(stays, x.dtype), astype(wins, x.dtype), *indices, mode="add")
+    return select(stays, share, 0), select(wins, gather(share, *indices), 0)
+
+
 def _build_scatter(op: Op, x: Value, updates: Value, *indices: Value, mode: UpdateMode) -> Value:
     return x.builder.emit(op, [x, broadcast_to(updates, indices[0].shape), *indices], mode=mode)
 
 
 # `x` with `updates` set at, or combined into, `x[indices]`. The indices are in range, as for `gather`.
-scatter = Op(
+scatter: Op = Op(
     name="scatter",
     kind=Kind.OPAQUE,
     infer=_infer_scatter,
     reference=_reference_scatter,
     lower=_lower_scatter,
+    derivative=_scatter_derivative,
     on_parts=_scatter_parts,
     build=_build_scatter,
     promotes=slice(2),

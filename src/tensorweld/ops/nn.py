@@ -18,14 +18,23 @@ from tensorweld.ir.types import TensorType
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
-from tensorweld.ops.indexing import element_position, take
+from tensorweld.ops.indexing import check_index, element_position, take
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
-from tensorweld.ops.transcendental import exp, exp_nonpositive, log, normal_cdf, rsqrt
+from tensorweld.ops.sparse import lookup
+from tensorweld.ops.transcendental import exp, exp_nonpositive, log, normal_cdf, normal_density, rsqrt
 from tensorweld.ops.views import broadcast_to, move_axis, normalize_axes, reshape
 
+# In GELU's approximation, `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel.
+_LINEAR = 2 * math.sqrt(2 / math.pi)
+_CUBIC = _LINEAR * 0.044715
 
-def _composite(decompose: Callable[..., Value]) -> Op:
+
+def _composite(derivative: Callable[..., Any]) -> Callable[[Callable[..., Value]], Op]:
+    return lambda decompose: _define(decompose, derivative)
+
+
+def _define(decompose: Callable[..., Value], derivative: Callable[..., Any]) -> Op:
     """An op with its first operand's type, named after the function. Any other operand is a scalar."""
     name = decompose.__name__
 
@@ -43,6 +52,7 @@ def _composite(decompose: Callable[..., Value]) -> Op:
         kind=Kind.COMPOSITE,
         infer=infer,
         decompose=decompose,
+        derivative=derivative,
         build=build,
         promotes=slice(None),
         accepts=Category.FLOAT,
@@ -50,65 +60,90 @@ def _composite(decompose: Callable[..., Value]) -> Op:
     )
 
 
-@_composite
+@_composite(lambda gradient, y, x, axes: y * (gradient - reduce_sum(gradient * y, axes=axes)))
 def softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
     # A NaN that the maximum passes over still reaches the whole row, through the sum.
     weights = exp_nonpositive(x - reduce_fmax(x, axes=axes))
     return weights * (1 / reduce_sum(weights, axes=axes))
 
 
-@_composite
+@_composite(lambda gradient, y, x, axes: gradient - exp(y) * reduce_sum(gradient, axes=axes))
 def log_softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
     shifted = x - reduce_fmax(x, axes=axes)
     return shifted - log(reduce_sum(exp_nonpositive(shifted), axes=axes))
 
 
-@_composite
+def _rms_norm_derivative(
+    gradient: Value, y: Value, x: Value, epsilon: Value, *, axes: tuple[int, ...]
+) -> tuple[Value, Value]:
+    scale, overlap = rsqrt(mean(x * x, axes) + epsilon), gradient * y
+    along_epsilon = reduce_sum(overlap * (scale * scale * -0.5), axes=range(x.rank))
+    return (gradient - y * mean(overlap, axes)) * scale, reshape(along_epsilon, shape=())
+
+
+def _layer_norm_derivative(
+    gradient: Value, y: Value, x: Value, epsilon: Value, *, axes: tuple[int, ...]
+) -> tuple[Value, Value]:
+    """`y` has a mean of zero, so centring the gradient changes nothing else."""
+    return _rms_norm_derivative(gradient - mean(gradient, axes), y, x - mean(x, axes), epsilon, axes=axes)
+
+
+def _gated_slope(x: Value, gate: Value, gate_slope: Value | int) -> Value:
+    """The slope of `x * sigmoid(gate)`."""
+    opening = sigmoid(gate)
+    return opening + x * (opening * (1 - opening)) * gate_slope
+
+
+@_composite(_rms_norm_derivative)
 def rms_norm(x: Value, epsilon: Value, *, axes: tuple[int, ...]) -> Value:
     return x * rsqrt(mean(x * x, axes) + epsilon)
 
 
-@_composite
+@_composite(_layer_norm_derivative)
 def layer_norm(x: Value, epsilon: Value, *, axes: tuple[int, ...]) -> Value:
     # Centring first keeps the variance accurate when the mean is large.
     return rms_norm(x - mean(x, axes), epsilon, axes=axes)
 
 
-@_composite
+@_composite(lambda gradient, y, x: gradient * (normal_cdf(x) + x * normal_density(x)))
 def gelu(x: Value) -> Value:
     return x * normal_cdf(x)
 
 
-@_composite
+@_composite(lambda gradient, y, x: gradient * (y * (1 - y)))
 def sigmoid(x: Value) -> Value:
     return 1 / (1 + exp(-x))
 
 
-@_composite
+@_composite(lambda gradient, y, x: gradient * _gated_slope(x, x, 1))
 def silu(x: Value) -> Value:
     return x / (1 + exp(-x))
 
 
-@_composite
+@_composite(
+    lambda gradient, y, x: gradient * _gated_slope(x, x * (_LINEAR + x * x * _CUBIC), _LINEAR + x * x * (3 * _CUBIC))
+)
 def tanh_gelu(x: Value) -> Value:
-    # `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel for negative `u`.
-    slope = -2 * math.sqrt(2 / math.pi)
-    return x / (1 + exp(x * (slope + x * x * (slope * 0.044715))))
+    return x / (1 + exp(x * (-_LINEAR - x * x * _CUBIC)))
 
 
-@_composite
+@_composite(lambda gradient, y, x: gradient / ((1 + abs(x)) * (1 + abs(x))))
 def softsign(x: Value) -> Value:
     return x / (1 + abs(x))
 
 
-def embedding(table: Value, ids: Value, padding: Size | None = None) -> Value:
+def embedding(table: Value, ids: Value, padding: Size | None = None, *, sparse: bool = False) -> Value:
     """The table's rows, or zeros where the id is `padding`. That may count from the end; ids may not."""
     if table.rank == 0:
         raise ShapeError(f"embedding needs a table with rows, got {table.type}")
-    rows = take(table, ids, 0, wraps=False)
+    padding = None if padding is None else element_position(table, 0, padding)
+    if sparse:
+        rows = lookup(table, check_index(ids, extent=table.shape[0], wraps=False), padding=padding)
+    else:
+        rows = take(table, ids, 0, wraps=False)
     if padding is None:
         return rows
-    is_padding = equal(astype(ids, int64), from_size(table.builder, element_position(table, 0, padding)))
+    is_padding = equal(astype(ids, int64), from_size(table.builder, padding))
     return select(reshape(is_padding, shape=ids.shape + (1,) * (table.rank - 1)), 0, rows)
 
 

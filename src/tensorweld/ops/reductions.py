@@ -21,7 +21,8 @@ from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, isnan
 from tensorweld.ops.parts import each_part
-from tensorweld.ops.views import normalize_axes
+from tensorweld.ops.sequences import products_before
+from tensorweld.ops.views import broadcast_to, flip, normalize_axes
 
 
 def _build(op: Op, x: Value, *, axes: Sequence[int]) -> Value:
@@ -66,11 +67,34 @@ def _sizes_product(x: Array, *, axes: tuple[int, ...]) -> Any:
     return np.multiply.reduce(x, axes, keepdims=True, initial=1)
 
 
-reduce_sum = _reduction("reduce_sum", "add", Category.ANY, on_parts=each_part)
-reduce_prod = _reduction("reduce_prod", "multiply", on_sizes=_sizes_product)
-reduce_max = _reduction("reduce_max", "maximum")
-reduce_min = _reduction("reduce_min", "minimum")
-reduce_fmax = _reduction("reduce_fmax", "fmax", Category.FLOAT)  # Passes over NaN, and is cheaper for it.
+def _extreme_derivative(gradient: Value, extreme: Value, x: Value, *, axes: tuple[int, ...]) -> Value:
+    """Ties share the gradient equally."""
+    is_extreme = equal(x, extreme)
+    return select(is_extreme, gradient / reduce_sum(astype(is_extreme, x.dtype), axes=axes), 0)
+
+
+def _product_derivative(gradient: Value, _: Value, x: Value, *, axes: tuple[int, ...]) -> Value:
+    """The product of the others, found without dividing, since an element may be zero."""
+    if not axes:
+        return gradient
+    axis, *rest = axes
+    partial = reduce_prod(x, axes=[axis])
+    others = products_before(x, axis) * flip(products_before(flip(x, axis), axis), axis)
+    return _product_derivative(gradient, partial, partial, axes=tuple(rest)) * others
+
+
+reduce_sum: Op = _reduction(
+    "reduce_sum",
+    "add",
+    Category.ANY,
+    on_parts=each_part,
+    derivative=lambda gradient, _, x, axes: broadcast_to(gradient, x.shape),
+)
+reduce_prod: Op = _reduction("reduce_prod", "multiply", on_sizes=_sizes_product, derivative=_product_derivative)
+reduce_max = _reduction("reduce_max", "maximum", derivative=_extreme_derivative)
+reduce_min = _reduction("reduce_min", "minimum", derivative=_extreme_derivative)
+# Passes over NaN, and is cheaper for it.
+reduce_fmax = _reduction("reduce_fmax", "fmax", Category.FLOAT, derivative=_extreme_derivative)
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:

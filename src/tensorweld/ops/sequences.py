@@ -6,17 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir import scalar, symbolic
 from tensorweld.ir.dtypes import Array, Category, int64, is_a
 from tensorweld.ir.errors import DTypeError
-from tensorweld.ir.graph import Node
+from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, Order, identity_of
 from tensorweld.ir.lowering import KernelWriter
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.scalar import Expr, Load, SizeValue, as_index
-from tensorweld.ir.types import TensorType
-from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.ir.types import TensorType, with_entry
+from tensorweld.ops.creation import full, full_like, positions
+from tensorweld.ops.elementwise import select, shared_dtype
+from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts, each_part
+from tensorweld.ops.views import concat, flip, move_axis, narrow
 
 
 def _lower_cumulative(writer: KernelWriter, node: Node) -> None:
@@ -44,13 +48,75 @@ def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Par
     return each_part(op, x, axis=axis, combiner=combiner)
 
 
-cumulative = Op(
+def _shifted(x: Value, axis: int, first: int) -> Value:
+    """Each element's predecessor along the axis."""
+    padded = concat(full(x.builder, with_entry(x.shape, axis, 1), first, x.dtype), x, axis=axis)
+    return narrow(padded, axis, 0, x.shape[axis])
+
+
+def products_before(x: Value, axis: int) -> Value:
+    return _shifted(cumulative(x, axis=axis, combiner="multiply"), axis, 1)
+
+
+def _backward_recurrence(factors: Value, gradient: Value, axis: int) -> Value:
+    """`r[i] = gradient[i] + factors[i + 1] * r[i + 1]`."""
+    operands = (_shifted(flip(factors, axis), axis, 0), flip(gradient, axis))
+    return flip(move_axis(recurrence(*(move_axis(each, axis, -1) for each in operands)), -1, axis), axis)
+
+
+def _cumulative_derivative(gradient: Value, y: Value, x: Value, *, axis: int, combiner: Combiner) -> Value:
+    if combiner == "add":
+        return flip(cumulative(flip(gradient, axis), axis=axis, combiner="add"), axis)
+    if combiner == "multiply":
+        return _shifted(y, axis, 1) * _backward_recurrence(x, gradient, axis)
+    # Each running extreme comes from the latest element that equals it.
+    sources = cumulative(select(equal(x, y), positions(x.builder, x.shape, axis), 0), axis=axis, combiner="maximum")
+    return ops.indexing.scatter(full_like(x, 0), gradient, *ops.indexing.along_axis(x, sources, axis), mode="add")
+
+
+cumulative: Op = Op(
     name="cumulative",
     kind=Kind.OPAQUE,
     infer=lambda x, axis, combiner: x,
     reference=lambda x, axis, combiner: getattr(np, combiner).accumulate(x, axis, x.dtype),
     lower=_lower_cumulative,
     on_parts=_cumulative_parts,
+    derivative=_cumulative_derivative,
+    widens=True,
+)
+
+
+def _lower_recurrence(writer: KernelWriter, node: Node) -> None:
+    factors, terms = node.operands
+    with writer.loop(Order.PARALLEL, *terms.shape[:-1]) as row:
+        total = writer.variable(scalar.literal(0, terms.dtype))
+        with writer.loop(Order.SERIAL, terms.shape[-1]) as step:
+            writer.assign(total, writer.read(factors, row + step) * total + writer.read(terms, row + step))
+            writer.assign(writer.place(node.result, row + step), total)
+
+
+def _reference_recurrence(factors: Array, terms: Array) -> Array:
+    totals, total = np.empty_like(terms), 0
+    for step in range(terms.shape[-1]):
+        total = totals[..., step] = factors[..., step] * total + terms[..., step]
+    return totals
+
+
+def _recurrence_derivative(gradient: Value, y: Value, factors: Value, _: Value) -> tuple[Value, Value]:
+    carried = _backward_recurrence(factors, gradient, y.rank - 1)
+    return carried * _shifted(y, y.rank - 1, 0), carried
+
+
+# `y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis: what the derivatives of products are made of.
+recurrence: Op = Op(
+    name="recurrence",
+    kind=Kind.OPAQUE,
+    infer=lambda factors, terms: TensorType(shared_dtype("recurrence", (factors, terms)), terms.shape),
+    reference=_reference_recurrence,
+    lower=_lower_recurrence,
+    derivative=_recurrence_derivative,
+    promotes=slice(None),
+    accepts=Category.FLOAT,
     widens=True,
 )
 

@@ -18,19 +18,21 @@ from tensorweld.ops.arithmetic import (
     DIVISION_COST,
     copysign,
     hypot,
+    make_complex,
     maximum,
     minimum,
     multiply_parts,
+    sign,
 )
-from tensorweld.ops.creation import full_like
+from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import define_elementwise, select
 from tensorweld.ops.logic import equal, isfinite, isinf
 from tensorweld.ops.parts import Parts, each_part
 
 
-def _function(name: str, reference: Any = None, cost: int = 20, **rest: Any) -> Op:
+def _function(name: str, slopes: Any, reference: Any = None, cost: int = 20, **rest: Any) -> Op:
     accepts = Category.INEXACT if "on_complex" in rest else Category.FLOAT
-    return define_elementwise(name, reference or getattr(np, name), accepts, cost=cost, **rest)
+    return define_elementwise(name, reference or getattr(np, name), accepts, cost=cost, slopes=slopes, **rest)
 
 
 def _scaled(z: Parts, factor: float) -> Parts:
@@ -126,24 +128,47 @@ def _in_float64(function: Any) -> Any:
     return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64).astype(x.dtype)
 
 
-sqrt: Op = _function("sqrt", cost=DIVISION_COST, on_complex=_complex_sqrt)
-cbrt = _function("cbrt")
-exp: Op = _function("exp", cost=12, on_complex=_complex_exp)
-exp2 = _function("exp2", cost=12, on_complex=lambda z: _complex_exp(_scaled(z, math.log(2))))
-expm1 = _function("expm1")
-log: Op = _function("log", on_complex=_complex_log)
-log2 = _function("log2", on_complex=lambda z: _scaled(_complex_log(z), 1 / math.log(2)))
-log10 = _function("log10", on_complex=lambda z: _scaled(_complex_log(z), 1 / math.log(10)))
-log1p: Op = _function("log1p")
-sinh: Op = _function("sinh", on_complex=_complex_sinh)
-cosh: Op = _function("cosh", on_complex=_complex_cosh)
-tanh: Op = _function("tanh", on_complex=_complex_tanh)
-sin: Op = _function("sin", on_complex=lambda z: _over_i(_complex_sinh(_times_i(z))))
-cos: Op = _function("cos", on_complex=lambda z: _complex_cosh(_times_i(z)))
-tan: Op = _function("tan", on_complex=lambda z: _over_i(_complex_tanh(_times_i(z))))
-asin, acos, atan, asinh, acosh, atanh = map(_function, ("asin", "acos", "atan", "asinh", "acosh", "atanh"))
-atan2: Op = _function("atan2")
-erf = _function("erf", _in_float64(math.erf))
+def _angle_derivative(gradient: Value, _: Value, z: Value) -> Value | None:
+    if not is_a(z.dtype, Category.COMPLEX):
+        return None
+    return sign(z) * make_complex(0, select(equal(z, 0), 0, gradient / abs(z)))
+
+
+def _atan2_slopes(_: Value, up: Value, across: Value) -> tuple[Value, Value]:
+    length = hypot(up, across)
+    return across / length / length, -up / length / length
+
+
+def normal_density(x: Value) -> Value:
+    return exp_nonpositive(x * x * -0.5) * (1 / math.sqrt(math.tau))
+
+
+_LN2, _LN10 = math.log(2), math.log(10)
+
+sqrt: Op = _function("sqrt", lambda y, x: 0.5 / y, cost=DIVISION_COST, on_complex=_complex_sqrt)
+rsqrt = _function("rsqrt", lambda y, x: y * y * y * -0.5, lambda x: 1 / np.sqrt(x), decompose=lambda x: 1 / sqrt(x))
+cbrt = _function("cbrt", lambda y, x: 1 / (y * y * 3))
+exp: Op = _function("exp", lambda y, x: y, cost=12, on_complex=_complex_exp)
+exp2 = _function("exp2", lambda y, x: y * _LN2, cost=12, on_complex=lambda z: _complex_exp(_scaled(z, _LN2)))
+expm1 = _function("expm1", lambda y, x: exp(x))
+log: Op = _function("log", lambda y, x: 1 / x, on_complex=_complex_log)
+log2 = _function("log2", lambda y, x: 1 / _LN2 / x, on_complex=lambda z: _scaled(_complex_log(z), 1 / _LN2))
+log10 = _function("log10", lambda y, x: 1 / _LN10 / x, on_complex=lambda z: _scaled(_complex_log(z), 1 / _LN10))
+log1p: Op = _function("log1p", lambda y, x: 1 / (1 + x))
+sinh: Op = _function("sinh", lambda y, x: cosh(x), on_complex=_complex_sinh)
+cosh: Op = _function("cosh", lambda y, x: sinh(x), on_complex=_complex_cosh)
+tanh: Op = _function("tanh", lambda y, x: 1 - y * y, on_complex=_complex_tanh)
+sin: Op = _function("sin", lambda y, x: cos(x), on_complex=lambda z: _over_i(_complex_sinh(_times_i(z))))
+cos: Op = _function("cos", lambda y, x: -sin(x), on_complex=lambda z: _complex_cosh(_times_i(z)))
+tan: Op = _function("tan", lambda y, x: 1 + y * y, on_complex=lambda z: _over_i(_complex_tanh(_times_i(z))))
+asin = _function("asin", lambda y, x: rsqrt((1 - x) * (1 + x)))
+acos = _function("acos", lambda y, x: -rsqrt((1 - x) * (1 + x)))
+atan = _function("atan", lambda y, x: 1 / (1 + x * x))
+asinh = _function("asinh", lambda y, x: 1 / hypot(x, 1))
+acosh = _function("acosh", lambda y, x: rsqrt(x - 1) * rsqrt(x + 1))
+atanh = _function("atanh", lambda y, x: 1 / ((1 - x) * (1 + x)))
+atan2: Op = _function("atan2", _atan2_slopes)
+erf = _function("erf", lambda y, x: exp_nonpositive(-(x * x)) * (2 / math.sqrt(math.pi)), _in_float64(math.erf))
 angle = define_elementwise(
     "angle",
     np.angle,
@@ -151,11 +176,14 @@ angle = define_elementwise(
     result=part_dtype,
     decompose=lambda x: atan2(0, x),
     on_complex=lambda z: atan2(z.imag, z.real),
+    derivative=_angle_derivative,
 )
 
 # Cheaper than the general forms: `exp` for an operand that is never positive, and `(1 + erf(x/sqrt(2))) / 2`.
-exp_nonpositive = _function("exp_nonpositive", np.exp, cost=10)
-normal_cdf = _function("normal_cdf", _in_float64(lambda x: math.erfc(-x / math.sqrt(2)) / 2))
+exp_nonpositive: Op = _function("exp_nonpositive", lambda y, x: y, np.exp, cost=10)
+normal_cdf = _function(
+    "normal_cdf", lambda y, x: normal_density(x), _in_float64(lambda x: math.erfc(-x / math.sqrt(2)) / 2)
+)
 
 
 def _negative_exponent(*_: int) -> TensorweldError:
@@ -177,13 +205,23 @@ def _lower_power(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
     return scalar.apply("pow", base, exponent)
 
 
-power = define_elementwise(
+def _power_slopes(y: Value, base: Value, exponent: Value) -> tuple[Value | int, Value]:
+    """At a base of 0, the limits from above where they are finite."""
+    is_zero = equal(base, 0)
+    along_exponent = y * log(select(is_zero, 1, base))
+    if (known := uniform_value(exponent)) is not None:
+        return 0 if known == 0 else 1 if known == 1 else exponent * power(base, known - 1), along_exponent
+    return exponent * power(base, select(is_zero & equal(exponent, 0), 1, exponent - 1)), along_exponent
+
+
+power: Op = define_elementwise(
     "power",
     _reference_power,
     Category.NUMBER,
     lower=_lower_power,
     on_complex=_complex_power,
     failure=_negative_exponent,
+    slopes=_power_slopes,
     cost=60,
 )
 
@@ -193,5 +231,4 @@ def _logaddexp(a: Value, b: Value) -> Value:
     return maximum(a, b) + log1p(exp(select(equal(a, b), 0, -abs(a - b))))
 
 
-logaddexp = _function("logaddexp", decompose=_logaddexp, commutative=True)
-rsqrt = _function("rsqrt", lambda x: 1 / np.sqrt(x), decompose=lambda x: 1 / sqrt(x))
+logaddexp = _function("logaddexp", lambda y, a, b: (exp(a - y), exp(b - y)), decompose=_logaddexp, commutative=True)

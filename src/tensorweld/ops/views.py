@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld import ops  # Derivatives use ops that are defined on top of these.
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import Condition, at_least, equal
 from tensorweld.ir.dtypes import Array
@@ -51,10 +52,18 @@ def _lower_identity(lowering: Lowering, node: Node, index: Index) -> Expr:
 
 
 # The same elements in memory of their own.
-copy = _view("copy", infer=lambda x: x, reference=np.copy, lower=_lower_identity)
+copy = _view(
+    "copy", infer=lambda x: x, reference=np.copy, lower=_lower_identity, derivative=lambda gradient, *_: gradient
+)
 
 # The same elements, with sizes spelled another way. An earlier check has made sure that they are equal.
-assume = _view("assume", infer=_infer_same_rank, reference=lambda x, shape: x, lower=_lower_identity)
+assume: Op = _view(
+    "assume",
+    infer=_infer_same_rank,
+    reference=lambda x, shape: x,
+    lower=_lower_identity,
+    derivative=lambda gradient, _, x, shape: _respell(gradient, x.shape),
+)
 
 
 def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:
@@ -84,8 +93,30 @@ def _lower_broadcast(lowering: Lowering, node: Node, index: Index) -> Expr:
     return lowering.read(x, tuple(source))
 
 
+def _add_at_steps(gradient: Value, shape: Shape, starts: Sequence[Size], steps: Sequence[Size]) -> Value:
+    """Zeros of this shape, with element `i` of the gradient added at `starts + steps * i`."""
+    builder = gradient.builder
+    indices = (
+        ops.creation.positions(builder, gradient.shape, axis, *move) for axis, move in enumerate(zip(starts, steps))
+    )
+    return ops.indexing.scatter(ops.creation.full(builder, shape, 0, gradient.dtype), gradient, *indices, mode="add")
+
+
+def _broadcast_derivative(gradient: Value, _: Value, x: Value, *, shape: Shape) -> Value:
+    axes = [axis for axis, size in enumerate(x.shape) if size == 1 != shape[axis]]
+    total = ops.reductions.reduce_sum(gradient, axes=axes) if axes else gradient
+    if total.shape == x.shape:
+        return total
+    return _add_at_steps(total, x.shape, [0] * x.rank, [symbolic.minimum(size - 1, 1) for size in x.shape])
+
+
 broadcast = _view(
-    "broadcast", Kind.BROADCAST, infer=_infer_same_rank, reference=np.broadcast_to, lower=_lower_broadcast
+    "broadcast",
+    Kind.BROADCAST,
+    infer=_infer_same_rank,
+    reference=np.broadcast_to,
+    lower=_lower_broadcast,
+    derivative=_broadcast_derivative,
 )
 
 
@@ -164,11 +195,12 @@ def _lower_reshape(lowering: Lowering, node: Node, index: Index) -> Expr:
 
 
 # The element counts are equal by construction or by an earlier check; `reshape_to` makes that check.
-reshape = _view(
+reshape: Op = _view(
     "reshape",
     infer=lambda x, shape: TensorType(x.dtype, shape),
     reference=lambda x, shape: np.reshape(x, shape),
     lower=_lower_reshape,
+    derivative=lambda gradient, _, x, shape: reshape(gradient, shape=x.shape),
 )
 
 
@@ -228,8 +260,12 @@ def _lower_transpose(lowering: Lowering, node: Node, index: Index) -> Expr:
     return lowering.read(node.operands[0], tuple(index[order.index(axis)] for axis in range(len(order))))
 
 
-transpose = _view(
-    "transpose", infer=_infer_transpose, reference=lambda x, order: x.transpose(order), lower=_lower_transpose
+transpose: Op = _view(
+    "transpose",
+    infer=_infer_transpose,
+    reference=lambda x, order: x.transpose(order),
+    lower=_lower_transpose,
+    derivative=lambda gradient, _, x, order: transpose(gradient, order=tuple(map(order.index, range(x.rank)))),
 )
 
 
@@ -253,12 +289,32 @@ def _lower_slice(lowering: Lowering, node: Node, index: Index) -> Expr:
     return lowering.read(node.operands[0], tuple(start + step * position for start, step, position in moves))
 
 
+def _slice_derivative(
+    gradient: Value, _: Value, x: Value, *, starts: Shape, steps: Sequence[int], shape: Shape
+) -> Value:
+    """Between neighbours it is a concatenation with zeros, which fuses."""
+    if not set(steps) <= {1, -1}:
+        return _add_at_steps(gradient, x.shape, starts, steps)
+    for axis, (start, step, size, extent) in enumerate(zip(starts, steps, shape, x.shape)):
+        if step < 0:
+            gradient, start = narrow(gradient, axis, size - 1, size, -1), start - size + 1
+        before = symbolic.maximum(symbolic.minimum(start, extent - size), 0)  # An empty slice may start anywhere.
+        zero = ops.creation.number(x.builder, 0, gradient.dtype)
+        front, back = (
+            _stretch(zero, with_entry(gradient.shape, axis, each)) for each in (before, extent - size - before)
+        )
+        pieces = [each for each in (front, gradient, back) if each is gradient or each.shape[axis] != 0]
+        gradient = _respell(x.builder.emit(concat, pieces, axis=axis), with_entry(gradient.shape, axis, extent))
+    return gradient
+
+
 # Every element that it reads is in range; `slice_axis` sees to that.
 strided_slice = _view(
     "slice",
     infer=_infer_same_rank,
     reference=_reference_slice,
     lower=_lower_slice,
+    derivative=_slice_derivative,
     on_sizes=lambda x, starts, **rest: None if symbolic.free(*starts) else _reference_slice(x, starts=starts, **rest),
 )
 
@@ -337,11 +393,17 @@ def _build_concat(op: Op, *parts: Value, axis: int) -> Value:
     return first.builder.emit(op, conformed, axis=axis)
 
 
-concat = _view(
+def _concat_derivative(gradient: Value, _: Value, *parts: Value, axis: int) -> list[Value]:
+    starts = accumulate((part.shape[axis] for part in parts), initial=0)
+    return [narrow(gradient, axis, start, part.shape[axis]) for start, part in zip(starts, parts)]
+
+
+concat: Op = _view(
     "concat",
     infer=_infer_concat,
     reference=lambda *parts, axis: np.concatenate(parts, axis),
     lower=_lower_concat,
+    derivative=_concat_derivative,
     build=_build_concat,
     promotes=slice(None),
 )

@@ -76,7 +76,7 @@ def _records(loop: Loop, axis: Symbol) -> dict[Load, Load]:
         return {}
     written = defined_in(loop)
     loads = [expr for expr in found if isinstance(expr, Load) and expr.buffer not in written]
-    records = {}
+    records: dict[Load, Load] = {}
     for first in loads:
         if isinstance(step := stride(first.offset, axis), int) and 1 < step <= MOST_SHUFFLED_STRIDE:
             fields = [Load(first.buffer, first.offset + field) for field in range(step)]

@@ -14,9 +14,8 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import nn, random
-from tensorweld.ops.arithmetic import maximum
 from tensorweld.ops.contractions import attend
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.views import broadcast_to
 
@@ -25,8 +24,8 @@ from tensorweld.ops.views import broadcast_to
 
 @array_function()
 def relu(x: Value) -> Value:
-    """`maximum(x, 0)`."""
-    return maximum(x, 0)
+    """`maximum(x, 0)`, with a slope of 0 at 0."""
+    return select(x <= 0, 0, x)
 
 
 @array_function()
@@ -131,9 +130,9 @@ def attention(
 def embedding(table: Value, ids: Value, *, sparse: bool = False, padding_idx: Size | None = None) -> Value:
     """`table[ids]`, with zeros where the id is `padding_idx`. Negative ids raise.
 
-    `sparse` is for the table's gradient, and does not change the result.
+    With `sparse`, the table's gradient is a `tw.RowSparse`. The padding row gets none either way.
     """
-    return nn.embedding(table, ids, padding_idx)
+    return nn.embedding(table, ids, padding_idx, sparse=sparse)
 
 
 @array_function()

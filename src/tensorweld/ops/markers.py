@@ -1,0 +1,26 @@
+"""Identities that mean something to differentiation, and vanish before fusion."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorweld.ir.graph import Value
+from tensorweld.ir.op import Kind, Op
+
+
+def _marker(name: str, **rest: Any) -> Op:
+    def identity(x: Any, **_: Any) -> Any:
+        return x
+
+    return Op(name=name, kind=Kind.COMPOSITE, infer=identity, reference=identity, decompose=identity, **rest)
+
+
+def _build_watch(op: Op, x: Value) -> Value:
+    return x.builder.emit(op, [x], number=len(x.builder.nodes))
+
+
+# A value of its own, so that a derivative with respect to it leaves out every other use of the operand.
+watch = _marker("watch", build=_build_watch, derivative=lambda gradient, *_, number: gradient)
+stop_gradient = _marker("stop_gradient", derivative=lambda *_: None)
+# Row numbers that are known to be ascending, and each there once.
+distinct = _marker("distinct")

@@ -1,0 +1,80 @@
+"""Differentiation, as a pass over the nodes that a builder has so far.
+
+A derivative is more nodes in the same graph, made of ordinary ops. It is therefore fused with the forward
+computation, and can be differentiated again. Complex gradients are dL/dRe + i dL/dIm.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+from tensorweld.ir.dtypes import Category, float32, is_a, is_narrow
+from tensorweld.ir.errors import Location, UnsupportedError
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ops.arithmetic import add
+from tensorweld.ops.creation import full_like
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.markers import watch
+from tensorweld.ops.sparse import add_n, is_sparse, merged, to_dense
+
+
+def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+    """The gradient of `sum(outputs * cotangents)` for each input, which must come from `watch`.
+
+    It is row-sparse, with its rows merged, if every use of the input gives a row-sparse one.
+    """
+    if not inputs:
+        return []
+    nodes = inputs[0].builder.nodes
+    active = set(inputs)
+    for node in nodes:
+        if not active.isdisjoint(node.inputs()):
+            active.update(result for result in node.results if is_a(result.dtype, Category.INEXACT))
+    shares: dict[Value, list[Value]] = defaultdict(list)
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        if output in active:
+            shares[output].append(cotangent)
+    for node in reversed(nodes):
+        if any(result in shares and result not in inputs for result in node.results):
+            location = node.location or Location("")
+            name = f"gradient of {location.composite or node.op}"
+            with node.results[0].builder.at(replace(location, composite=name)):
+                for operand, share in zip(node.operands, _shares_of_operands(node, shares)):
+                    if share is not None and operand in active:
+                        shares[operand].append(share)
+    totals = [_total(shares[each]) if each in shares else full_like(each, 0) for each in inputs]
+    return [merged(total) if is_sparse(total) else total for total in totals]
+
+
+def pushforward(outputs: Sequence[Value], inputs: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
+    """How the outputs move as the inputs move along the tangents.
+
+    A pullback is linear in its cotangents, so its own pullback is this, and ops need only one rule.
+    """
+    cotangents = [watch(full_like(output, 0)) for output in outputs]
+    gradients = [to_dense(gradient) for gradient in pullback(outputs, cotangents, inputs)]
+    return [to_dense(moved) for moved in pullback(gradients, tangents, cotangents)]
+
+
+def _total(shares: Sequence[Value]) -> Value:
+    return add_n(*shares) if any(map(is_sparse, shares)) else reduce(add, shares)
+
+
+def _shares_of_operands(node: Node, shares: dict[Value, list[Value]]) -> Sequence[Value | None]:
+    op = node.op
+    if op.derivative is None:
+        raise UnsupportedError(f"{op} has no derivative")
+    values = [to_dense(_total(shares[node.result])), node.result, *node.operands]
+    if op.widens:
+        values = [astype(value, float32) if is_narrow(value.dtype) else value for value in values]
+    found = op.derivative(
+        *values, **{name: node.result.builder.resolve(each) for name, each in node.attributes.items()}
+    )
+    listed = [found] if found is None or isinstance(found, Value) else found
+    return [
+        share if share is None or is_sparse(share) else astype(share, operand.dtype)
+        for share, operand in zip(listed, node.operands)
+    ]
