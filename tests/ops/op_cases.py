@@ -160,6 +160,7 @@ BINARY = [
     *real_and_complex("multiply", EXACT, where=_product_fits),
     *real_and_complex("divide", EXACT),
     *(direct(name, None, ROUNDED) for name in ["hypot", "atan2"]),
+    direct("modulus", np.hypot, ROUNDED),
     direct("logaddexp", None, ABSOLUTE),
     direct("truncating_divide", _truncated_quotient),
     *real_and_complex("power", where=_is_well_conditioned_power),

@@ -14,7 +14,7 @@ from tensorweld.ir.checks import check, define_size, failure
 from tensorweld.ir.conditions import Condition, broadcastable, equal, less
 from tensorweld.ir.dtypes import BY_SHORT_NAME
 from tensorweld.ir.errors import DTypeError, Location, ShapeError, TensorweldError, TracingError
-from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
+from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes, sizes_in
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Atom, Call, Size, Sym, Symbol, free, is_nonnegative, substitute
@@ -109,18 +109,21 @@ class Builder:
         self._existing = {}
         return self.graph
 
-    def _tidy(self, region: Region, live: set[Value]) -> None:
+    def _tidy(self, region: Region, live: set[Any]) -> None:
+        """`live` has the values, and the symbols, that later nodes use."""
         live.update(region.results)
         kept = []
         for node in reversed(region.nodes):
-            if not (live.intersection(node.results) or _has_effect(node)):
+            is_read_mid_run = node.op is define_size and node.operands[0].node is not None
+            is_needed = node.attributes["symbol"] in live if is_read_mid_run else _has_effect(node)
+            if not (live.intersection(node.results) or is_needed):
                 continue
             if self._replaced:
                 node.attributes = {name: self.resolve(item) for name, item in node.attributes.items()}
             if node.op is check and node.attributes["condition"].truth():
                 continue
             kept.append(node)
-            live.update(node.operands)
+            live.update(node.operands, free(*sizes_in(tuple(node.attributes.values()))))
             for inner in node.regions:
                 self._tidy(inner, live)
         region.nodes = kept[::-1]

@@ -247,19 +247,22 @@ def _rounding(name: str, reference: Any, accepts: Category = Category.ORDERED, *
     return define_elementwise(name, reference, accepts, decompose=keep_integers, slopes=flat, **rest)
 
 
-hypot = define_elementwise(
-    "hypot",
-    np.hypot,
-    Category.FLOAT,
-    commutative=True,
-    cost=20,
-    slopes=lambda y, *sides: tuple(select(equal(y, 0), 0, side / y) for side in sides),
+hypot, modulus = (  # The second is for complex `abs`: faster, and not quite correctly rounded.
+    define_elementwise(
+        name,
+        np.hypot,
+        Category.FLOAT,
+        commutative=True,
+        cost=20,
+        slopes=lambda y, *sides: tuple(select(equal(y, 0), 0, side / y) for side in sides),
+    )
+    for name in ("hypot", "modulus")
 )
 absolute = define_elementwise(
     "absolute",
     np.absolute,
     result=part_dtype,
-    on_complex=lambda z: hypot(*z),
+    on_complex=lambda z: modulus(*z),
     derivative=lambda gradient, _, x: astype(gradient, x.dtype) * sign(x),
 )
 sign: Op = define_elementwise(

@@ -90,6 +90,7 @@ _REFERENCES = {
     "erf": _erf,
     "normal_cdf": lambda x: (1 + _erf(x / np.sqrt(x.dtype.type(2)))) / 2,
     "exp_nonpositive": np.exp,
+    "modulus": np.hypot,
 }
 
 

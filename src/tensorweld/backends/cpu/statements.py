@@ -253,7 +253,7 @@ class _Nest:
         phases = [(1, False)]
         if vectors:
             tail = [(vectors.narrow, True)] if vectors.masks_tail else [(vectors.narrow, False), (1, False)]
-            phases = list(dict.fromkeys([(vectors.wide, False), *tail]))
+            phases = list(dict.fromkeys([(vectors.wide, False), (min(vectors.wide, 8 * vectors.narrow), False), *tail]))
         moving = (
             frozenset(each for each in defined_in(self.loop.body) if isinstance(each, Local)) | self.private | {axis}
         )

@@ -16,6 +16,7 @@ from tensorweld.ir.symbolic import Size, Symbol, product, stride
 from tensorweld.kernels.axes import is_innermost
 
 # Unrolling hides latency in a short body, and only costs compile time in a long one.
+_MOST_WORK_FOR_32_VECTORS = 4
 _MOST_WORK_FOR_4_VECTORS = 32
 _MOST_WORK_FOR_2_VECTORS = 96
 _RANDOM_WORK = 8
@@ -105,6 +106,7 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
     elif unroll == 4 and any(isinstance(expr, RandomWord) for expr in varying):
         unroll = 8  # Four words a block, and two vectors of blocks to hide the multiplier's latency.
     elif unroll == 4 and not is_innermost(loop) and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1:
-        unroll = 8  # Each step jumps to another row, so it should take several cache lines there.
+        # Each step jumps to another row, so it should take many cache lines there, even if its sums spill.
+        unroll = 32 if size <= _MOST_WORK_FOR_32_VECTORS else 8
     masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)
     return Vectors(axis, narrow * unroll, narrow, masks_tail, _records(loop, axis))

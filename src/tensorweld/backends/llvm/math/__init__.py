@@ -16,7 +16,7 @@ from tensorweld.backends.llvm.math.exponential import exp, exp2, exp_nonpositive
 from tensorweld.backends.llvm.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
 from tensorweld.backends.llvm.math.inverse_trigonometric import acos, asin, atan, atan2
 from tensorweld.backends.llvm.math.logarithm import log, log1p, log2, log10
-from tensorweld.backends.llvm.math.power import cbrt, hypot, pow
+from tensorweld.backends.llvm.math.power import cbrt, hypot, modulus, pow
 from tensorweld.backends.llvm.math.trigonometric import cos, sin, tan
 
 _FAMILIES: list[list[Callable[..., Reg]]] = [
@@ -26,7 +26,7 @@ _FAMILIES: list[list[Callable[..., Reg]]] = [
     [sin, cos, tan],
     [asin, acos, atan, atan2],
     [sinh, cosh, tanh, asinh, acosh, atanh],
-    [pow, cbrt, hypot],
+    [pow, cbrt, hypot, modulus],
     [fmod, nextafter],
 ]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorweld.backends.llvm.builder import F32, F64, Reg
+from tensorweld.backends.llvm.builder import F32, F64, Reg, Variable
 from tensorweld.backends.llvm.math.exponential import exp, exp_of_pair
-from tensorweld.backends.llvm.math.floats import clamp, copysign, is_infinite, sqrt, trunc
+from tensorweld.backends.llvm.math.floats import clamp, copysign, format_of, is_infinite, sqrt, trunc
 from tensorweld.backends.llvm.math.logarithm import log, log_as_pair
 from tensorweld.backends.llvm.math.pairs import Pair, exact_product
 
@@ -56,6 +56,17 @@ def hypot(x: Reg, y: Reg) -> Reg:
         scale = fn.select(larger > 2.0**400, 2.0**-600, scale)
         length = _unscaled_length(x * scale, y * scale) / scale
     return fn.select(is_infinite(x) | is_infinite(y), math.inf, length)
+
+
+def modulus(x: Reg, y: Reg) -> Reg:
+    """`hypot`, rounded less carefully. Lanes whose squares leave the normal range are rare, and take that."""
+    fn, limit = x.fn, 2.0 ** (format_of(x).bias - 27)
+    squared = fn.muladd(x, x, y * y)
+    is_extreme = ~(squared < limit) | ((squared < 1 / limit) & (x.ne(0) | y.ne(0)))
+    length = Variable(sqrt(squared))
+    with fn.when(is_extreme.any(), rarely=True):
+        length.set(fn.select(is_extreme, hypot(x, y), length.get()))
+    return length.get()
 
 
 def _unscaled_length(x: Reg, y: Reg) -> Reg:
