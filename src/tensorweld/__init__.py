@@ -4,9 +4,11 @@ from tensorweld import nn, random
 from tensorweld.frontends.loading import load
 from tensorweld.frontends.model import Model
 from tensorweld.frontends.python import namespace as _namespace
+from tensorweld.frontends.python.derivatives import grad, stop_gradient, value_and_grad
 from tensorweld.frontends.python.functions.einsum import einsum
 from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
 from tensorweld.frontends.python.namespace import *  # noqa: F403
+from tensorweld.frontends.python.row_sparse import RowSparse
 from tensorweld.ir.errors import (
     AllocationError,
     ArgumentError,
@@ -32,14 +34,18 @@ __all__ = [
     "InternalError",
     "Model",
     "RetraceWarning",
+    "RowSparse",
     "ShapeError",
     "TensorweldError",
     "TracingError",
     "UnsupportedError",
     "einsum",
+    "grad",
     "jit",
     "load",
     "nn",
     "random",
+    "stop_gradient",
+    "value_and_grad",
 ]
 __all__ += _namespace.__all__

@@ -11,7 +11,7 @@ from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import BY_SHORT_NAME, Category, float32, int64, is_a, is_narrow, uint32, uint64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.op import REGISTRY
-from tensorweld.ops import control, creation, indexing, views
+from tensorweld.ops import control, creation, indexing, sparse, views
 from tensorweld.ops.elementwise import astype
 
 
@@ -115,6 +115,7 @@ UNARY = [
     *real_and_complex("exp2", where=_has_accurate_angle),
     *(direct(name, None, ROUNDED) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]),
     *(direct(name, None, ROUNDED) for name in ["cbrt", "expm1", "log1p"]),
+    *(direct(name, np.copy) for name in ["watch", "stop_gradient", "distinct"]),
     direct("rsqrt", lambda x: 1 / np.sqrt(x), ROUNDED),
     direct("erf", np.vectorize(math.erf), ROUNDED),
     direct("normal_cdf", _normal_cdf, ABSOLUTE),
@@ -249,6 +250,7 @@ MOVING = [
     ),
     _moved("gather", lambda x, i: indexing.take(x, i, 1), lambda x, i: x[:, i]),
     _moved("gather", lambda x, i: indexing.take(x, i, 2), lambda x, i: x[..., i]),
+    Case("lookup", lambda op, x, i: op(x, i & 1, padding=None), lambda x, i: x[i & 1], EXACT),
     *map(_scattered, ["set", "add", "multiply", "maximum", "minimum"]),
     Case("argsort", lambda op, x, _: op(x), _sorted_positions),
     *map(_searched, ["left", "right"]),
@@ -317,6 +319,25 @@ def _position(name, axis):
     )
 
 
+def _recurrence(x, _):
+    factors, totals = np.sign(x), x.copy()
+    totals[..., 0] += factors[..., 0] * 0
+    for step in range(1, x.shape[-1]):
+        totals[..., step] += factors[..., step] * totals[..., step - 1]
+    return totals
+
+
+def _sparse_rows(x):
+    """Rows 0 and 1 of `x` in turn, so that each repeats."""
+    return sparse.row_sparse(creation.positions(x.builder, x.shape[:1], 0) & 1, x, height=x.shape[0])
+
+
+def _rows_added(x, onto):
+    total = onto.copy()
+    np.add.at(total, np.arange(len(x)) & 1, x)
+    return total
+
+
 COMBINING = [
     *(_reduced("reduce_sum", np.add, axes) for axes in [(2,), (0, 1)]),
     _reduced("reduce_prod", np.multiply, (1,)),
@@ -329,6 +350,13 @@ COMBINING = [
     _running("multiply", 1),
     _running("maximum", 2),
     _running("minimum", 0),
+    Case("recurrence", lambda op, x, _: op(REGISTRY["sign"](x), x), in_float32(_recurrence)),
+    Case("add_n", lambda op, x, _: op(x, _sparse_rows(x), x), in_float32(lambda x, _: _rows_added(x, x + x))),
+    Case(
+        "row_sparse",
+        lambda op, x, _: sparse.to_dense(sparse.merged(_sparse_rows(x))),
+        in_float32(lambda x, _: _rows_added(x, np.zeros_like(x))),
+    ),
     direct("matmul", None, {}),
     Case(
         "einsum",

@@ -11,6 +11,7 @@ import numpy as np
 import optree
 
 from tensorweld.compiler.arguments import as_array, is_array
+from tensorweld.frontends.python.row_sparse import expose_fields
 from tensorweld.frontends.python.stand_in import StandIn
 from tensorweld.frontends.python.storage import Storage
 from tensorweld.frontends.python.trace import Trace
@@ -26,6 +27,7 @@ RUN_TIME_TYPES = frozenset([np.ndarray, float])
 _NAMESPACE = "tensorweld"
 _for_the_process = ExitStack()
 _for_the_process.enter_context(optree.dict_insertion_ordered(True, namespace=_NAMESPACE))
+expose_fields(_NAMESPACE)
 
 _SCALAR = "a NumPy scalar"
 

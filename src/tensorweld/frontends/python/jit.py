@@ -18,6 +18,7 @@ from tensorweld.compiler.options import Options
 from tensorweld.frontends.python.calls import RUN_TIME_TYPES, ByIdentity, Call, Slot, flatten, has_hash
 from tensorweld.frontends.python.functions.creation import asarray
 from tensorweld.frontends.python.results import Donation, Results
+from tensorweld.frontends.python.row_sparse import FIELDS
 from tensorweld.frontends.python.trace import Guard, Trace, current_trace, user_location, user_stack_level
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.frontends.shapes import ShapePins, ShapesArgument
@@ -86,7 +87,9 @@ class CompiledFunction:
 
     def _inline(self, call: Any) -> Any:
         """Inside another trace the function is part of that one, and still sees its arrays as traced."""
-        args, kwargs = optree.tree_map(lambda leaf: asarray(leaf) if type(leaf) is np.ndarray else leaf, call)
+        args, kwargs = optree.tree_map(
+            lambda leaf: asarray(leaf) if type(leaf) is np.ndarray else leaf, call, namespace=FIELDS
+        )
         return self._function(*args, **kwargs)
 
     def explain(self, *args: Any, **kwargs: Any) -> reports.Explanation:
@@ -107,7 +110,7 @@ class CompiledFunction:
         # Donations and results are both taken with dicts in sorted order, so they pair by key.
         donations = [
             Donation(leaf, leaf.storage.contents)
-            for leaf in optree.tree_leaves(stand_ins)
+            for leaf in optree.tree_leaves(stand_ins, namespace=FIELDS)
             if isinstance(leaf, Tracer) and not leaf.is_scalar and not leaf.storage.refusal
         ]
         with trace.active():

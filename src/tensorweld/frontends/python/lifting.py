@@ -10,13 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorweld.compiler.arguments import as_array, is_array
+from tensorweld.frontends.python.row_sparse import RowSparse, refusal
 from tensorweld.frontends.python.stand_in import StandIn
 from tensorweld.frontends.python.storage import Storage
 from tensorweld.frontends.python.trace import Trace, current_trace
 from tensorweld.frontends.python.tracer import TracedInt, Tracer
 from tensorweld.ir import dtypes
 from tensorweld.ir.builder import Builder
-from tensorweld.ir.dtypes import Category, DType, complex128, float64, is_a, uint64
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import Category, DType, complex128, float64, int64, is_a, uint64
 from tensorweld.ir.errors import DTypeError, IntegerOverflowError, ShapeError, TracingError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, Sym
@@ -25,6 +27,7 @@ from tensorweld.ops.contents import as_sizes
 from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.promotion import Operand
+from tensorweld.ops.sparse import row_sparse
 from tensorweld.ops.views import concat, expand_dims
 
 Axes: TypeAlias = tuple[int, ...]
@@ -76,6 +79,8 @@ def as_operand(item: Any) -> Operand:
         return Operand(item)
     if isinstance(item, Tracer):
         return Operand(item.value, item.is_weak and item.dtype != dtypes.bool_)
+    if isinstance(item, RowSparse):
+        raise refusal("this function")
     builder = active_builder()
     if is_python_int(item) or isinstance(item, Sym):
         size = as_size(item)
@@ -124,6 +129,14 @@ def as_tracer(item: Any) -> Tracer:
         return Tracer(active_trace(), value, is_scalar=value.rank == 0, is_row_major=not isinstance(item, Value))
     storage = Storage(value, _PLAIN_ARRAY_REFUSAL, is_callers=True)
     return Tracer(active_trace(), storage, is_row_major=as_array(item).flags.c_contiguous)
+
+
+def as_sparse(item: RowSparse) -> Value:
+    rows, height = as_value(item.rows), as_size(item.height)
+    if not is_a(rows.dtype, Category.INTEGER) and rows.shape != (0,):  # An empty list is float64.
+        raise DTypeError(f"expected integer row numbers, got {rows.dtype}")
+    rows.builder.require(at_least(height, 0), ShapeError, "expected a height of at least 0, got ", height)
+    return row_sparse(astype(rows, int64), as_value(item.values), height=height)
 
 
 def as_size(item: Any) -> Size:

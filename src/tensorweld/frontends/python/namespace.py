@@ -32,6 +32,7 @@ from tensorweld.frontends.python.functions import (
     products,
     shaping,
     sorting,
+    sparse,
     statistics,
 )
 from tensorweld.frontends.python.functions.creation import *  # noqa: F403
@@ -41,6 +42,7 @@ from tensorweld.frontends.python.functions.joining import *  # noqa: F403
 from tensorweld.frontends.python.functions.products import *  # noqa: F403
 from tensorweld.frontends.python.functions.shaping import *  # noqa: F403
 from tensorweld.frontends.python.functions.sorting import *  # noqa: F403
+from tensorweld.frontends.python.functions.sparse import *  # noqa: F403
 from tensorweld.frontends.python.functions.statistics import *  # noqa: F403
 
 # fmt: off
@@ -57,4 +59,5 @@ __all__ += joining.__all__
 __all__ += products.__all__
 __all__ += shaping.__all__
 __all__ += sorting.__all__
+__all__ += sparse.__all__
 __all__ += statistics.__all__

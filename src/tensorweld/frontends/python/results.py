@@ -12,6 +12,7 @@ import numpy as np
 import optree
 
 from tensorweld.frontends.python.lifting import as_value
+from tensorweld.frontends.python.row_sparse import FIELDS
 from tensorweld.frontends.python.stand_in import StandIn
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir.dtypes import Array
@@ -38,7 +39,7 @@ class Results:
     """`values` are the graph's results, and `donated` maps some of them to the parameters they overwrite."""
 
     def __init__(self, returned: Any, donations: list[Donation]) -> None:
-        leaves, self._tree = optree.tree_flatten(returned)
+        leaves, self._tree = optree.tree_flatten(returned, namespace=FIELDS)
         self.values: list[Value] = []
         self.donated: dict[int, int] = {}
         self._arrays: dict[int, Any] = {}  # The results that a donated array may pair with, and their leaves.
@@ -50,7 +51,7 @@ class Results:
 
     def _add(self, leaf: Any) -> int | None:
         if not isinstance(leaf, StandIn | np.ndarray):
-            if any(isinstance(each, StandIn) for each in optree.tree_leaves(_fields(leaf))):
+            if any(isinstance(each, StandIn) for each in optree.tree_leaves(_fields(leaf), namespace=FIELDS)):
                 raise TracingError(
                     f"a {type(leaf).__name__} that holds traced values was returned; "
                     "return them in a tuple, named tuple, list or dict"

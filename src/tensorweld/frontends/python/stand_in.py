@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.python.row_sparse import RowSparse
 from tensorweld.frontends.python.trace import Trace, user_location
 from tensorweld.ir.errors import UnsupportedError
 
@@ -55,6 +56,8 @@ class StandIn:
     origin: Trace  # ndarray has a method called `trace`.
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if RowSparse in map(type, inputs):
+            return NotImplemented  # NumPy then asks that operand.
         return override_of(ufunc if method == "__call__" else getattr(ufunc, method))(*inputs, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -66,6 +66,7 @@ class Trace:
         self.pinned_floats: set[Value] = set()
         self.pinned_at: list[Guard] = []  # Where Python needed a value that is otherwise symbolic.
         self.notes: dict[str, None] = {}  # For `explain()`, in order.
+        self.differentiated: list[Value] = []  # The inputs of the derivatives that are being traced.
         self._copies_constants = copies_constants
         self._constants: dict[int, tuple[Array, Value]] = {}
 
@@ -84,6 +85,17 @@ class Trace:
             raise TracingError("a traced value was used outside the call that made it", user_location())
         with self.builder.at(self.builder.location or user_location()):
             yield self.builder
+
+    @contextmanager
+    def differentiating(self, inputs: list[Value]) -> Iterator[None]:
+        """Around the call of a function that is being differentiated, whose own lines locate its nodes."""
+        outer = self.differentiated
+        self.differentiated = outer + inputs
+        try:
+            with self.builder.at(None):
+                yield
+        finally:
+            self.differentiated = outer
 
     def constant(self, array: Array) -> Value:
         """The array's present contents. An array that is used twice, unchanged, is held once."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -43,11 +42,11 @@ from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.promotion import Operand
-from tensorweld.ops.views import broadcast_to, conform
+from tensorweld.ops.views import broadcast_to
 
 # fmt: off
 __all__ = [
-    "abs", "acos", "acosh", "add", "add_n", "allclose", "angle", "asin", "asinh", "atan", "atan2", "atanh",
+    "abs", "acos", "acosh", "add", "allclose", "angle", "asin", "asinh", "atan", "atan2", "atanh",
     "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
     "cbrt", "ceil", "clip", "conj", "copysign", "cos", "cosh", "divide", "equal", "erf", "exp", "exp2",
     "expm1", "floor", "floor_divide", "fmod", "greater", "greater_equal", "hypot", "imag", "isclose",
@@ -353,15 +352,6 @@ def nan_to_num(x: Value, /, *, nan: Any = 0.0, posinf: Operand | None = None, ne
         return select(logic.equal(part, -np.inf), convert(neginf or -largest, part.dtype), result)
 
     return _on_each_part(x, replaced)
-
-
-@array_function()
-def add_n(arrays: list[Operand], /) -> Value:
-    """The sum of a list of arrays of one shape."""
-    first, *others = in_common_dtype(*arrays)
-    message = ("add_n needs equal shapes, got ", first.shape, " and ")
-    terms = [widened(conform(other, first.shape, *message, other.shape)) for other in others]
-    return astype(reduce(arithmetic.add, terms, widened(first)), first.dtype)
 
 
 # Complex numbers

@@ -20,6 +20,7 @@ import optree
 
 from tensorweld.backends.reference.interpreter import Interpreter
 from tensorweld.frontends.python import lifting
+from tensorweld.frontends.python.row_sparse import FIELDS, RowSparse
 from tensorweld.frontends.python.stand_in import OVERRIDES
 from tensorweld.frontends.python.trace import Trace, current_trace
 from tensorweld.frontends.python.tracer import TracedInt, Tracer, traced_int
@@ -28,6 +29,7 @@ from tensorweld.ir.errors import ArgumentError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Sym
 from tensorweld.ops.creation import from_size
+from tensorweld.ops.sparse import is_sparse, parts
 from tensorweld.passes.decompose import expand_composites
 
 ArrayFunction = Callable[..., Any]
@@ -74,7 +76,7 @@ def array_function(
             with trace.at_user_line():
                 out = kwargs.pop("out", None) if takes_out else None
                 bound = _bind(title, signature, args, kwargs)
-                result = _as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
+                result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
                 if out is None:
                     return result
                 return store(title, result, out[0] if isinstance(out, tuple) else out)
@@ -93,6 +95,19 @@ def array_function(
         return function
 
     return decorate
+
+
+def in_a_trace(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `array_function`, for one that runs the user's code, which may change an array after using it."""
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        trace = current_trace() or Trace()
+        is_alone = trace is not current_trace()
+        with trace.active(), trace.at_user_line():
+            result = function(*args, **kwargs)
+            return _run_now(trace, result) if is_alone else result
+
+    return traced
 
 
 def _public_signature(signature: inspect.Signature, takes_out: bool) -> inspect.Signature:
@@ -134,8 +149,10 @@ def _bind(
     return bound
 
 
-def _as_stand_ins(trace: Trace, result: Any) -> Any:
+def as_stand_ins(trace: Trace, result: Any) -> Any:
     def stand_in(leaf: Any) -> Any:
+        if isinstance(leaf, Value) and is_sparse(leaf):
+            return RowSparse.unchecked(*map(stand_in, (*parts(leaf), leaf.shape[0])))
         if isinstance(leaf, Value):
             return Tracer(trace, leaf, is_scalar=leaf.rank == 0)
         return traced_int(trace, leaf) if isinstance(leaf, Sym) else leaf
@@ -144,7 +161,7 @@ def _as_stand_ins(trace: Trace, result: Any) -> Any:
 
 
 def _run_now(trace: Trace, result: Any) -> Any:
-    leaves, tree = optree.tree_flatten(result)
+    leaves, tree = optree.tree_flatten(result, namespace=FIELDS)
     with trace.at_user_line() as builder:
         values = {
             position: leaf.value if isinstance(leaf, Tracer) else from_size(builder, leaf.size)
