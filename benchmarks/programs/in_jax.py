@@ -1,4 +1,4 @@
-"""The kernels in JAX, for `jax.jit`."""
+"""The computations in JAX, for `jax.jit`."""
 
 import jax
 import jax.numpy as jnp
@@ -57,3 +57,27 @@ def magnitude(x):
 
 def matmul(x, y):
     return x @ y
+
+
+def encoder_layer(x, weights, key, *, heads, p):
+    def linear(name, x):
+        return x @ weights[f"{name}_weight"].T + weights[f"{name}_bias"]
+
+    def norm(name, x):
+        return layer_norm(x, weights[f"{name}_weight"], weights[f"{name}_bias"])
+
+    def dropout(number, x):
+        return jnp.where(jax.random.bernoulli(keys[number], 1 - p, x.shape), x / (1 - p), 0)
+
+    keys = jax.random.split(key, 4)
+    batch, length, width = x.shape
+    q, k, v = linear("qkv", x).reshape(batch, length, 3, heads, width // heads).transpose(2, 0, 3, 1, 4)
+    attention = dropout(0, softmax(q @ k.mT * (width // heads) ** -0.5))
+    attended = (attention @ v).transpose(0, 2, 1, 3).reshape(batch, length, width)
+    x = norm("norm1", x + dropout(1, linear("out", attended)))
+    hidden = dropout(2, jax.nn.gelu(linear("up", x), approximate=False))
+    return norm("norm2", x + dropout(3, linear("down", hidden)))
+
+
+def encoder_loss(leaves, cotangent, key, *, heads, p):
+    return jnp.sum(encoder_layer(leaves["x"], leaves, key, heads=heads, p=p) * cotangent)

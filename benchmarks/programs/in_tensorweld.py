@@ -1,4 +1,4 @@
-"""The kernels in NumPy and `tw.nn`, for `tw.jit`."""
+"""The computations in NumPy and `tw.nn`, for `tw.jit`."""
 
 import numpy as np
 
@@ -57,3 +57,59 @@ def magnitude(x):
 
 def matmul(x, y):
     return x @ y
+
+
+def simnet_loss(params, query, positive, negative, margin):
+    def encode(ids):
+        words = tw.nn.embedding(params["table"], ids, sparse=True, padding_idx=0)
+        return tw.nn.softsign(np.sum(words, axis=1)) @ params["weight"] + params["bias"]
+
+    def cosine(a, b):
+        return np.sum(a * b, axis=1) / np.sqrt(np.maximum(np.sum(a * a, axis=1) * np.sum(b * b, axis=1), 1e-16))
+
+    encoded = encode(query)
+    return np.mean(tw.nn.relu(cosine(encoded, encode(negative)) - cosine(encoded, encode(positive)) + margin))
+
+
+def simnet(params, *, margin, lr, eps):
+    """Gives a function that trains on a batch and returns its loss."""
+    optimizer = tw.optim.adam(lr, eps=eps, lazy=True)
+    state = optimizer.init(params)
+
+    def step(params, state, query, positive, negative):
+        loss, grads = tw.value_and_grad(simnet_loss)(params, query, positive, negative, margin)
+        return *optimizer.update(params, grads, state), loss
+
+    compiled = tw.jit(step, donate=("params", "state"))
+
+    def train(query, positive, negative):
+        nonlocal params, state
+        params, state, loss = compiled(params, state, query, positive, negative)
+        return loss
+
+    return train
+
+
+def encoder_layer(x, weights, key, *, heads, p):
+    def linear(name, x):
+        return x @ weights[f"{name}_weight"].T + weights[f"{name}_bias"]
+
+    def norm(name, x):
+        return tw.nn.layer_norm(x, weights[f"{name}_weight"], weights[f"{name}_bias"])
+
+    def dropout(number, x):
+        return tw.nn.dropout(x, p, keys[number])
+
+    keys = tw.random.split(key, 4)
+    batch, length, width = x.shape
+    packed = linear("qkv", x).reshape(batch, length, 3, heads, width // heads).transpose(2, 0, 3, 1, 4)
+    q, k, v = packed[0], packed[1], packed[2]
+    attention = dropout(0, tw.nn.softmax(q @ k.mT * (width // heads) ** -0.5))
+    attended = (attention @ v).transpose(0, 2, 1, 3).reshape(batch, length, width)
+    x = norm("norm1", x + dropout(1, linear("out", attended)))
+    hidden = dropout(2, tw.nn.gelu(linear("up", x)))
+    return norm("norm2", x + dropout(3, linear("down", hidden)))
+
+
+def encoder_loss(leaves, cotangent, key, *, heads, p):
+    return np.sum(encoder_layer(leaves["x"], leaves, key, heads=heads, p=p) * cotangent)

@@ -1,4 +1,4 @@
-"""The kernels in PyTorch, for eager mode and Inductor."""
+"""The computations in PyTorch, for eager mode and Inductor."""
 
 import torch
 from torch.nn import functional
@@ -56,3 +56,46 @@ def magnitude(x):
 
 def matmul(x, y):
     return x @ y
+
+
+def simnet(params, *, margin, lr, eps):
+    """Gives a function that trains on a batch and returns its loss."""
+    table, weight, bias = params["table"], params["weight"], params["bias"]
+    optimizers = [
+        torch.optim.SparseAdam([table], lr, eps=eps),
+        torch.optim.Adam([weight, bias], lr, eps=eps, fused=True),
+    ]
+
+    def encode(ids):
+        words = functional.embedding(ids, table, padding_idx=0, sparse=True)
+        return functional.softsign(words.sum(1)) @ weight + bias
+
+    def train(query, positive, negative):
+        encoded = encode(query)
+        right, wrong = (functional.cosine_similarity(encoded, encode(ids)) for ids in (positive, negative))
+        loss = torch.relu(wrong - right + margin).mean()
+        loss.backward()
+        for optimizer in optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        return loss.detach()
+
+    return train
+
+
+def encoder_layer(x, weights, *, heads, p):
+    def linear(name, x):
+        return functional.linear(x, weights[f"{name}_weight"], weights[f"{name}_bias"])
+
+    def norm(name, x):
+        return layer_norm(x, weights[f"{name}_weight"], weights[f"{name}_bias"])
+
+    q, k, v = linear("qkv", x).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    attended = functional.scaled_dot_product_attention(q, k, v, dropout_p=p).transpose(1, 2).flatten(2)
+    x = norm("norm1", x + functional.dropout(linear("out", attended), p))
+    hidden = functional.dropout(functional.gelu(linear("up", x)), p)
+    return norm("norm2", x + functional.dropout(linear("down", hidden), p))
+
+
+def encoder_loss(leaves, cotangent, *, heads, p):
+    return torch.sum(encoder_layer(leaves["x"], leaves, heads=heads, p=p) * cotangent)
