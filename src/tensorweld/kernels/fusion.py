@@ -212,6 +212,8 @@ class _Fuser:
         use = Use(group, index, outer + own_axes, Role.INNER, depth=max(use.depth for use in uses) + 2)
         if is_stored and not _covers(value, [use]):
             return "its consumer reads only part of it"
+        if is_stored and own_axes and axes_of(index)[-1] in row_axes:
+            return "its consumer would write it column by column"
         group.row_axes = row_axes
         group.rows[value] = RowValue(
             index, value if is_stored else _spare_output(value, index, uses) if own_axes else None
