@@ -1,10 +1,10 @@
 """tensorweld: a tensor compiler."""
 
-from tensorweld import nn, random
+from tensorweld import distributed, nn, optim, random
 from tensorweld.frontends.loading import load
 from tensorweld.frontends.model import Model
 from tensorweld.frontends.python import namespace as _namespace
-from tensorweld.frontends.python.derivatives import grad, stop_gradient, value_and_grad
+from tensorweld.frontends.python.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
 from tensorweld.frontends.python.functions.einsum import einsum
 from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
 from tensorweld.frontends.python.namespace import *  # noqa: F403
@@ -22,6 +22,7 @@ from tensorweld.ir.errors import (
     TracingError,
     UnsupportedError,
 )
+from tensorweld.training.array_files import load_arrays, save_arrays
 
 __all__ = [
     "AllocationError",
@@ -39,13 +40,19 @@ __all__ = [
     "TensorweldError",
     "TracingError",
     "UnsupportedError",
+    "distributed",
     "einsum",
     "grad",
     "jit",
+    "jvp",
     "load",
+    "load_arrays",
     "nn",
+    "optim",
     "random",
+    "save_arrays",
     "stop_gradient",
     "value_and_grad",
+    "vjp",
 ]
 __all__ += _namespace.__all__

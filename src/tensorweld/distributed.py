@@ -1,0 +1,6 @@
+"""Data-parallel training over MPI. Needs `pip install "tensorweld[mpi]"`, and `mpiexec` to start the processes."""
+
+from tensorweld.training.collectives import average, broadcast
+from tensorweld.training.job import is_launched, rank, size
+
+__all__ = ["average", "broadcast", "is_launched", "rank", "size"]

@@ -1,0 +1,1 @@
+"""What surrounds a gradient: optimizers, saved parameters, and exchanges between processes."""
