@@ -20,9 +20,15 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 # OpenVINO depends on a package that reports usage over the network, and runs without it.
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv/paddle/installed
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+# Paddle pins an older opt_einsum than tensorweld needs, so it gets an environment of its own.
+.venv/paddle/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/paddle
+	.venv/paddle/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==3.3.1
+	@touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -20,13 +20,14 @@ def positive(text: str) -> int:
 
 def main() -> int:
     cpus = sorted(os.sched_getaffinity(0))
+    keys = dict.fromkeys(suite.key for suite in SUITES)
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
         "--only",
         nargs="+",
         default=[""],
         metavar="SUBSTRING",
-        help=f"run rows whose name or suite ({', '.join(suite.key for suite in SUITES)}) has one of these",
+        help=f"run rows whose name or suite ({', '.join(keys)}) has one of these",
     )
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--rounds", type=positive, default=5, metavar="N", help="turns per row (default: 5)")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.rows import Kernel
+from benchmarks.rows import Kernel, Output
 
 # Admits float32 sums in any order, and rejects arithmetic in bfloat16.
 TOLERANCE = 5e-4
@@ -12,7 +12,11 @@ class WrongResultError(Exception):
     pass
 
 
-def check_close(actual: np.ndarray, expected: np.ndarray, source: str) -> None:
+def check_close(actual: Output, expected: Output, source: str) -> None:
+    if isinstance(expected, dict):
+        for name, array in expected.items():
+            check_close(actual[name], array, f"{source} in `{name}`")
+        return
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         raise WrongResultError(
             f"gave {actual.dtype}{list(actual.shape)}, and {source} {expected.dtype}{list(expected.shape)}"

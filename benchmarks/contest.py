@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from benchmarks.checks import WrongResultError, check_close
 from benchmarks.contestants import CONTESTANTS, SUBJECT
-from benchmarks.rows import Row, Suite
+from benchmarks.rows import Output, Row, Suite, Training
 from benchmarks.runner import FirstRun
 from benchmarks.worker import ContestantError, Worker
 
@@ -56,6 +54,9 @@ def run_suite(suite: Suite, threads: int, rounds: int) -> list[Result]:
 
 def _run_row(row: Row, workers: dict[str, Worker], rounds: int) -> Result:
     print(f"running {row.name}", file=sys.stderr)
+    if isinstance(row, Training):  # Memory that an earlier row left behind would blur this one's.
+        for worker in workers.values():
+            worker.close()
     entries = {name: Entry() for name in workers}
     for name, entry in entries.items():
         with entry.recording_failure():
@@ -73,9 +74,7 @@ def _run_row(row: Row, workers: dict[str, Worker], rounds: int) -> Result:
 
 def _check(row: Row, entries: dict[str, Entry]) -> None:
     """Compares everyone with the first peer that ran, unless the row knows its own answer."""
-    outputs: dict[str, np.ndarray] = {
-        name: entry.first_run.output for name, entry in entries.items() if entry.first_run
-    }
+    outputs: dict[str, Output] = {name: entry.first_run.output for name, entry in entries.items() if entry.first_run}
     reference = next((name for name in outputs if name != SUBJECT), None)
     for name, output in outputs.items():
         with entries[name].recording_failure():

@@ -1,6 +1,8 @@
 """How much memory this process holds."""
 
-from collections.abc import Sequence
+import ctypes
+import gc
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 
@@ -18,3 +20,26 @@ def resident_bytes(weight_paths: Sequence[Path]) -> int:
         elif fields[0] == counted_field:
             kilobytes += int(fields[1])
     return kilobytes * 1024
+
+
+def anonymous_bytes() -> int:
+    return _status()["RssAnon"]
+
+
+def peak_anonymous_bytes(work: Callable[[], object]) -> int:
+    """The most anonymous memory that is resident during `work`, which must not page in more of any file."""
+    Path("/proc/self/clear_refs").write_text("5")  # Lowers the kernel's high-water mark to the present size.
+    work()
+    status = _status()
+    return status["VmHWM"] - status["RssFile"] - status["RssShmem"]
+
+
+def return_freed_memory() -> None:
+    """Hands back the pages that `malloc` keeps for reuse."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+
+
+def _status() -> dict[str, int]:
+    lines = [line.split() for line in Path("/proc/self/status").read_text().splitlines() if line.endswith(" kB")]
+    return {name.rstrip(":"): int(kilobytes) * 1024 for name, kilobytes, _ in lines}

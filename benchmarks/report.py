@@ -3,15 +3,16 @@
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import textwrap
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 from benchmarks.contest import Entry, Result
 from benchmarks.contestants import CONTESTANTS, SUBJECT
 from benchmarks.peaks import Peaks
-from benchmarks.rows import Model, Suite
+from benchmarks.rows import Suite, Training
 
 MISSING = "-"
 
@@ -24,10 +25,25 @@ LEGEND = """\
   rows may reuse compiled code.
 - **Memory** is anonymous resident memory plus mapped weights, after the first row's first run."""
 
+TRAINING_LEGEND = """
+- **Training rows** each get fresh processes, so they share no compiled code. Memory is anonymous resident
+  memory, its peak is the kernel's high-water mark over a few calls after the first, and results are included.
+- **Peak memory** is the growth from just before the first call to that peak. It includes whatever a compiler
+  loads and keeps in the process, but not a compiler's child processes.
+- **Scratch memory** is for the calls alone: the growth to that peak from a warm process that holds its inputs,
+  parameters, optimizer state and code. Before it, `malloc` returns its free pages and tensorweld forgets the
+  blocks that it keeps for reuse. Buffers that a peer keeps in a pool of its own are not counted.
+- **SimNet** cycles through batches of uniform random ids, and is timed after a whole cycle. Its share of peak
+  counts each id's row of the table and of both moments, read and written. The check compares the losses of
+  repeated steps on one batch, with the step count of Paddle's table set back by one to match the others'.
+- **The encoder layer** is timed with dropout, and each gradient is checked without it."""
+
 
 def heading(command: str, suites: Sequence[Suite], peaks: Peaks, rounds: int) -> str:
-    packages = [CONTESTANTS[name].package for suite in suites for name in suite.contestants]
-    versions = [f"{name} {_version(name)}" for name in dict.fromkeys([*packages, "numpy", "llvmlite"])]
+    contestants = [CONTESTANTS[name] for suite in suites for name in suite.contestants]
+    pythons = {each.package: each.python for each in contestants} | dict.fromkeys(["numpy", "llvmlite"], sys.executable)
+    versions = [f"{package} {_version(package, python)}" for package, python in pythons.items()]
+    has_training = any(isinstance(row, Training) for suite in suites for row in suite.rows)
     facts = [
         ["Command", f"`{command}`"],
         ["Processor", f"{_processor()} ({peaks.instruction_set})"],
@@ -36,7 +52,7 @@ def heading(command: str, suites: Sequence[Suite], peaks: Peaks, rounds: int) ->
         ["Rounds", f"{rounds}; a time is the median of the rounds' medians"],
         ["Versions", ", ".join([f"Python {platform.python_version()}", *versions])],
     ]
-    return "\n\n".join([_table(["Setting", "Value"], facts, align="---"), LEGEND])
+    return "\n\n".join([_table(["Setting", "Value"], facts, align="---"), LEGEND + TRAINING_LEGEND * has_training])
 
 
 def section(suite: Suite, results: Sequence[Result], peaks: Peaks) -> str:
@@ -45,7 +61,7 @@ def section(suite: Suite, results: Sequence[Result], peaks: Peaks) -> str:
         f"### {suite.title}",
         _table(["Time per call", *titles, "Ratio", "Share of peak"], [_speeds(r, peaks) for r in results]),
         _summary(results),
-        _table(["Time to the first result", *titles], [*map(_first_times, results), *_memory(results[0])]),
+        _table(["Time to the first result", *titles], [*map(_first_times, results), *_memory(results)]),
         _failures(results),
     ]
     return "\n\n".join(part for part in parts if part)
@@ -67,7 +83,7 @@ def _share(result: Result, peaks: Peaks) -> str:
         return MISSING
     if result.row.flops:
         return f"{result.row.flops / entry.seconds / peaks.flops_per_second:.0%} of FMA"
-    footprint = sum(array.nbytes for array in [*result.row.draw_inputs().values(), entry.first_run.output])
+    footprint = result.row.footprint(entry.first_run.output)
     bandwidth = peaks.bytes_per_second(footprint)
     return f"{footprint / entry.seconds / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
 
@@ -86,12 +102,17 @@ def _first_times(result: Result) -> list[str]:
     return [result.row.name, *map(_duration, times)]
 
 
-def _memory(result: Result) -> list[list[str]]:
-    def megabytes(entry: Entry) -> str:
-        return "failed" if entry.error else f"{entry.first_run.memory_bytes / 1e6:.0f} MB"
+def _memory(results: Sequence[Result]) -> list[list[str]]:
+    def megabytes(entry: Entry, figure: str) -> str:
+        return "failed" if entry.error else f"{entry.first_run.memory_bytes[figure] / 1e6:.1f} MB"
 
-    # Without weights, the figure would only show the size of each library.
-    return [["Memory", *map(megabytes, result.entries.values())]] if isinstance(result.row, Model) else []
+    lines = []
+    # Other rows share a process, so only the first one's memory is its own.
+    for result in results if isinstance(results[0].row, Training) else results[:1]:
+        entries = result.entries.values()
+        for figure in next((entry.first_run.memory_bytes for entry in entries if entry.first_run), ()):
+            lines.append([f"{figure}: {result.row.name}", *(megabytes(entry, figure) for entry in entries)])
+    return lines
 
 
 def _failures(results: Sequence[Result]) -> str:
@@ -126,8 +147,9 @@ def _processor() -> str:
     return name[1] if name else platform.machine()
 
 
-def _version(package: str) -> str:
+def _version(package: str, python: str) -> str:
+    command = [python, "-c", f"from importlib.metadata import version; print(version({package!r}))"]
     try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    except (FileNotFoundError, subprocess.CalledProcessError):
         return "not installed"

@@ -1,11 +1,15 @@
 """What a benchmark is made of. Rows are plain data, so every process can build the same inputs from them."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+
+Output = np.ndarray | dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class Row:
         generator = np.random.default_rng(0)
         return {name: array.draw(generator) for name, array in self.inputs.items()}
 
+    def footprint(self, output: Output) -> int:
+        """The bytes that a call has to read and write."""
+        return sum(array.nbytes for array in [*self.draw_inputs().values(), output])
+
     def resolved(self) -> Self:
         """This row with whatever it needs downloaded, so that no contestant's process does that."""
         return self
@@ -57,6 +65,39 @@ class Kernel(Row):
     def function(self, programs: ModuleType) -> Callable[..., Any]:
         program, constants = getattr(programs, self.program), dict(self.constants)
         return (lambda *arrays: program(*arrays, **constants)) if constants else program
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Kernel):
+    """A row that gets fresh processes, and whose peak memory is measured."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gradients(Training):
+    """Differentiates the loss `program(leaves, cotangent)`. The leaves are all other inputs, by name."""
+
+    def without_dropout(self) -> Self:
+        return replace(self, constants={**self.constants, "p": 0.0})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steps(Training):
+    """`program(params)` gives a function that trains on one of the input `batches` and returns the loss.
+
+    The batches hold row numbers of the parameter `table`.
+    """
+
+    # The first batch comes this often in a row, so that its losses depend on the updates.
+    CHECKED_STEPS: ClassVar[int] = 5
+
+    def stepper(self, train: Callable[..., Any], batches: Sequence[Sequence[Any]]) -> Callable[[], Any]:
+        order = itertools.chain([batches[0]] * (self.CHECKED_STEPS - 1), itertools.cycle(batches))
+        return lambda: train(*next(order))
+
+    def footprint(self, output: Output) -> int:
+        """Each id's row of the table and of Adam's two moments, read and written."""
+        table, ids_per_step = self.inputs["table"], math.prod(self.inputs["batches"].shape[1:])
+        return 2 * 3 * ids_per_step * table.shape[1] * np.dtype(table.dtype).itemsize
 
 
 @dataclass(frozen=True, kw_only=True)

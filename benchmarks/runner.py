@@ -6,24 +6,27 @@ import os
 import statistics
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
-from benchmarks.memory import resident_bytes
-from benchmarks.rows import Model, Row
+from benchmarks import memory
+from benchmarks.rows import Gradients, Model, Output, Row, Steps
 
 WARM_UP_SECONDS = 0.03  # After a pause, caches are cold and pools are asleep.
 TURN_SECONDS = 0.15
 MIN_CALLS_PER_TURN = 3
+MEMORY_CALLS = 5
 
 
 @dataclass(frozen=True)
 class FirstRun:
-    output: np.ndarray
+    output: Output
     seconds: float
-    memory_bytes: int
+    memory_bytes: dict[str, int]  # By the name that the report gives the figure.
 
 
 class Runner:
@@ -33,15 +36,48 @@ class Runner:
         self._scratch = scratch
         self._call = None
 
+    @cached_property
+    def _module(self) -> ModuleType:
+        return importlib.import_module(f"benchmarks.contestants.{self._contestant}")
+
     def first_run(self, row: Row) -> FirstRun:
-        module = importlib.import_module(f"benchmarks.contestants.{self._contestant}")
-        inputs = row.draw_inputs()
+        prepare, inputs = self._module.prepare, row.draw_inputs()
         start = time.perf_counter()
-        self._call = module.prepare(row, inputs, self._threads)
+        self._call = prepare(row, inputs, self._threads)
+        bytes_before = memory.anonymous_bytes()
         output = self._call()
         seconds = time.perf_counter() - start
-        weight_paths = [self._scratch, Path(row.path)] if isinstance(row, Model) else []
-        return FirstRun(np.asarray(output), seconds, resident_bytes(weight_paths))
+        if isinstance(row, Steps):
+            losses = self._warm_up_steps(row, first_loss=output)
+            return FirstRun(losses, seconds, {"Scratch memory": self._scratch_bytes()})
+        if isinstance(row, Gradients):
+            del output  # It would count towards the peak.
+            figures = {"Peak memory": self._peak_bytes() - bytes_before, "Scratch memory": self._scratch_bytes()}
+            return FirstRun(self._gradients(row.without_dropout()), seconds, figures)
+        # Without weights, the figure would only show the size of each library.
+        figures = {"Memory": memory.resident_bytes([self._scratch, Path(row.path)])} if isinstance(row, Model) else {}
+        return FirstRun(np.asarray(output), seconds, figures)
+
+    def _warm_up_steps(self, row: Steps, first_loss: object) -> np.ndarray:
+        """Gives the losses to check, after a cycle of the batches has touched every page that later steps will."""
+        losses = [first_loss, *(self._call() for _ in range(row.CHECKED_STEPS - 1))]
+        self._time_calls(0, row.inputs["batches"].shape[0])
+        return np.array([np.asarray(loss) for loss in losses])
+
+    def _gradients(self, row: Gradients) -> Output:
+        call = self._module.prepare(row, row.draw_inputs(), self._threads)
+        return {name: np.asarray(gradient) for name, gradient in call().items()}
+
+    def _peak_bytes(self) -> int:
+        return memory.peak_anonymous_bytes(lambda: self._time_calls(0, MEMORY_CALLS))
+
+    def _scratch_bytes(self) -> int:
+        """What calls need on top of what lives between them. Pages that are kept for reuse would hide it."""
+        memory.return_freed_memory()
+        if hasattr(self._module, "forget_freed_memory"):
+            self._module.forget_freed_memory()
+        bytes_before = memory.anonymous_bytes()
+        return self._peak_bytes() - bytes_before
 
     def take_turn(self) -> float:
         """The median time of a call to the row that was last started."""
@@ -63,9 +99,9 @@ class Runner:
         return times
 
 
-def serve(connection: Connection, contestant: str, threads: int, scratch: Path) -> None:
+def serve(descriptor: int, contestant: str, threads: int, folder: str) -> None:
     """Answers each `(method, arguments)` with `(error, value)`, until the connection closes."""
-    os.setpgrp()  # So that pausing this process also pauses any that it starts.
+    connection, scratch = Connection(descriptor), Path(folder)
     os.dup2(2, 1)  # Standard output is for the tables.
     os.environ.update(
         OMP_NUM_THREADS=str(threads),
@@ -77,7 +113,6 @@ def serve(connection: Connection, contestant: str, threads: int, scratch: Path) 
         TMPDIR=str(scratch),  # Inductor keeps its precompiled headers here, outside its cache.
     )
     runner = Runner(contestant, threads, scratch)
-    connection.send((None, None))
     while True:
         try:
             method, arguments = connection.recv()

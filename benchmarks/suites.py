@@ -1,10 +1,11 @@
 """The rows that are measured."""
 
 from benchmarks.checks import expected_dropout_norm
-from benchmarks.rows import Array, Kernel, Model, Suite
+from benchmarks.rows import Array, Gradients, Kernel, Model, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
+SPARSE_TRAINERS = ("tensorweld", "torch", "paddle")
 
 
 def floats(*shape: int, low: float = -1, high: float = 1) -> Array:
@@ -48,6 +49,42 @@ def minilm(batch: int, length: int) -> Model:
             "token_type_ids": integers(batch, length, low=0, high=1),
         },
         flops=2 * batch * length * multiply_adds_per_token,
+    )
+
+
+def simnet(height: int) -> Steps:
+    batch_count, batch, length, width = 128, 128, 20, 128
+    return Steps(
+        name=f"SimNet step, {height:,} rows",
+        program="simnet",
+        inputs={
+            "batches": integers(batch_count, 3, batch, length, low=0, high=height),
+            "table": floats(height, width, low=-0.1, high=0.1),
+            "weight": floats(width, width, low=-0.1, high=0.1),
+            "bias": floats(width, low=-0.1, high=0.1),
+        },
+        # The libraries add eps at different points of the bias correction. One this small hides that.
+        constants={"margin": 0.5, "lr": 1e-4, "eps": 1e-12},
+    )
+
+
+def encoder(batch: int, length: int) -> Gradients:
+    width, heads, hidden = 384, 6, 1536
+    matrices = {"qkv": (3 * width, width), "out": (width, width), "up": (hidden, width), "down": (width, hidden)}
+    inputs = {"x": floats(batch, length, width), "cotangent": floats(batch, length, width)}
+    for name, (rows, columns) in matrices.items():
+        inputs[f"{name}_weight"] = floats(rows, columns, low=-0.1, high=0.1)
+        inputs[f"{name}_bias"] = floats(rows, low=-0.1, high=0.1)
+    for name in ("norm1", "norm2"):
+        inputs |= {f"{name}_weight": floats(width, low=0.5, high=1.5), f"{name}_bias": floats(width)}
+    multiply_adds_per_token = 4 * width * width + 2 * width * hidden + 2 * length * width
+    return Gradients(
+        name=f"encoder layer gradients {batch}x{length}",
+        program="encoder_loss",
+        inputs=inputs,
+        constants={"heads": heads, "p": 0.1},
+        takes_key=True,
+        flops=3 * 2 * batch * length * multiply_adds_per_token,  # Each product has two more in the backward pass.
     )
 
 
@@ -115,4 +152,6 @@ SUITES = [
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, loaded once for all sizes", RUNTIMES, MODEL_ROWS),
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
+    Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),
+    Suite("training", "Transformer encoder layer with dropout", COMPILERS, [encoder(8, 128)]),
 ]

@@ -4,13 +4,16 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any
 
+from benchmarks.contestants import CONTESTANTS
 from benchmarks.rows import Row
-from benchmarks.runner import FirstRun, serve
+from benchmarks.runner import FirstRun
 
+ROOT = Path(__file__).parent.parent
 REPLY_SECONDS = 300
 EXIT_SECONDS = 5
 
@@ -38,22 +41,23 @@ class Worker:
             # A chance to exit by itself lets it release its semaphores.
             self._connection.close()
             self._signal(signal.SIGCONT)
-            self._process.join(EXIT_SECONDS)
+            self._await_exit()
             self._signal(signal.SIGKILL)
-            self._process.kill()  # It may not have made its group yet.
-            self._process.join()
+            self._process.wait()
             self._process = None
             self._scratch.cleanup()
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")  # A fork would inherit this process's imports.
+        python = CONTESTANTS[self._contestant].python
+        if not Path(python).exists():
+            raise ContestantError("its virtual environment is missing; `make bench` creates it")
         self._scratch = tempfile.TemporaryDirectory(prefix="tensorweld-bench-", ignore_cleanup_errors=True)
-        self._connection, far_end = context.Pipe()
-        arguments = (far_end, self._contestant, self._threads, Path(self._scratch.name))
-        self._process = context.Process(target=serve, args=arguments)
-        self._process.start()
-        far_end.close()
-        self._reply()
+        self._connection, far_end = multiprocessing.Pipe()
+        arguments = (far_end.fileno(), self._contestant, self._threads, self._scratch.name)
+        command = [python, "-c", f"from benchmarks.runner import serve; serve{arguments}"]
+        with far_end:
+            # In a group of its own, pausing the process also pauses any that it starts.
+            self._process = subprocess.Popen(command, cwd=ROOT, pass_fds=[far_end.fileno()], process_group=0)
 
     def _request(self, method: str, *arguments: object) -> Any:
         try:
@@ -63,8 +67,8 @@ class Worker:
             self._connection.send((method, arguments))
             return self._reply()
         except (EOFError, ConnectionError):
-            self._process.join(EXIT_SECONDS)
-            code = self._process.exitcode or 0
+            self._await_exit()
+            code = self._process.returncode or 0
             self.close()
             cause = signal.strsignal(-code) if code < 0 else f"status {code}"
             raise ContestantError(f"its process ended: {cause}") from None
@@ -80,6 +84,10 @@ class Worker:
         if error:
             raise ContestantError(error)
         return value
+
+    def _await_exit(self) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_SECONDS)
 
     def _signal(self, number: int) -> None:
         if self._process is not None:

@@ -2,15 +2,24 @@
 
 A module offers `prepare(row, inputs, threads)`. That converts the NumPy inputs to the system's own arrays,
 and returns a function of no arguments that makes the public call and returns its finished result.
+
+A system that keeps freed memory for itself also offers `forget_freed_memory()`, so that its reuse is counted.
 """
 
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
 class Contestant:
     title: str
     package: str
+    environment: str | None = None  # A virtual environment of its own, which `make bench` puts inside this one.
+
+    @property
+    def python(self) -> str:
+        return str(Path(sys.prefix, self.environment, "bin", "python")) if self.environment else sys.executable
 
 
 SUBJECT = "tensorweld"
@@ -22,4 +31,5 @@ CONTESTANTS = {
     "torch": Contestant("PyTorch eager", "torch"),
     "inductor": Contestant("Inductor", "torch"),
     "jax": Contestant("JAX", "jax"),
+    "paddle": Contestant("Paddle", "paddlepaddle", environment="paddle"),
 }

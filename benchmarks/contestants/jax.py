@@ -3,13 +3,23 @@
 import jax
 
 from benchmarks.programs import in_jax
+from benchmarks.rows import Gradients
 
 jax.config.update("jax_platforms", "cpu")
 # Every call is awaited at once, so handing it to another thread would only add a wake-up.
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+def prepare_gradients(row, inputs):
+    function, key = jax.jit(jax.grad(row.function(in_jax))), jax.random.key(0)
+    leaves = {name: jax.numpy.array(array) for name, array in inputs.items()}
+    cotangent = leaves.pop("cotangent")
+    return lambda: jax.block_until_ready(function(leaves, cotangent, key))
+
+
 def prepare(row, inputs, threads):
+    if isinstance(row, Gradients):
+        return prepare_gradients(row, inputs)
     function = jax.jit(row.function(in_jax))
     arguments = [jax.numpy.array(array) for array in inputs.values()]
     if row.takes_key:
