@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -10,25 +11,29 @@ import numpy as np
 from tensorweld.ir import scalar, symbolic
 from tensorweld.ir.conditions import any_equal, at_least, less
 from tensorweld.ir.dtypes import Array, Category, bool_, int64, is_a
-from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError, UnsupportedError
+from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, Order
 from tensorweld.ir.lowering import KernelWriter, Lowering
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size, product
-from tensorweld.ir.types import Index, Shape, TensorType
-from tensorweld.ops.arithmetic import fmod, truncating_divide
+from tensorweld.ir.types import Index, Shape, TensorType, row_major_strides
+from tensorweld.ops.arithmetic import add, fmod, truncating_divide
 from tensorweld.ops.creation import from_size, full_like, iota, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
-from tensorweld.ops.logic import equal
+from tensorweld.ops.logic import equal, not_equal
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.sequences import argsort, recurrence, shifted
 from tensorweld.ops.views import (
+    assume,
     broadcast,
     broadcast_shapes,
     broadcast_to,
     conform,
+    distinct,
     flatten,
+    flip,
     from_either_end,
     narrow,
     normalize_axis,
@@ -221,7 +226,8 @@ def _lower_scatter(writer: KernelWriter, node: Node) -> None:
     # An axis that has a target axis to itself cannot collide. The others go in order, so the last write wins.
     trial = writer.index(updates.shape)
     is_own = [
-        any(
+        _cannot_collide(indices)
+        or any(
             symbolic.free(position) & symbolic.free(*trial) == {axis} and _steps(position, axis)
             for position in target(trial)
         )
@@ -253,21 +259,40 @@ def _scatter_parts(op: Op, *operands: Any, mode: UpdateMode) -> Parts:
     return Parts(*(op(x[half], updates[half], *indices, mode=mode) for half in (0, 1)))
 
 
+def is_distinct(index: Value) -> bool:
+    """Whether the index is row numbers from `distinct`, perhaps checked or reshaped since."""
+    while index.node and index.op in (check_index, reshape, assume):
+        index = index.node.operands[0]
+    return index.op is distinct
+
+
 def _cannot_collide(indices: Sequence[Value]) -> bool:
-    """Whether some index counts along each axis of the updates, as in a write to a slice."""
+    """Whether some index never repeats along each axis of the updates, as in a write to a slice."""
     counted: set[int] = set()
     for index in indices:
         column = index.node.operands[0] if index.node and index.op is broadcast else index
         source = column.node.operands[0] if column.node and column.op is reshape else column
+        step = source.node.attributes["step"] if source.node and source.op is iota else 0
         long_axes = [axis for axis, size in enumerate(column.shape) if size != 1]
-        if (
-            source.node
-            and source.op is iota
-            and len(long_axes) == 1
-            and isinstance(step := source.node.attributes["step"], int)
-        ):
-            counted.update(long_axes if step else ())
+        is_whole = all(column.shape[axis] == index.shape[axis] for axis in long_axes)
+        if len(long_axes) == 1 and is_whole and ((isinstance(step, int) and step != 0) or is_distinct(column)):
+            counted.update(long_axes)
     return all(size == 1 or axis in counted for axis, size in enumerate(indices[0].shape))
+
+
+def _product_of_rivals(updates: Value, indices: Sequence[Value], shape: Shape) -> Value:
+    """For each update, the product of the others at its place, found without dividing, since one may be zero."""
+    offsets = [index * from_size(index.builder, stride) for index, stride in zip(indices, row_major_strides(shape))]
+    places = flatten(reduce(add, offsets))
+    order = argsort(places)
+    places, factors = gather(places, order), gather(flatten(updates), order)
+
+    def before(places: Value, factors: Value) -> Value:
+        is_first = not_equal(places, shifted(places, 0, -1))
+        return recurrence(select(is_first, 0, shifted(factors, 0, 0)), astype(is_first, factors.dtype))
+
+    others = before(places, factors) * flip(before(flip(places, 0), flip(factors, 0)), 0)
+    return reshape(scatter(full_like(others, 0), others, order, mode="add"), shape=updates.shape)
 
 
 def _scatter_derivative(
@@ -284,7 +309,7 @@ def _scatter_derivative(
         return scatter(gradient, full_like(updates, 0), *indices, mode="set"), picked
     if mode == "multiply":
         if not _cannot_collide(indices):
-            raise UnsupportedError("an indexed multiply has a derivative only at slices, where no index repeats")
+            picked *= _product_of_rivals(updates, indices, x.shape)
         return scatter(gradient, updates, *indices, mode="multiply"), picked * gather(x, *indices)
     # Whatever ties for the extreme shares its gradient equally.
     stays, wins = equal(x, y), equal(updates, gather(y, *indices))

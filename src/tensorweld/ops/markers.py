@@ -22,5 +22,3 @@ def _build_watch(op: Op, x: Value) -> Value:
 # A value of its own, so that a derivative with respect to it leaves out every other use of the operand.
 watch = _marker("watch", build=_build_watch, derivative=lambda gradient, *_, number: gradient)
 stop_gradient = _marker("stop_gradient", derivative=lambda *_: None)
-# Row numbers that are known to be ascending, and each there once.
-distinct = _marker("distinct")

@@ -20,12 +20,11 @@ from tensorweld.ir.types import RowSparseType, TensorType
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, shared_dtype
-from tensorweld.ops.indexing import check_index, coordinates, gather, nonzero, scatter
+from tensorweld.ops.indexing import check_index, coordinates, gather, is_distinct, nonzero, scatter
 from tensorweld.ops.logic import equal, not_equal
-from tensorweld.ops.markers import distinct
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.sequences import argsort, cumulative
-from tensorweld.ops.views import concat, conform, flatten, narrow, reshape
+from tensorweld.ops.views import concat, conform, distinct, flatten, narrow, reshape
 
 
 def is_sparse(x: Value) -> bool:
@@ -143,10 +142,7 @@ def to_dense(x: Value) -> Value:
 def merged(x: Value) -> Value:
     """The same tensor with its rows in ascending order, and each there once. Their count is a new symbol."""
     builder, (rows, _) = x.builder, parts(x)
-    source = rows
-    while source.node and source.op is check_index:
-        source = source.node.operands[0]
-    if source.op is distinct:
+    if is_distinct(rows):
         return x
     (count,), order = rows.shape, argsort(rows)
     ascending, each = gather(rows, order), positions(builder, rows.shape, 0)

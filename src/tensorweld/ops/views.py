@@ -12,7 +12,7 @@ import numpy as np
 from tensorweld import ops  # Derivatives use ops that are defined on top of these.
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import Condition, at_least, equal
-from tensorweld.ir.dtypes import Array
+from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
@@ -64,6 +64,10 @@ assume: Op = _view(
     lower=_lower_identity,
     derivative=lambda gradient, _, x, shape: _respell(gradient, x.shape),
 )
+
+
+# Row numbers that are known to be ascending, and each there once. Writes at them cannot collide.
+distinct = _view("distinct", infer=lambda x: x, reference=lambda x: x, lower=_lower_identity, accepts=Category.INTEGER)
 
 
 def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:

@@ -14,7 +14,7 @@ from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_array, full_like, uniform_value
 from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.evaluation import evaluate_node
-from tensorweld.ops.markers import distinct, stop_gradient, watch
+from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.transcendental import power, sqrt
 from tensorweld.ops.views import assume, broadcast, concat, move_axis, reshape, strided_slice, transpose
@@ -125,7 +125,7 @@ SIMPLIFICATIONS = (
         Match(transpose, Match(transpose, x, order="first"), order="second"),
         lambda x, first, second: transpose(x, order=tuple(first[axis] for axis in second)),
     ),
-    rule(Match(watch, x) | Match(stop_gradient, x) | Match(distinct, x), lambda x: x),
+    rule(Match(watch, x) | Match(stop_gradient, x), lambda x: x),
     # Algebra
     rule(Var("result", Match(reduce_sum, Match(matmul, x, y), axes="axes")), _deepen_matmul),
     rule(Match(select, Var("condition"), x, y), _known_side),

@@ -8,12 +8,11 @@ from functools import partial
 from typing import Any
 
 from tensorweld.backends.cpu import tasks
+from tensorweld.backends.cpu.prefetching import prefetch_rows
 from tensorweld.backends.cpu.scope import Lanes, Scope
-from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.cpu.totals import BLOCK_STEPS, Totals
 from tensorweld.backends.cpu.vectorising import Vectors, choose_vectors, work
 from tensorweld.backends.llvm.builder import I32, I64, Reg, Variable, ceil_div
-from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir.loops import (
     Accumulate,
     Assign,
@@ -24,13 +23,12 @@ from tensorweld.ir.loops import (
     Statement,
     Store,
     While,
-    accesses,
     defined_in,
     extent,
     leaves,
 )
-from tensorweld.ir.scalar import Buffer, Expr, Load, Local
-from tensorweld.ir.symbolic import Size, Sym, Symbol, stride, substitute
+from tensorweld.ir.scalar import Buffer, Expr, Local
+from tensorweld.ir.symbolic import Size, Sym, Symbol
 from tensorweld.kernels.axes import is_innermost
 
 # Less work than this is done before another thread could start on it.
@@ -38,7 +36,6 @@ TASK_WORK = 48_000
 TASKS_PER_THREAD = 8
 # A reduction's parts depend on its size alone, so that its rounding does not depend on the thread count.
 _MOST_REDUCTION_TASKS = 64
-_PREFETCH_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -99,7 +96,7 @@ class Generator:
         elif self.forks and loop.order is not Order.SERIAL and (is_innermost(loop) or not self.forks_inside):
             self._fork(scope, loop, vectors, totals)
         else:
-            nest = _Nest(replace(self, private={}), loop, vectors, frozenset(self.private))
+            nest = _Nest(replace(self, private={}), loop, vectors, frozenset(self.private), ranges is None)
             bounds = {axis: (scope.first_index(0), scope.first_index(extent(axis))) for axis in loop.axes}
             nest.run(self._with_scratch(scope, vectors, None), bounds | dict(ranges or {}), totals)
         totals.publish(scope)
@@ -151,18 +148,6 @@ def _roots(body: Body) -> Iterator[Expr | Size]:
             yield from (leaf for leaf in leaves(statement) if isinstance(leaf, Expr | Sym))
 
 
-def _prefetch_rows(scope: Scope, loop: Loop) -> None:
-    """For a loop down a strip of columns. Each step is on another page, where the hardware stops guessing."""
-    assert scope.lanes is not None
-    for load in accesses(loop.body):
-        step = stride(load.offset, loop.axes[-1])
-        if isinstance(load, Load) and step not in (0, None) and scope.lanes.stride(load.offset) == 1:
-            element = memory_type(load.dtype)
-            ahead = scope.first_index(substitute(load.offset, {loop.axes[-1]: loop.axes[-1] + _PREFETCH_ROWS}))
-            for lane in range(0, scope.lanes.count, CACHE_LINE // element.bytes):
-                scope.fn.prefetch(scope.values[load.buffer].offset(ahead + lane, element), locality=2)
-
-
 def _neighbouring_stores(scope: Scope, statements: Sequence[Statement]) -> int:
     """How many of the first statements together fill whole vectors, as the parts of complex numbers do."""
     first, lanes = statements[0], scope.lanes
@@ -183,6 +168,7 @@ class _Nest:
     loop: Loop
     vectors: Vectors | None
     private: frozenset[Buffer]
+    prefetches: bool = True
 
     @property
     def _unit(self) -> int:
@@ -266,8 +252,8 @@ class _Nest:
                 mask = fn.vector(range(count), I32) < (stop - position).to(I32) if is_masked else None
                 lanes = Lanes(axis, count, moving, mask, vectors.records) if vectors and count > 1 else None
                 inner = scope.child({axis: position}, lanes)
-                if scope.lanes and is_innermost(self.loop):
-                    _prefetch_rows(inner, self.loop)
+                if self.prefetches and count == phases[0][0] and is_innermost(self.loop):
+                    prefetch_rows(inner, self.loop)
                 self.inner.run(inner, self.loop.body, totals)
             start = end
         return None if totals is None else totals.folded(own_lanes)

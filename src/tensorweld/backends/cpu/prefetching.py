@@ -1,0 +1,40 @@
+"""Asks for rows ahead of time where the hardware cannot guess them: down a strip of columns, or by index."""
+
+from __future__ import annotations
+
+from tensorweld.backends.cpu.scope import Scope
+from tensorweld.backends.cpu.target import CACHE_LINE
+from tensorweld.backends.llvm.scalar_functions import memory_type
+from tensorweld.ir import symbolic
+from tensorweld.ir.loops import Loop, accesses, expressions, extent
+from tensorweld.ir.scalar import Branch, Checked, Load, Substitution, subexpressions
+from tensorweld.ir.symbolic import Size, Symbol, free
+
+_ROWS_AHEAD = 6
+
+
+def prefetch_rows(scope: Scope, loop: Loop) -> None:
+    """For one step of an innermost loop, whose axes all run over their whole extents."""
+    lanes = scope.lanes
+    if lanes is None or any(isinstance(expr, Branch) for expr in expressions(loop)):
+        return
+    outer = [axis for axis in scope.values if isinstance(axis, Symbol) and axis.extent is not None]  # Outermost first.
+    for buffer, offset in dict.fromkeys((access.buffer, access.offset) for access in accesses(loop.body)):
+        walked = [axis for axis in outer if axis is not lanes.axis and axis in free(offset)]
+        unchecked = _without_checks(offset)
+        is_guessed = not list(subexpressions(offset)) and lanes.axis is loop.axes[-1]
+        if not walked or is_guessed or unchecked is None or lanes.stride(offset) != 1 or buffer in lanes.moving:
+            continue
+        ahead = symbolic.minimum(walked[-1] + _ROWS_AHEAD, extent(walked[-1]) - 1)
+        start, element = scope.first_index(Substitution({walked[-1]: ahead})(unchecked)), memory_type(buffer.dtype)
+        for lane in range(0, lanes.count, CACHE_LINE // element.bytes):
+            scope.fn.prefetch(scope.values[buffer].offset(start + lane, element), locality=2)
+
+
+def _without_checks(offset: Size) -> Size | None:
+    """The offset, if it is safe to compute for any row: its indices are loaded directly. It may be out of range."""
+    plain: Size = Substitution({each: each.index for each in subexpressions(offset) if isinstance(each, Checked)})(
+        offset
+    )
+    is_safe = all(isinstance(each, Load) and not list(subexpressions(each.offset)) for each in subexpressions(plain))
+    return plain if is_safe else None
