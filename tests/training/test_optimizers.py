@@ -179,7 +179,8 @@ def test_a_sparse_step_is_in_place_and_independent_of_the_tables_height(optimize
         seconds.append(statistics.median(times))
     # One pass over the large table would take a hundred times as long as a step.
     assert seconds[1] < 10 * seconds[0]
-    assert "table_0" not in str(step.explain().arena_bytes)
+    arena = str(step.explain().arena_bytes)
+    assert "params.table.1" in arena and "params.table.0" not in arena
     assert step.compile_count == 1
 
 

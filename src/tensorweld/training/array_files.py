@@ -54,7 +54,7 @@ def load_arrays(path: str | os.PathLike[str]) -> Any:
     try:
         with safe_open(path, framework="np") as file:
             metadata, names = file.metadata() or {}, file.keys()
-            tensors = {name: np.require(file.get_tensor(name), requirements="AW") for name in names}
+            tensors = {name: np.require(file.get_tensor(name), requirements=["ALIGNED", "WRITEABLE"]) for name in names}
     # The last two are for dtypes that NumPy lacks.
     except (OSError, SafetensorError, AttributeError, TypeError) as error:
         raise FileFormatError(f"cannot read {path} as safetensors: {error}") from error

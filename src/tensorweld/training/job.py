@@ -41,7 +41,7 @@ def communicator() -> Any:
         raise UnsupportedError(f'tw.distributed needs MPI: pip install "tensorweld[mpi]" ({error})') from error
     if MPI.COMM_WORLD.size > 1:
         sys.excepthook = functools.partial(_abort, MPI.COMM_WORLD, sys.excepthook)
-        atexit.register(lambda: MPI.Is_finalized() or _wait_for_the_others())
+        atexit.register(_wait_for_the_others, MPI)
     return MPI.COMM_WORLD.Dup()
 
 
@@ -54,9 +54,9 @@ def meet(purpose: str, details: Any) -> list[Any]:
     return [each for _, each in arrivals]
 
 
-def _wait_for_the_others() -> None:
+def _wait_for_the_others(mpi: Any) -> None:
     """`sys.exit` passes no hook and would wait in MPI's own shutdown, unseen by ranks that wait for this one."""
-    while any(purpose != _EXIT for purpose, _ in communicator().allgather((_EXIT, None))):
+    while not mpi.Is_finalized() and any(purpose != _EXIT for purpose, _ in communicator().allgather((_EXIT, None))):
         pass
 
 

@@ -132,7 +132,7 @@ def check_setting(name: str, number: Number, below: float = np.inf) -> None:
         raise DTypeError(f"{name} must be a number, got {type(number).__name__}")
     if getattr(number, "shape", ()) != ():
         raise ShapeError(f"{name} must be a single number, got an array of shape {_shape_text(number)}")
-    if not isinstance(number, StandIn) and not 0 <= number < below:
+    if not isinstance(number, StandIn) and not 0 <= float(number) < below:
         raise ArgumentError(f"{name} must be in [0, {below}), got {number}")
 
 
@@ -164,8 +164,8 @@ def _check_fit(names: Sequence[str], param: Any, gradient: Any, count: Any, *mom
     param_name, gradient_name, count_name, *moment_names = names
     _check_parameter(param_name, param)
     working = _working_dtype(param)
-    expected = [(gradient_name, gradient, (param.dtype, working))]
-    expected += [(name, moment, (working,)) for name, moment in zip(moment_names, moments)]
+    expected = [(gradient_name, gradient, [param.dtype, working])]
+    expected += [(name, moment, [working]) for name, moment in zip(moment_names, moments)]
     for name, array, dtypes in expected:
         if not (array is gradient and isinstance(array, RowSparse)):
             _require_array(name, array)
