@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorweld.ir import scalar, symbolic
 from tensorweld.ir.conditions import any_equal, at_least, less
-from tensorweld.ir.dtypes import Array, Category, bool_, int64, is_a
+from tensorweld.ir.dtypes import Array, Category, bool_, float32, int64, is_a, is_narrow
 from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, Order
@@ -119,6 +119,12 @@ def _lower_gather(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
     return lowering.read(x, tuple(scalar.as_index(lowering.read(each, index)) for each in indices))
 
 
+def _gather_derivative(gradient: Value, _: Value, x: Value, *indices: Value) -> Value:
+    """A narrow sum would stop growing at an element that is read often."""
+    dtype = float32 if is_narrow(x.dtype) else x.dtype
+    return scatter(full_like(x, 0, dtype), astype(gradient, dtype), *indices, mode="add")
+
+
 # `x[indices]`, with one index tensor for each axis. Each is in range: it comes from `check_index`, or counts
 # along its axis, in which case it dissolves into the kernel's own loop variable.
 gather: Op = Op(
@@ -128,7 +134,7 @@ gather: Op = Op(
     reference=lambda x, *indices: x[indices],
     on_sizes=_gather_sizes,
     lower=_lower_gather,
-    derivative=lambda gradient, _, x, *indices: scatter(full_like(x, 0), gradient, *indices, mode="add"),
+    derivative=_gather_derivative,
     on_parts=each_part,
     cost=2,
 )

@@ -117,7 +117,9 @@ def _run_time_check(name: str, *complaints: str) -> Op:
         # As an index below 1, only 0 is in range, so this adds nothing.
         return x + scalar.cast(lowering.checked(node, fault, 1, wraps=False), x.dtype)
 
-    return define_elementwise(name, reference, Category.REAL, lower=lower, promotes=slice(1), failure=failure, cost=3)
+    return define_elementwise(
+        name, reference, Category.REAL, lower=lower, promotes=slice(1), failure=failure, slopes=lambda *_: 1, cost=3
+    )
 
 
 _EXPECTED_PROBABILITY = "expected a probability from 0 to 1"

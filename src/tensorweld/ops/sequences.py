@@ -48,19 +48,19 @@ def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Par
     return each_part(op, x, axis=axis, combiner=combiner)
 
 
-def _shifted(x: Value, axis: int, first: int) -> Value:
+def shifted(x: Value, axis: int, first: int) -> Value:
     """Each element's predecessor along the axis."""
     padded = concat(full(x.builder, with_entry(x.shape, axis, 1), first, x.dtype), x, axis=axis)
     return narrow(padded, axis, 0, x.shape[axis])
 
 
 def products_before(x: Value, axis: int) -> Value:
-    return _shifted(cumulative(x, axis=axis, combiner="multiply"), axis, 1)
+    return shifted(cumulative(x, axis=axis, combiner="multiply"), axis, 1)
 
 
 def _backward_recurrence(factors: Value, gradient: Value, axis: int) -> Value:
     """`r[i] = gradient[i] + factors[i + 1] * r[i + 1]`."""
-    operands = (_shifted(flip(factors, axis), axis, 0), flip(gradient, axis))
+    operands = (shifted(flip(factors, axis), axis, 0), flip(gradient, axis))
     return flip(move_axis(recurrence(*(move_axis(each, axis, -1) for each in operands)), -1, axis), axis)
 
 
@@ -68,7 +68,7 @@ def _cumulative_derivative(gradient: Value, y: Value, x: Value, *, axis: int, co
     if combiner == "add":
         return flip(cumulative(flip(gradient, axis), axis=axis, combiner="add"), axis)
     if combiner == "multiply":
-        return _shifted(y, axis, 1) * _backward_recurrence(x, gradient, axis)
+        return shifted(y, axis, 1) * _backward_recurrence(x, gradient, axis)
     # Each running extreme comes from the latest element that equals it.
     sources = cumulative(select(equal(x, y), positions(x.builder, x.shape, axis), 0), axis=axis, combiner="maximum")
     return ops.indexing.scatter(full_like(x, 0), gradient, *ops.indexing.along_axis(x, sources, axis), mode="add")
@@ -104,7 +104,7 @@ def _reference_recurrence(factors: Array, terms: Array) -> Array:
 
 def _recurrence_derivative(gradient: Value, y: Value, factors: Value, _: Value) -> tuple[Value, Value]:
     carried = _backward_recurrence(factors, gradient, y.rank - 1)
-    return carried * _shifted(y, y.rank - 1, 0), carried
+    return carried * shifted(y, y.rank - 1, 0), carried
 
 
 # `y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis: what the derivatives of products are made of.

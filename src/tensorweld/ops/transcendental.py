@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir import scalar
 from tensorweld.ir.dtypes import Array, Category, int64, is_a, part_dtype
 from tensorweld.ir.errors import ArgumentError, TensorweldError
@@ -135,7 +136,9 @@ def _angle_derivative(gradient: Value, _: Value, z: Value) -> Value | None:
 
 
 def _atan2_slopes(_: Value, up: Value, across: Value) -> tuple[Value, Value]:
+    """Both are 0 at the origin."""
     length = hypot(up, across)
+    length = select(equal(length, 0), 1, length)
     return across / length / length, -up / length / length
 
 
@@ -231,4 +234,10 @@ def _logaddexp(a: Value, b: Value) -> Value:
     return maximum(a, b) + log1p(exp(select(equal(a, b), 0, -abs(a - b))))
 
 
-logaddexp = _function("logaddexp", lambda y, a, b: (exp(a - y), exp(b - y)), decompose=_logaddexp, commutative=True)
+def _logaddexp_slopes(_: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    """From the gap, since the result may be infinite, or too large to tell what it gained."""
+    gap = select(equal(a, b) & isinf(a), 0, a - b)
+    return ops.nn.sigmoid(gap), ops.nn.sigmoid(-gap)
+
+
+logaddexp = _function("logaddexp", _logaddexp_slopes, decompose=_logaddexp, commutative=True)

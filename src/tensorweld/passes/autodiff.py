@@ -17,8 +17,8 @@ from tensorweld.ir.graph import Node, Value
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype
-from tensorweld.ops.markers import watch
-from tensorweld.ops.sparse import add_n, is_sparse, merged, to_dense
+from tensorweld.ops.markers import stop_gradient, watch
+from tensorweld.ops.sparse import add_n, is_sparse, merged, parts, row_sparse, to_dense
 
 
 def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
@@ -26,6 +26,10 @@ def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequ
 
     It is row-sparse, with its rows merged, if every use of the input gives a row-sparse one.
     """
+    return [merged(each) if is_sparse(each) else each for each in _gradients(outputs, cotangents, inputs)]
+
+
+def _gradients(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
     if not inputs:
         return []
     nodes = inputs[0].builder.nodes
@@ -45,18 +49,33 @@ def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequ
                 for operand, share in zip(node.operands, _shares_of_operands(node, shares)):
                     if share is not None and operand in active:
                         shares[operand].append(share)
-    totals = [_total(shares[each]) if each in shares else full_like(each, 0) for each in inputs]
-    return [merged(total) if is_sparse(total) else total for total in totals]
+    return [_total(shares[each]) if each in shares else full_like(each, 0) for each in inputs]
 
 
 def pushforward(outputs: Sequence[Value], inputs: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
     """How the outputs move as the inputs move along the tangents.
 
     A pullback is linear in its cotangents, so its own pullback is this, and ops need only one rule.
+    A row-sparse output moves in the rows that it has.
     """
-    cotangents = [watch(full_like(output, 0)) for output in outputs]
-    gradients = [to_dense(gradient) for gradient in pullback(outputs, cotangents, inputs)]
-    return [to_dense(moved) for moved in pullback(gradients, tangents, cotangents)]
+    stored = [parts(output)[1] if is_sparse(output) else output for output in outputs]
+    cotangents = [watch(full_like(each, 0)) for each in stored]
+    moves = _gradients(_gradients(stored, cotangents, inputs), tangents, cotangents)
+    return [
+        row_sparse(parts(output)[0], moved, height=output.shape[0]) if is_sparse(output) else to_dense(moved)
+        for output, moved in zip(outputs, moves)
+    ]
+
+
+def carries_derivative(value: Value, inputs: Sequence[Value]) -> bool:
+    """Whether a gradient could flow from the value back to one of the inputs."""
+    pending, seen = [value] if inputs else [], set()
+    while pending:
+        ancestor = pending.pop()
+        if ancestor not in seen and ancestor.op is not stop_gradient and is_a(ancestor.dtype, Category.INEXACT):
+            seen.add(ancestor)
+            pending += ancestor.node.inputs() if ancestor.node else ()
+    return not seen.isdisjoint(inputs)
 
 
 def _total(shares: Sequence[Value]) -> Value:
@@ -67,6 +86,8 @@ def _shares_of_operands(node: Node, shares: dict[Value, list[Value]]) -> Sequenc
     op = node.op
     if op.derivative is None:
         raise UnsupportedError(f"{op} has no derivative")
+    if op is watch:  # So that a row-sparse gradient stays one on its way to an enclosing derivative.
+        return [_total(shares[node.result])]
     values = [to_dense(_total(shares[node.result])), node.result, *node.operands]
     if op.widens:
         values = [astype(value, float32) if is_narrow(value.dtype) else value for value in values]

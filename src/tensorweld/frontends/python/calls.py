@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import inspect
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -89,6 +90,20 @@ def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, An
             raise ArgumentError(f"expected arrays, numbers or hashable constants, got a {type(leaf).__name__}")
     is_flat = not notes and not kwargs and len(leaves) == len(args) and tree.child(0).is_one_level()
     return None if is_flat else (tree, tuple(notes)), arguments
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:  # Builtins have no signature.
+        return []
+
+
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
+    """A name for each positional parameter, and for each of `count` arguments beyond those."""
+    parameters = parameters_of(function)
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return names + [f"arg{position}" for position in range(len(names), count)]
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,23 @@ Inside a trace, a derivative is more nodes of that trace. Outside, it is traced 
 
 from __future__ import annotations
 
+import copy
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import optree
 
-from tensorweld.compiler.arguments import is_array
-from tensorweld.frontends.python.functions.registry import as_stand_ins, in_a_trace
-from tensorweld.frontends.python.lifting import active_builder, active_trace, as_operand, as_sparse, as_tracer
-from tensorweld.frontends.python.row_sparse import FIELDS, RowSparse
-from tensorweld.frontends.python.stand_in import StandIn
-from tensorweld.frontends.python.trace import user_location
+from tensorweld.frontends.python.calls import positional_names
+from tensorweld.frontends.python.functions.registry import in_a_trace
+from tensorweld.frontends.python.lifting import active_builder, active_trace, as_operand
+from tensorweld.frontends.python.nested import NestedArrays, is_numeric
+from tensorweld.frontends.python.replay import replay
+from tensorweld.frontends.python.row_sparse import FIELDS
+from tensorweld.frontends.python.trace import current_trace, user_location
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir.dtypes import Category, is_a
-from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError
+from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from tensorweld.ir.graph import Value
 from tensorweld.ops import markers
 from tensorweld.ops.creation import full_like
@@ -30,50 +31,13 @@ from tensorweld.passes import autodiff
 Function = Callable[..., Any]
 
 
-def _is_numeric(leaf: Any) -> bool:
-    return isinstance(leaf, StandIn | RowSparse | int | float | complex) or is_array(leaf)
+def _require_callable(function: Any) -> None:
+    if not callable(function):
+        raise ArgumentError(f"expected a function to differentiate, got {type(function).__name__}", user_location())
 
 
-class _Arrays:
-    """The leaves of some nested arrays as graph values, and the way back."""
-
-    def __init__(self, nested: Any, names: Sequence[str]) -> None:
-        """`nested` has an entry for each name."""
-        accessors, leaves, self.tree = optree.tree_flatten_with_accessor(nested)
-        self.names = [names[each.path[0]] + each[1:].codify("") for each in accessors]
-        self.values: list[Value] = []
-        self._kinds: list[dict[str, bool]] = []
-        for name, leaf in zip(self.names, leaves):
-            if not _is_numeric(leaf):
-                raise DTypeError(f"expected {name} to be an array or a number, got {type(leaf).__name__}")
-            if isinstance(leaf, RowSparse):
-                self.values.append(as_sparse(leaf))
-                self._kinds.append({})
-            else:
-                tracer = as_tracer(leaf)
-                self.values.append(tracer.value)
-                self._kinds.append({"is_weak": as_operand(leaf).is_weak, "is_scalar": tracer.is_scalar})
-
-    def like(self, values: Sequence[Value]) -> Any:
-        """Other values in the same nesting. Each has its own storage, so a write to it reaches nothing else."""
-        trace = active_trace()
-        return self.tree.unflatten(
-            as_stand_ins(trace, value) if is_sparse(value) else Tracer(trace, value, lens=None, **kind)
-            for value, kind in zip(values, self._kinds)
-        )
-
-
-def _argument_names(function: Function, count: int) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # Builtins have no signature.
-        return [f"arg{position}" for position in range(count)]
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-    return names + [f"arg{position}" for position in range(len(names), count)]
-
-
-def _watched(primals: Sequence[Any], names: Sequence[str]) -> _Arrays:
-    inputs = _Arrays(tuple(primals), names)
+def _watched(primals: Sequence[Any], names: Sequence[str]) -> NestedArrays:
+    inputs = NestedArrays(primals, names)
     for name, value in zip(inputs.names, inputs.values):
         if is_sparse(value):
             raise DTypeError(f"cannot differentiate with respect to {name}, a RowSparse; pass its values or to_dense()")
@@ -86,7 +50,7 @@ def _watched(primals: Sequence[Any], names: Sequence[str]) -> _Arrays:
     return inputs
 
 
-def _call(function: Function, inputs: _Arrays, has_aux: bool) -> tuple[Any, Any]:
+def _call(function: Function, inputs: NestedArrays, has_aux: bool) -> tuple[Any, Any]:
     """The function's result, and its auxiliary data or None."""
     with active_trace().differentiating(inputs.values):
         returned = function(*inputs.like(inputs.values))
@@ -104,7 +68,7 @@ def _described(item: Any) -> str:
 
 
 def _as_loss(returned: Any) -> Value:
-    if not _is_numeric(returned):
+    if not is_numeric(returned):
         advice = "; pass has_aux=True to return more" if isinstance(returned, tuple | list) else ""
         raise ArgumentError(f"expected the function to return a scalar loss, got {_described(returned)}{advice}")
     loss = as_operand(returned).value
@@ -129,15 +93,14 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
 def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but gives `(loss, gradient)`, or with `has_aux`, `((loss, aux), gradient)`."""
     numbers = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
-    if not callable(function):
-        raise ArgumentError(f"expected a function to differentiate, got {type(function).__name__}", user_location())
+    _require_callable(function)
     if not all(type(each) is int for each in numbers):
         raise ArgumentError(f"expected argnums to be an int or a tuple of ints, got {argnums!r}", user_location())
 
     @functools.wraps(function, updated=())
     @in_a_trace
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        positions, names = _positions(numbers, len(args)), _argument_names(function, len(args))
+        positions, names = _positions(numbers, len(args)), positional_names(function, len(args))
 
         def of_chosen(*chosen: Any) -> Any:
             replaced = dict(zip(positions, chosen))
@@ -166,6 +129,70 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
         return (gradients, returned[1]) if has_aux else gradients
 
     return gradient_of
+
+
+def _traced_at(function: Function, primals: Sequence[Any], has_aux: bool) -> tuple[NestedArrays, NestedArrays, Any]:
+    """The inputs, the outputs and the auxiliary data of one call."""
+    _require_callable(function)
+    inputs = _watched(primals, positional_names(function, len(primals)))
+    returned, aux = _call(function, inputs, has_aux)
+    return inputs, NestedArrays([returned], ["result"]), aux
+
+
+class _Pullback:
+    """From a cotangent, nested like the function's result, to a tuple with a gradient for each primal."""
+
+    def __init__(self, inputs: NestedArrays, outputs: NestedArrays, *, outlives_trace: bool) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self._trace = active_trace()
+        self._nodes = self._trace.builder.nodes if outlives_trace else None
+
+    def __call__(self, cotangent: Any) -> Any:
+        return in_a_trace(self._pull)(cotangent)
+
+    def _pull(self, cotangent: Any) -> Any:
+        inputs, outputs = self._inputs.values, copy.copy(self._outputs)
+        if self._nodes is not None:
+            copies = replay(self._nodes, active_builder())
+            inputs, outputs.values = ([copies[value] for value in each] for each in (inputs, outputs.values))
+        elif active_trace() is not self._trace:
+            raise TracingError("this pullback was made inside a traced call, and cannot be used outside it")
+        cotangents = outputs.matching([cotangent], "cotangent")
+        return self._inputs.like(autodiff.pullback(outputs.values, cotangents, inputs))
+
+
+def vjp(function: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`(result, pullback)`, or with `has_aux`, `(result, pullback, aux)`.
+
+    `pullback(cotangent)` gives a tuple: the gradient of `sum(real(result * conj(cotangent)))` for each primal.
+    """
+    is_eager = current_trace() is None
+
+    @in_a_trace
+    def forward() -> Any:
+        inputs, outputs, aux = _traced_at(function, primals, has_aux)
+        (result,), pullback = outputs.like(outputs.values), _Pullback(inputs, outputs, outlives_trace=is_eager)
+        return (result, pullback, aux) if has_aux else (result, pullback)
+
+    return forward()
+
+
+def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
+    """`(result, tangent)`: how `function(*primals)` moves as the primals move along the tangents.
+
+    With `has_aux`, the function returns `(result, aux)`, and this gives `(result, tangent, aux)`.
+    """
+
+    @in_a_trace
+    def forward() -> Any:
+        if not all(isinstance(each, tuple | list) for each in (primals, tangents)):
+            raise ArgumentError("expected primals and tangents as tuples, with an entry for each argument")
+        inputs, outputs, aux = _traced_at(function, primals, has_aux)
+        moved = autodiff.pushforward(outputs.values, inputs.values, inputs.matching(tangents, "tangent"))
+        both = *outputs.like(outputs.values), *outputs.like(moved)
+        return (*both, aux) if has_aux else both
+
+    return forward()
 
 
 def stop_gradient(x: Any) -> Any:

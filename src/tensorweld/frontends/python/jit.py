@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,16 @@ import optree
 from tensorweld.compiler import reports
 from tensorweld.compiler.dispatch import Dispatcher, Traced
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.python.calls import RUN_TIME_TYPES, ByIdentity, Call, Slot, flatten, has_hash
+from tensorweld.frontends.python.calls import (
+    RUN_TIME_TYPES,
+    ByIdentity,
+    Call,
+    Slot,
+    flatten,
+    has_hash,
+    parameters_of,
+    positional_names,
+)
 from tensorweld.frontends.python.functions.creation import asarray
 from tensorweld.frontends.python.results import Donation, Results
 from tensorweld.frontends.python.row_sparse import FIELDS
@@ -154,12 +162,7 @@ class CompiledFunction:
 
     def _slots(self, call: Call) -> dict[int | str, Slot]:
         """The parameter for each position and keyword of a call."""
-        try:
-            parameters = list(inspect.signature(self._function).parameters.values())
-        except ValueError:  # Builtins have no signature.
-            parameters = []
-        names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
-        names += [f"arg{position}" for position in range(len(names), call.positional_count)]
+        parameters, names = parameters_of(self._function), positional_names(self._function, call.positional_count)
         known = {*names, *range(len(names)), *call.keywords, *(each.name for each in parameters)}
         if unknown := [each for each in self._donate if each not in known]:
             raise ArgumentError(f"donate lists {unknown[0]!r}, but the arguments of {self._name} are {names}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
@@ -68,7 +69,8 @@ class RowSparse:
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.values.dtype)
+        dtype: DType = self.values.dtype
+        return dtype
 
     def to_dense(self) -> Any:
         """The array that this stands for."""
@@ -102,12 +104,20 @@ class RowSparse:
     __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))
     __abs__, __getitem__, __setitem__ = map(_operator, (np.absolute, operator.getitem, operator.setitem))
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, RowSparse | np.ndarray | Number):
+            raise refusal("comparison")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or ufunc not in SPARSE_OVERRIDES:
             raise refusal(f"np.{ufunc.__name__}")
-        if kwargs:
-            raise refusal(f"np.{ufunc.__name__} in place, or with keywords")
-        return SPARSE_OVERRIDES[ufunc](*inputs)
+        if kwargs.keys() - {"out"}:
+            raise refusal(f"np.{ufunc.__name__} with keywords")
+        result = SPARSE_OVERRIDES[ufunc](*inputs)
+        return np.positive(result, **kwargs) if kwargs else result
 
     def __array_function__(self, function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if function not in SPARSE_OVERRIDES:

@@ -37,8 +37,11 @@ def forward(function: Any) -> Callable[..., Any]:
 
 
 def binary(function: Any, *, swap: bool = False) -> Callable[[Any, Any], Any]:
+    # A RowSparse has operators of its own, but with those `x -= sparse` would only bind the name anew.
+    types = (*_OPERAND_TYPES, RowSparse) if function in (operator.iadd, operator.isub) else _OPERAND_TYPES
+
     def method(self: Any, other: Any) -> Any:
-        if not isinstance(other, (StandIn, *_OPERAND_TYPES)):
+        if not isinstance(other, (StandIn, *types)):
             return NotImplemented
         return OVERRIDES[function](other, self) if swap else OVERRIDES[function](self, other)
 

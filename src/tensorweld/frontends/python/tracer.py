@@ -20,6 +20,7 @@ from tensorweld.ir.dtypes import Array, Category, DType, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError, TracingError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, Sym, product
+from tensorweld.passes.autodiff import carries_derivative
 
 # ndarray's methods that are the `np.*` function of the same name, and those with arguments of their own.
 # fmt: off
@@ -281,6 +282,9 @@ class Tracer(_PythonConversions):
     # Values for Python
 
     def concrete(self, advice: str = _FOR_NUMBER) -> Any:
+        if carries_derivative(self.value, self.origin.differentiated):
+            message = f"Python needs the contents of {self!r}, which would lose its derivative; {advice}"
+            raise TracingError(f"{message}; or apply tw.stop_gradient first", user_location())
         array = self.origin.concrete(self.value)
         if array is None:
             message = f"Python needs the contents of {self!r}, which are known only at run time; {advice}"

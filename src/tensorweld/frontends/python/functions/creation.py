@@ -17,6 +17,7 @@ from tensorweld.frontends.python.lifting import (
     holds_stand_in,
 )
 from tensorweld.frontends.python.promotion import convert, in_common_dtype
+from tensorweld.frontends.python.row_sparse import RowSparse
 from tensorweld.frontends.python.stand_in import StandIn
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir import symbolic
@@ -72,8 +73,11 @@ def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Any:
 
 
 @array_function(np.astype, np.ndarray.astype)
-def astype(x: Tracer, /, dtype: DType, *, copy: bool = True) -> Tracer:
+def astype(x: Any, /, dtype: DType, *, copy: bool = True) -> Any:
     """The elements in another dtype."""
+    if isinstance(x, RowSparse):
+        return x.astype(dtype)
+    x = as_tracer(x)
     if not copy and dtype == x.dtype:
         return x
     return Tracer(x.origin, convert(x, dtype), is_scalar=x.is_scalar, is_row_major=x.is_row_major)

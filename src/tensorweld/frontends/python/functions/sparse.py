@@ -9,21 +9,21 @@ import numpy as np
 import optree
 
 from tensorweld.frontends.python.functions.registry import array_function
+from tensorweld.frontends.python.functions.statistics import flat_at_zero, squared_magnitude
 from tensorweld.frontends.python.lifting import active_builder, active_trace, as_items, as_operand, as_sparse, as_value
 from tensorweld.frontends.python.promotion import apply, common_dtype, convert
 from tensorweld.frontends.python.row_sparse import SPARSE_OVERRIDES, RowSparse, refusal
 from tensorweld.frontends.python.tracer import Tracer
-from tensorweld.ir.dtypes import Category, DType, float32, is_a, part_dtype
+from tensorweld.ir.conditions import equal
+from tensorweld.ir.dtypes import Category, DType, float32, int64, is_a
 from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import arithmetic, sparse
-from tensorweld.ops.creation import number
+from tensorweld.ops.creation import number, uniform_value
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.transcendental import sqrt
 from tensorweld.ops.views import reshape
 
 __all__ = ["add_n", "clip_by_global_norm", "global_norm"]
@@ -81,6 +81,8 @@ def add_n(arrays: Any, /) -> Value:
 
 @array_function(name="add")
 def _add(x: Any, y: Any) -> Any:
+    if type(x) is int and x == 0:  # Where Python's `sum` starts.
+        return y
     if any(not isinstance(each, RowSparse) and as_operand(each).value.rank == 0 for each in (x, y)):
         raise refusal("adding a scalar")
     return add_n([x, y])
@@ -125,10 +127,7 @@ def _with_rows_merged(tree: Any) -> Any:
 
 
 def _sum_of_squares(x: Value) -> Value:
-    is_complex = is_a(x.dtype, Category.COMPLEX)
-    dtype = np.promote_types(part_dtype(x.dtype), float32)
-    parts = [astype(part, dtype) for part in ([arithmetic.real(x), arithmetic.imag(x)] if is_complex else [x])]
-    squares = reduce(arithmetic.add, (part * part for part in parts))
+    squares = squared_magnitude(astype(x, np.promote_types(x.dtype, float32)))
     return reshape(reduce_sum(squares, axes=range(x.rank)), shape=())
 
 
@@ -138,28 +137,27 @@ def _squared_norm(merged_tree: Any) -> Value:
     return reduce(arithmetic.add, (astype(each, dtype) for each in sums), number(active_builder(), 0, dtype))
 
 
-def _root(squares: Value) -> Value:
-    """With a slope of 0 at 0."""
-    is_zero = equal(squares, 0)
-    return select(is_zero, 0, sqrt(select(is_zero, 1, squares)))
-
-
 @array_function()
 def global_norm(tree: Any, /) -> Value:
     """The Euclidean norm of all the arrays in a nested structure together, in float32 or wider."""
-    return _root(_squared_norm(_with_rows_merged(tree)))
+    return flat_at_zero(_squared_norm(_with_rows_merged(tree)))
+
+
+def _checked_limit(limit: Value) -> Value:
+    if limit.rank:
+        raise ShapeError(f"expected max_norm to be a scalar, got {limit.type}")
+    builder, known = limit.builder, uniform_value(limit)
+    is_valid = builder.define_size(astype(limit >= 0, int64), "is_valid") if known is None else int(known >= 0)
+    builder.require(equal(is_valid, 1), ArgumentError, "expected max_norm to be at least 0")
+    return limit
 
 
 @array_function()
 def clip_by_global_norm(tree: Any, max_norm: Any) -> Any:
     """Scales all the arrays in a nested structure alike, so that their `global_norm` is at most `max_norm`."""
     tree = _with_rows_merged(tree)
-    norm = _root(_squared_norm(tree))
-    limit = convert(max_norm, norm.dtype)
-    if limit.rank:
-        raise ShapeError(f"expected max_norm to be a scalar, got {limit.type}")
-    if type(max_norm) in (int, float) and not max_norm >= 0:
-        raise ArgumentError(f"expected max_norm to be at least 0, got {max_norm}")
+    norm = flat_at_zero(_squared_norm(tree))
+    limit = _checked_limit(convert(max_norm, norm.dtype))
     fits = norm <= limit
     factor = select(fits, 1, limit / select(fits, 1, norm))
 

@@ -46,9 +46,29 @@ def reduced_axes(x: Value, axis: Axes | None) -> Axes:
 
 def _complex_product(z: Value, multiply: Callable[[Value], Value], add: Callable[[Value], Value]) -> Value:
     """Kernels combine only real numbers, so lengths are multiplied and angles added."""
+
+    def in_polar_form(factors: Value) -> Value:
+        length, turn = multiply(abs(factors)), add(angle(factors))
+        return arithmetic.make_complex(length * cos(turn), length * sin(turn))
+
     wide = astype(z, complex128)
-    length, turn = multiply(abs(wide)), add(angle(wide))
-    return astype(arithmetic.make_complex(length * cos(turn), length * sin(turn)), z.dtype)
+    if not active_trace().differentiated:
+        return astype(in_polar_form(wide), z.dtype)
+    # Zero has no angle. The zeros' own product is written as a polynomial that is right to the second order.
+    is_zero = logic.equal(wide, 0)
+    zeros, count = select(is_zero, wide, 0), add(astype(is_zero, int64))
+    pairs = (add(zeros) * add(zeros) - add(zeros * zeros)) * 0.5
+    of_zeros = select(logic.equal(count, 1), add(zeros), select(logic.equal(count, 2), pairs, 0))
+    of_others = in_polar_form(select(is_zero, 1, wide))
+    return astype(select(count > 0, of_others * of_zeros, of_others), z.dtype)
+
+
+def flat_at_zero(x: Value, function: Callable[[Value], Value] = sqrt) -> Value:
+    """`function(x)` with a slope of 0 at 0, where a norm's or a spread's would be 0 times infinity."""
+    if not active_trace().differentiated:
+        return function(x)
+    is_zero = logic.equal(x, 0)
+    return select(is_zero, function(full_like(x, 0)), function(select(is_zero, 1, x)))
 
 
 def over_axes(op: Op, x: Value, axes: Axes) -> Value:
@@ -239,7 +259,7 @@ def _spread(name: str, finish: Callable[[Value], Value]) -> ArrayFunction:
     ) -> Value:
         x, axes = _averaged(x, dtype), reduced_axes(x, axis)
         wide = widened(x)
-        squares = _masked(squared_magnitude(wide - _mean(wide, axes, where)), where, 0)
+        squares = squared_magnitude(_masked(wide - _mean(wide, axes, where), where, 0))
         count = _counted(x, axes, where)
         if lost := correction or ddof:
             count = arithmetic.maximum(apply(arithmetic.subtract, count, lost), 0)
@@ -250,7 +270,7 @@ def _spread(name: str, finish: Callable[[Value], Value]) -> ArrayFunction:
     return array_function(getattr(np, name), name=name)(implementation)
 
 
-var, std = _spread("var", lambda variance: variance), _spread("std", sqrt)
+var, std = _spread("var", lambda variance: variance), _spread("std", flat_at_zero)
 
 
 @array_function(np.average)
