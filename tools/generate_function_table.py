@@ -49,6 +49,7 @@ TITLES = {
     "sorting": "Sorting and searching",
     "products": "Products and norms",
     "einsum": "Einsum",
+    "sparse": "Sums and norms that take a RowSparse",
 }
 
 
