@@ -146,7 +146,7 @@ def vector_norm(x: Value, /, *, axis: Axes | None = None, keepdims: bool = False
     elif ord == 0:
         result = statistics.count_nonzero(x, axes, keepdims=keepdims)
     else:
-        result = _power(statistics.sum(_power(magnitude, ord), axes, keepdims=keepdims), 1 / ord)
+        result = _power(statistics.sum(_power(magnitude, ord), axes, keepdims=keepdims), 1 / ord).value
     return convert(result, dtype)
 
 
