@@ -70,6 +70,33 @@ def test_indexed_updates_touch_only_their_rows():
     assert cache[:3, 0].tolist() == [1, 5, 11]
 
 
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x, y, ids: (x.at[0].set(x[1]), y),
+        lambda x, y, ids: (x.at[1:3].set(x[:2] * y[1:3]), y.at[1:3].set(x[1:3])),
+        lambda x, y, ids: (x.at[ids].add(y[ids]), y.at[ids].set(x[ids] * 2)),
+        lambda x, y, ids: (x.at[2].set(tw.nn.softmax(y[0] + x[2])), y.at[2].set(x[2])),
+        lambda x, y, ids: halve_and_swap(x, y, tw.RowSparse(ids, x[ids], x.shape[0]).merged().rows),
+    ],
+    ids=["another row", "overlapping slices", "each other's rows", "a reduction", "distinct rows"],
+)
+def test_updates_that_read_the_donated_arrays_still_touch_only_their_rows(update):
+    width, ids = mmap.PAGESIZE // 4, np.array([2, 0, 2])
+    plain = [generator.standard_normal((8, width), np.float32) for _ in "xy"]
+    expected = tw.jit(update, device="reference")(*plain, ids)
+    x, y = map(fenced.fenced_copy, plain)
+    fenced.forbid(x[3:])
+    fenced.forbid(y[3:])
+    tw.jit(update, donate=(0, 1))(x, y, ids)
+    for got, wanted in zip((x, y), expected):
+        np.testing.assert_allclose(got[:3], wanted[:3], rtol=1e-5)
+
+
+def halve_and_swap(x, y, rows):
+    return x.at[rows].set(y[rows] / 2), y.at[rows].set(x[rows] - y[rows])
+
+
 def test_a_bad_index_is_found_before_anything_is_written():
     @tw.jit(donate=("first", "second"))
     def update(first, second, ids):

@@ -40,6 +40,7 @@ from tensorweld.ir.scalar import (
     Local,
     SizeValue,
     Substitution,
+    as_index,
     known_side,
 )
 from tensorweld.ir.symbolic import Size, Symbol, free, stride, substitute
@@ -116,9 +117,11 @@ class _GroupLowering:
         return Load(self._buffers[value], offset * (2 if is_a(value.dtype, Category.COMPLEX) else 1))
 
     def _target_index(self, output: Output) -> Index:
-        """A corner is passed at run time, so that the parts of a concatenation share their code."""
+        if output.places:
+            return tuple(as_index(self.read(each, output.index)) for each in output.places)
         if output.corner is None:
             return output.index
+        # A corner is passed at run time, so that the parts of a concatenation share their code.
         return tuple(at if start == 0 else at + self._passed(start) for at, start in zip(output.index, output.corner))
 
     def _load(self, value: Value, index: Index) -> Expr:

@@ -31,26 +31,28 @@ from tensorweld.ir.types import Index, with_entry
 from tensorweld.kernels import costs
 from tensorweld.kernels.groups import Fusion, Group, Output, Role, RowValue, Use
 from tensorweld.kernels.probe import reads_of
+from tensorweld.kernels.updates import donated_memory, would_force_a_copy
 from tensorweld.ops.contractions import attend
 from tensorweld.ops.creation import constant
+from tensorweld.ops.indexing import cannot_collide, scatter
 from tensorweld.ops.views import concat, reshape
 
 _SIBLINGS_CONSIDERED = 8
 
 
-def fuse(graph: Graph, strided: Collection[Value] = (), checks_first: bool = False) -> Fusion:
+def fuse(graph: Graph, strided: Collection[Value] = (), donated: Collection[Value] = ()) -> Fusion:
     """Requires primitives only. `strided` are the parameters that are not contiguous.
 
-    With `checks_first`, data is checked by kernels of its own, which can run before anything is overwritten.
+    If any are `donated`, data is checked by kernels of its own, which can run before anything is overwritten.
     """
-    return _Fuser(graph, strided, checks_first).run()
+    return _Fuser(graph, strided, donated).run()
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, strided: Collection[Value], checks_first: bool) -> None:
+    def __init__(self, graph: Graph, strided: Collection[Value], donated: Collection[Value]) -> None:
         self._graph = graph
         self._strided = strided
-        self._checks_first = checks_first
+        self._donated = donated_memory(graph, donated)
         self._cones = costs.cones(graph)
         self._names = Names()
         self._fusion = Fusion([], {}, {}, self._names)
@@ -67,6 +69,8 @@ class _Fuser:
                 continue
             elif node.op.lower is None:
                 raise UnsupportedError(f"{node.op} runs only on the reference device", node.location)
+            elif node.op is scatter and node.attributes["mode"] == "set" and cannot_collide(node.operands[2:]):
+                self._place_update(node, position)
             elif node.op.kind is Kind.OPAQUE:
                 self._place_opaque(node, position)
             elif node.op is concat and len(node.operands) > costs.MOST_BRANCHES:
@@ -84,11 +88,34 @@ class _Fuser:
         group = Group(position, (), members={node: None}, anchor=node)
         self._fusion.groups.append(group)
         self._fusion.reasons.setdefault(node.result, f"{node.op} has loops of its own")
-        for operand in node.operands[node.op.updates_first_operand :]:
+        for number, operand in enumerate(node.operands):
+            if number == 0 and node.op.updates_first_operand:
+                self._fill(node.result, operand, position - 0.5)
+                continue
+            # Loops that run in order may compute their updates, as long as that is cheap.
+            cone = self._cones.get(operand)
+            is_cheap = cone is not None and cone.recomputation <= costs.MEMORY_ROUND_TRIP
+            role = Role.INNER if node.op is scatter and number == 1 and is_cheap else Role.OPERAND
             index = self._names.index(operand.shape)
-            self._uses[operand][Use(group, index, axes_of(index), Role.OPERAND)] = None
-        if node.op.updates_first_operand:
-            self._fill(node.result, node.operands[0], position - 0.5)
+            self._uses[operand][Use(group, index, axes_of(index), role)] = None
+
+    def _place_update(self, node: Node, position: int) -> None:
+        """Writes that cannot collide are an ordinary kernel's output. Those at the same places share one."""
+        base, updates, *places = node.operands
+        self._fusion.reasons.setdefault(node.result, "it is updated at some indices")
+        deadline = min(
+            [self._deadlines.get(node.result, math.inf), *(use.group.position for use in self._uses[node.result])]
+        )
+        recent = (group for group in self._fusion.groups[-_SIBLINGS_CONSIDERED:] if group.position < deadline)
+        group = next((each for each in recent if each.outputs and each.outputs[0].places == places), None)
+        if group is None:
+            group = self._fill(node.result, updates, position)
+        else:
+            group.outputs.append(Output(node.result, updates, group.outputs[0].index))
+        group.members[node], group.outputs[-1].places = None, places
+        for operand in node.operands[1:]:
+            self._uses[operand][Use(group, group.outputs[0].index, group.axes)] = None
+        self._fill(node.result, base, position - 0.5)
 
     def _place_by_parts(self, node: Node, position: int) -> None:
         self._fusion.reasons.setdefault(node.result, "it joins many parts, which are written one by one")
@@ -96,19 +123,21 @@ class _Fuser:
         start: Size = 0
         for number, part in enumerate(node.operands):
             corner = with_entry((0,) * part.rank, axis, start)
-            self._fill(node.result, part, position - 1 / (number + 2)).corner = corner
+            self._fill(node.result, part, position - 1 / (number + 2)).outputs[0].corner = corner
             start += part.shape[axis]
 
-    def _fill(self, target: Value, source: Value, position: float) -> Output:
+    def _fill(self, target: Value, source: Value, position: float) -> Group:
         group = Group.writing(target, source, position, self._names)
         self._fusion.groups.append(group)
         self._uses[source][Use(group, group.outputs[0].index, group.axes)] = None
-        return group.outputs[0]
+        return group
 
     def _place(self, node: Node, position: int) -> None:
         value, uses = node.result, list(self._uses[node.result])
-        if node.op.failure and self._checks_first:
+        if node.op.failure and self._donated:
             self._require(value, "it is checked before any donated array is written", position + 0.25)
+        if any(would_force_a_copy(node, use, self._donated) for use in uses):
+            self._require(value, "it is read before a donated array is updated", position + 0.25)
         reason = self._fusion.reasons.get(value) or self._absorb(node, uses)
         if reason is None:
             return
@@ -169,7 +198,11 @@ class _Fuser:
             is_in_memory = source.op in (None, constant) and source not in self._strided
             for use, ((_, read),) in reads:
                 digits = set(_irregular_atoms(read.index, use.axes)) - set(_irregular_atoms(use.index, use.axes))
-                if digits and not is_in_memory and (use.role is Role.OPERAND or not all(map(_splits_a_loop, digits))):
+                # Dividing once per row is harmless, if the rows are picked by index anyway.
+                is_harmless = use.role is not Role.OPERAND and all(
+                    _splits_a_loop(digit) or (_is_repeated(use) and use.axes[-1] not in digit.free) for digit in digits
+                )
+                if digits and not is_in_memory and not is_harmless:
                     return "it is reshaped across axes that its consumer's loops do not follow"
         self._record(node, reads)
         return None
@@ -328,19 +361,13 @@ def _spare_output(value: Value, index: Index, uses: Sequence[Use]) -> Value | No
     """An output whose row can hold the value until the main loop overwrites it, element by element."""
     group = uses[0].group
     taken = {row.home for row in group.rows.values()}
-    for output in group.outputs:
+    for output in (each for each in group.outputs if each.corner is None and not each.places):
         same_rows = all(
             ours == theirs
             for ours, theirs in zip(index, output.index)
             if not free(ours, theirs).isdisjoint(group.row_axes or ())
         )
         in_step = all(use.index == output.index for use in uses if use.role is Role.MAIN)
-        if (
-            output.corner is None
-            and output.target.type == value.type
-            and output.target not in taken
-            and same_rows
-            and in_step
-        ):
+        if output.target.type == value.type and output.target not in taken and same_rows and in_step:
             return output.target
     return None

@@ -13,12 +13,16 @@ from tensorweld.ir.types import Index
 
 @dataclass
 class Output:
-    """Each iteration of the main loop writes `source[index]` to `target[index]`, or `target[corner + index]`."""
+    """Each iteration of the main loop writes `source[index]` to `target[index]`.
+
+    A part of a concatenation goes to `corner + index` instead, and an indexed update to `places[index]`.
+    """
 
     target: Value
     source: Value
     index: Index
     corner: Index | None = None
+    places: list[Value] = field(default_factory=list)
 
 
 @dataclass

@@ -75,7 +75,13 @@ def _can_overwrite(kernel: Kernel, source: Buffer, target: Buffer) -> bool:
 
 def take_over(steps: Sequence[Step], old: Storage, new: Storage) -> bool:
     """Puts `new` in the memory of `old`, unless something would then read what has been overwritten."""
-    first_write = next((at for at, step in enumerate(steps) if new in touched_by(step)[1]), len(steps))
+    writes = [at for at, step in enumerate(steps) if new in touched_by(step)[1]]
+    if len(writes) > 1 and _is_plain_copy(first := steps[writes[0]]) and first.storages == (old, new):
+        # The two are equal until the next write, as long as `old` stays as it is.
+        is_whole = old.type.byte_count == new.type.byte_count
+        if is_whole and not any(old in touched_by(step)[1] for step in steps[writes[0] : writes[1] + 1]):
+            del writes[0]
+    first_write = writes[0] if writes else len(steps)
     if any(old in touched for step in steps[first_write + 1 :] for touched in touched_by(step)):
         return False
     for launch in steps[first_write : first_write + 1]:

@@ -46,7 +46,7 @@ class _Planner:
         self._graph = graph
         self._signature = signature
         self._strides = _strides_of(graph, signature)
-        self._fusion = fuse(graph, self._strides.keys(), checks_first=bool(signature.donated))
+        self._fusion = fuse(graph, self._strides.keys(), [graph.params[each] for each in signature.donated.values()])
         self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
         self._sites: dict[Node, int] = {}
 

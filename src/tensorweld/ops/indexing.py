@@ -232,7 +232,7 @@ def _lower_scatter(writer: KernelWriter, node: Node) -> None:
     # An axis that has a target axis to itself cannot collide. The others go in order, so the last write wins.
     trial = writer.index(updates.shape)
     is_own = [
-        _cannot_collide(indices)
+        cannot_collide(indices)
         or any(
             symbolic.free(position) & symbolic.free(*trial) == {axis} and _steps(position, axis)
             for position in target(trial)
@@ -272,7 +272,7 @@ def is_distinct(index: Value) -> bool:
     return index.op is distinct
 
 
-def _cannot_collide(indices: Sequence[Value]) -> bool:
+def cannot_collide(indices: Sequence[Value]) -> bool:
     """Whether some index never repeats along each axis of the updates, as in a write to a slice."""
     counted: set[int] = set()
     for index in indices:
@@ -308,13 +308,13 @@ def _scatter_derivative(
     if mode == "add":
         return gradient, picked
     if mode == "set":
-        if not _cannot_collide(indices):  # Only the last write to a place counts.
+        if not cannot_collide(indices):  # Only the last write to a place counts.
             turns = reshape(positions(x.builder, [product(updates.shape)], 0), shape=updates.shape)
             last_turns = scatter(full_like(x, 0, int64), turns, *indices, mode="set")
             picked = select(equal(gather(last_turns, *indices), turns), picked, 0)
         return scatter(gradient, full_like(updates, 0), *indices, mode="set"), picked
     if mode == "multiply":
-        if not _cannot_collide(indices):
+        if not cannot_collide(indices):
             picked *= _product_of_rivals(updates, indices, x.shape)
         return scatter(gradient, updates, *indices, mode="multiply"), picked * gather(x, *indices)
     # Whatever ties for the extreme shares its gradient equally.

@@ -49,6 +49,7 @@ _STEPS = [
         "np.clip(np.swapaxes({x}, -1, -2) @ {y}, -40, 40)", "np.cumsum({x}, axis={axis})",
         "np.take({x}, count({x}, {axis})[::-1] // 2, axis={axis})", "{x}.astype('float64')", "{x}.astype('float32')",
         "put({x}, count({x}, 0) // 2, {x}, 'add')", "put({x}, (..., slice(1, None)), {y}[..., 1:], 'set')",
+        "put({x}, 0, {y}[-1] * 2, 'set')", "put({x}, slice(1, None), {x}[:-1] + {x}[1:], 'set')",
         "np.pad({x}, 1)", "{x} + count({x}, -1).astype({x}.dtype)", "np.sort({x}, axis={axis})",
     )],
     *[(text, True, True) for text in (

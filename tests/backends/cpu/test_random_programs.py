@@ -32,7 +32,9 @@ def with_layout(array, layout):
 def check_program(random):
     program = random_program(random)
     function = program.function()
-    compiled, reference = tw.jit(function, threads=random.choice([1, 3])), tw.jit(function, device="reference")
+    donated = [position for position in range(len(program.inputs)) if random.random() < 0.3]
+    compiled = tw.jit(function, donate=donated, threads=random.choice([1, 3]))
+    reference = tw.jit(function, device="reference")
     layouts = random.choices(["at end", "at start", "transposed", "strided"], [5, 3, 1, 1], k=len(program.inputs))
     lopsided = random.sample([random.randint(1, 5), random.randint(2, 9), random.randint(300, 700)], 3)
     for sizes in [TRIAL_SIZES, *(random.choices(EDGE_SIZES, k=3) for _ in range(5)), lopsided]:
@@ -49,10 +51,11 @@ def check_program(random):
         try:
             assert_same(reference(*arguments), expected)
             assert_same(compiled(*placed), expected)
-            assert_same(placed, arguments)
+            kept = [position for position in range(len(placed)) if position not in donated]
+            assert_same([placed[each] for each in kept], [arguments[each] for each in kept])
             assert not fenced.overruns
         except Exception as error:
-            error.add_note(f"sizes {sizes}, layouts {layouts}, inputs {program}")
+            error.add_note(f"sizes {sizes}, layouts {layouts}, donated {donated}, inputs {program}")
             raise
 
 
