@@ -19,14 +19,15 @@ from tensorweld.ir.loops import Contraction, Loop, Order, Store
 from tensorweld.ir.scalar import Buffer, Load
 from tensorweld.kernels.axes import substituted
 
-_MOST_DEPTH = 512
-_MOST_COLUMNS = 256
+# Chosen on the benchmark's MiniLM, matmul and encoder rows. A panel this deep fits the first-level cache.
+_MOST_DEPTH = 384
+_MOST_COLUMNS = 384
 
 
 def _most_rows(tile: Tile, packs_right: bool) -> int:
-    """A block of the left operand takes half of the second-level cache. Packing pays off over more rows."""
+    """A block of the left operand takes about half of the second-level cache. Packing pays off over more rows."""
     rows = min(tile.target.l2_bytes // 2 // (_MOST_DEPTH * tile.element.bytes), 256)
-    return (2 * rows if packs_right else rows + rows // 8) // tile.rows * tile.rows
+    return (rows * 3 // 2 if packs_right else rows) // tile.rows * tile.rows + tile.rows
 
 
 def _plain_output(contraction: Contraction) -> Load | None:

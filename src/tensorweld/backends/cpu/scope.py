@@ -213,7 +213,7 @@ class Scope:
     def _random_word(self, word: RandomWord) -> Reg:
         key, stream = [self.value(each) for each in word.key], self.fn.const(word.stream, I32)
         lanes = self.lanes
-        if lanes and lanes.count >= 8 and lanes.stride(word.position) == 1 and key[0].lanes == key[1].lanes == 1:
+        if lanes and lanes.stride(word.position) == 1 and key[0].lanes == key[1].lanes == 1:
             return consecutive_words(key, stream, self.first_index(word.position), lanes.count)
         return scattered_words(key, stream, self.index(word.position))
 

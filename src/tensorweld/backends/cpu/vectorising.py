@@ -103,8 +103,6 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
         unroll = 1
     elif not is_contiguous:
         unroll = min(unroll, 2)
-    elif unroll == 4 and any(isinstance(expr, RandomWord) for expr in varying):
-        unroll = 8  # Four words a block, and two vectors of blocks to hide the multiplier's latency.
     elif unroll == 4 and not is_innermost(loop) and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1:
         # Each step jumps to another row, so it should take many cache lines there, even if its sums spill.
         unroll = 32 if size <= _MOST_WORK_FOR_32_VECTORS else 8

@@ -356,6 +356,13 @@ class Function:
         self._stack_slots.append(f"  {name} = alloca {type.text}, i32 {count}")
         return Reg(self, PTR, name)
 
+    def function_variable(self, initial: float, type: Type) -> Variable:
+        """A variable that is set once, on entry, and so keeps its value from one pass of a loop to the next."""
+        lines, self._lines = self._lines, self._stack_slots
+        variable = Variable(self.const(initial, type))
+        self._lines = lines
+        return variable
+
     def load(self, type: Type, address: Reg, mask: Reg | None = None) -> Reg:
         """Gathers if `address` is a vector. Lanes outside `mask` are not read, and hold zero."""
         if mask is None and address.lanes == 1:
