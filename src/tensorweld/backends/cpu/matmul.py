@@ -24,10 +24,13 @@ _MOST_DEPTH = 384
 _MOST_COLUMNS = 384
 
 
-def _most_rows(tile: Tile, packs_right: bool) -> int:
-    """A block of the left operand takes about half of the second-level cache. Packing pays off over more rows."""
+def _most_rows(tile: Tile, packs_only_right: bool) -> int:
+    """A block of the left operand takes about half of the second-level cache.
+
+    If it needs no packing but the right one does, streaming it is cheaper than packing the other more often.
+    """
     rows = min(tile.target.l2_bytes // 2 // (_MOST_DEPTH * tile.element.bytes), 256)
-    return (rows * 3 // 2 if packs_right else rows) // tile.rows * tile.rows + tile.rows
+    return (3 * rows if packs_only_right else rows) // tile.rows * tile.rows + tile.rows
 
 
 def _plain_output(contraction: Contraction) -> Load | None:
@@ -45,11 +48,12 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     row_count, column_count, depth = (
         whole(scope, axis).stop for axis in (contraction.row, contraction.column, product.depth)
     )
+    packs_left = not has_plain_rows(product.left, contraction.row, product.depth)
     batches = batch_count(scope, contraction.batch)
     wanted = ceil_div(wanted_tasks(scope, batches * row_count * column_count * depth), fn.max(batches, 1))
 
     # Columns are split first: threads then read different weights, and pack nothing twice.
-    row_blocks = fn.max(ceil_div(row_count, _most_rows(tile, weights is None)), 1)
+    row_blocks = fn.max(ceil_div(row_count, _most_rows(tile, weights is None and not packs_left)), 1)
     column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, 2 * tile.columns))
     block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, _MOST_COLUMNS)), tile.columns)
     column_blocks = ceil_div(column_count, block_columns)
@@ -58,7 +62,6 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     count = batches * ceil_div(row_count, block_rows) * column_blocks
 
     def scratch(rows: Reg, columns: Reg, depth: Reg) -> list[Reg]:
-        packs_left = not has_plain_rows(product.left, contraction.row, product.depth)
         counts = rows * columns, rows * depth * packs_left, columns * depth * (weights is None)
         return [count * tile.element.bytes for count in counts]
 
