@@ -97,6 +97,12 @@ def halve_and_swap(x, y, rows):
     return x.at[rows].set(y[rows] / 2), y.at[rows].set(x[rows] - y[rows])
 
 
+def test_a_result_whose_size_depends_on_the_data_is_not_paired():
+    compiled = tw.jit(lambda x, y: x[x > 0] + y, donate="y")
+    assert compiled(np.ones(3), np.ones(3)).tolist() == [2, 2, 2]
+    assert compiled(np.ones(3), np.ones(1)).tolist() == [2, 2, 2]
+
+
 def test_a_bad_index_is_found_before_anything_is_written():
     @tw.jit(donate=("first", "second"))
     def update(first, second, ids):

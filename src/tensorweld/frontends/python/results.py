@@ -72,7 +72,9 @@ class Results:
             values[position : position + 1] = [tracer.value]
         else:
             wanted = builder.with_hints(builder.current_type(param))
-            fitting = [each for each in unpaired if builder.with_hints(values[each].type) == wanted]
+            # No guard could protect a pairing with a size that depends on the data.
+            fixed = (each for each in unpaired if all(map(builder.is_known_on_entry, values[each].shape)))
+            fitting = [each for each in fixed if builder.with_hints(values[each].type) == wanted]
             if not fitting:
                 return
             position = fitting[0]
