@@ -24,7 +24,8 @@ from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, not_equal
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.sequences import argsort, recurrence, shifted
+from tensorweld.ops.sequences import recurrence, shifted
+from tensorweld.ops.sorting import argsort
 from tensorweld.ops.views import (
     assume,
     broadcast,

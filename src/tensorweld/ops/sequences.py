@@ -1,20 +1,17 @@
-"""Ops that walk along an axis in order: running totals and sorting."""
+"""Ops that walk along an axis in order: running totals and recurrences."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir import scalar, symbolic
-from tensorweld.ir.dtypes import Array, Category, int64, is_a
+from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import DTypeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, Order, identity_of
 from tensorweld.ir.lowering import KernelWriter
 from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Expr, Load, SizeValue, as_index
 from tensorweld.ir.types import TensorType, with_entry
 from tensorweld.ops.creation import full, full_like, positions
 from tensorweld.ops.elementwise import select, shared_dtype
@@ -117,104 +114,5 @@ recurrence: Op = Op(
     derivative=_recurrence_derivative,
     promotes=slice(None),
     accepts=Category.FLOAT,
-    widens=True,
-)
-
-
-def _precedes(left: Expr, right: Expr) -> Expr:
-    """NumPy's order, in which NaN comes last."""
-    if not is_a(left.dtype, Category.FLOAT):
-        return left < right
-    return (left < right) | (scalar.apply("not_equal", right, right) & scalar.apply("equal", left, left))
-
-
-def _lower_argsort(writer: KernelWriter, node: Node) -> None:
-    """A bottom-up merge sort of (key, position) pairs, between the two halves of the scratch."""
-    (x,) = node.operands
-    length = x.shape[-1]
-    keys, places = writer.scratch(x.dtype, 2 * length), writer.scratch(int64, 2 * length)
-    zero, count = scalar.literal(0, int64), SizeValue(length)
-
-    def smaller(left: Expr, right: Expr) -> Expr:
-        return scalar.apply("minimum", left, right)
-
-    with writer.loop(Order.PARALLEL, *x.shape[:-1]) as row:
-        with writer.loop(Order.PARALLEL, length) as (position,):
-            writer.assign(Load(keys, position), writer.read(x, (*row, position)))
-            writer.assign(Load(places, position), SizeValue(position))
-        source, width = writer.variable(zero), writer.variable(zero + 1)
-        with writer.repeat(width < count):
-            left, output, end = writer.variable(source), writer.variable(count - source), source + count
-            with writer.repeat(left < end):
-                middle = writer.variable(smaller(left + width, end))
-                right, stop = writer.variable(middle), writer.variable(smaller(middle + width, end))
-                with writer.repeat((left < middle) | (right < stop)):
-                    heads = (Load(keys, as_index(smaller(each, end - 1))) for each in (right, left))
-                    takes_right = writer.variable((left >= middle) | ((right < stop) & _precedes(*heads)))
-                    taken = as_index(scalar.select(takes_right, right, left))
-                    for buffer in (keys, places):
-                        writer.assign(Load(buffer, as_index(output)), Load(buffer, taken))
-                    writer.assign(right, right + scalar.cast(takes_right, int64))
-                    writer.assign(left, left + scalar.cast(~takes_right, int64))
-                    writer.assign(output, output + 1)
-                writer.assign(left, stop)
-            writer.assign(source, count - source)
-            writer.assign(width, width * 2)
-        with writer.loop(Order.PARALLEL, length) as (position,):
-            writer.assign(writer.place(node.result, (*row, position)), Load(places, as_index(source) + position))
-
-
-def _lower_search_sorted(writer: KernelWriter, node: Node) -> None:
-    """A bisection, which stays in range whether or not the vector is sorted."""
-    ordered, values = node.operands
-    with writer.loop(Order.PARALLEL, *values.shape) as index:
-        wanted = writer.variable(writer.read(values, index))
-        low, high = writer.variable(scalar.literal(0, int64)), writer.variable(SizeValue(ordered.shape[0]))
-        with writer.repeat(low < high):
-            middle = writer.variable(scalar.apply("right_shift", low + high, 1))
-            probe = writer.read(ordered, (as_index(middle),))
-            is_before = ~_precedes(wanted, probe) if node.attributes["right"] else _precedes(probe, wanted)
-            moves_up = writer.variable(is_before)
-            writer.assign(low, scalar.select(moves_up, middle + 1, low))
-            writer.assign(high, scalar.select(moves_up, high, middle))
-        writer.assign(writer.place(node.result, index), low)
-
-
-def _infer_search_sorted(ordered: TensorType, values: TensorType, *, right: bool) -> TensorType:
-    shared_dtype("search_sorted", (ordered, values))
-    return TensorType(int64, values.shape)
-
-
-# How many elements of a sorted vector precede each value; with `right`, equal ones count too.
-search_sorted = Op(
-    name="search_sorted",
-    kind=Kind.OPAQUE,
-    infer=_infer_search_sorted,
-    reference=lambda ordered, values, right: np.searchsorted(ordered, values, "right" if right else "left"),
-    lower=_lower_search_sorted,
-    promotes=slice(None),
-    accepts=Category.ORDERED,
-    widens=True,
-)
-
-
-def _infer_argsort(x: TensorType) -> TensorType:
-    shared_dtype("argsort", (x,))
-    return TensorType(int64, x.shape)
-
-
-def _reference_argsort(x: Array) -> Any:
-    return np.argsort(x, axis=-1, kind="stable")
-
-
-# Stable and ascending, along the last axis.
-argsort = Op(
-    name="argsort",
-    kind=Kind.OPAQUE,
-    infer=_infer_argsort,
-    reference=_reference_argsort,
-    lower=_lower_argsort,
-    promotes=slice(None),
-    accepts=Category.ORDERED,
     widens=True,
 )

@@ -23,7 +23,8 @@ from tensorweld.ops.elementwise import astype, shared_dtype
 from tensorweld.ops.indexing import check_index, coordinates, gather, is_distinct, nonzero, scatter
 from tensorweld.ops.logic import equal, not_equal
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.sequences import argsort, cumulative
+from tensorweld.ops.sequences import cumulative
+from tensorweld.ops.sorting import argsort
 from tensorweld.ops.views import concat, conform, distinct, flatten, narrow, reshape
 
 

@@ -115,6 +115,17 @@ def test_long_float32_sums_stay_accurate(axis):
     np.testing.assert_allclose(total, x.sum(axis, np.float64), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", "float16", "float32", "float64"])
+def test_argsort_is_stable_at_any_length(dtype):
+    compiled = tw.jit(lambda x: np.argsort(x, kind="stable"), threads=3)
+    for shape in [(2, 0), (3, 1), (3, 95), (3, 96), (40, 1000), (1, 70_000)]:
+        # Random bits give NaNs and both ends of the range, and picking among them gives ties.
+        pool = np.frombuffer(generator.bytes(4096), "uint8" if dtype == "bool" else dtype).astype(dtype)
+        x = generator.choice(np.concatenate([pool, np.array([0.0, -0.0] * 20).astype(dtype)]), shape)
+        for rows in (x, np.zeros_like(x), (x > 0).astype(dtype)):
+            np.testing.assert_array_equal(compiled(fenced.fenced_copy(rows)), np.argsort(rows, kind="stable"))
+
+
 def test_results_do_not_depend_on_the_thread_count():
     x = generator.standard_normal((700, 900), np.float32)
     results = [tw.jit(lambda x: (x.sum(), x.sum(0), tw.nn.softmax(x) @ x.T), threads=count)(x) for count in (1, 2, 7)]

@@ -39,7 +39,7 @@ def work(loop: Loop) -> Size:
     inner = [each for each in loop.body if isinstance(each, Loop)]
     own = tuple(each for each in loop.body if not isinstance(each, Loop))
     # A loop that the data ends is taken to be as long as its neighbours, and to mispredict a lot.
-    unknown = 64 if any(isinstance(each, While) for each in own) else 1
+    unknown = 64 if any(isinstance(each, While) for each in leaves(own)) else 1
     return product(map(extent, loop.axes)) * (code_size(own) + sum(map(work, inner)) * unknown)
 
 

@@ -81,6 +81,7 @@ _FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "truncating_divide": lambda a, b: _integer_division(a, b)[0],
     "fmod": lambda a, b: math.FUNCTIONS["fmod"](a, b) if _is_float(a) else _integer_division(a, b)[1],
     "pow": _power,
+    "bits": lambda a: a.view(Type("uint", a.type.bits)),
     "negative": lambda a: -a,
     "absolute": abs,
     "maximum": _extreme(lambda a, b: a.fn.max(a, b)),

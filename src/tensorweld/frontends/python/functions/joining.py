@@ -32,7 +32,8 @@ from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import check_index, coordinates, gather
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.reductions import reduce_min, reduce_sum
-from tensorweld.ops.sequences import cumulative, search_sorted
+from tensorweld.ops.sequences import cumulative
+from tensorweld.ops.sorting import search_sorted
 from tensorweld.ops.views import normalize_axis
 
 __all__ = [

@@ -15,7 +15,7 @@ from tensorweld.ir.dtypes import Category, bool_, int64, is_a
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
-from tensorweld.ops import indexing, logic, sequences, views
+from tensorweld.ops import indexing, logic, sequences, sorting, views
 from tensorweld.ops.arithmetic import imag, real
 from tensorweld.ops.creation import from_size, full, full_like
 from tensorweld.ops.elementwise import astype
@@ -36,11 +36,11 @@ def _reordered(x: Value, order: Value, axis: int = -1) -> Value:
 def _ascending(x: Value) -> Value:
     """The stable order along the last axis."""
     if not is_a(x.dtype, Category.COMPLEX):
-        return sequences.argsort(x)
+        return sorting.argsort(x)
     # The least significant key goes first. Numbers with a NaN imaginary part come after those without.
-    order = sequences.argsort(imag(x))
+    order = sorting.argsort(imag(x))
     for key in (real(x), astype(logic.isnan(real(x)), int64) * 2 + astype(logic.isnan(imag(x)), int64)):
-        order = _reordered(order, sequences.argsort(_reordered(key, order)))
+        order = _reordered(order, sorting.argsort(_reordered(key, order)))
     return order
 
 
@@ -122,7 +122,7 @@ def searchsorted(x: Value, v: Value, side: str = "left", sorter: Value | None = 
     if x.rank != 1:
         raise ShapeError(f"searchsorted needs a sorted array of rank 1, got rank {x.rank}")
     x, v = in_common_dtype(x if sorter is None else indexing.take(x, sorter, 0, wraps=False), v)
-    return sequences.search_sorted(x, v, right=side == "right")
+    return sorting.search_sorted(x, v, right=side == "right")
 
 
 @array_function(np.isin)
@@ -130,7 +130,7 @@ def isin(x: Value, test_elements: Value, /, assume_unique: Any = False, invert: 
     """Whether each element of `x` is among the others."""
     x, wanted = in_common_dtype(x, flatten(test_elements))
     ordered = _reordered(wanted, _ascending(wanted))
-    first, beyond = (sequences.search_sorted(ordered, x, right=right) for right in (False, True))
+    first, beyond = (sorting.search_sorted(ordered, x, right=right) for right in (False, True))
     found = (first < beyond) & ~logic.isnan(x)
     return ~found if invert else found
 
