@@ -70,14 +70,10 @@ class Sym(metaclass=Interned):
         raise TypeError(f"the symbolic size {self} is neither true nor false")
 
     def __add__(self, other: Size) -> Size:
-        return _from_terms([*self.terms, *terms(other)])
+        return _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        return _from_terms(
-            (_sorted(left + right), left_factor * right_factor)
-            for left, left_factor in self.terms
-            for right, right_factor in terms(other)
-        )
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -262,6 +258,20 @@ def _sorted(atoms: Iterable[Atom]) -> Monomial:
     return tuple(sorted(atoms, key=lambda atom: atom.order))
 
 
+@lru_cache(maxsize=8192, typed=True)
+def _sum(left: Size, right: Size) -> Size:
+    return _from_terms([*terms(left), *terms(right)])
+
+
+@lru_cache(maxsize=8192, typed=True)
+def _product(left: Size, right: Size) -> Size:
+    return _from_terms(
+        (_sorted(left_atoms + right_atoms), left_factor * right_factor)
+        for left_atoms, left_factor in terms(left)
+        for right_atoms, right_factor in terms(right)
+    )
+
+
 def _from_terms(unsorted: Iterable[Term]) -> Size:
     factors: dict[Monomial, int] = {}
     for monomial, factor in unsorted:
@@ -323,6 +333,7 @@ def _split(size: Size, atom: Atom) -> tuple[Size, Size]:
     return _from_terms(with_atom), _from_terms(term for term in terms(size) if atom not in term[0])
 
 
+@lru_cache(maxsize=8192)
 def stride(size: Size, variable: Symbol) -> Size | None:
     """How much the size grows per step of the variable, or None if that is not steady."""
     slope, rest = _split(size, variable)
