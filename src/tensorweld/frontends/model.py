@@ -17,11 +17,12 @@ from tensorweld.compiler import reports
 from tensorweld.compiler.arguments import as_array, is_array
 from tensorweld.compiler.dispatch import Dispatcher, Traced
 from tensorweld.compiler.options import Options
+from tensorweld.frontends.python.trace import user_location
 from tensorweld.frontends.shapes import Dimension, ShapePins, ShapesArgument
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.checks import check
 from tensorweld.ir.dtypes import Array, DType
-from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, TracingError
+from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, TensorweldError, TracingError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.signature import bind_sizes
 from tensorweld.ir.types import Shape, TensorType
@@ -70,7 +71,11 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> list[Array]:
         """The outputs, in the model's order."""
-        outputs: list[Array] = self._dispatcher.call(None, self._arguments(inputs))
+        try:
+            outputs: list[Array] = self._dispatcher.call(None, self._arguments(inputs))
+        except TensorweldError as error:
+            error.location = error.location or user_location()
+            raise
         return outputs
 
     def __call__(self, /, **inputs: Any) -> list[Array]:

@@ -71,3 +71,8 @@ def test_a_bad_call_names_the_node_and_leaves_the_model_usable(model, session, f
     with pytest.raises(error, match=message):
         model.run(feed)
     assert_matches(model, session, tokens(4))
+
+
+def test_a_fault_in_the_inputs_themselves_names_the_callers_line(model):
+    with pytest.raises(tw.ArgumentError, match=r"^test_sentence_encoder\.py:\d+: model\.onnx has no input 'ids'"):
+        model(ids=1)
