@@ -107,7 +107,7 @@ def _cast(dtype):
 
 UNARY = [
     *map(direct, ["negative", "conj", "real", "imag", "floor", "ceil", "trunc", "rint", "signbit"]),
-    *map(direct, ["isnan", "isinf", "isfinite", "bitwise_not", "copy"]),
+    *map(direct, ["isnan", "isinf", "isfinite", "bitwise_not"]),
     *(case for name in ["absolute", "sqrt"] for case in real_and_complex(name, EXACT)),
     *real_and_complex("sign", EXACT, where=_length_fits),
     *(case for name in ["exp", "log", "log2", "log10", "angle"] for case in real_and_complex(name)),

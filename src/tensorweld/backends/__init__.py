@@ -1,1 +1,3 @@
 """Back ends, each with its runtime."""
+
+MOST_THREADS = 256

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tensorweld.backends import MOST_THREADS
 from tensorweld.ir.errors import ArgumentError, UnsupportedError
 
 DEVICES = ("cpu", "reference")
-MOST_THREADS = 256
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,6 @@ def _lower_identity(lowering: Lowering, node: Node, index: Index) -> Expr:
     return lowering.read(node.operands[0], index)
 
 
-# The same elements in memory of their own.
-copy = _view(
-    "copy", infer=lambda x: x, reference=np.copy, lower=_lower_identity, derivative=lambda gradient, *_: gradient
-)
-
 # The same elements, with sizes spelled another way. An earlier check has made sure that they are equal.
 assume: Op = _view(
     "assume",

@@ -63,7 +63,7 @@ class Type:
 
 
 VOID, PTR, BOOL = Type("void", 0), Type("ptr", 64), Type("bool", 1)
-I8, I16, I32, I64 = (Type("int", bits) for bits in (8, 16, 32, 64))
+I8, I32, I64 = (Type("int", bits) for bits in (8, 32, 64))
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
 
@@ -188,11 +188,6 @@ class Reg:
         if self.lanes == 1:
             return self
         return self.fn.emit(self.type.element, f"extractelement {self}, {self.fn.coerce(position, I64)}")
-
-    def with_lane(self, position: Reg | int, value: Reg) -> Reg:
-        if self.lanes == 1:
-            return value
-        return self.fn.emit(self.type, f"insertelement {self}, {value}, {self.fn.coerce(position, I64)}")
 
     def shuffle(self, positions: Sequence[int], other: Reg | None = None) -> Reg:
         """Picks lanes from this vector followed by `other`."""

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
+from tensorweld.backends import MOST_THREADS
 from tensorweld.backends.cpu.linker import Library, compile_object
 from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.runtime import allocator, bridge, pool
@@ -25,13 +26,13 @@ CLOCK = "tensorweld_clock"
 def default_thread_count() -> int:
     """`TENSORWELD_THREADS`, or else the cores that affinity and a container's quota leave us."""
     if setting := os.environ.get("TENSORWELD_THREADS"):
-        if not setting.isdecimal() or not 1 <= int(setting) <= pool.MOST_THREADS:
-            raise ArgumentError(f"expected TENSORWELD_THREADS from 1 to {pool.MOST_THREADS}, got {setting!r}")
+        if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
+            raise ArgumentError(f"expected TENSORWELD_THREADS from 1 to {MOST_THREADS}, got {setting!r}")
         return int(setting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     limits = Path("/sys/fs/cgroup/cpu.max")
     quota, period = limits.read_text().split() if limits.exists() else ("max", "")
-    return min(cores, pool.MOST_THREADS if quota == "max" else math.ceil(int(quota) / int(period)), pool.MOST_THREADS)
+    return min(cores, MOST_THREADS if quota == "max" else math.ceil(int(quota) / int(period)), MOST_THREADS)
 
 
 def build_runtime(target: Target) -> Module:

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from enum import IntEnum
 
+from tensorweld.backends import MOST_THREADS
 from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
-MOST_THREADS = 256
 PARALLEL, WORKER, RESET, STATE = (f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", ""))
 
 _LINE_WORDS = 16  # Words that different threads write lie two cache lines apart.
