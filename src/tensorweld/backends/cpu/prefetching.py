@@ -18,15 +18,17 @@ def prefetch_rows(scope: Scope, loop: Loop) -> None:
     lanes = scope.lanes
     if lanes is None or any(isinstance(expr, Branch) for expr in expressions(loop)):
         return
-    outer = [axis for axis in scope.values if isinstance(axis, Symbol) and axis.extent is not None]  # Outermost first.
+    bound = (axis for axis in reversed(scope.values) if isinstance(axis, Symbol) and axis.extent is not None)
+    # Only the nearest loop counts: a row that an outer one picks is reused, and soon in cache anyway.
+    row = next((axis for axis in bound if axis is not lanes.axis), None)
     for buffer, offset in dict.fromkeys((access.buffer, access.offset) for access in accesses(loop.body)):
-        walked = [axis for axis in outer if axis is not lanes.axis and axis in free(offset)]
         unchecked = _without_checks(offset)
         is_guessed = not list(subexpressions(offset)) and lanes.axis is loop.axes[-1]
-        if not walked or is_guessed or unchecked is None or lanes.stride(offset) != 1 or buffer in lanes.moving:
+        is_row = row in free(offset) and lanes.stride(offset) == 1 and buffer not in lanes.moving
+        if row is None or not is_row or is_guessed or unchecked is None:
             continue
-        ahead = symbolic.minimum(walked[-1] + _ROWS_AHEAD, extent(walked[-1]) - 1)
-        start, element = scope.first_index(Substitution({walked[-1]: ahead})(unchecked)), memory_type(buffer.dtype)
+        ahead = symbolic.minimum(row + _ROWS_AHEAD, extent(row) - 1)
+        start, element = scope.first_index(Substitution({row: ahead})(unchecked)), memory_type(buffer.dtype)
         for lane in range(0, lanes.count, CACHE_LINE // element.bytes):
             scope.fn.prefetch(scope.values[buffer].offset(start + lane, element), locality=2)
 
