@@ -5,12 +5,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
 
 test: .venv/installed-test
+	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
+
+test-all: .venv/installed-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 lint: .venv/installed-lint
