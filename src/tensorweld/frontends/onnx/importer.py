@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, NodeProto, defs
+from onnx import GraphProto, ModelProto, NodeProto, defs
 
 from tensorweld.frontends.model import Port
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.operators import OPERATORS
 from tensorweld.frontends.onnx.reader import text
-from tensorweld.frontends.onnx.schemas import Operator, find_operator
+from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
 from tensorweld.frontends.onnx.table import OPSETS, from_constant
 from tensorweld.frontends.onnx.tensors import read_tensor
 from tensorweld.ir.builder import Builder
@@ -27,7 +27,7 @@ class OnnxNode:
     """An empty name stands for an optional input or output that is left out."""
 
     location: Location
-    operator: Operator
+    operator: Operator | ForeignOperator
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
@@ -36,11 +36,13 @@ class OnnxNode:
 class OnnxSource:
     """A model's nodes and weights, checked as far as they can be without types."""
 
-    def __init__(self, path: Path) -> None:
-        self.name = path.name
-        self._path = path
-        with _blaming(Location(str(path))):
-            model = reader.parse_file(path)
+    def __init__(self, source: Path | bytes | ModelProto) -> None:
+        """Only a model that is read from a path can have its weights in other files."""
+        self._path = path = source if isinstance(source, Path) else None
+        self.name = path.name if path else "model"
+        with _blaming(Location(str(path or self.name))):
+            model = reader.read_model(source)
+            self.metadata = reader.read_metadata(model)
             self._opset = reader.standard_opset(model)
             _require_supported(model.graph, self._opset)
             self._nodes = [self._read_node(node) for node in model.graph.node]
@@ -78,9 +80,11 @@ class OnnxSource:
     def _read_node(self, node: NodeProto) -> OnnxNode:
         location = reader.node_location(node)
         with _blaming(location):
-            operator = find_operator(node.op_type, self._opset)
+            operator = find_operator(reader.operator_name(node), self._opset)
             inputs, outputs = list(map(text, node.input)), list(map(text, node.output))
             operator.check_arity(inputs, outputs)
+            while inputs and not inputs[-1]:
+                inputs.pop()
             return OnnxNode(location, operator, inputs, outputs, operator.read_attributes(node, self._path))
 
     def _check_names(self) -> None:

@@ -7,6 +7,7 @@ functions make of a message refers back to it.
 from __future__ import annotations
 
 import mmap
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,24 +23,60 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def parse_file(path: Path) -> ModelProto:
-    model = ModelProto()
+@dataclass(frozen=True)
+class Metadata:
+    """What a model says about itself, under the names that ONNX Runtime uses."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def read_model(source: Path | bytes | ModelProto) -> ModelProto:
+    if isinstance(source, Path):
+        model = _parse_file(source)
+    else:
+        model = source if isinstance(source, ModelProto) else _parse(memoryview(source))
+    if not model.graph.output:
+        raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")
+    return model
+
+
+def _parse_file(path: Path) -> ModelProto:
     try:
         if path.stat().st_size == 0:
             raise FileFormatError("expected an ONNX model, got an empty file")
         # Mapping the file spares one copy of the weights.
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            if mapped[: len(_LFS_POINTER)] == _LFS_POINTER:
-                raise FileFormatError("expected an ONNX model, got a Git LFS pointer; run `git lfs pull`")
-            with memoryview(mapped) as view:
-                model.ParseFromString(view)
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+            memoryview(mapped) as view,
+        ):
+            return _parse(view)
     except OSError as error:
         raise FileFormatError(f"cannot read the model: {error.strerror}") from error
+
+
+def _parse(data: memoryview) -> ModelProto:
+    if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise FileFormatError("expected an ONNX model, got a Git LFS pointer; run `git lfs pull`")
+    model = ModelProto()
+    try:
+        model.ParseFromString(data)
     except DecodeError as error:
         raise FileFormatError("the file is truncated, damaged, or not an ONNX model") from error
-    if not model.graph.output:
-        raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")
     return model
+
+
+def read_metadata(model: ModelProto) -> Metadata:
+    texts = (model.producer_name, model.graph.name, model.domain, model.doc_string, model.graph.doc_string)
+    producer, graph, domain, description, graph_description = map(text, texts)
+    custom = {text(entry.key): text(entry.value) for entry in model.metadata_props}
+    return Metadata(producer, graph, domain, description, graph_description, model.model_version, custom)
 
 
 def standard_opset(model: ModelProto) -> int:
@@ -84,7 +121,7 @@ def _read_dimension(dimension: Any) -> Dimension:
     return text(dimension.dim_param) or None
 
 
-def read_attribute(attribute: AttributeProto, model_path: Path) -> Any:
+def read_attribute(attribute: AttributeProto, model_path: Path | None) -> Any:
     match attribute.type:
         case AttributeProto.INT:
             return attribute.i

@@ -11,7 +11,7 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, defs
 
 from tensorweld.frontends.onnx.reader import read_attribute
-from tensorweld.frontends.onnx.table import OPERATORS, OPSETS
+from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS
 from tensorweld.frontends.onnx.tensors import DTYPES
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
@@ -37,7 +37,7 @@ class Operator:
         ]
         self._attributes: dict[str, Any] = dict(self._schema.attributes)
         self._defaults = {
-            name: read_attribute(formal.default_value, Path())
+            name: read_attribute(formal.default_value, None)
             for name, formal in self._attributes.items()
             if formal.default_value.type
         }
@@ -56,7 +56,7 @@ class Operator:
             if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
                 raise FileFormatError(f"{self._title} needs its input {formal.name}, got none")
 
-    def read_attributes(self, node: NodeProto, model_path: Path) -> dict[str, Any]:
+    def read_attributes(self, node: NodeProto, model_path: Path | None) -> dict[str, Any]:
         """The keyword arguments of the translation."""
         values = dict(self._defaults)
         for attribute in node.attribute:
@@ -92,6 +92,40 @@ class Operator:
             bound[formal.type_str] = value.dtype
 
 
+class ForeignOperator:
+    """An operator that has no schema in the onnx package, and is held to its translation's signature."""
+
+    def __init__(self, name: str) -> None:
+        self.translate = OPERATORS[name]
+        self.parameters = inspect.signature(self.translate).parameters
+        self._name = name
+        named = [each for each in self.parameters.values() if each.name not in CONTEXT]
+        self._inputs = [each for each in named if each.kind is each.POSITIONAL_OR_KEYWORD]
+        self._attributes = {each.name: each for each in named if each.kind is each.KEYWORD_ONLY}
+        self._is_variadic = any(each.kind is each.VAR_POSITIONAL for each in named)
+
+    def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        if not self._is_variadic and (extra := [name for name in inputs[len(self._inputs) :] if name]):
+            raise UnsupportedError(f"the optional inputs {extra} are not supported")
+        for position, formal in enumerate(self._inputs):
+            is_optional = formal.default is not formal.empty or "None" in str(formal.annotation)
+            if not is_optional and not any(inputs[position : position + 1]):
+                raise FileFormatError(f"{self._name} needs its input {formal.name}, got none")
+
+    def read_attributes(self, node: NodeProto, model_path: Path | None) -> dict[str, Any]:
+        values = {attribute.name: read_attribute(attribute, model_path) for attribute in node.attribute}
+        for name, value in values.items():
+            if name not in self._attributes:
+                raise UnsupportedError(f"the attribute {name}={value!r} is not supported")
+        for name, formal in self._attributes.items():
+            if formal.default is formal.empty and name not in values:
+                raise FileFormatError(f"{self._name} needs the attribute {name}, got none")
+        return values
+
+    def check_dtypes(self, inputs: Sequence[Value | None]) -> None:
+        """The translation and the ops that it builds check them."""
+
+
 @cache
-def find_operator(name: str, opset: int) -> Operator:
-    return Operator(name, opset)
+def find_operator(name: str, opset: int) -> Operator | ForeignOperator:
+    return Operator(name, opset) if defs.has(name) else ForeignOperator(name)

@@ -10,6 +10,12 @@ to an input between opsets:
 
 A translation that names `builder`, `opset` or `output_count` as a parameter gets that too. A node that has an
 input or attribute which its translation does not name is refused.
+
+Operators of other domains have no schema, so the signature stands in for one. Its positional parameters are
+the inputs, its keyword-only ones are the attributes, and those with a default are optional:
+
+    @operator("FastGelu", domain="com.microsoft")
+    def fast_gelu(x: Value, bias: Value | None = None) -> Value: ...
 """
 
 from __future__ import annotations
@@ -33,10 +39,13 @@ Integers: TypeAlias = Value | tuple[int, ...]  # An input in newer opsets, and a
 _Function = TypeVar("_Function", bound=Translation)
 
 OPSETS = range(7, 30)  # Those whose text the translations follow.
-OPERATORS: dict[str, Translation] = {}
+OPERATORS: dict[str, Translation] = {}  # By name, with the domain in front if it is not the standard's.
+CONTEXT = ("builder", "opset", "output_count")
 
 
-def operator(name: str) -> Callable[[_Function], _Function]:
+def operator(name: str, *, domain: str = "") -> Callable[[_Function], _Function]:
+    name = f"{domain}.{name}" if domain else name
+
     def register(translation: _Function) -> _Function:
         assert name not in OPERATORS, f"{name} is translated twice"
         OPERATORS[name] = translation

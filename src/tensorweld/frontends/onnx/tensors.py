@@ -27,7 +27,7 @@ def dtype_of(code: int, owner: str) -> DType:
     return DTYPES[_TYPE_NAMES[code]]
 
 
-def read_tensor(tensor: TensorProto, model_path: Path) -> Constant:
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> Constant:
     owner = f"the tensor {tensor.name!r}"
     dtype, shape = dtype_of(tensor.data_type, owner), tuple(tensor.dims)
     if any(size < 0 for size in shape):
@@ -52,7 +52,9 @@ def _from_bytes(data: bytes, dtype: DType) -> Array:
     return np.frombuffer(data, np.uint8) != 0 if dtype == dtypes.bool_ else np.frombuffer(data, dtype)
 
 
-def _read_external(tensor: TensorProto, model_path: Path, byte_count: int) -> bytes:
+def _read_external(tensor: TensorProto, model_path: Path | None, byte_count: int) -> bytes:
+    if model_path is None:
+        raise ValueError("its data lies in another file, so the model must be loaded from its path")
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
     path = (model_path.parent / location).resolve()
