@@ -376,6 +376,62 @@ COMBINING = [
 ]
 
 
+# Sliding windows, with two taps three apart in every second place, after one element of padding
+
+_SLIDING = {"strides": (2,), "dilations": (3,), "padding": (1,)}
+
+
+def image_and_filters(dtype):
+    return [whole_values(dtype, (2, 4, 9), 0), whole_values(dtype, (4, 2, 2), 1)]
+
+
+def _taps(x, fill=0):
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 0)], constant_values=fill)
+    return np.stack([padded[..., 0:7:2], padded[..., 3:10:2]], -1)
+
+
+def _taps_added(taps):
+    total = np.zeros((*taps.shape[:-2], 2 * taps.shape[-2] + 2), taps.dtype)
+    total[..., :-2:2] += taps[..., 0]
+    total[..., 3::2] += taps[..., 1]
+    return total[..., 1:]
+
+
+def _grouped(equation, x, filters):
+    result = np.einsum(equation, x.reshape(2, 2, 2, *x.shape[2:]), filters.reshape(2, 2, 2, 2))
+    return result.reshape(2, 4, *result.shape[3:])
+
+
+SLIDING = [
+    Case(
+        "windows",
+        lambda op, x, _: op(x, axes=(2,), taps=(2,), strides=(2,), dilations=(3,), sizes=(3,)),
+        lambda x, _: x[..., [[0, 3], [2, 5], [4, 7]]],
+    ),
+    Case(
+        "overlap_add",
+        lambda op, _, y: op(y, axes=(1,), **_SLIDING, sizes=(5,)),
+        lambda _, y: _taps_added(y),
+    ),
+    Case("sum_pool", lambda op, x, _: op(x, taps=(2,), **_SLIDING, sizes=(4,)), lambda x, _: _taps(x).sum(-1, x.dtype)),
+    Case(
+        "max_pool",
+        lambda op, x, _: op(x, taps=(2,), **_SLIDING, sizes=(4,)),
+        lambda x, _: _taps(x, x.min()).max(-1),
+    ),
+    Case(
+        "conv",
+        lambda op, x, y: op(x, y, groups=2, **_SLIDING, sizes=(4,)),
+        in_float32(lambda x, y: _grouped("ngcot,gmct->ngmo", _taps(x), y)),
+    ),
+    Case(
+        "conv_transpose",
+        lambda op, x, y: op(x, y, groups=2, **_SLIDING, sizes=(19,)),
+        in_float32(lambda x, y: _taps_added(_grouped("ngco,gcmt->ngmot", x, y))),
+    ),
+]
+
+
 # Ops with dtypes of their own
 
 
@@ -420,6 +476,7 @@ FAMILIES = {
     "unary": Family(UNARY, one_operand),
     "binary": Family(BINARY, all_pairs),
     "moving": Family(MOVING, block_and_indices),
+    "sliding": Family(SLIDING, image_and_filters, tuple(map(BY_SHORT_NAME.get, ["i32", "f16", "f32", "f64"]))),
     "combining": Family(COMBINING, whole_blocks),
     "control": Family(CONTROL, block_and_indices, is_compiled=False),
     "counting": Family(COUNTING, indices, (int64,)),

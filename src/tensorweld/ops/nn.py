@@ -23,7 +23,7 @@ from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
 from tensorweld.ops.sparse import lookup
 from tensorweld.ops.transcendental import exp, exp_nonpositive, log, normal_cdf, normal_density, rsqrt
-from tensorweld.ops.views import broadcast_to, move_axis, normalize_axes, reshape
+from tensorweld.ops.views import broadcast_to, conform, move_axis, normalize_axes, reshape
 
 # In GELU's approximation, `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -130,6 +130,30 @@ def tanh_gelu(x: Value) -> Value:
 @_composite(lambda gradient, y, x: gradient / ((1 + abs(x)) * (1 + abs(x))))
 def softsign(x: Value) -> Value:
     return x / (1 + abs(x))
+
+
+def per_channel(vector: Value, x: Value) -> Value:
+    """The vector in the dtype of `x`, shaped to broadcast along its second axis."""
+    channels = x.shape[1:2] or (1,)
+    message = ("expected one value for each of ", channels[0], " channels, got shape ", vector.shape)
+    return reshape(conform(astype(vector, x.dtype), channels, *message), shape=channels + (1,) * (x.rank - 2))
+
+
+def batch_statistics(x: Value) -> tuple[Value, Value]:
+    """Each channel's mean and variance."""
+    axes = [axis for axis in range(x.rank) if axis != 1]
+    centre = mean(x, axes)
+    variance = mean((x - centre) * (x - centre), axes)
+    return reshape(centre, shape=x.shape[1:2] or (1,)), reshape(variance, shape=x.shape[1:2] or (1,))
+
+
+def batch_norm(
+    x: Value, centre: Value, variance: Value, weight: Value | None, bias: Value | None, epsilon: Value
+) -> Value:
+    """For floats of 32 bits or more. With constant statistics, it is folded into a convolution before it."""
+    scale = rsqrt(per_channel(variance, x) + epsilon)
+    result = (x - per_channel(centre, x)) * (scale if weight is None else per_channel(weight, x) * scale)
+    return result if bias is None else result + per_channel(bias, x)
 
 
 def embedding(table: Value, ids: Value, padding: Size | None = None, *, sparse: bool = False) -> Value:

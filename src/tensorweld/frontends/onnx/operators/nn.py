@@ -26,7 +26,7 @@ from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full_like, number
 from tensorweld.ops.einsum import einsum
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.reductions import mean, reduce_max
+from tensorweld.ops.reductions import mean
 from tensorweld.ops.transcendental import expm1, logaddexp, rsqrt, tanh
 
 
@@ -122,13 +122,6 @@ def _spatial_axes(x: Value) -> range:
     return range(2, x.rank)
 
 
-def _per_channel(vector: Value, x: Value) -> Value:
-    channels = x.shape[1:2] or (1,)
-    message = ("expected one value for each of ", channels[0], " channels, got shape ", vector.shape)
-    vector = views.conform(astype(vector, x.dtype), channels, *message)
-    return views.reshape(vector, shape=channels + (1,) * (x.rank - 2))
-
-
 @operator("LayerNormalization")
 def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float) -> list[Value]:
     wide, axes = widened(x), _trailing_axes(x, axis)
@@ -152,22 +145,12 @@ def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
 @_in_floats
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
     normal = nn.layer_norm(x, number(x.builder, epsilon, x.dtype), axes=_spatial_axes(x))
-    return normal * _per_channel(scale, x) + _per_channel(bias, x)
-
-
-@operator("BatchNormalization")
-@_in_floats
-def batch_norm(x: Value, *statistics: Value, epsilon: float, momentum: float) -> Value:
-    """For inference, where the momentum plays no part."""
-    scale, bias, centre, variance = (_per_channel(each, x) for each in statistics)
-    return (x - centre) * (scale * rsqrt(variance + epsilon)) + bias
+    return normal * nn.per_channel(scale, x) + nn.per_channel(bias, x)
 
 
 OPERATORS.update({name: _in_floats(formula) for name, formula in _ACTIVATIONS.items()})
 OPERATORS.update(
     Einsum=lambda *inputs, equation: einsum(*inputs, equation=equation),
-    GlobalAveragePool=_in_floats(lambda x: mean(x, _spatial_axes(x))),
-    GlobalMaxPool=lambda x: reduce_max(x, axes=_spatial_axes(x)),
     LogSoftmax=_softmax(nn.log_softmax),
     MatMul=lambda a, b: matmul(a, b),
     PRelu=lambda x, slope: select(x < 0, x * views.broadcast_to(slope, x.shape), x),

@@ -1,0 +1,189 @@
+"""Pools, and the normalisations that work along an image's channels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
+from tensorweld.frontends.onnx.table import operator, sizes_of, widened
+from tensorweld.ir.errors import ArgumentError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import product
+from tensorweld.ir.types import Shape, row_major_strides
+from tensorweld.ops import indexing, nn, pooling, views
+from tensorweld.ops.arithmetic import fmod, truncating_divide
+from tensorweld.ops.convolution import spread_out
+from tensorweld.ops.creation import from_size, full, number, positions
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
+from tensorweld.ops.sliding import Margins, Sliding, padded_windows, slide, spatial_axes
+from tensorweld.ops.transcendental import power
+
+
+def _place_windows(
+    name: str,
+    x: Value,
+    taps: Shape,
+    auto_pad: str,
+    ceil_mode: int,
+    dilations: PerAxis,
+    pads: PerAxis,
+    strides: PerAxis,
+) -> tuple[Sliding, Margins]:
+    steps = read_steps(name, x, taps, strides, dilations)
+    margins = read_margins(x, taps, steps, pads, auto_pad)
+    return slide(name, x, taps, *steps, margins, ceil_mode=bool(ceil_mode) and "SAME" not in auto_pad), margins
+
+
+def _column_major(offsets: Value, sizes: Shape) -> Value:
+    builder = offsets.builder
+    result = full(builder, offsets.shape, 0, offsets.dtype)
+    for axis, (size, stride) in enumerate(zip(sizes, row_major_strides(sizes))):
+        position = fmod(truncating_divide(offsets, from_size(builder, stride)), from_size(builder, size))
+        result += position * from_size(builder, product(sizes[:axis]))
+    return result
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Value,
+    *,
+    kernel_shape: tuple[int, ...],
+    auto_pad: str,
+    output_count: int,
+    ceil_mode: int = 0,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    storage_order: int = 0,
+    strides: PerAxis = None,
+) -> list[Value]:
+    """The indices count through the whole input."""
+    sliding, _ = _place_windows("MaxPool", x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    maxima = pooling.max_pool(x, taps=kernel_shape, **sliding)
+    if output_count == 1:
+        return [maxima]
+    offsets = pooling.offsets_of_maxima(x, maxima, kernel_shape, sliding)
+    offsets = _column_major(offsets, x.shape[2:]) if storage_order else offsets
+    for axis in (0, 1):
+        offsets += positions(x.builder, maxima.shape, axis, 0, row_major_strides(x.shape)[axis])
+    return [maxima, offsets]
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Value,
+    *,
+    kernel_shape: tuple[int, ...],
+    auto_pad: str,
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Value:
+    sliding, margins = _place_windows("AveragePool", x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    return astype(
+        pooling.average_pool(widened(x), kernel_shape, sliding, margins if count_include_pad else None), x.dtype
+    )
+
+
+def _norm(x: Value, p: int, add_up: Callable[[Value], Value]) -> Value:
+    if p < 1:
+        raise ArgumentError(f"expected p to be at least 1, got {p}")
+    return astype(power(add_up(power(abs(widened(x)), p)), 1 / p), x.dtype)
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: tuple[int, ...],
+    auto_pad: str,
+    p: int,
+    ceil_mode: int = 0,
+    dilations: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Value:
+    sliding, _ = _place_windows("LpPool", x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    return _norm(x, p, lambda powers: pooling.sum_pool(powers, taps=kernel_shape, **sliding))
+
+
+def _after_channels(x: Value) -> Sequence[int]:
+    if x.rank < 2:
+        raise ShapeError(f"expected a batch axis and a channel axis, got {x.type}")
+    return spatial_axes(x)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Value) -> Value:
+    return astype(mean(widened(x), _after_channels(x)), x.dtype)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Value) -> Value:
+    return reduce_max(x, axes=_after_channels(x))
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Value, *, p: int) -> Value:
+    return _norm(x, p, lambda powers: reduce_sum(powers, axes=_after_channels(x)))
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: tuple[int, ...],
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Value:
+    steps = read_steps("MaxUnpool", x, kernel_shape, strides, None)
+    message = ("expected an index for each element, got shapes ", indices.shape, " and ", x.shape)
+    indices = views.conform(indices, x.shape, *message)
+    if output_shape is None:
+        shape = x.shape[:2] + spread_out("MaxUnpool", x, kernel_shape, *steps, read_pads(x, pads))["sizes"]
+    else:
+        shape = tuple(sizes_of(output_shape, "size"))
+    if len(shape) != x.rank:
+        raise ShapeError(f"expected an output_shape of rank {x.rank}, like the input, got {shape}")
+    zeros = views.flatten(full(x.builder, shape, 0, x.dtype))
+    places = indexing.check_index(indices, extent=zeros.shape[0], wraps=False)
+    return views.reshape(indexing.scatter(zeros, x, places, mode="set"), shape=shape)
+
+
+@operator("LRN")
+def local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    _after_channels(x)
+    if size < 1:
+        raise ArgumentError(f"expected a size of at least 1, got {size}")
+    wide = widened(x)
+    # The extra window keeps the rule that there is one, even without channels.
+    along_channels = Sliding(strides=(1,), dilations=(1,), padding=((size - 1) // 2,), sizes=(x.shape[1] + 1,))
+    neighbours = views.narrow(padded_windows(wide * wide, [1], (size,), 0, **along_channels), 1, 0, x.shape[1])
+    energy = views.reshape(reduce_sum(neighbours, axes=[-1]), shape=x.shape)
+    return astype(wide / power(energy * (alpha / size) + bias, beta), x.dtype)
+
+
+@operator("BatchNormalization")
+def batch_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    running_mean: Value,
+    running_variance: Value,
+    *,
+    epsilon: float,
+    momentum: float,
+    training_mode: int = 0,
+) -> list[Value]:
+    wide = widened(x)
+    statistics = nn.batch_statistics(wide) if training_mode else (running_mean, running_variance)
+    result = nn.batch_norm(wide, *statistics, scale, bias, number(x.builder, epsilon, wide.dtype))
+    updated = [
+        astype(astype(old, wide.dtype) * momentum + new * (1 - momentum), old.dtype)
+        for old, new in zip((running_mean, running_variance), statistics if training_mode else ())
+    ]
+    return [astype(result, x.dtype), *updated]

@@ -1,0 +1,233 @@
+"""Convolution and its transpose, over images of shape (batch, channels, *spatial) with any number of spatial axes.
+
+Both stay whole until decomposition, and everything about them comes down to `conv`: the transpose decomposes
+to it, and each derivative is one of the two. Neither has a bias, which is an ordinary sum after it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from tensorweld.ir.conditions import at_least, equal
+from tensorweld.ir.dtypes import Array, Category
+from tensorweld.ir.errors import ArgumentError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.symbolic import Size, ceil_div, product
+from tensorweld.ir.types import Shape, TensorType, with_entry
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.sliding import (
+    Margins,
+    Sliding,
+    overlap_add,
+    padded_windows,
+    reach,
+    reference_overlap_add,
+    reference_padded_windows,
+    require_image,
+    spatial_axes,
+)
+from tensorweld.ops.views import conform, move_axis, narrow, reshape, transpose
+
+
+def kernel_size(name: str, x: Value, weight: Value) -> Shape:
+    require_image(name, x)
+    if weight.rank != x.rank:
+        raise ShapeError(f"{name} needs a weight of the same rank as the image, got {weight.type} for {x.type}")
+    return weight.shape[2:]
+
+
+def _channels(name: str, weight: Shape, groups: int) -> tuple[Size, Size]:
+    """How many go in, and how many come out."""
+    counts = (weight[1] * groups, weight[0])
+    return counts if name == "conv" else (counts[1], counts[0])
+
+
+def _define(name: str, **rest: Any) -> Op:
+    def infer(x: TensorType, weight: TensorType, *, groups: int, **sliding: Any) -> TensorType:
+        is_aligned = x.rank == weight.rank > 2 and {len(each) for each in sliding.values()} == {x.rank - 2}
+        if not is_aligned or x.shape[1] != _channels(name, weight.shape, groups)[0]:
+            raise ShapeError(f"{name} in {groups} groups cannot apply the weight {weight} to {x}")
+        shape = (x.shape[0], _channels(name, weight.shape, groups)[1], *sliding["sizes"])
+        return TensorType(shared_dtype(name, (x, weight)), shape)
+
+    def build(op: Op, x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
+        if groups < 1:
+            raise ArgumentError(f"{name} needs at least 1 group, got {groups}")
+        message = (f"{name} cannot split the first axis of a weight of shape ", weight.shape, f" into {groups} groups")
+        x.builder.require(equal(weight.shape[0] % groups, 0), ShapeError, *message)
+        channels = _channels(name, weight.shape, groups)[0]
+        need = (f"{name} with groups={groups} and a weight of shape ", weight.shape, " needs ", channels, " channels")
+        x = conform(x, with_entry(x.shape, 1, channels), *need, ", got shape ", x.shape)
+        return x.builder.emit(op, [x, weight], groups=groups, **sliding)
+
+    return Op(
+        name=name,
+        kind=Kind.COMPOSITE,
+        infer=infer,
+        build=build,
+        promotes=slice(None),
+        accepts=Category.REAL,
+        widens=True,
+        **rest,
+    )
+
+
+# Convolution
+
+
+def _reference_conv(x: Array, weight: Array, *, groups: int, **sliding: Any) -> Array:
+    taps, sizes, batch = weight.shape[2:], sliding["sizes"], len(x)
+    patches = np.moveaxis(reference_padded_windows(x, taps, 0, **sliding), range(-len(taps), 0), range(2, x.ndim))
+    depth = math.prod(weight.shape[1:])
+    filters = weight.reshape(groups, len(weight) // groups, depth)
+    return np.reshape(filters @ patches.reshape(batch, groups, depth, math.prod(sizes)), (batch, len(weight), *sizes))
+
+
+def _conv_as_reduction(patches: Value, weight: Value, groups: int) -> Value:
+    batch, sizes, taps = patches.shape[0], patches.shape[2 : weight.rank], weight.shape[2:]
+    filter_count, depth = weight.shape[0] // groups, weight.shape[1]
+    spread = reshape(patches, shape=(batch, groups, 1, depth, *sizes, *taps))
+    filters = reshape(weight, shape=(1, groups, filter_count, depth, *(1,) * len(sizes), *taps))
+    total = reduce_sum(spread * filters, axes=[3, *range(-len(taps), 0)])
+    return reshape(total, shape=(batch, weight.shape[0], *sizes))
+
+
+def _conv_as_matmul(patches: Value, weight: Value, groups: int) -> Value:
+    """Stores the patches, which takes a copy of the image for each tap."""
+    batch, sizes, depth = patches.shape[0], patches.shape[2 : weight.rank], product(weight.shape[1:])
+    taps_first = transpose(patches, order=(0, 1, *range(weight.rank, patches.rank), *spatial_axes(weight)))
+    columns = reshape(taps_first, shape=(batch, groups, depth, product(sizes)))
+    filters = reshape(weight, shape=(groups, weight.shape[0] // groups, depth))
+    return reshape(matmul(filters, columns), shape=(batch, weight.shape[0], *sizes))
+
+
+def _decompose_conv(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
+    patches = padded_windows(x, spatial_axes(x), weight.shape[2:], 0, **sliding)
+    # With one filter in each group, as in a depthwise convolution, a matmul has nothing to reuse.
+    is_depthwise = x.builder.graph.hints.choose(equal(weight.shape[0], groups))
+    return (_conv_as_reduction if is_depthwise else _conv_as_matmul)(patches, weight, groups)
+
+
+def _weight_gradient(image: Value, features: Value, taps: Shape, groups: int, sliding: Sliding) -> Value:
+    """A convolution too: `features` are its filters, the batch is its channels, and stride and dilation swap."""
+    batch, channels, *sizes = image.shape
+    grouped = reshape(image, shape=(batch, groups, channels // groups, *sizes))
+    swapped = transpose(grouped, order=(2, 1, 0, *range(3, grouped.rank)))
+    found = conv(
+        reshape(swapped, shape=(channels // groups, groups * batch, *sizes)),
+        move_axis(features, 0, 1),
+        groups=groups,
+        strides=sliding["dilations"],
+        dilations=sliding["strides"],
+        padding=sliding["padding"],
+        sizes=taps,
+    )
+    return move_axis(found, 0, 1)
+
+
+def _back_to(x: Value, sliding: Sliding) -> Sliding:
+    return {**sliding, "sizes": x.shape[2:]}
+
+
+def _conv_derivative(
+    gradient: Value, _: Value, x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]
+) -> tuple[Value, Value]:
+    along_x = conv_transpose(gradient, weight, groups=groups, **_back_to(x, sliding))
+    return along_x, _weight_gradient(x, gradient, weight.shape[2:], groups, sliding)
+
+
+# The weight has shape (output channels, input channels / groups, *taps), and `x` is zero outside its bounds.
+conv: Op = _define("conv", reference=_reference_conv, decompose=_decompose_conv, derivative=_conv_derivative)
+
+
+# Transposed convolution
+
+
+def spread_out(
+    name: str, x: Value, taps: Sequence[Size], strides: Sequence[int], dilations: Sequence[int], margins: Margins
+) -> Sliding:
+    """A window for each element of the image. The result is all that they cover, less the margins."""
+    sizes = tuple(
+        (size - 1) * stride + reach(count, dilation) - before - after
+        for size, count, stride, dilation, (before, after) in zip(x.shape[2:], taps, strides, dilations, margins)
+    )
+    for size in (*x.shape[2:], *sizes):
+        message = (f"{name} needs images that are not empty, but would take shape ", x.shape, " to sizes ", sizes)
+        x.builder.require(at_least(size, 1), ShapeError, *message)
+    padding = tuple(before for before, _ in margins)
+    return Sliding(strides=tuple(strides), dilations=tuple(dilations), padding=padding, sizes=sizes)
+
+
+def _reference_conv_transpose(x: Array, weight: Array, *, groups: int, **sliding: Any) -> Array:
+    (batch, channels, *sizes), taps = x.shape, weight.shape[2:]
+    filters = weight.reshape(groups, channels // groups, math.prod(weight.shape[1:])).mT
+    products = filters @ x.reshape(batch, groups, channels // groups, math.prod(sizes))
+    taps_first = products.reshape(batch, groups * weight.shape[1], *taps, *sizes)
+    axes = range(2, x.ndim)
+    return reference_overlap_add(np.moveaxis(taps_first, axes, range(-len(taps), 0)), axes=axes, **sliding)
+
+
+def _conv_by_phase(x: Value, weight: Value, groups: int, phases: Shape, sliding: Sliding) -> Value:
+    """Applies taps `r`, `r + phases` and so on backwards, for each `r`. Gives (batch, channels, *phases, *sizes)."""
+    depth, filter_count = weight.shape[0] // groups, weight.shape[1]
+    taps = tuple(1 if count == phase else count // phase for count, phase in zip(weight.shape[2:], phases))
+    split = reshape(weight, shape=(groups, depth, filter_count, *(each for pair in zip(taps, phases) for each in pair)))
+    tap_axes, phase_axes = range(3, split.rank, 2), range(4, split.rank, 2)
+    for axis, count in zip(tap_axes, taps):
+        split = narrow(split, axis, count - 1, count, -1) if count != 1 else split
+    ordered = transpose(split, order=(0, 2, *phase_axes, 1, *tap_axes))
+    filters = reshape(ordered, shape=(groups * filter_count * product(phases), depth, *taps))
+    image = reshape(x, shape=with_entry(x.shape, 1, groups * depth))
+    result = x.builder.emit(conv, [image, filters], groups=groups, **sliding)
+    return reshape(result, shape=(x.shape[0], groups * filter_count, *phases, *sliding["sizes"]))
+
+
+def _interleave_phases(x: Value, weight: Value, groups: int, sliding: Sliding) -> Value:
+    """The places that are equal modulo the stride meet the same taps, so they are one convolution's result."""
+    strides, dilations, padding, sizes = sliding["strides"], sliding["dilations"], sliding["padding"], sliding["sizes"]
+    counts = tuple(ceil_div(before % stride + size, stride) for before, stride, size in zip(padding, strides, sizes))
+    lead = tuple(
+        reach(taps // stride, dilation) - 1 - before // stride
+        for taps, stride, dilation, before in zip(weight.shape[2:], strides, dilations, padding)
+    )
+    dense = Sliding(strides=(1,) * len(strides), dilations=dilations, padding=lead, sizes=counts)
+    phases = _conv_by_phase(x, weight, groups, strides, dense)
+    woven = transpose(phases, order=(0, 1, *(each for axis in spatial_axes(x) for each in (axis + len(sizes), axis))))
+    result = reshape(woven, shape=(*phases.shape[:2], *(count * stride for count, stride in zip(counts, strides))))
+    for axis, before, stride, size in zip(spatial_axes(x), padding, strides, sizes):
+        result = narrow(result, axis, before % stride, size)
+    return result
+
+
+def _decompose_conv_transpose(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
+    taps = weight.shape[2:]
+    steps = zip(taps, sliding["strides"], sliding["dilations"])
+    if all(stride == 1 or (dilation == 1 and count % stride == 0) for count, stride, dilation in steps):
+        return _interleave_phases(x, weight, groups, sliding)
+    ones, axes = (1,) * len(taps), spatial_axes(x)
+    pointwise = Sliding(strides=ones, dilations=ones, padding=(0,) * len(taps), sizes=x.shape[2:])
+    products = _conv_by_phase(x, weight, groups, taps, pointwise)
+    return overlap_add(transpose(products, order=(0, 1, *range(x.rank, products.rank), *axes)), axes=axes, **sliding)
+
+
+def _conv_transpose_derivative(
+    gradient: Value, _: Value, x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]
+) -> tuple[Value, Value]:
+    along_x = conv(gradient, weight, groups=groups, **_back_to(x, sliding))
+    return along_x, _weight_gradient(gradient, x, weight.shape[2:], groups, sliding)
+
+
+# The adjoint of `conv` with the same weight, whose shape is here (input channels, output channels / groups, *taps).
+conv_transpose: Op = _define(
+    "conv_transpose",
+    reference=_reference_conv_transpose,
+    decompose=_decompose_conv_transpose,
+    derivative=_conv_transpose_derivative,
+)
