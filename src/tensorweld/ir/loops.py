@@ -39,6 +39,13 @@ class Order(Enum):
     PARALLEL = "parallel"  # Iterations are independent.
     REDUCE = "reduce"  # They are independent, but for what they accumulate.
     SERIAL = "serial"  # They run one after another.
+    # These two may always be run like SERIAL. They say what a target with many threads can do instead.
+    SCAN = "scan"  # They share only the running total that the first statement updates, which ends with the loop.
+    COLLIDING = "colliding"  # Their stores may meet. Each sets its place, where the last wins, or combines into it.
+
+    @property
+    def is_sequential(self) -> bool:
+        return self not in (Order.PARALLEL, Order.REDUCE)
 
 
 @dataclass(frozen=True)
@@ -110,6 +117,11 @@ class Contraction(Statement):
     product: Product
     body: Body
 
+    def as_reduction(self) -> Loop:
+        terms = self.product
+        total = Loop(Order.REDUCE, (terms.depth,), (Accumulate(terms.local, "add", terms.left * terms.right),))
+        return Loop(Order.PARALLEL, (*self.batch, self.row, self.column), (total, *self.body))
+
 
 @dataclass(frozen=True)
 class Attention(Statement):
@@ -127,6 +139,20 @@ class Attention(Statement):
     score: Expr
     value: Expr
     zero_if_masked: bool
+    local: Local
+    body: Body
+
+
+@dataclass(frozen=True)
+class Sort(Statement):
+    """Runs `body` for each batch and column, with `local` the column that a stable sort by `value` puts there.
+
+    `value` is a uint64.
+    """
+
+    batch: tuple[Symbol, ...]
+    column: Symbol
+    value: Expr
     local: Local
     body: Body
 
@@ -253,6 +279,9 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
                 yield f"{indent}attention {_ranges([*batch, row, column])}, key {_ranges([key])}:"
                 yield from _product_lines(product, deeper) if product else ()
                 yield from _with_shared_parts(deeper, f"{statement.local.name} = softmax(%s) @ %s", score, value)
+            case Sort(batch, column, value, local):
+                yield f"{indent}sort {_ranges([*batch, column])}:"
+                yield from _with_shared_parts(deeper, f"{local.name} = argsort(%s)", value)
         yield from _lines(getattr(statement, "body", ()), deeper)
         if isinstance(statement, If) and statement.otherwise:
             yield f"{indent}else:"

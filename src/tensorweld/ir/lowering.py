@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from tensorweld.ir import loops
-from tensorweld.ir.dtypes import DType, float32, is_narrow
+from tensorweld.ir.dtypes import DType, float32, int64, is_narrow
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, Order, Statement
 from tensorweld.ir.scalar import Buffer, Expr, Load, Local, apply, cast
@@ -51,11 +51,12 @@ class Lowering(Protocol):
 class Names:
     """Fresh loop variables, locals and buffers. The `$` keeps them apart from users' size names."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        self._prefix = prefix
         self._numbers = itertools.count()
 
     def fresh(self) -> str:
-        return f"${next(self._numbers):06}"
+        return f"${self._prefix}{next(self._numbers):06}"
 
     def axis(self, extent: Size) -> Symbol:
         return loop_variable(self.fresh(), extent)
@@ -75,14 +76,10 @@ def axes_of(index: Index) -> tuple[Symbol, ...]:
     return tuple(position for position in index if isinstance(position, Symbol) and position.extent is not None)
 
 
-class KernelWriter:
-    """Collects the statements of an opaque op's kernel."""
+class StatementWriter:
+    """Collects statements, whose nesting is that of Python's `with`."""
 
-    def __init__(
-        self, names: Names, read: Callable[[Value, Index], Expr], place: Callable[[Value, Index], Load]
-    ) -> None:
-        self.read = read
-        self.place = place  # Where an element of a result lives.
+    def __init__(self, names: Names) -> None:
         self.statements: list[Statement] = []
         self.scratch_sizes: dict[Buffer, Size] = {}
         self.index = names.index
@@ -140,3 +137,22 @@ class KernelWriter:
     def repeat(self, condition: Expr) -> Iterator[None]:
         with self._nested(lambda body: loops.While(condition, body)):
             yield
+
+
+class KernelWriter(StatementWriter):
+    """What an opaque op writes its kernel with."""
+
+    def __init__(
+        self, names: Names, read: Callable[[Value, Index], Expr], place: Callable[[Value, Index], Load]
+    ) -> None:
+        super().__init__(names)
+        self.read = read
+        self.place = place  # Where an element of a result lives.
+
+    @contextmanager
+    def sort(self, shape: Sequence[Size], key: Callable[[Index], Expr]) -> Iterator[tuple[Index, Expr]]:
+        """Visits each index, with the position on the last axis that a stable sort by the uint64 `key` puts there."""
+        batch, column, source = self.index(shape[:-1]), self._names.axis(shape[-1]), self._names.local(int64)
+        value = key((*batch, column))
+        with self._nested(lambda body: loops.Sort(axes_of(batch), column, value, source, body)):
+            yield (*batch, column), source

@@ -1,4 +1,4 @@
-"""How much arithmetic and memory traffic a launch stands for, as sizes."""
+"""How much arithmetic and memory traffic a kernel stands for."""
 
 from __future__ import annotations
 
@@ -16,11 +16,25 @@ from tensorweld.ir.loops import (
     extent,
     leaves,
 )
-from tensorweld.ir.scalar import Apply
+from tensorweld.ir.op import REGISTRY
+from tensorweld.ir.scalar import Apply, Expr, Load, RandomWord
 from tensorweld.ir.symbolic import Size, Symbol, free, product, substitute
 from tensorweld.kernels.plan import Launch
 
 _SOFTMAX_OPERATIONS = 4  # Per score: the maximum, the shift, the exponential and the sum.
+_RANDOM_WORK = 8
+
+
+def own_work(expr: Expr) -> int:
+    if isinstance(expr, Apply):
+        op = REGISTRY.get("power" if expr.function == "pow" else expr.function)
+        return op.cost if op else 1
+    return _RANDOM_WORK if isinstance(expr, RandomWord) else int(isinstance(expr, Load))
+
+
+def code_size(item: Any) -> int:
+    """About how many instructions these statements take."""
+    return 1 + sum(map(own_work, expressions(item)))
 
 
 def _iterations(depends_on: Iterable[Any]) -> Size:

@@ -15,7 +15,7 @@ from tensorweld.ir.loops import (
     If,
     Kernel,
     Loop,
-    Order,
+    Sort,
     Statement,
     Store,
     While,
@@ -57,7 +57,7 @@ def _simple_statements(body: Body, renamed: dict[Symbol, Size]) -> Iterator[tupl
 def _can_overwrite(kernel: Kernel, source: Buffer, target: Buffer) -> bool:
     """Whether each element of `source` is read only by the iteration that then writes it in `target`."""
     for leaf in leaves(kernel.body):
-        if isinstance(leaf, If | While) or (isinstance(leaf, Loop) and leaf.order is Order.SERIAL):
+        if isinstance(leaf, If | While | Sort) or (isinstance(leaf, Loop) and leaf.order.is_sequential):
             return False
         operands = (leaf.product, leaf.score, leaf.value) if isinstance(leaf, Attention) else ()
         if source in mentioned_in((leaf.product,) if isinstance(leaf, Contraction) else operands):

@@ -232,19 +232,13 @@ def _lower_scatter(writer: KernelWriter, node: Node) -> None:
 
     # An axis that has a target axis to itself cannot collide. The others go in order, so the last write wins.
     trial = writer.index(updates.shape)
-    is_own = [
-        cannot_collide(indices)
-        or any(
-            symbolic.free(position) & symbolic.free(*trial) == {axis} and _steps(position, axis)
-            for position in target(trial)
-        )
-        for axis in trial
-    ]
+    never_collide, places = cannot_collide(indices), target(trial)
+    is_own = [never_collide or any(_steps(position, axis, trial) for position in places) for axis in trial]
     first = is_own.index(False) if False in is_own else 0
     last = len(is_own) - is_own[::-1].index(False) if False in is_own else 0
     with (
         writer.loop(Order.PARALLEL, *updates.shape[:first]) as outer,
-        writer.loop(Order.SERIAL, *updates.shape[first:last]) as middle,
+        writer.loop(Order.COLLIDING, *updates.shape[first:last]) as middle,
         writer.loop(Order.PARALLEL, *updates.shape[last:]) as inner,
     ):
         place, update = (
@@ -254,7 +248,10 @@ def _lower_scatter(writer: KernelWriter, node: Node) -> None:
         writer.update(place, node.attributes["mode"], update)
 
 
-def _steps(position: Size, axis: Any) -> bool:
+def _steps(position: Size, axis: Any, index: Index) -> bool:
+    """Whether the position moves steadily with this axis of the index, and with no other."""
+    if symbolic.free(position) & symbolic.free(*index) != {axis}:
+        return False
     slope = symbolic.stride(position, axis)
     return isinstance(slope, int) and slope != 0
 
@@ -352,12 +349,11 @@ def _lower_true_positions(writer: KernelWriter, node: Node) -> None:
     with writer.loop(Order.PARALLEL, *node.result.shape) as index:
         writer.assign(writer.place(node.result, index), scalar.literal(0, int64))
     found = writer.variable(scalar.literal(0, int64))
-    with (
-        writer.loop(Order.SERIAL, *mask.shape) as index,
-        writer.when(writer.read(mask, index) & (found < scalar.SizeValue(node.result.shape[0]))),
-    ):
-        writer.assign(writer.place(node.result, (scalar.as_index(found),)), scalar.SizeValue(index[0]))
-        writer.assign(found, found + 1)
+    with writer.loop(Order.SCAN, *mask.shape) as index:
+        is_true = writer.read(mask, index)
+        writer.assign(found, found + scalar.cast(is_true, int64))
+        with writer.when(is_true & (found <= scalar.SizeValue(node.result.shape[0]))):
+            writer.assign(writer.place(node.result, (scalar.as_index(found - 1),)), scalar.SizeValue(index[0]))
 
 
 true_positions = Op(

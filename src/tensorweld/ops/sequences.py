@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
-from tensorweld.ir import scalar, symbolic
+from tensorweld.ir import scalar
 from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import DTypeError
 from tensorweld.ir.graph import Node, Value
@@ -22,21 +22,12 @@ from tensorweld.ops.views import concat, flip, move_axis, narrow
 
 def _lower_cumulative(writer: KernelWriter, node: Node) -> None:
     (x,), axis, combiner = node.operands, node.attributes["axis"], node.attributes["combiner"]
-    with writer.loop(Order.PARALLEL, *x.shape[:axis]) as outer:
-        if axis == x.rank - 1:
-            total = writer.variable(scalar.literal(identity_of(combiner, x.dtype), x.dtype))
-            with writer.loop(Order.SERIAL, x.shape[axis]) as step:
-                writer.assign(total, scalar.apply(combiner, total, writer.read(x, outer + step)))
-                writer.assign(writer.place(node.result, outer + step), total)
-            return
-        with writer.loop(Order.PARALLEL, symbolic.minimum(x.shape[axis], 1), *x.shape[axis + 1 :]) as first:
-            writer.assign(writer.place(node.result, outer + first), writer.read(x, outer + first))
-        with (
-            writer.loop(Order.SERIAL, x.shape[axis] - 1) as (step,),
-            writer.loop(Order.PARALLEL, *x.shape[axis + 1 :]) as inner,
-        ):
-            previous, index = writer.place(node.result, (*outer, step, *inner)), (*outer, step + 1, *inner)
-            writer.assign(writer.place(node.result, index), scalar.apply(combiner, previous, writer.read(x, index)))
+    with writer.loop(Order.PARALLEL, *x.shape[:axis], *x.shape[axis + 1 :]) as others:
+        total = writer.variable(scalar.literal(identity_of(combiner, x.dtype), x.dtype))
+        with writer.loop(Order.SCAN, x.shape[axis]) as step:
+            index = others[:axis] + step + others[axis:]
+            writer.assign(total, scalar.apply(combiner, total, writer.read(x, index)))
+            writer.assign(writer.place(node.result, index), total)
 
 
 def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Parts:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,9 @@ from tensorweld.ir.graph import Node
 from tensorweld.ir.loops import Order
 from tensorweld.ir.lowering import KernelWriter
 from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Buffer, Expr, Load, Local, SizeValue, as_index
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.scalar import Expr, SizeValue, as_index
 from tensorweld.ir.types import TensorType
 from tensorweld.ops.elementwise import shared_dtype
-
-_DIGIT_BITS = 8
-_SHORTEST_RADIX_SORT = 96  # Below this, counting the digits costs more than comparing the keys.
 
 
 def _sort_key(x: Expr) -> Expr:
@@ -32,100 +27,10 @@ def _sort_key(x: Expr) -> Expr:
     return scalar.select(scalar.apply("equal", x, x), ordered, scalar.literal(2 * top - 1, uint64))
 
 
-@dataclass(frozen=True)
-class _Pairs:
-    """(key, position) pairs that move between the two halves of the scratch. They start at `source` now."""
-
-    writer: KernelWriter
-    keys: Buffer
-    places: Buffer
-    length: Size
-    source: Local
-
-    @property
-    def other_half(self) -> Expr:
-        return SizeValue(self.length) - self.source
-
-    def key(self, position: Expr) -> Expr:
-        return Load(self.keys, as_index(position))
-
-    def move(self, position: Expr, output: Expr) -> None:
-        for buffer in (self.places, self.keys):
-            self.writer.assign(Load(buffer, as_index(output)), Load(buffer, as_index(position)))
-
-
-def _merge_sort(pairs: _Pairs) -> None:
-    writer, source, count = pairs.writer, pairs.source, SizeValue(pairs.length)
-
-    def smaller(left: Expr, right: Expr) -> Expr:
-        return scalar.apply("minimum", left, right)
-
-    width = writer.variable(scalar.literal(1, int64))
-    with writer.repeat(width < count):
-        left, output, end = writer.variable(source), writer.variable(pairs.other_half), source + count
-        with writer.repeat(left < end):
-            middle = writer.variable(smaller(left + width, end))
-            right, stop = writer.variable(middle), writer.variable(smaller(middle + width, end))
-            with writer.repeat((left < middle) | (right < stop)):
-                is_smaller = pairs.key(smaller(right, end - 1)) < pairs.key(smaller(left, end - 1))
-                takes_right = writer.variable((left >= middle) | ((right < stop) & is_smaller))
-                pairs.move(scalar.select(takes_right, right, left), output)
-                writer.assign(right, right + scalar.cast(takes_right, int64))
-                writer.assign(left, left + scalar.cast(~takes_right, int64))
-                writer.assign(output, output + 1)
-            writer.assign(left, stop)
-        writer.assign(source, pairs.other_half)
-        writer.assign(width, width * 2)
-
-
-def _radix_sort(pairs: _Pairs) -> None:
-    """From the lowest digit up, for as long as any keys differ. Small ids therefore take few passes."""
-    writer, buckets = pairs.writer, 1 << _DIGIT_BITS
-    cursors = writer.scratch(int64, buckets)
-    differences, shift = (writer.variable(scalar.literal(0, uint64)) for _ in range(2))
-    with writer.loop(Order.SERIAL, pairs.length) as (each,):
-        writer.assign(
-            differences, differences | scalar.apply("bitwise_xor", Load(pairs.keys, each), Load(pairs.keys, 0))
-        )
-
-    def cursor_of(position: Expr) -> Load:
-        digit = scalar.apply("right_shift", pairs.key(position), shift) & (buckets - 1)
-        return Load(cursors, as_index(writer.variable(scalar.cast(digit, int64))))
-
-    with writer.repeat(scalar.apply("right_shift", differences, shift) > 0):
-        with writer.loop(Order.PARALLEL, buckets) as (bucket,):
-            writer.assign(Load(cursors, bucket), scalar.literal(0, int64))
-        with writer.loop(Order.SERIAL, pairs.length) as (each,):
-            writer.update(cursor_of(pairs.source + SizeValue(each)), "add", scalar.literal(1, int64))
-        start = writer.variable(pairs.other_half)
-        with writer.loop(Order.SERIAL, buckets) as (bucket,):
-            count = writer.variable(Load(cursors, bucket))
-            writer.assign(Load(cursors, bucket), start)
-            writer.assign(start, start + count)
-        with writer.loop(Order.SERIAL, pairs.length) as (each,):
-            cursor = cursor_of(position := pairs.source + SizeValue(each))
-            output = writer.variable(cursor)
-            pairs.move(position, output)
-            writer.assign(cursor, output + 1)
-        writer.assign(pairs.source, pairs.other_half)
-        writer.assign(shift, shift + _DIGIT_BITS)
-
-
 def _lower_argsort(writer: KernelWriter, node: Node) -> None:
     (x,) = node.operands
-    length = x.shape[-1]
-    keys, places = writer.scratch(uint64, 2 * length), writer.scratch(int64, 2 * length)
-    with writer.loop(Order.PARALLEL, *x.shape[:-1]) as row:
-        with writer.loop(Order.PARALLEL, length) as (position,):
-            writer.assign(Load(keys, position), _sort_key(writer.read(x, (*row, position))))
-            writer.assign(Load(places, position), SizeValue(position))
-        pairs = _Pairs(writer, keys, places, length, writer.variable(scalar.literal(0, int64)))
-        with writer.when(SizeValue(length) < _SHORTEST_RADIX_SORT):
-            _merge_sort(pairs)
-        with writer.otherwise():
-            _radix_sort(pairs)
-        with writer.loop(Order.PARALLEL, length) as (position,):
-            writer.assign(writer.place(node.result, (*row, position)), Load(places, as_index(pairs.source) + position))
+    with writer.sort(x.shape, lambda index: _sort_key(writer.read(x, index))) as (index, source):
+        writer.assign(writer.place(node.result, index), source)
 
 
 def _infer_argsort(x: TensorType) -> TensorType:

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 
 from tensorweld.backends.cpu.abi import Argument, Context, Status, report
-from tensorweld.backends.cpu.scope import size_function
 from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, Reg
+from tensorweld.backends.llvm.evaluator import size_function
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.graph import Node, sizes_in
 from tensorweld.ir.signature import stride_symbols

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tensorweld.backends.cpu.routines import call_routine
-from tensorweld.backends.cpu.scope import Lanes, Scope
+from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.tiles import Tile
 from tensorweld.backends.llvm.builder import I64, Function, Reg
+from tensorweld.backends.llvm.evaluator import Lanes
 from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import DType

@@ -10,14 +10,6 @@ from tensorweld.backends.llvm.scalar_functions import random_words
 _BATCH_WORDS = 64
 
 
-def scattered_words(key: Sequence[Reg], stream: Reg, positions: Reg) -> Reg:
-    """The words at any positions, at the price of a block each."""
-    fn = positions.fn
-    words = random_words(key, stream, positions >> 2)
-    is_odd, is_late = (positions & 1).ne(0), (positions & 2).ne(0)
-    return fn.select(is_late, fn.select(is_odd, words[3], words[2]), fn.select(is_odd, words[1], words[0]))
-
-
 def consecutive_words(key: Sequence[Reg], stream: Reg, first: Reg, count: int) -> Reg:
     """The `count` words from position `first` on.
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tensorweld.backends.cpu import sorting
 from tensorweld.backends.cpu.target import Target
-from tensorweld.backends.cpu.vectorising import choose_vectors, code_size, work
+from tensorweld.backends.cpu.vectorising import choose_vectors, work
 from tensorweld.backends.cpu.weights import Weights, packable_weights
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import Condition, equal
@@ -23,6 +24,7 @@ from tensorweld.ir.loops import (
     Kernel,
     Loop,
     Order,
+    Sort,
     Statement,
     Store,
     accesses,
@@ -34,6 +36,7 @@ from tensorweld.ir.loops import (
 from tensorweld.ir.scalar import Buffer, Load, Local, Substitution, apply
 from tensorweld.ir.symbolic import Size, Symbol, product, substitute
 from tensorweld.kernels.axes import is_innermost, substituted
+from tensorweld.kernels.counting import code_size
 from tensorweld.kernels.plan import Launch
 
 _WORTHWHILE_WORK = 16_000
@@ -56,6 +59,8 @@ class Schedule:
 def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, Weights | None]:
     sizes = _Sizes(launch, hints)
     kernel = launch.kernel
+    if len(kernel.body) == 1 and isinstance(sort := kernel.body[0], Sort):
+        return Schedule(sorting.as_loops(kernel, sort)), None
     if len(kernel.body) == 1 and isinstance(contraction := kernel.body[0], Contraction):
         if weights := packable_weights(contraction, launch, target):
             return Schedule(kernel, weights=weights.buffer), weights
@@ -63,7 +68,7 @@ def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, We
         total = product(map(extent, contraction.batch)) * rows * columns * depth
         if not sizes.all_nonnegative(_FEW_ROWS - symbolic.minimum(rows, columns), total - _WORTHWHILE_WORK):
             return Schedule(kernel), None
-        kernel = replace(kernel, body=(_as_reduction(contraction),))
+        kernel = replace(kernel, body=(contraction.as_reduction(),))
     kernel = _unroll_short_axes(kernel, sizes)
     return Schedule(kernel, forks_inside=_has_few_long_rows(kernel, target, sizes)), None
 
@@ -83,12 +88,6 @@ class _Sizes:
         meaning = substitute(size, self._meanings)
         value = self._hints.value(meaning)
         return value if value is not None and self._hints.assume(equal(meaning, value)) else None
-
-
-def _as_reduction(contraction: Contraction) -> Loop:
-    terms = contraction.product
-    total = Loop(Order.REDUCE, (terms.depth,), (Accumulate(terms.local, "add", terms.left * terms.right),))
-    return Loop(Order.PARALLEL, (*contraction.batch, contraction.row, contraction.column), (total, *contraction.body))
 
 
 def _has_few_long_rows(kernel: Kernel, target: Target, sizes: _Sizes) -> bool:
@@ -129,7 +128,7 @@ def _unroll_short_axes(kernel: Kernel, sizes: _Sizes) -> Kernel:
 
 
 def _can_unroll(loop: Loop, *, is_top: bool) -> bool:
-    if loop.order is Order.SERIAL or not is_innermost(loop) or code_size(loop) * _MOST_UNROLLED > _MOST_UNROLLED_CODE:
+    if loop.order.is_sequential or not is_innermost(loop) or code_size(loop) * _MOST_UNROLLED > _MOST_UNROLLED_CODE:
         return False
     return len(loop.axes) == 1 and not is_top if loop.order is Order.REDUCE else len(loop.axes) > is_top
 

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from tensorweld.backends.cpu import tasks
 from tensorweld.backends.cpu.prefetching import prefetch_rows
-from tensorweld.backends.cpu.scope import Lanes, Scope
+from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.totals import BLOCK_STEPS, Totals
 from tensorweld.backends.cpu.vectorising import Vectors, choose_vectors, work
 from tensorweld.backends.llvm.builder import I32, I64, Reg, Variable, ceil_div
+from tensorweld.backends.llvm.evaluator import Lanes, always_evaluated
 from tensorweld.ir.loops import (
     Accumulate,
     Assign,
     Body,
     If,
     Loop,
-    Order,
     Statement,
     Store,
     While,
     defined_in,
     extent,
-    leaves,
 )
-from tensorweld.ir.scalar import Buffer, Expr, Local
-from tensorweld.ir.symbolic import Size, Sym, Symbol
+from tensorweld.ir.scalar import Buffer, Local
+from tensorweld.ir.symbolic import Size, Symbol
 from tensorweld.kernels.axes import is_innermost
 
 # Less work than this is done before another thread could start on it.
@@ -84,16 +83,16 @@ class Generator:
         """Runs the loop, over just `ranges` for the axes listed there."""
         changing = defined_in(loop)
         scope.forget(changing)
-        if loop.order is not Order.SERIAL:  # Its iterations are independent, so its locals are their own.
+        if not loop.order.is_sequential:  # Its iterations are independent, so its locals are their own.
             scope.locals = {local: each for local, each in scope.locals.items() if local not in changing}
-        scope.hoist(list(_roots(loop.body)), changing)
+        scope.hoist(list(always_evaluated(loop.body)), changing)
         vectors = None if scope.lanes else choose_vectors(loop, scope.target)
         if vectors:
             loop = replace(loop, axes=(*(axis for axis in loop.axes if axis is not vectors.axis), vectors.axis))
         totals = Totals.of(scope, loop)
         if not loop.axes:
             self.run(scope.child(), loop.body, totals)
-        elif self.forks and loop.order is not Order.SERIAL and (is_innermost(loop) or not self.forks_inside):
+        elif self.forks and not loop.order.is_sequential and (is_innermost(loop) or not self.forks_inside):
             self._fork(scope, loop, vectors, totals)
         else:
             nest = _Nest(replace(self, private={}), loop, vectors, frozenset(self.private), ranges is None)
@@ -139,15 +138,6 @@ class Generator:
 SERIAL = Generator()
 
 
-def _roots(body: Body) -> Iterator[Expr | Size]:
-    """The expressions that these statements evaluate whatever the data is."""
-    for statement in body:
-        if isinstance(statement, Loop):
-            yield from (*map(extent, statement.axes), *_roots(statement.body))
-        elif not isinstance(statement, If | While):
-            yield from (leaf for leaf in leaves(statement) if isinstance(leaf, Expr | Sym))
-
-
 def _neighbouring_stores(scope: Scope, statements: Sequence[Statement]) -> int:
     """How many of the first statements together fill whole vectors, as the parts of complex numbers do."""
     first, lanes = statements[0], scope.lanes
@@ -177,7 +167,7 @@ class _Nest:
     def _enter(self, scope: Scope, bindings: dict[Any, Reg]) -> Scope:
         inner = scope.child(bindings)
         inner.hoist(
-            list(_roots(self.loop.body)),
+            list(always_evaluated(self.loop.body)),
             defined_in(self.loop).difference(inner.values.keys() & set(self.loop.axes)),
         )
         return inner

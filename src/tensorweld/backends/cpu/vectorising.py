@@ -9,29 +9,16 @@ from typing import Any
 from tensorweld.backends.cpu.scope import MOST_SHUFFLED_STRIDE
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.scalar_functions import memory_type
-from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, defined_in, expressions, extent, leaves
-from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.scalar import Apply, Branch, Expr, Load, RandomWord
+from tensorweld.ir.loops import Accumulate, If, Loop, While, accesses, defined_in, expressions, extent, leaves
+from tensorweld.ir.scalar import Branch, Load
 from tensorweld.ir.symbolic import Size, Symbol, product, stride
 from tensorweld.kernels.axes import is_innermost
+from tensorweld.kernels.counting import code_size, own_work
 
 # Unrolling hides latency in a short body, and only costs compile time in a long one.
 _MOST_WORK_FOR_32_VECTORS = 4
 _MOST_WORK_FOR_4_VECTORS = 32
 _MOST_WORK_FOR_2_VECTORS = 96
-_RANDOM_WORK = 8
-
-
-def _own_work(expr: Expr) -> int:
-    if isinstance(expr, Apply):
-        op = REGISTRY.get("power" if expr.function == "pow" else expr.function)
-        return op.cost if op else 1
-    return _RANDOM_WORK if isinstance(expr, RandomWord) else int(isinstance(expr, Load))
-
-
-def code_size(item: Any) -> int:
-    """About how many vector instructions these statements take."""
-    return 1 + sum(map(_own_work, expressions(item)))
 
 
 def work(loop: Loop) -> Size:
@@ -60,7 +47,7 @@ def _jumps(item: Any, axis: Symbol) -> int:
 
 
 def _axis_of(loop: Loop) -> Symbol | None:
-    if loop.order is Order.SERIAL or not loop.axes or any(isinstance(leaf, If | While) for leaf in leaves(loop)):
+    if loop.order.is_sequential or not loop.axes or any(isinstance(leaf, If | While) for leaf in leaves(loop)):
         return None
     if is_innermost(loop):
         return loop.axes[-1]
@@ -86,6 +73,10 @@ def _records(loop: Loop, axis: Symbol) -> dict[Load, Load]:
     return records
 
 
+def _keeps_a_total(leaf: Any) -> bool:
+    return isinstance(leaf, Accumulate) or (isinstance(leaf, Loop) and leaf.order is Order.SCAN)
+
+
 def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
     axis = _axis_of(loop)
     if axis is None:
@@ -97,13 +88,13 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
     has_floats = any(expr.dtype.kind == "f" and expr.dtype.itemsize <= 4 for expr in varying)
     is_64_bit = not has_floats and any(access.buffer.dtype.itemsize == 8 for access in moving)
     narrow = target.vector_bits // (64 if is_64_bit else 32)
-    size = 1 + sum(map(_own_work, varying))
+    size = 1 + sum(map(own_work, varying))
     unroll = 4 if size <= _MOST_WORK_FOR_4_VECTORS else 2 if size <= _MOST_WORK_FOR_2_VECTORS else 1
     if not is_dense or any(isinstance(expr, Branch) for expr in varying):
         unroll = 1
     elif not is_contiguous:
         unroll = min(unroll, 2)
-    elif unroll == 4 and not is_innermost(loop) and sum(isinstance(leaf, Accumulate) for leaf in leaves(loop)) == 1:
+    elif unroll == 4 and not is_innermost(loop) and sum(map(_keeps_a_total, leaves(loop))) == 1:
         # Each step jumps to another row, so it should take many cache lines there, even if its sums spill.
         unroll = 32 if size <= _MOST_WORK_FOR_32_VECTORS else 8
     masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)

@@ -135,3 +135,11 @@ def random_words(key: Sequence[Reg], stream: Reg, blocks: Reg) -> list[Reg]:
     blocks = blocks.to(U64)
     counter = (blocks, blocks >> 32, stream.to(U64), blocks.fn.const(0, U64))
     return [word.to(U32) for word in philox.block(counter, [word.to(U64) for word in key], multiply)]
+
+
+def scattered_words(key: Sequence[Reg], stream: Reg, positions: Reg) -> Reg:
+    """The words at any positions, at the price of a block each."""
+    fn = positions.fn
+    words = random_words(key, stream, positions >> 2)
+    is_odd, is_late = (positions & 1).ne(0), (positions & 2).ne(0)
+    return fn.select(is_late, fn.select(is_odd, words[3], words[2]), fn.select(is_odd, words[1], words[0]))
