@@ -1,0 +1,333 @@
+"""ONNX Runtime's fused attention operators, and the rotary embedding that goes with them.
+
+Their inputs are `[batch, length, heads * width]`. In between, and in caches, they are `[batch, heads, length, width]`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorweld.frontends.onnx.operators.microsoft import (
+    microsoft,
+    plus,
+    refuse_attributes,
+    refuse_inputs,
+    require_rank,
+)
+from tensorweld.frontends.onnx.table import as_scalar, sizes_of, widened
+from tensorweld.ir import symbolic
+from tensorweld.ir.conditions import at_least, equal
+from tensorweld.ir.dtypes import int64
+from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ir.types import with_entry
+from tensorweld.ops import indexing, views
+from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops.contractions import attend, matmul
+from tensorweld.ops.creation import from_size, full, full_like, positions
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.transcendental import rsqrt, tanh
+
+
+def _split_heads(name: str, x: Value, count: int) -> Value:
+    require_rank(name, x, 3)
+    if count < 1:
+        raise FileFormatError(f"expected at least one head, got {count}")
+    batch, length, hidden = x.shape
+    x.builder.require(equal(hidden % count, 0), ShapeError, f"cannot split {name} of width ", hidden, f" in {count}")
+    return views.move_axis(views.reshape(x, shape=(batch, length, count, hidden // count)), 2, 1)
+
+
+def _merge_heads(x: Value) -> Value:
+    batch, count, length, width = x.shape
+    return views.reshape(views.move_axis(x, 1, 2), shape=(batch, length, count * width))
+
+
+def _parts(x: Value, axis: int, sizes: list[Size]) -> list[Value]:
+    message = ("cannot split shape ", x.shape, " into queries, keys and values of sizes ", tuple(sizes))
+    x.builder.require(equal(sum(sizes), x.shape[axis]), ShapeError, *message)
+    return [views.narrow(x, axis, sum(sizes[:each]), size) for each, size in enumerate(sizes)]
+
+
+def _scores(query: Value, key: Value, scale: float) -> Value:
+    """A scale of 0 stands for the usual one."""
+    product = matmul(widened(query), views.move_axis(widened(key), -1, -2))
+    return product * (scale or rsqrt(astype(from_size(query.builder, query.shape[-1]), product.dtype)))
+
+
+def _place(scores: Value, axis: int) -> Value:
+    """Positions along an axis, which broadcast against the scores."""
+    axis %= scores.rank
+    return positions(scores.builder, with_entry((1,) * scores.rank, axis, scores.shape[axis]), axis)
+
+
+# Attention with a padding mask
+
+
+def _is_visible(mask: Value, scores: Value) -> Value:
+    """From flags for each key or for each pair, or from each row's end, which may be followed by each row's start."""
+    require_rank("the mask", mask, 1, 2, 3)
+    if mask.rank > 1:
+        return views.expand_dims(mask, range(1, 5 - mask.rank)) > 0
+    batch, keys = scores.shape[0], _place(scores, 3)
+    bounds = views.expand_dims(astype(mask, int64), [1, 2, 3])
+    if mask.builder.decide(equal(mask.shape[0], batch), likely=True):
+        return keys < bounds
+    message = ("expected a mask of ", batch, " ends, or of as many ends and starts, got shape ", mask.shape)
+    mask.builder.require(equal(mask.shape[0], 2 * batch), ShapeError, *message)
+    return (keys < views.narrow(bounds, 0, 0, batch)) & (keys >= views.narrow(bounds, 0, batch, batch))
+
+
+def _masked_attention(
+    scores: Value, value: Value, mask: Value | None, bias: Value | None, causal_offset: Size | None, penalty: float
+) -> Value:
+    """A masked key only has `penalty` added to its score, so a row without tokens still has a result."""
+    scores = plus(scores, bias)
+    if mask is not None:
+        is_visible = _is_visible(mask, scores)
+        scores = plus(scores, select(is_visible, 0, full_like(is_visible, penalty, scores.dtype)))
+    if causal_offset is not None:
+        is_earlier = _place(scores, 3) <= _place(scores, 2) + from_size(scores.builder, causal_offset)
+        scores = select(is_earlier, scores, -np.inf)
+    return _merge_heads(astype(attend(scores, widened(value), zero_if_masked=False), value.dtype))
+
+
+@microsoft("Attention")
+def attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    attention_bias: Value | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: tuple[int, ...] = (),
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    output_count: int,
+) -> list[Value]:
+    refuse_attributes(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    require_rank("the input", x, 3)
+    require_rank("the weights", weights, 2)
+    if len(qkv_hidden_sizes) not in (0, 3) or min(qkv_hidden_sizes, default=1) < 1:
+        raise FileFormatError(f"expected three positive qkv_hidden_sizes, got {qkv_hidden_sizes}")
+    projected = astype(plus(matmul(widened(x), widened(weights)), bias), x.dtype)
+    parts = _parts(projected, 2, [*qkv_hidden_sizes] or [weights.shape[1] // 3] * 3)
+    query, key, value = (_split_heads("a projection", each, num_heads) for each in parts)
+    if past is not None:
+        past = views.conform(past, (2, *past.shape[1:5]), "expected past keys and values, got shape ", past.shape)
+        key, value = (
+            views.concat(indexing.element_at(past, 0, half), new, axis=2) for half, new in enumerate((key, value))
+        )
+    offset = key.shape[2] - query.shape[2] if unidirectional else None
+    result = _masked_attention(_scores(query, key, scale), value, mask, attention_bias, offset, mask_filter_value)
+    if output_count == 1:
+        return [result]
+    return [result, views.concat(views.expand_dims(key, [0]), views.expand_dims(value, [0]), axis=0)]
+
+
+@microsoft("MultiHeadAttention")
+def multi_head_attention(
+    query: Value,
+    key: Value | None = None,
+    value: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    attention_bias: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+) -> list[Value]:
+    if key is None or value is None:
+        raise UnsupportedError("packed queries, keys and values are not supported")
+    require_rank("the query", query, 3)
+    require_rank("the key", key, 3, 4)
+    require_rank("the value", value, key.rank)
+    is_split = key.rank == 4  # As cross attention's cache holds them, with their biases added already.
+    if bias is not None:
+        require_rank("the bias", bias, 1)
+        width = query.shape[2]
+        biases = _parts(bias, 0, [width, width, value.shape[1] * value.shape[3] if is_split else value.shape[2]])
+        query += biases[0]
+        if not is_split:
+            key, value = key + biases[1], value + biases[2]
+    query = _split_heads("the query", query, num_heads)
+    if not is_split:
+        key, value = _split_heads("the key", key, num_heads), _split_heads("the value", value, num_heads)
+    past_length: Size = 0
+    if (past := _past(past_key, past_value)) is not None:
+        past_length = past[0].shape[2]
+        key, value = views.concat(past[0], key, axis=2), views.concat(past[1], value, axis=2)
+    scores = _scores(query, key, scale)
+    # A single query is the newest token, whatever the number of keys.
+    offset = past_length + key.shape[2] * (1 - symbolic.minimum(query.shape[2] - 1, 1)) if unidirectional else None
+    return [_masked_attention(scores, value, mask, attention_bias, offset, mask_filter_value), key, value]
+
+
+def _past(key: Value | None, value: Value | None) -> tuple[Value, Value] | None:
+    if key is None and value is None:
+        return None
+    if key is None or value is None:
+        raise FileFormatError("expected past keys and past values together, got only one of them")
+    require_rank("the past keys", key, 4)
+    require_rank("the past values", value, 4)
+    return key, value
+
+
+# Rotary embeddings
+
+
+def _rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved: int) -> Value:
+    """Turns pairs at the front of each head by the angles that the tables have for `places`, `[batch, length]`."""
+    require_rank("the table of cosines", cosines, 2)
+    sines = views.conform(sines, cosines.shape, "expected as many sines as cosines, got shape ", sines.shape)
+    *outer, width = x.shape
+    half = cosines.shape[1]
+    x.builder.require(at_least(width, 2 * half), ShapeError, "cannot rotate ", half, " pairs in a head of ", width)
+    places = views.expand_dims(views.broadcast_to(places, (outer[0], outer[2])), [1])
+    cosine, sine = (widened(indexing.take(table, places, 0, wraps=False)) for table in (cosines, sines))
+    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
+    first, second = (widened(views.narrow(x, 3, start, half, step)) for start in starts)
+    pieces = [astype(each, x.dtype) for each in (first * cosine - second * sine, second * cosine + first * sine)]
+    if interleaved:
+        pairs = views.concat(*(views.expand_dims(each, [4]) for each in pieces), axis=4)
+        pieces = [views.reshape(pairs, shape=(*outer, 2 * half))]
+    if width != 2 * half:
+        pieces.append(views.narrow(x, 3, 2 * half, width - 2 * half))
+    return views.conform(views.concat(*pieces, axis=3), x.shape)
+
+
+@microsoft("RotaryEmbedding")
+def rotary_embedding(
+    x: Value,
+    position_ids: Value,
+    cosines: Value,
+    sines: Value,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+) -> Value:
+    refuse_attributes(is_packed_batching=is_packed_batching, scale=0 if scale == 1 else scale)
+    require_rank("the input", x, 3, 4)
+    require_rank("the position ids", position_ids, 0, 1, 2)
+    require_rank("the table of cosines", cosines, 2)
+    builder = x.builder
+    heads = x
+    if x.rank == 3:
+        count = num_heads or builder.pin(x.shape[2]) // max(2 * builder.pin(cosines.shape[1]), 1)
+        heads = _split_heads("the input", x, count)
+    half = (rotary_embedding_dim or heads.shape[3]) // 2
+    builder.require(at_least(cosines.shape[1], half), ShapeError, "expected ", half, " angles, got ", cosines.shape[1])
+    sines = views.conform(sines, cosines.shape, "expected as many sines as cosines, got shape ", sines.shape)
+    if position_ids.rank < 2:  # Only the first token's position.
+        position_ids = as_scalar(astype(position_ids, int64)) + positions(builder, (1, heads.shape[2]), 1)
+    cosines, sines = (views.narrow(table, 1, 0, half) for table in (cosines, sines))
+    result = _rotated(heads, position_ids, cosines, sines, interleaved)
+    return views.conform(_merge_heads(result), x.shape) if x.rank == 3 else result
+
+
+# Grouped queries
+
+
+def _appended(past: Value, new: Value, past_lengths: Value, capacity: Size) -> Value:
+    """Each row's first `past_lengths` entries, then its new ones, then zeros."""
+    batch, count, length, width = new.shape
+    zeros = full(new.builder, (batch, count, 1, width), 0, new.dtype)
+    joined = views.concat(past, new, zeros, axis=2)
+    shape = (batch, count, capacity, width)
+    place, kept = positions(new.builder, (1, 1, capacity, 1), 2), views.expand_dims(past_lengths, [1, 2, 3])
+    later = minimum(place - kept, from_size(new.builder, length)) + from_size(new.builder, past.shape[2])
+    index = [positions(new.builder, shape, axis) for axis in range(4)]
+    index[2] = views.broadcast_to(select(place < kept, place, later), shape)
+    return indexing.gather(joined, *index)
+
+
+@microsoft("GroupQueryAttention")
+def group_query_attention(
+    query: Value,
+    key: Value | None,
+    value: Value | None,
+    past_key: Value | None,
+    past_value: Value | None,
+    last_positions: Value,
+    total_length: Value,
+    cosines: Value | None = None,
+    sines: Value | None = None,
+    position_ids: Value | None = None,
+    attention_bias: Value | None = None,
+    head_sink: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    qk_output: int = 0,
+    causal: int = 1,
+) -> list[Value]:
+    """Rows of a batch may differ in length: each one's new tokens end at its entry of `last_positions`."""
+    refuse_inputs(head_sink=head_sink)
+    refuse_attributes(smooth_softmax=smooth_softmax == 1, qk_output=qk_output)
+    if not causal:
+        raise UnsupportedError("the attribute causal=0 is not supported")
+    if kv_num_heads < 1 or num_heads % kv_num_heads:
+        raise FileFormatError(f"expected num_heads to be a multiple of kv_num_heads, got {num_heads}, {kv_num_heads}")
+    if key is None and value is None:
+        packed = _split_heads("the packed input", query, num_heads + 2 * kv_num_heads)
+        query, key, value = _parts(packed, 1, [num_heads, kv_num_heads, kv_num_heads])
+    elif key is None or value is None:
+        raise FileFormatError("expected keys and values together, got only one of them")
+    else:
+        query = _split_heads("the query", query, num_heads)
+        key, value = _split_heads("the key", key, kv_num_heads), _split_heads("the value", value, kv_num_heads)
+    builder = query.builder
+    batch, _, length, width = query.shape
+    shape = (batch, kv_num_heads, length, width)
+    key, value = (
+        views.conform(x, shape, "expected keys and values of ", shape, ", got ", x.shape) for x in (key, value)
+    )
+    past_key, past_value = _past(past_key, past_value) or (views.narrow(x, 2, 0, 0) for x in (key, value))
+    past_value = views.conform(past_value, past_key.shape, "expected as many past values as keys")
+
+    (total,) = sizes_of(as_scalar(total_length), "total_length")
+    capacity = symbolic.maximum(total, past_key.shape[2])
+    last = indexing.check_index(views.reshape_to(last_positions, [batch]), extent=capacity, wraps=False)
+    past_lengths = maximum(last + from_size(builder, 1 - length), 0)  # A first prompt may be padded at its end.
+    past_lengths = indexing.check_index(past_lengths, extent=past_key.shape[2] + 1, wraps=False)
+    places = views.expand_dims(past_lengths, [1]) + positions(builder, (1, length), 1)
+    if do_rotary:
+        if cosines is None or sines is None:
+            raise FileFormatError("do_rotary needs the tables of cosines and sines, got none")
+        angles = places if position_ids is None else position_ids
+        query, key = (_rotated(x, angles, cosines, sines, rotary_interleaved) for x in (query, key))
+    key, value = (_appended(*pair, past_lengths, capacity) for pair in ((past_key, key), (past_value, value)))
+
+    groups = (batch, kv_num_heads, num_heads // kv_num_heads)
+    scores = _scores(views.reshape(query, shape=(*groups, length, width)), views.expand_dims(key, [2]), scale)
+    if softcap > 0:
+        scores = tanh(scores / softcap) * softcap
+    if attention_bias is not None:
+        bias = views.broadcast_to(attention_bias, (batch, num_heads, length, capacity))
+        scores = plus(scores, views.reshape(bias, shape=scores.shape))
+    age = views.expand_dims(places, [1, 2, 4]) - _place(scores, 4)
+    is_visible = (age >= 0) & (_place(scores, 4) <= views.expand_dims(last, [1, 2, 3, 4]))
+    if local_window_size >= 0:
+        is_visible &= age < local_window_size
+    scores = select(is_visible, scores, -np.inf)
+    result = attend(scores, views.expand_dims(widened(value), [2]), zero_if_masked=True)
+    return [_merge_heads(views.reshape(astype(result, query.dtype), shape=query.shape)), key, value]

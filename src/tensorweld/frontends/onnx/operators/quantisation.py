@@ -1,0 +1,185 @@
+"""Quantising, dequantising, and products of quantised tensors."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.onnx.containers import Coded
+from tensorweld.frontends.onnx.integer_products import constant_array, integer_matmul, is_zero, per_column, per_row
+from tensorweld.frontends.onnx.linear_quantisation import (
+    dequantise,
+    quantise_dynamically,
+    spread,
+    to_codes,
+    to_integers,
+)
+from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve
+from tensorweld.frontends.onnx.small_types import decoded, is_integer, is_small
+from tensorweld.frontends.onnx.table import as_scalar, operator, widened
+from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.ir.dtypes import Category, DType, float32, float64, int32, int64, is_a, uint8
+from tensorweld.ir.errors import DTypeError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import product
+from tensorweld.ops import views
+from tensorweld.ops.convolution import kernel_size
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.nn import per_channel
+
+
+@operator("QuantizeLinear")
+def quantize_linear(
+    x: Value,
+    scale: Value | Coded,
+    zero: Value | Coded | None = None,
+    *,
+    opset: int,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value | Coded:
+    dtype = dtype_of(output_dtype, "the result") if output_dtype else uint8 if zero is None else zero.dtype
+    if zero is not None and zero.dtype != dtype:
+        raise DTypeError(f"expected a zero point of the result's type, {dtype}, got {zero.dtype}")
+    if not is_small(dtype) and not (is_integer(dtype) and dtype.itemsize <= 2):
+        raise DTypeError(f"expected to quantise to an integer of up to 16 bits or a float of up to 8, got {dtype}")
+    divisor = spread(scale, x, axis, block_size)
+    if precision:
+        working = _float_type(precision, "the precision")
+    elif is_a(divisor.dtype, Category.INTEGER):
+        working = float64
+    else:
+        working = divisor.dtype if opset >= 23 else float32  # Older opsets leave it open.
+    steps = widened(astype(x, working) / astype(divisor, working))
+    offset = None if zero is None else astype(spread(zero, x, axis, block_size), steps.dtype)
+    return to_codes(steps, offset, dtype, saturate=bool(saturate))
+
+
+@operator("DequantizeLinear")
+def dequantize_linear(
+    x: Value | Coded,
+    scale: Value | Coded,
+    zero: Value | Coded | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    codes = decoded(x)
+    factor = spread(scale, codes, axis, block_size)
+    offset = None if zero is None else spread(zero, codes, axis, block_size)
+    dtype = _float_type(output_dtype, "the result") if output_dtype else factor.dtype
+    return astype(dequantise(codes, factor, offset), dtype)
+
+
+def _float_type(code: int, owner: str) -> DType:
+    dtype = dtype_of(code, owner)
+    if is_small(dtype) or not is_a(dtype, Category.FLOAT):
+        raise DTypeError(f"expected {owner} to be a float of 16 bits or more, got {dtype}")
+    return dtype
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
+    return quantise_dynamically(x)
+
+
+@operator("MatMulInteger")
+def matmul_integer(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
+    return integer_matmul(a, b, a_zero, b_zero)
+
+
+@operator("QLinearMatMul")
+def quantised_matmul(
+    a: Value, a_scale: Value, a_zero: Value, b: Value, b_scale: Value, b_zero: Value, y_scale: Value, y_zero: Value
+) -> Value:
+    scale = per_row(widened(a_scale), a) * per_column(widened(b_scale), b)
+    return requantise(integer_matmul(a, b, a_zero, b_zero), scale, y_scale, y_zero)
+
+
+def _per_filter(name: str, parameter: Value, weight: Value, trailing: int) -> Value:
+    if parameter.rank > 1:
+        raise ShapeError(f"expected one {name}, or one for each filter, got {parameter.type}")
+    return views.expand_dims(views.broadcast_to(parameter, weight.shape[:1]), range(1, trailing + 1))
+
+
+def _integer_conv(x: Value, weight: Value, x_zero: Value | None, weight_zero: Value | None, **window: Any) -> Value:
+    """The padding stands for the number 0, so here the zero points are subtracted first.
+
+    The sums run in floats, which have tuned kernels, and in a type that holds every partial sum exactly.
+    """
+    kernel_size("the convolution", x, weight)
+    if weight_zero is not None:
+        weight_zero = _per_filter("zero point", weight_zero, weight, weight.rank - 1)
+    exact = float32 if _largest_sum(weight, weight_zero) <= 2**24 else float64
+    image, filters = astype(x, exact), astype(weight, exact)
+    if x_zero is not None:
+        image -= astype(as_scalar(x_zero), exact)
+    if weight_zero is not None and not is_zero(weight_zero):
+        filters -= astype(weight_zero, exact)
+    return astype(astype(convolve(image, filters, **window), int64), int32)
+
+
+def _largest_sum(weight: Value, zero: Value | None) -> float:
+    """A bound on the partial sums of a filter's products with differences of bytes."""
+    codes, offset = constant_array(weight), 0 if zero is None else constant_array(zero)
+    if codes is None or offset is None:
+        depth = product(weight.shape[1:])
+        return 255 * 255 * depth if isinstance(depth, int) else math.inf
+    return 255 * int(np.abs(codes.astype(np.int16) - offset).sum(tuple(range(1, codes.ndim))).max(initial=0))
+
+
+@operator("ConvInteger")
+def conv_integer(
+    x: Value,
+    weight: Value,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: PerAxis = None,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Value:
+    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    return _integer_conv(x, weight, x_zero, weight_zero, auto_pad=auto_pad, group=group, **window)
+
+
+@operator("QLinearConv")
+def quantised_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    weight: Value,
+    weight_scale: Value,
+    weight_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    auto_pad: str,
+    group: int,
+    dilations: PerAxis = None,
+    kernel_shape: PerAxis = None,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Value:
+    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    sums = _integer_conv(x, weight, x_zero, weight_zero, auto_pad=auto_pad, group=group, **window)
+    if bias is not None:
+        sums += per_channel(bias, sums)
+    scale = as_scalar(x_scale) * _per_filter("scale", weight_scale, weight, weight.rank - 2)
+    return requantise(sums, scale, as_scalar(y_scale), as_scalar(y_zero))
+
+
+def requantise(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
+    """From int32 sums whose unit is `scale`. The scales meet first, as in ONNX Runtime."""
+    steps = astype(sums, float32) * (scale / widened(spread(y_scale, sums, -1)))
+    return astype(to_integers(steps, spread(y_zero, sums, -1), y_zero.dtype), y_zero.dtype)
