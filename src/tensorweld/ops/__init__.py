@@ -19,6 +19,7 @@ from tensorweld.ops import (
     sliding,
     sorting,
     sparse,
+    suppression,
     transcendental,
     views,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "sliding",
     "sorting",
     "sparse",
+    "suppression",
     "transcendental",
     "views",
 ]

@@ -7,20 +7,31 @@ functions make of a message refers back to it.
 from __future__ import annotations
 
 import mmap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    ValueInfoProto,
+)
 
 from tensorweld.frontends.model import Port
+from tensorweld.frontends.onnx.external_data import LFS_POINTER
 from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
 from tensorweld.frontends.shapes import Dimension
+from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
 
-STANDARD_DOMAINS = ("", "ai.onnx")
-_LFS_POINTER = b"version https://git-lfs"
+_ANONYMOUS_SIZES = ("", "?", "None", "-1")  # What exporters write for sizes that have nothing in common.
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,7 @@ def _parse_file(path: Path) -> ModelProto:
 
 
 def _parse(data: memoryview) -> ModelProto:
-    if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+    if data[: len(LFS_POINTER)] == LFS_POINTER:
         raise FileFormatError("expected an ONNX model, got a Git LFS pointer; run `git lfs pull`")
     model = ModelProto()
     try:
@@ -79,11 +90,13 @@ def read_metadata(model: ModelProto) -> Metadata:
     return Metadata(producer, graph, domain, description, graph_description, model.model_version, custom)
 
 
-def standard_opset(model: ModelProto) -> int:
-    """The version of the standard operators, or 0 if the model says that it uses only others."""
-    if not model.opset_import:
-        raise FileFormatError("the model names no operator set: the file is truncated or damaged")
-    return max((each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS), default=0)
+def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+    return {domain_of(each): each.version for each in sorted(imports, key=lambda each: each.version)}
+
+
+def domain_of(message: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    """The standard's own domain has two names, of which this gives the empty one."""
+    return "" if message.domain == "ai.onnx" else text(message.domain)
 
 
 def text(field: str | bytes) -> str:
@@ -92,7 +105,11 @@ def text(field: str | bytes) -> str:
 
 
 def operator_name(node: NodeProto) -> str:
-    return text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
+    return f"{domain_of(node)}.{text(node.op_type)}".removeprefix(".")
+
+
+def function_name(function: FunctionProto) -> str:
+    return f"{domain_of(function)}.{text(function.name)}".removeprefix(".")
 
 
 def node_name(node: NodeProto) -> str:
@@ -111,14 +128,42 @@ def read_port(info: ValueInfoProto) -> Port:
     if kind != "tensor_type":
         raise UnsupportedError(f"expected {name!r} to be a tensor, got a {kind.removesuffix('_type')}")
     tensor = info.type.tensor_type
-    shape = tuple(map(_read_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Port(name, dtype_of(tensor.elem_type, repr(name)), shape)
+    return Port(name, dtype_of(tensor.elem_type, repr(name)), _read_shape(tensor))
+
+
+def read_weight_port(info: ValueInfoProto, weight: Constant) -> Port:
+    return Port(text(info.name), weight.dtype, _read_shape(info.type.tensor_type))
+
+
+def read_output_port(info: ValueInfoProto) -> Port:
+    """An output's type is inferred, so the file need not state it. Until then its dtype is `void`."""
+    if info.type.WhichOneof("value") in (None, "tensor_type") and not info.type.tensor_type.elem_type:
+        return Port(text(info.name), np.dtype(np.void), None)
+    return read_port(info)
+
+
+def _read_shape(tensor: Any) -> tuple[Dimension, ...] | None:
+    return tuple(map(_read_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
 def _read_dimension(dimension: Any) -> Dimension:
     if dimension.HasField("dim_value") and dimension.dim_value >= 0:  # Some exporters write -1 for "any".
         return int(dimension.dim_value)
-    return text(dimension.dim_param) or None
+    return None if dimension.dim_param in _ANONYMOUS_SIZES else text(dimension.dim_param)
+
+
+def read_sparse(sparse: SparseTensorProto, model_path: Path | None) -> Constant:
+    """As a dense array. The indices are either offsets, or one row of coordinates for each value."""
+    values, indices = (read_tensor(each, model_path).array for each in (sparse.values, sparse.indices))
+    try:
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (ValueError, IndexError, TypeError, MemoryError) as error:
+        raise FileFormatError(f"cannot read the sparse tensor {sparse.values.name!r}: {error}") from error
+    return Constant(dense)
 
 
 def read_attribute(attribute: AttributeProto, model_path: Path | None) -> Any:
@@ -137,4 +182,8 @@ def read_attribute(attribute: AttributeProto, model_path: Path | None) -> Any:
             return tuple(map(text, attribute.strings))
         case AttributeProto.TENSOR:
             return read_tensor(attribute.t, model_path)
+        case AttributeProto.SPARSE_TENSOR:
+            return read_sparse(attribute.sparse_tensor, model_path)
+        case AttributeProto.TYPE_PROTO:
+            return attribute.tp.SerializeToString()
     raise UnsupportedError(f"the attribute {attribute.name} is not supported")

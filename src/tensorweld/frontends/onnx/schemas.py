@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, defs
 
+from tensorweld.frontends.onnx.containers import Coded, Item, Maybe, kind_of
 from tensorweld.frontends.onnx.reader import read_attribute
-from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS
+from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS, StandardBody
 from tensorweld.frontends.onnx.tensors import DTYPES
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
 from tensorweld.ir.graph import Value
 
+# ONNX Runtime's optimiser writes these into models of older opsets.
+_USED_BEFORE_STANDARDISED = {"LayerNormalization": 17}
+
+
+def _by_standard_body(*inputs: Item | None, standard_body: StandardBody) -> Sequence[Item]:
+    return standard_body()
+
 
 class Operator:
     """One version of an operator: what the standard allows, and how much of that its translation takes."""
 
-    def __init__(self, name: str, opset: int) -> None:
-        if not defs.has(name, opset):
+    def __init__(self, domain: str, name: str, opset: int) -> None:
+        newest = min(OPSETS[-1], defs.onnx_opset_version())
+        if not 0 <= opset <= newest:
+            raise UnsupportedError(f"expected an opset up to {newest}, got {opset}")
+        self.opset = opset = max(opset, _USED_BEFORE_STANDARDISED.get(name, 0))
+        if not defs.has(name, opset, domain):
             raise FileFormatError(f"the operator {name} does not exist in the model's opset, {opset}")
-        self.translate = OPERATORS[name]
+        self.translate = OPERATORS.get(f"{domain}.{name}".removeprefix("."), _by_standard_body)
         self.parameters = inspect.signature(self.translate).parameters
-        self._schema = defs.get_schema(name, opset)
-        if self._schema.since_version < defs.get_schema(name, max(opset, OPSETS[0])).since_version:
+        self._schema = defs.get_schema(name, opset, domain)
+        if not domain and self._schema.since_version < defs.get_schema(name, max(opset, OPSETS[0])).since_version:
             raise UnsupportedError(f"expected an opset of {OPSETS[0]} or newer for {name}, got {opset}")
         self._title = f"{name} in opset {opset}"
         self._inputs = list(self._schema.inputs)
@@ -56,7 +67,7 @@ class Operator:
             if not name and formal.option != defs.OpSchema.FormalParameterOption.Optional:
                 raise FileFormatError(f"{self._title} needs its input {formal.name}, got none")
 
-    def read_attributes(self, node: NodeProto, model_path: Path | None) -> dict[str, Any]:
+    def read_attributes(self, node: NodeProto, read: Callable[[AttributeProto], Any]) -> dict[str, Any]:
         """The keyword arguments of the translation."""
         values = dict(self._defaults)
         for attribute in node.attribute:
@@ -69,22 +80,28 @@ class Operator:
             if attribute.type != wanted:
                 expected, found = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
                 raise FileFormatError(f"expected the attribute {name} to be of type {expected}, got {found}")
-            values[name] = read_attribute(attribute, model_path)
-            if name not in self.parameters and values[name] != self._defaults.get(name):
+            values[name] = read(attribute)
+            is_taken = name in self.parameters or self.translate is _by_standard_body
+            if not is_taken and values[name] != self._defaults.get(name):
                 raise UnsupportedError(f"the attribute {name}={values[name]!r} is not supported")
         for name, formal in self._attributes.items():
             if formal.required and name not in values:
                 raise FileFormatError(f"{self._title} needs the attribute {name}, got none")
         return {name: value for name, value in values.items() if name in self.parameters}
 
-    def check_dtypes(self, inputs: Sequence[Value | None]) -> None:
+    def check_dtypes(self, inputs: Sequence[Item | None]) -> None:
         bound: dict[str, DType] = {}
         for position, value in enumerate(inputs):
             if value is None:
                 continue
             position = min(position, len(self._inputs) - 1)
             formal, allowed = self._inputs[position], self._allowed_dtypes[position]
-            if formal.type_str in bound:
+            kind = "tensor" if isinstance(value, Value | Coded) else "optional" if isinstance(value, Maybe) else "seq"
+            if not any(each.startswith(kind) for each in formal.types):
+                raise DTypeError(f"the input {formal.name} cannot be {kind_of(value)}")
+            if not isinstance(value, Value | Coded):
+                continue
+            if formal.type_str in bound and formal.is_homogeneous:
                 allowed = [bound[formal.type_str]]
             if value.dtype not in allowed:
                 expected = " or ".join(map(str, allowed))
@@ -95,7 +112,8 @@ class Operator:
 class ForeignOperator:
     """An operator that has no schema in the onnx package, and is held to its translation's signature."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, opset: int) -> None:
+        self.opset = opset
         self.translate = OPERATORS[name]
         self.parameters = inspect.signature(self.translate).parameters
         self._name = name
@@ -112,8 +130,8 @@ class ForeignOperator:
             if not is_optional and not any(inputs[position : position + 1]):
                 raise FileFormatError(f"{self._name} needs its input {formal.name}, got none")
 
-    def read_attributes(self, node: NodeProto, model_path: Path | None) -> dict[str, Any]:
-        values = {attribute.name: read_attribute(attribute, model_path) for attribute in node.attribute}
+    def read_attributes(self, node: NodeProto, read: Callable[[AttributeProto], Any]) -> dict[str, Any]:
+        values = {attribute.name: read(attribute) for attribute in node.attribute}
         for name, value in values.items():
             if name not in self._attributes:
                 raise UnsupportedError(f"the attribute {name}={value!r} is not supported")
@@ -122,10 +140,16 @@ class ForeignOperator:
                 raise FileFormatError(f"{self._name} needs the attribute {name}, got none")
         return values
 
-    def check_dtypes(self, inputs: Sequence[Value | None]) -> None:
-        """The translation and the ops that it builds check them."""
+    def check_dtypes(self, inputs: Sequence[Item | None]) -> None:
+        """The translation, and the ops that it builds, check the tensors' dtypes."""
+        for item in inputs:
+            if not isinstance(item, Value | Coded | None):
+                raise DTypeError(f"expected tensors as inputs, got {kind_of(item)}")
 
 
 @cache
-def find_operator(name: str, opset: int) -> Operator | ForeignOperator:
-    return Operator(name, opset) if defs.has(name) else ForeignOperator(name)
+def find_operator(domain: str, name: str, opset: int) -> Operator | ForeignOperator:
+    """`opset` is the version of the operator's own domain."""
+    if defs.has(name, domain):
+        return Operator(domain, name, opset)
+    return ForeignOperator(f"{domain}.{name}".removeprefix("."), opset)

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from tensorweld.frontends.onnx import small_types
+from tensorweld.frontends.onnx.external_data import read_external
 from tensorweld.ir import dtypes
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array, DType
@@ -16,6 +18,7 @@ from tensorweld.ir.errors import FileFormatError, UnsupportedError
 # By the names that the standard's schemas use.
 DTYPES: dict[str, DType] = {str(dtype): dtype for dtype in dtypes.SHORT_NAMES if dtype.name[:5] != "float"}
 DTYPES |= {"float16": dtypes.float16, "float": dtypes.float32, "double": dtypes.float64}
+DTYPES |= small_types.SMALL_TYPES
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
 
 
@@ -32,42 +35,27 @@ def read_tensor(tensor: TensorProto, model_path: Path | None) -> Constant:
     dtype, shape = dtype_of(tensor.data_type, owner), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise FileFormatError(f"expected no negative sizes in {owner}, got shape {shape}")
-    byte_count = math.prod(shape) * dtype.itemsize
+    count, is_small = math.prod(shape), small_types.is_small(dtype)
+    byte_count = -(-count * small_types.bit_count(dtype) // 8) if is_small else count * dtype.itemsize
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = _read_external(tensor, model_path, byte_count)
+            data = read_external(tensor, model_path, byte_count)
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
+        elif is_small:
+            return Constant(numpy_helper.to_array(tensor))
         else:
             data = numpy_helper.to_array(tensor).tobytes()
         if len(data) != byte_count:
             raise ValueError(f"expected {byte_count} bytes, got {len(data)}")
+        if is_small:
+            return Constant(small_types.unpacked(np.frombuffer(data, np.uint8), dtype, count).reshape(shape))
         return Constant(_from_bytes(data, dtype).reshape(shape))
     except (ValueError, OSError) as error:
         raise FileFormatError(f"cannot read {owner}, {dtype} of shape {shape}: {error}") from error
 
 
-def _from_bytes(data: bytes, dtype: DType) -> Array:
+def _from_bytes(data: bytes | memoryview, dtype: DType) -> Array:
     # Generated code counts on a bool's byte being 0 or 1.
-    return np.frombuffer(data, np.uint8) != 0 if dtype == dtypes.bool_ else np.frombuffer(data, dtype)
-
-
-def _read_external(tensor: TensorProto, model_path: Path | None, byte_count: int) -> bytes:
-    if model_path is None:
-        raise ValueError("its data lies in another file, so the model must be loaded from its path")
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = str(entries.get("location", ""))
-    path = (model_path.parent / location).resolve()
-    # Download caches link a model and its weights to files that lie side by side somewhere else.
-    is_linked_alike = path.parent == model_path.resolve().parent
-    stays_inside = not Path(location).is_absolute() and ".." not in Path(location).parts
-    if not stays_inside or not (path.is_relative_to(model_path.parent.resolve()) or is_linked_alike):
-        raise ValueError(f"expected its data inside the model's folder, got {location!r}")
-    if not path.is_file():
-        raise ValueError(f"its weights file {location!r} is missing")
-    offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
-    if min(offset, length) < 0 or offset + length > path.stat().st_size:
-        raise ValueError(f"expected {length} bytes at offset {offset}, but {location!r} is truncated")
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
+    array = np.frombuffer(data, np.uint8) != 0 if dtype == dtypes.bool_ else np.frombuffer(data, dtype)
+    return array if array.flags.aligned else array.copy()

@@ -70,6 +70,10 @@ def gather(x: Value, indices: Value, *, axis: int) -> Value:
 
 @operator("GatherElements")
 def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
+    return indexing.gather(x, *element_coordinates(x, indices, axis))
+
+
+def element_coordinates(x: Value, indices: Value, axis: int) -> list[Value]:
     """Off the axis, the indices may cover only the first part of the data. They never broadcast."""
     axis = views.normalize_axis(axis, x.rank)
     if indices.rank != x.rank:
@@ -87,7 +91,7 @@ def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
         else:
             x.builder.require(at_least(extent, size), ShapeError, *message)
             coordinates.append(positions(x.builder, indices.shape, each))
-    return indexing.gather(x, *coordinates)
+    return coordinates
 
 
 @operator("GatherND")
@@ -99,6 +103,27 @@ def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
 def nonzero(x: Value) -> Value:
     rows = [views.expand_dims(index, [0]) for index in indexing.nonzero(x)]
     return views.narrow(rows[0], 0, 0, 0) if x.rank == 0 else views.concat(*rows, axis=0)
+
+
+@operator("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    """The condition may be shorter than the axis."""
+    if condition.rank != 1:
+        raise ShapeError(f"expected a vector as the condition, got {condition.type}")
+    (chosen,) = indexing.nonzero(condition)
+    return indexing.take(views.flatten(x), chosen, 0) if axis is None else indexing.take(x, chosen, axis)
+
+
+@operator("ReverseSequence")
+def reverse_prefixes(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
+    if x.rank < 2 or {batch_axis, time_axis} != {0, 1}:
+        raise ShapeError(f"expected batch and time as the first two axes, got {batch_axis} and {time_axis} of {x.type}")
+    message = ("expected a length for each of ", x.shape[batch_axis], " sequences, got shape ", lengths.shape)
+    lengths = views.conform(lengths, [x.shape[batch_axis]], *message)
+    lengths = indexing.check_index(lengths, extent=x.shape[time_axis] + 1, wraps=False)
+    lengths = views.expand_dims(lengths, [axis for axis in range(x.rank) if axis != batch_axis])
+    times = positions(x.builder, x.shape, time_axis)
+    return indexing.take_along_axis(x, select(times < lengths, lengths - 1 - times, times), time_axis)
 
 
 @operator("Trilu")

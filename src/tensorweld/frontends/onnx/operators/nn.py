@@ -7,23 +7,22 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
 from tensorweld.frontends.onnx.table import (
     OPERATORS,
     Translation,
     as_float,
     choose,
-    known_integers,
     operator,
     widened,
 )
-from tensorweld.ir.dtypes import bool_, float32
-from tensorweld.ir.errors import ShapeError, UnsupportedError
+from tensorweld.ir.dtypes import float32
+from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ops import nn, views
 from tensorweld.ops.arithmetic import maximum, minimum
-from tensorweld.ops.contractions import matmul
-from tensorweld.ops.creation import full_like, number
+from tensorweld.ops.creation import number
 from tensorweld.ops.einsum import einsum
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.reductions import mean
@@ -48,7 +47,7 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
     if b.rank != 2:
         raise ShapeError(f"expected B to be a matrix, got {b.type}")
     a = views.move_axis(a, -1, -2) if transA and a.rank > 1 else a
-    result = matmul(widened(a), widened(views.move_axis(b, 0, 1) if transB else b))
+    result = matmul_of_dequantised(widened(a), widened(views.move_axis(b, 0, 1) if transB else b))
     is_scaled = alpha != 1 or beta not in (0, 1)
 
     def scaled(term: Value, factor: float) -> Value:
@@ -100,15 +99,6 @@ def _softmax(op: Op) -> Translation:
     return translate
 
 
-@operator("Dropout")
-def dropout(
-    x: Value, ratio: object = None, training_mode: Value | None = None, *, opset: int, seed: int = 0
-) -> list[Value]:
-    if training_mode is not None and any(known_integers(training_mode, "training modes")):
-        raise UnsupportedError("dropout in training mode is not supported")
-    return [x, full_like(x, 1, bool_ if opset >= 10 else x.dtype)]
-
-
 # Normalisation
 
 
@@ -152,7 +142,7 @@ OPERATORS.update({name: _in_floats(formula) for name, formula in _ACTIVATIONS.it
 OPERATORS.update(
     Einsum=lambda *inputs, equation: einsum(*inputs, equation=equation),
     LogSoftmax=_softmax(nn.log_softmax),
-    MatMul=lambda a, b: matmul(a, b),
+    MatMul=matmul_of_dequantised,
     PRelu=lambda x, slope: select(x < 0, x * views.broadcast_to(slope, x.shape), x),
     Relu=lambda x: maximum(x, 0),
     Softmax=_softmax(nn.softmax),

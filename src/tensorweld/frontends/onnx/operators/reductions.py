@@ -10,6 +10,7 @@ from tensorweld.frontends.onnx.table import (
     Translation,
     as_float,
     known_integers,
+    operator,
     widened,
 )
 from tensorweld.ir import symbolic
@@ -20,7 +21,7 @@ from tensorweld.ir.loops import Combiner, identity_of
 from tensorweld.ir.op import Op
 from tensorweld.ir.types import with_entry
 from tensorweld.ops import arithmetic, logic, reductions, sequences, views
-from tensorweld.ops.creation import from_size, full
+from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.transcendental import exp, log, sqrt
@@ -64,6 +65,15 @@ def _position_of(extreme: Op) -> Translation:
         return position if keepdims else views.squeeze(position, [axis])
 
     return translate
+
+
+@operator("Hardmax")
+def hardmax(x: Value, *, axis: int, opset: int) -> Value:
+    axis = views.normalize_axis(axis, x.rank)
+    # Before opset 13, the input is flattened to a matrix whose rows start at the axis.
+    rows = x if opset >= 13 else views.reshape(x, shape=(*x.shape[:axis], symbolic.product(x.shape[axis:])))
+    is_first_peak = logic.equal(positions(x.builder, rows.shape, axis), reductions.argmax(rows, axis=axis))
+    return views.reshape(astype(is_first_peak, x.dtype), shape=x.shape)
 
 
 def _running(combiner: Combiner) -> Translation:

@@ -1,0 +1,190 @@
+"""Reads a model's graphs and functions into nodes, checked as far as they can be without types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from tensorweld.frontends.onnx import reader
+from tensorweld.frontends.onnx.functions import bound_nodes, detached, operators_with_bodies
+from tensorweld.frontends.onnx.operators import OPERATORS
+from tensorweld.frontends.onnx.reader import text
+from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
+from tensorweld.frontends.onnx.tensors import read_tensor
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.errors import FileFormatError, Location, TensorweldError, UnsupportedError
+
+_DEEPEST_CALLS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxNode:
+    """An empty name stands for an optional input or output that is left out.
+
+    The operator is a graph where the node calls a local function. `message` is kept for an operator that needs
+    the standard's function body, which cannot be chosen before the types are known.
+    """
+
+    location: Location
+    operator: Operator | ForeignOperator | OnnxGraph
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    message: NodeProto | None = None
+
+    def reads(self) -> list[str]:
+        subgraphs = (each for each in self.attributes.values() if isinstance(each, OnnxGraph))
+        return [*filter(None, self.inputs), *(name for graph in subgraphs for name in graph.captured)]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxGraph:
+    """The nodes are in an order in which they can run.
+
+    `captured` has the names that come from enclosing graphs, each with the first node that reads it.
+    """
+
+    inputs: list[str]
+    outputs: list[str]
+    nodes: list[OnnxNode]
+    weights: dict[str, Constant]
+    captured: dict[str, Location | None]
+
+    def require_closed(self) -> OnnxGraph:
+        for name, location in self.captured.items():
+            raise _undefined(name, location)
+        return self
+
+
+@dataclass(frozen=True)
+class GraphReader:
+    """`callers` are the local functions whose bodies are being read."""
+
+    opsets: Mapping[str, int]
+    path: Path | None = None
+    functions: Mapping[tuple[str, str], FunctionProto] = field(default_factory=dict)
+    callers: tuple[FunctionProto, ...] = ()
+    _bodies: dict[tuple[Any, ...], OnnxGraph] = field(default_factory=dict)
+
+    def require_supported(self, nodes: Iterable[NodeProto]) -> None:
+        """One error for all the operators that are missing, so that a user learns the whole gap at once."""
+        users: dict[str, list[str]] = {}
+        for node in self._walk(nodes, set()):
+            name = reader.operator_name(node)
+            if name not in OPERATORS and name not in operators_with_bodies():
+                users.setdefault(name, []).append(reader.node_name(node))
+        if users:
+            listed = (
+                f"\n  {name}: node {first}{f' and {len(others)} more' if others else ''}"
+                for name, (first, *others) in sorted(users.items())
+            )
+            raise UnsupportedError(f"the model uses operators that are not supported:{''.join(listed)}")
+
+    def _walk(self, nodes: Iterable[NodeProto], seen: set[tuple[str, str]]) -> Iterator[NodeProto]:
+        for node in nodes:
+            if (callee := self._callee(node)) is None:
+                yield node
+            elif callee not in seen:
+                seen.add(callee)
+                yield from self._walk(self.functions[callee].node, seen)
+            for attribute in node.attribute:
+                yield from self._walk(attribute.g.node, seen)
+
+    def _callee(self, node: NodeProto) -> tuple[str, str] | None:
+        key = (reader.operator_name(node), node.overload)
+        return key if key in self.functions else None
+
+    def read_graph(self, graph: GraphProto) -> OnnxGraph:
+        weights = {text(each.name): read_tensor(each, self.path) for each in graph.initializer}
+        weights |= {text(each.values.name): reader.read_sparse(each, self.path) for each in graph.sparse_initializer}
+        # An input that has an initializer is a weight.
+        inputs = [name for each in graph.input if (name := text(each.name)) not in weights]
+        return _ordered(inputs, [text(each.name) for each in graph.output], list(map(self._node, graph.node)), weights)
+
+    def read_body(self, function: FunctionProto, nodes: Sequence[NodeProto]) -> OnnxGraph:
+        """`nodes` are the function's, with their attributes bound."""
+        opsets = {**self.opsets, **reader.opset_versions(function.opset_import)}
+        inner = replace(self, opsets=opsets, callers=(*self.callers, function))
+        inputs, outputs = list(map(text, function.input)), list(map(text, function.output))
+        return _ordered(inputs, outputs, list(map(inner._node, nodes)), {})
+
+    def _node(self, node: NodeProto) -> OnnxNode:
+        location = reader.node_location(node)
+        inputs, outputs = list(map(text, node.input)), list(map(text, node.output))
+        with blaming(location):
+            if (callee := self._callee(node)) is not None:
+                return OnnxNode(location, self._local_body(callee, node), inputs, outputs)
+            domain = reader.domain_of(node)
+            operator = find_operator(domain, text(node.op_type), self.opsets.get(domain, 0))
+            operator.check_arity(inputs, outputs)
+            while inputs and not inputs[-1]:
+                inputs.pop()
+            message = detached(node) if "standard_body" in operator.parameters else None
+            if message and any(each.HasField("g") and self.read_graph(each.g).captured for each in node.attribute):
+                raise UnsupportedError("a subgraph of this operator that reads outer values is not supported")
+            attributes = operator.read_attributes(node, self._attribute)
+            return OnnxNode(location, operator, inputs, outputs, attributes, message)
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        is_graph = attribute.type == AttributeProto.GRAPH
+        return self.read_graph(attribute.g) if is_graph else reader.read_attribute(attribute, self.path)
+
+    def _local_body(self, callee: tuple[str, str], call: NodeProto) -> OnnxGraph:
+        function = self.functions[callee]
+        if any(function is caller for caller in self.callers) or len(self.callers) > _DEEPEST_CALLS:
+            raise FileFormatError(f"the function {callee[0]} calls itself, or is nested too deeply")
+        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+            expected, got = (f"{len(each.input)} inputs and {len(each.output)} outputs" for each in (function, call))
+            raise FileFormatError(f"the function {callee[0]} has {expected}, got {got}")
+        key = (callee, *(attribute.SerializeToString() for attribute in call.attribute))
+        if key not in self._bodies:
+            self._bodies[key] = self.read_body(function, bound_nodes(function, call)).require_closed()
+        return self._bodies[key]
+
+
+def _ordered(inputs: list[str], outputs: list[str], nodes: list[OnnxNode], weights: dict[str, Constant]) -> OnnxGraph:
+    """The standard asks for sorted nodes, but tools that edit graphs often leave them unsorted."""
+    makers: dict[str, OnnxNode | None] = dict.fromkeys(weights)
+    for maker, names in ((None, inputs), *((node, node.outputs) for node in nodes)):
+        for name in filter(None, names):
+            if name in makers:
+                message = f"expected each value to be defined once, got {name!r} again"
+                raise FileFormatError(message, maker.location if maker else None)
+            makers[name] = maker
+    captured: dict[str, Location | None] = {}
+    placed: dict[OnnxNode, None] = {}
+    waiting: set[OnnxNode] = set()
+    pending = nodes[::-1]
+    while pending:
+        node = pending[-1]
+        waiting.add(node)
+        for name in () if node in placed else node.reads():
+            if name not in makers:
+                captured.setdefault(name, node.location)
+            elif (maker := makers[name]) is not None and maker not in placed:
+                if maker in waiting:
+                    raise _undefined(name, node.location)
+                pending.append(maker)
+                break
+        else:
+            placed[pending.pop()] = None
+    captured |= {name: None for name in outputs if name not in makers and name not in captured}
+    return OnnxGraph(inputs, outputs, list(placed), weights, captured)
+
+
+def _undefined(name: str, location: Location | None) -> FileFormatError:
+    return FileFormatError(f"{name!r} is not an input, a weight or an earlier node's output", location)
+
+
+@contextmanager
+def blaming(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except TensorweldError as error:
+        error.location = error.location or location
+        raise

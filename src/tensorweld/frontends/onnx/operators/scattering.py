@@ -1,0 +1,82 @@
+"""Operators that write at positions that come from data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorweld.frontends.onnx.operators.indexing import element_coordinates
+from tensorweld.frontends.onnx.table import as_scalar, choose, operator, size_of
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import Category, float64, int64, is_a
+from tensorweld.ir.errors import DTypeError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.types import with_entry
+from tensorweld.ops import arithmetic, indexing, logic, views
+from tensorweld.ops.creation import from_size, full, full_like, positions, require_shape
+from tensorweld.ops.elementwise import astype, select
+
+_MODES = {"none": "set", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "mean"}
+
+
+def _scatter(x: Value, updates: Value, coordinates: Sequence[Value], reduction: str) -> Value:
+    shape = coordinates[0].shape
+    updates = views.conform(updates, shape, "expected updates of shape ", shape, ", got ", updates.shape)
+    if (mode := choose("reduction", reduction, _MODES)) != "mean":
+        return indexing.scatter(x, updates, *coordinates, mode=mode)
+    if not is_a(x.dtype, Category.REAL):
+        raise DTypeError(f"a mean needs integers or real floats, got {x.dtype}")
+    is_float = is_a(x.dtype, Category.FLOAT)
+    wide = float64 if is_float else x.dtype if x.dtype.itemsize == 8 else int64
+    totals = indexing.scatter(astype(x, wide), astype(updates, wide), *coordinates, mode="add")
+    counts = indexing.scatter(full_like(x, 1, wide), full_like(updates, 1, wide), *coordinates, mode="add")
+    return astype(totals / counts if is_float else arithmetic.floor_divide(totals, counts), x.dtype)
+
+
+@operator("Scatter")
+@operator("ScatterElements")
+def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int, reduction: str = "none") -> Value:
+    return _scatter(x, updates, element_coordinates(x, indices, axis), reduction)
+
+
+@operator("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    depth = x.builder.pin(indices.shape[-1]) if indices.rank else 0
+    if not 0 < depth <= x.rank:
+        raise ShapeError(f"expected indices whose last size is from 1 to {x.rank}, got {indices.type}")
+    checked = {
+        axis: indexing.check_index(indexing.element_at(indices, indices.rank - 1, axis), extent=x.shape[axis])
+        for axis in range(depth)
+    }
+    return _scatter(x, updates, indexing.coordinates(x, checked, 0), reduction)
+
+
+@operator("TensorScatter")
+def update_cache(cache: Value, update: Value, starts: Value | None = None, *, axis: int, mode: str) -> Value:
+    builder, axis = cache.builder, views.normalize_axis(axis, cache.rank)
+    if axis == 0 or update.rank != cache.rank:
+        raise ShapeError(f"expected an update of rank {cache.rank} along an axis after the batch's, got {update.type}")
+    shape, extent = with_entry(cache.shape, axis, update.shape[axis]), cache.shape[axis]
+    message = ("expected an update that fits the cache of shape ", cache.shape, ", got ", update.shape)
+    builder.require(at_least(extent, shape[axis]), ShapeError, *message)
+    coordinates = [positions(builder, shape, each) for each in range(cache.rank)]
+    if starts is not None:
+        starts = views.conform(starts, shape[:1], "expected a write index for each sample, got shape ", starts.shape)
+        places = coordinates[axis] + views.expand_dims(starts, range(1, cache.rank))
+        if choose("mode", mode, {"linear": False, "circular": True}):
+            places = arithmetic.remainder(places, from_size(builder, extent))
+        coordinates[axis] = indexing.check_index(places, extent=extent, wraps=False)
+    return _scatter(cache, update, coordinates, "none")
+
+
+@operator("OneHot")
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int, opset: int) -> Value:
+    builder, axis = indices.builder, views.normalize_axis(axis, indices.rank + 1)
+    count = size_of(astype(as_scalar(depth), int64), "depth")
+    require_shape(builder, [count])
+    values = views.conform(values, (2,), "expected an off value and an on value, got shape ", values.shape)
+    classes = views.expand_dims(astype(indices, int64), [axis])
+    if opset >= 11:
+        classes = select(classes < 0, classes + from_size(builder, count), classes)
+    shape = with_entry(classes.shape, axis, count)
+    off, on = (full(builder, shape, indexing.element_at(values, 0, each), values.dtype) for each in (0, 1))
+    return select(logic.equal(views.broadcast(classes, shape=shape), positions(builder, shape, axis)), on, off)

@@ -1,0 +1,80 @@
+"""Runs the onnx package's node tests. `tools/generate_operator_table.py` lists the refused ones in refusals.txt."""
+
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+from tensorweld.compiler.options import Options
+from tensorweld.frontends.model import Model
+from tensorweld.frontends.onnx.importer import OnnxSource
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.verifier import verify
+
+REFUSALS = Path(__file__).with_name("refusals.txt")
+
+
+@cache
+def all_cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return sorted(collect_testcases(), key=lambda case: case.name)
+
+
+def listed_refusals():
+    """From a case's name to the message that it is refused with."""
+    return dict(line.split(": ", 1) for line in REFUSALS.read_text().splitlines())
+
+
+def is_numeric(case):
+    types = [port.type.tensor_type.elem_type for port in (*case.model.graph.input, *case.model.graph.output)]
+    return all(each not in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING) for each in types)
+
+
+def is_random(case):
+    """Its expected values are one draw of NumPy's, so only their types can be compared."""
+    return case.name.startswith("test_bernoulli")
+
+
+def refusal_of(case, device, *, symbolic):
+    """None if the case passes. With `symbolic`, the model does not state its inputs' sizes."""
+    try:
+        _check(case, device, symbolic)
+    except UnsupportedError as refusal:
+        first, *operators = refusal.message.splitlines()
+        return " ".join([first, *(line.split(":")[0].strip() for line in operators)])
+    return None
+
+
+def _check(case, device, symbolic):
+    proto = onnx.ModelProto.FromString(case.model.SerializeToString())
+    for port in proto.graph.input if symbolic else ():
+        for dimension in port.type.tensor_type.shape.dim:
+            dimension.Clear()
+    model = Model(OnnxSource(proto), Options(device, None))
+    for inputs, outputs in case.data_sets:
+        feed = {port.name: _as_array(item) for port, item in zip(proto.graph.input, inputs)}
+        for actual, expected in zip(model.run(feed), map(_as_array, outputs), strict=True):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if not is_random(case):
+                _assert_close(actual, expected, case)
+    verify(model._dispatcher.latest.traced.graph, f"importing {case.name}")
+
+
+def _as_array(item):
+    return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
+
+
+def _assert_close(actual, expected, case):
+    if expected.dtype.kind in "biu":
+        np.testing.assert_array_equal(actual, expected)
+        return
+    rtol = max(case.rtol, {"float16": 2**-8, "bfloat16": 2**-5}.get(expected.dtype.name, 0))
+    # A function body rounds after each of its steps, but is expected to match the whole operator.
+    atol = rtol if "expanded" in case.name and expected.itemsize == 2 else max(case.atol, 1e-6)
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), rtol=rtol, atol=atol)
