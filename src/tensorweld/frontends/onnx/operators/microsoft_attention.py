@@ -89,7 +89,9 @@ def _masked_attention(
         scores = plus(scores, select(is_visible, 0, full_like(is_visible, penalty, scores.dtype)))
     if causal_offset is not None:
         is_earlier = _place(scores, 3) <= _place(scores, 2) + from_size(scores.builder, causal_offset)
-        scores = select(is_earlier, scores, -np.inf)
+        # The last query sees every key, even where there are more new keys than queries.
+        is_last = _place(scores, 2) >= from_size(scores.builder, scores.shape[2] - 1)
+        scores = select(is_earlier | is_last, scores, -np.inf)
     return _merge_heads(astype(attend(scores, widened(value), zero_if_masked=False), value.dtype))
 
 
@@ -168,8 +170,7 @@ def multi_head_attention(
         past_length = past[0].shape[2]
         key, value = views.concat(past[0], key, axis=2), views.concat(past[1], value, axis=2)
     scores = _scores(query, key, scale)
-    # A single query is the newest token, whatever the number of keys.
-    offset = past_length + key.shape[2] * (1 - symbolic.minimum(query.shape[2] - 1, 1)) if unidirectional else None
+    offset = past_length if unidirectional else None
     return [_masked_attention(scores, value, mask, attention_bias, offset, mask_filter_value), key, value]
 
 
