@@ -1,5 +1,14 @@
 """The building blocks of neural networks."""
 
+from tensorweld.frontends.python.functions.images import (
+    adaptive_avg_pool,
+    avg_pool,
+    batch_norm,
+    conv,
+    conv_transpose,
+    max_pool,
+    resize,
+)
 from tensorweld.frontends.python.functions.networks import (
     attention,
     dropout,
@@ -16,13 +25,20 @@ from tensorweld.frontends.python.functions.networks import (
 )
 
 __all__ = [
+    "adaptive_avg_pool",
     "attention",
+    "avg_pool",
+    "batch_norm",
+    "conv",
+    "conv_transpose",
     "dropout",
     "embedding",
     "gelu",
     "layer_norm",
     "log_softmax",
+    "max_pool",
     "relu",
+    "resize",
     "rms_norm",
     "sigmoid",
     "silu",

@@ -20,6 +20,7 @@ from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, isnan
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
+from tensorweld.ops.sampling import over_taps
 from tensorweld.ops.sliding import (
     Margins,
     Sliding,
@@ -32,10 +33,6 @@ from tensorweld.ops.sliding import (
 from tensorweld.ops.views import broadcast_to, reshape
 
 _NOWHERE = np.iinfo(int64).max
-
-
-def _over_taps(reduction: Op, patches: Value, rank: int) -> Value:
-    return reshape(reduction(patches, axes=range(rank, patches.rank)), shape=patches.shape[:rank])
 
 
 def _for_each_tap(pooled: Value, taps: Shape) -> Value:
@@ -56,7 +53,7 @@ def _pool(name: str, combiner: Combiner, reduction: Op, tap_shares: Callable[...
 
     def decompose(x: Value, *, taps: Shape, **sliding: Unpack[Sliding]) -> Value:
         patches = padded_windows(x, spatial_axes(x), taps, identity_of(combiner, x.dtype), **sliding)
-        return _over_taps(reduction, patches, x.rank)
+        return over_taps(reduction, patches, len(taps))
 
     def derivative(gradient: Value, y: Value, x: Value, *, taps: Shape, **sliding: Unpack[Sliding]) -> Value:
         shares = tap_shares(_for_each_tap(gradient, taps), y, x, taps, sliding)
@@ -88,7 +85,7 @@ def offsets_of_maxima(x: Value, maxima: Value, taps: Shape, sliding: Sliding) ->
     is_maximum = equal(patches, _for_each_tap(maxima, taps))
     if is_a(x.dtype, Category.FLOAT):
         is_maximum |= isnan(patches)
-    return _over_taps(reduce_min, select(is_maximum, _tap_offsets(x, taps, sliding), _NOWHERE), x.rank)
+    return over_taps(reduce_min, select(is_maximum, _tap_offsets(x, taps, sliding), _NOWHERE), len(taps))
 
 
 def _to_first_maximum(gradient: Value, maxima: Value, x: Value, taps: Shape, sliding: Sliding) -> Value:
@@ -116,5 +113,5 @@ def average_pool(x: Value, taps: Shape, sliding: Sliding, counted: Margins | Non
         table = (*with_entry((1,) * x.rank, axis, size), taps[number])
         places = positions(builder, table, axis, first, stride) + positions(builder, table, x.rank, 0, dilation)
         is_counted = (places >= from_size(builder, low)) & (places < from_size(builder, high))
-        counts.append(_over_taps(reduce_sum, astype(is_counted, int64), x.rank))
+        counts.append(over_taps(reduce_sum, astype(is_counted, int64), 1))
     return sum_pool(x, taps=taps, **sliding) / reduce(multiply, (astype(count, x.dtype) for count in counts))

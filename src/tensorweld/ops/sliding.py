@@ -221,7 +221,7 @@ def _add_last_taps(x: Value, axis: int, stride: int, dilation: int, before: Size
     builder, window_count, tap_count = x.builder, x.shape[axis], x.shape[-1]
     common = math.gcd(stride, dilation)
     spacing = stride // common
-    shape = with_entry(x.shape[:-1], axis, size) + (ceil_div(tap_count, spacing),)
+    shape = (*with_entry(x.shape[:-1], axis, size), ceil_div(tap_count, spacing))
     table = tuple(extent if each in (axis, x.rank - 1) else 1 for each, extent in enumerate(shape))
     place = positions(builder, table, axis, before)
     # The least solution of `tap * dilation = place`, modulo the stride.

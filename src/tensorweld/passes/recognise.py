@@ -20,6 +20,7 @@ from tensorweld.ops.nn import gelu, layer_norm, rms_norm, softmax
 from tensorweld.ops.reductions import reduce_max, reduce_sum
 from tensorweld.ops.transcendental import erf, exp, rsqrt, sqrt
 from tensorweld.ops.views import transpose
+from tensorweld.passes.fold_scales import fold_scales
 from tensorweld.passes.patterns import Number, Scalar, Spread
 
 x = Var("x")
@@ -94,4 +95,4 @@ _RULES = (
 
 
 def recognise(graph: Graph) -> Graph:
-    return rewrite(graph, _RULES)
+    return fold_scales(rewrite(graph, _RULES))

@@ -36,12 +36,12 @@ def _is_small_and_fixed(node: Node) -> bool:
     return is_small and not sizes_in((node.result.shape, *node.attributes.values()))
 
 
-def _known_array(value: Value) -> Array | None:
+def known_array(value: Value) -> Array | None:
     """The contents of a small constant, or of a view of one."""
     node = value.node
     if node is None or node.regions or not (_is_view(node) or not node.operands) or not _is_small_and_fixed(node):
         return None
-    operands = [array for operand in node.operands if (array := _known_array(operand)) is not None]
+    operands = [array for operand in node.operands if (array := known_array(operand)) is not None]
     return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
 
 
@@ -54,7 +54,7 @@ def _fold(node: Node) -> Value | None:
             return full_like(node.result, evaluate_node(node, list(map(np.asarray, uniform)), node.attributes)[0])
     operands = []
     for operand in node.operands:
-        if (array := _known_array(operand)) is None:
+        if (array := known_array(operand)) is None:
             return None
         operands.append(array)
     if not _is_small_and_fixed(node):

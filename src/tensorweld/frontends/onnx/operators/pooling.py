@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
 from tensorweld.frontends.onnx.table import operator, sizes_of, widened
-from tensorweld.ir.errors import ArgumentError, ShapeError
+from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
 from tensorweld.ir.types import Shape, row_major_strides
@@ -81,6 +81,9 @@ def average_pool(
     pads: PerAxis = None,
     strides: PerAxis = None,
 ) -> Value:
+    if ceil_mode and count_include_pad and max(dilations or [1]) > 1:
+        # The standard's test counts what a last window has beyond the padding, and ONNX Runtime does not.
+        raise UnsupportedError("AveragePool with dilations, ceil_mode and count_include_pad together is not supported")
     sliding, margins = _place_windows("AveragePool", x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
     return astype(
         pooling.average_pool(widened(x), kernel_shape, sliding, margins if count_include_pad else None), x.dtype

@@ -1,0 +1,154 @@
+"""Folds what scales and shifts each channel after a convolution, as batch norm does, into its constant weights.
+
+    (conv(x, w) + b - mean) * scale + bias    becomes    conv(x, w * scale) + ((b - mean) * scale + bias)
+
+Requires a simplified graph, in which arithmetic on small constants is already done. Changes rounding only.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.dtypes import Array, float32, float64
+from tensorweld.ir.graph import Graph, Node, Value
+from tensorweld.ir.rewrite import Rewriter
+from tensorweld.ops.arithmetic import add, divide, multiply, subtract
+from tensorweld.ops.convolution import conv, conv_transpose
+from tensorweld.ops.creation import constant, from_array
+from tensorweld.ops.views import broadcast
+from tensorweld.passes.simplify import known_array
+
+# So that the programs of one model share their folded weights, as they share the others.
+_FOLDED: WeakKeyDictionary[Constant, dict[Any, Constant]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class _Fold:
+    convolution: Node
+    weights: Constant
+    shift: Array
+
+
+def _per_channel(operand: Value) -> Array | None:
+    """One number for each channel, if that is what the operand is."""
+    source = operand.node.operands[0] if operand.node and operand.op is broadcast else operand
+    if any(size != 1 for axis, size in enumerate(source.shape) if axis != 1) or (known := known_array(source)) is None:
+        return None
+    return known.ravel().astype(float64)
+
+
+def _after(node: Node, value: Value, scale: Array, shift: Array) -> tuple[Array, Array] | None:
+    """The scale and shift of the node's result, from those of its operand `value`."""
+    if node.op not in (add, subtract, multiply, divide):
+        return None
+    left, right = node.operands
+    other = _per_channel(right if left is value else left) if left is value or node.op.commutative else None
+    if other is None:
+        return None
+    assert node.op.reference is not None
+    return node.op.reference(scale, other) if node.op in (multiply, divide) else scale, node.op.reference(shift, other)
+
+
+def _factors(convolution: Node, shape: tuple[int, ...], scale: Array) -> Array:
+    """The scale of each output channel, shaped to broadcast to the weights."""
+    groups, taps = convolution.attributes["groups"], (1,) * (len(shape) - 2)
+    if convolution.op is conv:
+        return scale.reshape(-1, 1, *taps)
+    return np.repeat(scale.reshape(groups, -1, *taps), shape[0] // groups, axis=0)
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"i{array.itemsize}")
+
+
+def _unscaled(folded: Constant, factors: Array, signs: Sequence[Array]) -> Array:
+    with np.errstate(all="ignore"):
+        quotient: Array = folded.array / factors
+    above, below = (np.unpackbits(each, count=quotient.size).reshape(quotient.shape) for each in signs)
+    _bits(quotient)[...] += above.view(np.int8) - below.view(np.int8)
+    return quotient
+
+
+def _release(original: Constant, array: Array, folded: Constant, factors: Array) -> None:
+    """Lets go of the original weights, if they can be had back exactly.
+
+    Dividing by the scale misses by at most one unit in the last place, so two bits for each weight are enough.
+    """
+    error = _bits(array) - _bits(folded.array / factors)
+    if np.all((error >= -1) & (error <= 1)):
+        original.recover_with(partial(_unscaled, folded, factors, [np.packbits(error == side) for side in (1, -1)]))
+
+
+def _scaled(original: Constant, factors: Array, *, is_shared: bool) -> Constant | None:
+    made, key = _FOLDED.setdefault(original, {}), (factors.shape, factors.tobytes())
+    if key not in made:
+        array = np.ascontiguousarray(original.array)
+        product = array * factors
+        if not np.isfinite(product).all():
+            return None
+        made[key] = Constant(product)
+        if not is_shared:
+            _release(original, array, made[key], factors)
+    return made[key]
+
+
+def _find_folds(graph: Graph) -> dict[Node, _Fold]:
+    """By the last node of each chain. A value that anything else reads ends one, or it would be convolved twice."""
+    readers: dict[Value, list[Node | None]] = defaultdict(list)
+    for node in graph.walk():
+        for operand in node.operands:
+            readers[operand].append(node)
+    for region in (graph, *(region for node in graph.walk() for region in node.regions)):
+        for result in region.results:
+            readers[result].append(None)
+    folds = {}
+    for node in graph.walk():
+        weight = node.operands[1].node if node.op in (conv, conv_transpose) else None
+        if weight is None or weight.op is not constant or node.result.dtype not in (float32, float64):
+            continue
+        data: Constant = weight.attributes["data"]
+        channels = data.shape[0] if node.op is conv else data.shape[1] * node.attributes["groups"]
+        last, affine = node, (np.ones(channels), np.zeros(channels))
+        while len(readers[last.result]) == 1 and (reader := readers[last.result][0]) is not None:
+            if (further := _after(reader, last.result, *affine)) is None:
+                break
+            last, affine = reader, further
+        scale, shift = (each.astype(node.result.dtype) for each in affine)
+        if np.any(scale != 1) and np.isfinite(shift).all():
+            weights = _scaled(data, _factors(node, data.shape, scale), is_shared=len(readers[weight.result]) > 1)
+            if weights is not None:
+                folds[last] = _Fold(node, weights, shift)
+    return folds
+
+
+class _Folder(Rewriter):
+    def __init__(self, source: Graph, folds: dict[Node, _Fold]) -> None:
+        super().__init__(source)
+        self._folds = folds
+
+    def copy_node(self, node: Node) -> Sequence[Any]:
+        if (fold := self._folds.get(node)) is None:
+            return super().copy_node(node)
+        old = fold.convolution
+        with self.at(old.location):
+            result = self.emit(
+                old.op, [self.copies[old.operands[0]], self.emit(constant, data=fold.weights)], **old.attributes
+            )
+        shift = from_array(self, fold.shift.reshape(1, -1, *(1,) * (result.rank - 2)))
+        return [result + shift if fold.shift.any() else result]
+
+
+def fold_scales(graph: Graph) -> Graph:
+    if not any(node.op in (conv, conv_transpose) for node in graph.walk()):
+        return graph
+    with np.errstate(all="ignore"):
+        folds = _find_folds(graph)
+    return _Folder(graph, folds).run() if folds else graph
