@@ -13,7 +13,7 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
 
-test-all: .venv/installed-test
+test-all: .venv/installed-test .venv/exporters/installed
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 lint: .venv/installed-lint
@@ -31,6 +31,11 @@ bench: .venv/installed-bench .venv/paddle/installed
 .venv/paddle/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/paddle
 	.venv/paddle/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==3.3.1
+	@touch $@
+
+# transformers pins an older tokenizers than the examples need, so only the script that exports models sees it.
+.venv/exporters/installed: | $(BIN)/pip
+	$(PIP) install --upgrade --target .venv/exporters transformers onnxscript
 	@touch $@
 
 $(BIN)/pip:

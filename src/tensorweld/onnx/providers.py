@@ -16,7 +16,12 @@ ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]] | None
 
 
 def is_available(provider: str) -> bool:
-    return provider == CPU
+    if provider != CUDA:
+        return provider == CPU
+    # Imported here, so that a session on the CPU never touches the driver.
+    from tensorweld.backends import cuda
+
+    return cuda.is_available()
 
 
 def get_available_providers() -> list[str]:

@@ -14,6 +14,7 @@ from tensorweld.frontends.onnx.operators.microsoft import (
     refuse_inputs,
     require_rank,
 )
+from tensorweld.frontends.onnx.operators.microsoft_quantised import matmul_integer_to_float
 from tensorweld.frontends.onnx.table import as_scalar, sizes_of, widened
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least, equal
@@ -116,21 +117,59 @@ def attention(
     refuse_attributes(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     require_rank("the input", x, 3)
     require_rank("the weights", weights, 2)
-    if len(qkv_hidden_sizes) not in (0, 3) or min(qkv_hidden_sizes, default=1) < 1:
-        raise FileFormatError(f"expected three positive qkv_hidden_sizes, got {qkv_hidden_sizes}")
     projected = astype(plus(matmul(widened(x), widened(weights)), bias), x.dtype)
-    parts = _parts(projected, 2, [*qkv_hidden_sizes] or [weights.shape[1] // 3] * 3)
-    query, key, value = (_split_heads("a projection", each, num_heads) for each in parts)
+    query, key, value = _projected_heads(projected, qkv_hidden_sizes, num_heads, past)
+    offset = key.shape[2] - query.shape[2] if unidirectional else None
+    result = _masked_attention(_scores(query, key, scale), value, mask, attention_bias, offset, mask_filter_value)
+    return [result, _stacked(key, value)] if output_count > 1 else [result]
+
+
+@microsoft("QAttention")
+def quantised_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+) -> list[Value]:
+    """Only the projection is quantised."""
+    refuse_attributes(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    require_rank("the input", x, 3)
+    require_rank("the weights", weights, 2)
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    query, key, value = _projected_heads(projected, (), num_heads, past)
+    offset = key.shape[2] - query.shape[2] if unidirectional else None
+    result = _masked_attention(_scores(query, key, scale), value, mask, None, offset, mask_filter_value)
+    return [result, _stacked(key, value)]
+
+
+def _projected_heads(projected: Value, widths: tuple[int, ...], count: int, past: Value | None) -> list[Value]:
+    """The queries, keys and values that lie side by side in a projection, the last two behind their past."""
+    if len(widths) not in (0, 3) or min(widths, default=1) < 1:
+        raise FileFormatError(f"expected three positive qkv_hidden_sizes, got {widths}")
+    parts = _parts(projected, 2, [*widths] or [projected.shape[2] // 3] * 3)
+    query, key, value = (_split_heads("a projection", each, count) for each in parts)
     if past is not None:
         past = views.conform(past, (2, *past.shape[1:5]), "expected past keys and values, got shape ", past.shape)
         key, value = (
             views.concat(indexing.element_at(past, 0, half), new, axis=2) for half, new in enumerate((key, value))
         )
-    offset = key.shape[2] - query.shape[2] if unidirectional else None
-    result = _masked_attention(_scores(query, key, scale), value, mask, attention_bias, offset, mask_filter_value)
-    if output_count == 1:
-        return [result]
-    return [result, views.concat(views.expand_dims(key, [0]), views.expand_dims(value, [0]), axis=0)]
+    return [query, key, value]
+
+
+def _stacked(key: Value, value: Value) -> Value:
+    return views.concat(views.expand_dims(key, [0]), views.expand_dims(value, [0]), axis=0)
 
 
 @microsoft("MultiHeadAttention")

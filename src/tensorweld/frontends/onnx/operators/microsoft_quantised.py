@@ -5,7 +5,9 @@ from __future__ import annotations
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.integer_products import BYTES, integer_matmul, per_column, per_row
 from tensorweld.frontends.onnx.linear_quantisation import dequantise, quantise, quantise_dynamically
-from tensorweld.frontends.onnx.operators.microsoft import microsoft, plus, require_rank
+from tensorweld.frontends.onnx.operators.convolution import PerAxis
+from tensorweld.frontends.onnx.operators.microsoft import microsoft, plus, refuse_attributes, require_rank
+from tensorweld.frontends.onnx.operators.pooling import average_pool
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
 from tensorweld.frontends.onnx.table import as_scalar, widened
 from tensorweld.ir.dtypes import DType, float32, int32
@@ -85,10 +87,14 @@ def quantised_gemm(
 # Operators that dequantise, compute and quantise again
 
 
-def _numbers(x: Value, scale: Value, zero: Value | None) -> Value:
+def _as_bytes(x: Value) -> Value:
     if x.dtype not in BYTES:
         raise DTypeError(f"expected int8 or uint8 data, got {x.dtype}")
-    return dequantise(x, as_scalar(scale), None if zero is None else as_scalar(zero))
+    return x
+
+
+def _numbers(x: Value, scale: Value, zero: Value | None) -> Value:
+    return dequantise(_as_bytes(x), as_scalar(scale), None if zero is None else as_scalar(zero))
 
 
 def _codes(y: Value, scale: Value, zero: Value | None, dtype: DType) -> Value:
@@ -160,6 +166,37 @@ def quantised_concat(y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -
     return views.concat(*(_codes(part, y_scale, y_zero, y_zero.dtype) for part in parts), axis=axis)
 
 
+@microsoft("QLinearAveragePool")
+def quantised_average_pool(
+    x: Value,
+    scale: Value,
+    zero: Value | None,
+    y_scale: Value,
+    y_zero: Value | None = None,
+    *,
+    kernel_shape: tuple[int, ...],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: PerAxis = None,
+    strides: PerAxis = None,
+) -> Value:
+    if count_include_pad:
+        refuse_attributes(ceil_mode=ceil_mode)  # Unlike AveragePool, it would count what lies beyond the padding.
+    channel_axis = -1 if channels_last else 1
+    means = average_pool(
+        views.move_axis(_numbers(x, scale, zero), channel_axis, 1),
+        kernel_shape=kernel_shape,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        pads=pads,
+        strides=strides,
+    )
+    return _codes(views.move_axis(means, 1, channel_axis), y_scale, y_zero, x.dtype)
+
+
 @microsoft("QLinearGlobalAveragePool")
 def quantised_global_average_pool(
     x: Value, scale: Value, zero: Value, y_scale: Value, y_zero: Value, *, channels_last: int = 0
@@ -167,5 +204,5 @@ def quantised_global_average_pool(
     require_rank("the input", x, 3, 4, 5)
     axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
     count = from_size(x.builder, product(x.shape[axis] for axis in axes))
-    sums = reduce_sum(astype(x, int32), axes=axes) - astype(as_scalar(zero), int32) * astype(count, int32)
+    sums = reduce_sum(astype(_as_bytes(x), int32), axes=axes) - astype(as_scalar(zero), int32) * astype(count, int32)
     return requantise(sums, as_scalar(scale), as_scalar(y_scale) * astype(count, float32), y_zero)

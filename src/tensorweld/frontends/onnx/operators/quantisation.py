@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.onnx.containers import Coded
-from tensorweld.frontends.onnx.integer_products import constant_array, integer_matmul, is_zero, per_column, per_row
+from tensorweld.frontends.onnx.integer_products import (
+    BYTES,
+    constant_array,
+    integer_matmul,
+    is_zero,
+    per_column,
+    per_row,
+)
 from tensorweld.frontends.onnx.linear_quantisation import (
     dequantise,
     quantise_dynamically,
@@ -176,10 +183,12 @@ def quantised_conv(
     if bias is not None:
         sums += per_channel(bias, sums)
     scale = as_scalar(x_scale) * _per_filter("scale", weight_scale, weight, weight.rank - 2)
-    return requantise(sums, scale, as_scalar(y_scale), as_scalar(y_zero))
+    return requantise(sums, scale, y_scale, y_zero)
 
 
 def requantise(sums: Value, scale: Value, y_scale: Value, y_zero: Value) -> Value:
     """From int32 sums whose unit is `scale`. The scales meet first, as in ONNX Runtime."""
-    steps = astype(sums, float32) * (scale / widened(spread(y_scale, sums, -1)))
-    return astype(to_integers(steps, spread(y_zero, sums, -1), y_zero.dtype), y_zero.dtype)
+    if y_zero.dtype not in BYTES:
+        raise DTypeError(f"expected the result's zero point to be int8 or uint8, got {y_zero.dtype}")
+    steps = astype(sums, float32) * views.broadcast_to(scale / widened(as_scalar(y_scale)), sums.shape)
+    return astype(to_integers(steps, as_scalar(y_zero), y_zero.dtype), y_zero.dtype)
