@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all test-gpu lint bench bench-gpu
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -15,6 +15,9 @@ test: .venv/installed-test
 
 test-all: .venv/installed-test .venv/exporters/installed
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-gpu: .venv/installed-test .venv/installed-cuda
+	$(BIN)/python -m pytest -n auto --device cuda -m device $(ARGS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
@@ -26,6 +29,15 @@ lint: .venv/installed-lint
 bench: .venv/installed-bench .venv/paddle/installed
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+# The peers need their CUDA builds, which are gigabytes, so they get an environment of their own.
+bench-gpu: .venv/gpu/installed
+	@.venv/gpu/bin/python -m benchmarks.gpu $(ARGS)
+
+.venv/gpu/installed: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/gpu
+	.venv/gpu/bin/python -m pip --quiet --disable-pip-version-check install --editable ".[cuda]" torch "jax[cuda13]"
+	@touch $@
 
 # Paddle pins an older opt_einsum than tensorweld needs, so it gets an environment of its own.
 .venv/paddle/installed: | $(BIN)/pip

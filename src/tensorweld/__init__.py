@@ -1,6 +1,7 @@
 """tensorweld: a tensor compiler."""
 
 from tensorweld import distributed, nn, optim, random
+from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.frontends.loading import load
 from tensorweld.frontends.model import Model
 from tensorweld.frontends.python import namespace as _namespace
@@ -8,10 +9,12 @@ from tensorweld.frontends.python.derivatives import grad, jvp, stop_gradient, va
 from tensorweld.frontends.python.functions.einsum import einsum
 from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
 from tensorweld.frontends.python.namespace import *  # noqa: F403
+from tensorweld.frontends.python.placing import to_device
 from tensorweld.frontends.python.row_sparse import RowSparse
 from tensorweld.ir.errors import (
     AllocationError,
     ArgumentError,
+    DeviceError,
     DTypeError,
     FileFormatError,
     IndexingError,
@@ -29,6 +32,8 @@ __all__ = [
     "ArgumentError",
     "CompiledFunction",
     "DTypeError",
+    "DeviceArray",
+    "DeviceError",
     "FileFormatError",
     "IndexingError",
     "IntegerOverflowError",
@@ -52,6 +57,7 @@ __all__ = [
     "random",
     "save_arrays",
     "stop_gradient",
+    "to_device",
     "value_and_grad",
     "vjp",
 ]

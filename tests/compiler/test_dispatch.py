@@ -69,7 +69,6 @@ def test_arrays_that_code_cannot_address_are_copied_in():
     ("options", "error", "message"),
     [
         ({"device": "gpu"}, tw.ArgumentError, "expected a device among"),
-        ({"device": "cuda"}, tw.UnsupportedError, "no 'cuda' back end"),
         ({"threads": 0}, tw.ArgumentError, "expected threads from 1 to 256, got 0"),
     ],
 )

@@ -46,6 +46,11 @@ def complaint(case, operands, actual):
     return f"{case.name} is wrong {is_wrong.sum()} times{''.join(examples)}" if examples else None
 
 
+@pytest.mark.parametrize(("family", "dtype"), BATCHES)
+def test_ops_agree_with_numpy_on_a_gpu(family, dtype, gpu):
+    test_ops_agree_with_numpy(family, dtype, gpu)
+
+
 @pytest.mark.parametrize("device", ["reference", "cpu"])
 @pytest.mark.parametrize(("family", "dtype"), BATCHES)
 def test_ops_agree_with_numpy(family, dtype, device):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from tensorweld.backends.cuda.runtime.arrays import DeviceArray, borrowed, is_on_gpu, outline
 from tensorweld.ir.dtypes import Array, as_dtype
 from tensorweld.ir.errors import ArgumentError, DTypeError
 
@@ -21,12 +22,26 @@ def as_array(item: Any) -> Array:
     """A plain ndarray over the same memory, where the item has any."""
     if isinstance(item, np.ma.MaskedArray | np.matrix):
         raise DTypeError(f"a {type(item).__name__} has rules of its own; pass a plain ndarray")
-    if isinstance(item, np.ndarray) or not hasattr(item, "__dlpack__"):
+    if isinstance(item, np.ndarray | DeviceArray) or not hasattr(item, "__dlpack__"):
         return np.asarray(item)
     try:
         return np.from_dlpack(item)
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"cannot read a {type(item).__name__} through DLPack: {error}") from error
+
+
+def as_argument(item: Any) -> Array | DeviceArray:
+    """Like `as_array`, but what is on a GPU stays there."""
+    return item if type(item) is DeviceArray else borrowed(item) if is_on_gpu(item) else as_array(item)
+
+
+def require_reachable(arguments: Sequence[Any], device: str) -> None:
+    for each in arguments:
+        if type(each) is DeviceArray and each.device != device:
+            raise ArgumentError(
+                f"an array is on the device {each.device!r}, but the program is for {device!r}; "
+                f"compile with device={each.device!r}, or copy the array to the host"
+            )
 
 
 def addressable(array: Array) -> Array:
@@ -38,6 +53,7 @@ def addressable(array: Array) -> Array:
 
 def check_donations(arguments: Sequence[Any], donated: Collection[int], names: Sequence[str | None]) -> None:
     """Refuses donated arrays that cannot be written, or whose memory another argument can see."""
+    arguments = [outline(each) if type(each) is DeviceArray else each for each in arguments]
     for position in donated:
         array = arguments[position]
         if not array.flags.writeable:

@@ -16,7 +16,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tensorweld.compiler.arguments import addressable, check_donations
+from tensorweld.backends.cuda.runtime.arrays import DeviceArray
+from tensorweld.compiler.arguments import addressable, check_donations, require_reachable
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.pipeline import Executable, build
 from tensorweld.ir.dtypes import Array
@@ -114,9 +115,14 @@ class Dispatcher:
         self._memo: dict[tuple[Any, ...], Variant] = {}
 
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
-        """`arguments` are ndarrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
+        """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
         exact = [
-            (each.dtype, each.shape, each.strides) if type(each) is np.ndarray else type(each) for each in arguments
+            (each.dtype, each.shape, each.strides)
+            if type(each) is np.ndarray
+            else (each.dtype, each.shape, each.strides, each.device)
+            if type(each) is DeviceArray
+            else type(each)
+            for each in arguments
         ]
         key = (structure, *exact)
         variant = self._memo.get(key)
@@ -133,12 +139,13 @@ class Dispatcher:
 
     def prepare(self, structure: Hashable, arguments: Sequence[Any]) -> tuple[Variant, list[Any]]:
         """The variant for this call, and the arguments in the form that it takes."""
+        require_reachable(arguments, self._options.device)
         plain = [addressable(each) if isinstance(each, np.ndarray) else each for each in arguments]
         layouts = tuple(map(layout_of, plain))
         key = (
             structure,
             layouts,
-            *((each.dtype, each.ndim) if isinstance(each, np.ndarray) else type(each) for each in plain),
+            *((each.dtype, each.ndim) if isinstance(each, np.ndarray | DeviceArray) else type(each) for each in plain),
         )
         with _compile_lock:
             programs = self._programs.setdefault(key, [])

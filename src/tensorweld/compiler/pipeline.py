@@ -6,6 +6,7 @@ import os
 from functools import partial
 from typing import Any, Protocol
 
+from tensorweld.backends.cuda.runtime import open_device
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.compiler.dump import Dump
 from tensorweld.compiler.options import Options
@@ -48,16 +49,24 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     dump = Dump(name)
     plan = make_plan(optimise(graph, dump), signature)
     dump("plan.txt", plan.__str__)
-    return build_for_cpu(plan, options, dump)
+    return (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
+
+
+def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:
+    """Kernels are generated later, when a call first needs them."""
+    from tensorweld.backends.cuda.executable import CudaExecutable
+
+    return CudaExecutable(plan, open_device(options.device), options.tf32, dump)
 
 
 def build_for_cpu(plan: Plan, options: Options, dump: Dump) -> Executable:
     # Imported here, since loading LLVM takes longer than everything else that `import tensorweld` does.
-    from tensorweld.backends.cpu import codegen, executable, linker, runtime, target
+    from tensorweld.backends.cpu import codegen, executable, runtime, target
+    from tensorweld.backends.llvm import compiling
 
     processor, threads = target.host_target(), options.threads or runtime.default_thread_count()
     generated = codegen.generate(plan, processor)
     dump("kernels.ll", lambda: generated.text)
-    code = linker.compile_object(generated.text, processor)
-    dump("kernels.s", lambda: linker.compile_assembly(generated.text, processor))
+    code = compiling.compile_object(generated.text, processor)
+    dump("kernels.s", lambda: compiling.compile_assembly(generated.text, processor))
     return executable.CpuExecutable(plan, generated, code, threads)

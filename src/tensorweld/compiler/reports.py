@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.compiler.dispatch import Variant
 from tensorweld.ir.errors import UnsupportedError
@@ -178,6 +180,8 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
 
 def _twin(array: Any) -> Any:
     """A copy with the same strides, to be overwritten in the original's place."""
+    if isinstance(array, DeviceArray):
+        return copy.copy(array)
     low, high = np.lib.array_utils.byte_bounds(array)
     twin = np.ndarray(array.shape, array.dtype, bytearray(high - low), array.ctypes.data - low, array.strides)
     twin[...] = array

@@ -18,8 +18,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.compiler import reports
-from tensorweld.compiler.arguments import as_array, is_array
+from tensorweld.compiler.arguments import as_argument, is_array
 from tensorweld.compiler.dispatch import Dispatcher, Traced
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
@@ -133,7 +134,7 @@ class Model:
                 entropy = int.from_bytes(os.urandom(8), "little", signed=True)
                 arrays[RANDOM_STATE] = np.array([entropy, next(self._call_numbers)], int64)
             names = self._pinned_names and sorted(self._pinned_names & arrays.keys())
-            pinned = tuple([(name, arrays[name].shape, arrays[name].tobytes()) for name in names])
+            pinned = tuple([(name, arrays[name].shape, np.asarray(arrays[name]).tobytes()) for name in names])
             try:
                 return action(_Call(optional + hidden, pinned), list(arrays.values()))
             except NeedsValues as need:
@@ -218,19 +219,23 @@ class Model:
         return replace(traced, finish=self._decode) if any(port.is_coded for port in self.outputs) else traced
 
     def _decode(self, results: Sequence[Array]) -> list[Array]:
-        return [array.view(port.dtype) if port.is_coded else array for port, array in zip(self.outputs, results)]
+        return [
+            np.asarray(each).view(port.dtype) if port.is_coded else each for port, each in zip(self.outputs, results)
+        ]
 
 
 def _dimensions(shape: Shape) -> tuple[Dimension, ...]:
     return tuple(size if isinstance(size, int) else str(size) for size in shape)
 
 
-def _as_argument(port: Port, item: Any) -> Array:
+def _as_argument(port: Port, item: Any) -> Any:
     """A contiguous array, since a copy costs far less than compiling a whole model for other strides."""
     if type(item) is not np.ndarray:
-        item = as_array(item) if is_array(item) else _from_python(port, item)
+        item = as_argument(item) if is_array(item) else _from_python(port, item)
     if item.dtype != port.dtype and item.dtype != port.dtype.newbyteorder():
         raise DTypeError(f"expected {port.name} to have dtype {port.dtype}, got {item.dtype}")
+    if type(item) is DeviceArray:
+        return item
     array = np.asarray(item, port.dtype, order="C")
     return array.view(uint8) if port.is_coded else array
 

@@ -39,6 +39,10 @@ class Condition:
             return self.relation == "=="
         return None
 
+    def holds_at(self, value: int) -> bool:
+        """Whether it holds when its size has this value."""
+        return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
+
     def substitute(self, replacements: Mapping[Symbol, Size]) -> Condition:
         return Condition(symbolic.substitute(self.size, replacements), self.relation)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from tensorweld.ir.dtypes import Array
 
@@ -18,7 +19,7 @@ class Constant:
         self.dtype = array.dtype
         self.shape: tuple[int, ...] = array.shape
         self._fetch: Callable[[], Array] = lambda: array
-        self.layouts: dict[object, Array] = {}  # Rearranged copies, shared by the programs that use them.
+        self.layouts: dict[object, Any] = {}  # Rearranged or uploaded copies, shared by the programs that use them.
 
     @property
     def array(self) -> Array:

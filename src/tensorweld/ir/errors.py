@@ -64,5 +64,9 @@ class AllocationError(TensorweldError, MemoryError):
     """A size overflows, or the memory for it cannot be had."""
 
 
+class DeviceError(TensorweldError, RuntimeError):
+    """A GPU, its driver or a package that it needs is missing, or has failed."""
+
+
 class InternalError(TensorweldError):
     """The compiler broke one of its own rules."""

@@ -181,6 +181,13 @@ def extent(axis: Symbol) -> Size:
     return axis.extent
 
 
+def scan_step(loop: Loop) -> tuple[Local, Any, Expr]:
+    """A scan's running total, its combiner, and the term that each iteration brings."""
+    first = loop.body[0]
+    assert isinstance(first, Assign) and isinstance(first.value, Apply) and first.value.arguments[0] is first.local
+    return first.local, first.value.function, first.value.arguments[1]
+
+
 def leaves(item: Any) -> Iterator[Any]:
     """The fields of statements, with nested statements and tuples opened, in order."""
     if isinstance(item, tuple):

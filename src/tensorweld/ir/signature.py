@@ -31,10 +31,26 @@ class Signature:
 
 
 def layout_of(argument: Any) -> Layout:
-    if not isinstance(argument, np.ndarray) or argument.flags.c_contiguous:
-        return tuple(range(np.ndim(argument)))
-    order = tuple(sorted(range(argument.ndim), key=lambda axis: -argument.strides[axis]))
-    return order if argument.transpose(order).flags.c_contiguous else None
+    """For a number, or an array in any device's memory."""
+    shape = np.shape(argument)
+    axes = range(len(shape))
+    if not shape or 0 in shape or _is_dense(argument, axes):
+        return tuple(axes)
+    order = tuple(sorted(axes, key=lambda axis: -argument.strides[axis]))
+    return order if _is_dense(argument, order) else None
+
+
+def is_row_major(array: Any) -> bool:
+    return layout_of(array) == tuple(range(array.ndim))
+
+
+def _is_dense(array: Any, order: Sequence[int]) -> bool:
+    reach = array.itemsize
+    for axis in reversed(order):
+        if array.shape[axis] != 1 and array.strides[axis] != reach:
+            return False
+        reach *= array.shape[axis]
+    return True
 
 
 def stride_symbols(position: int, param: TensorType) -> tuple[Symbol, ...]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from tensorweld.ir.checks import check, failure
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.errors import TensorweldError
+from tensorweld.ir.graph import Node, Value, map_sizes, sizes_in
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.loops import Kernel
 from tensorweld.ir.signature import Signature
-from tensorweld.ir.symbolic import Size, Symbol
+from tensorweld.ir.symbolic import Size, Symbol, free, substitute
 from tensorweld.ir.types import TensorType
 
 
@@ -56,6 +59,11 @@ class Check:
     site: int
 
 
+def reported_symbols(node: Node) -> list[Symbol]:
+    """The symbols whose values a failed check leaves in the error record."""
+    return sorted(free(*sizes_in(node.attributes["message"])), key=str)
+
+
 @dataclass(eq=False)
 class ReadSize:
     symbol: Symbol
@@ -96,6 +104,19 @@ class Plan:
     @property
     def launches(self) -> list[Launch]:
         return [step for step in self.steps if isinstance(step, Launch)]
+
+    def failure_at(self, site: int, values: Sequence[int]) -> TensorweldError:
+        """The error for a failed check with its reported symbols, or for a bad index with its extent."""
+        node = self.sites[site]
+        if node.op is check:
+            sizes = dict(zip(reported_symbols(node), values))
+            message = map_sizes(node.attributes["message"], lambda size: substitute(size, sizes))
+            error = failure(node.attributes["error"], message)
+        else:
+            assert node.op.failure is not None
+            error = node.op.failure(*values[:2])
+        error.location = node.location
+        return error
 
     def __str__(self) -> str:
         names = {storage: f"argument{at}" for at, storage in enumerate(self.params)}

@@ -13,7 +13,10 @@ import tensorweld as tw
 @pytest.mark.parametrize("seed", range(16))
 def test_random_gradients(seed, monkeypatch):
     fenced.fence_every_buffer(monkeypatch)
-    random = Random(seed)
+    check_gradients(Random(seed), "cpu")
+
+
+def check_gradients(random, device):
     program = random_program(random)
     function = program.function()
 
@@ -21,7 +24,7 @@ def test_random_gradients(seed, monkeypatch):
         results = function(*(array.astype(dtype) for array, (dtype, _) in zip(arrays, program.inputs)))
         return sum(np.sum(np.sin(result.astype(np.float64) / 16)) for result in results)
 
-    compiled, reference = (tw.jit(tw.grad(loss, (0, 1, 2)), device=device) for device in ("cpu", "reference"))
+    compiled, reference = (tw.jit(tw.grad(loss, (0, 1, 2)), device=each) for each in (device, "reference"))
     for sizes in [TRIAL_SIZES, *(random.choices([0, 1, 2, 3, 8, 17], k=3) for _ in range(2))]:
         if program.largest_value(sizes) > 200_000:
             continue

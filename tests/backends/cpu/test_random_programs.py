@@ -29,15 +29,15 @@ def with_layout(array, layout):
     return fenced.fenced_copy(array, at_end=layout == "at end")
 
 
-def check_program(random):
+def check_program(random, device="cpu", size_count=5):
     program = random_program(random)
     function = program.function()
     donated = [position for position in range(len(program.inputs)) if random.random() < 0.3]
-    compiled = tw.jit(function, donate=donated, threads=random.choice([1, 3]))
+    compiled = tw.jit(function, device=device, donate=donated, threads=random.choice([1, 3]))
     reference = tw.jit(function, device="reference")
     layouts = random.choices(["at end", "at start", "transposed", "strided"], [5, 3, 1, 1], k=len(program.inputs))
     lopsided = random.sample([random.randint(1, 5), random.randint(2, 9), random.randint(300, 700)], 3)
-    for sizes in [TRIAL_SIZES, *(random.choices(EDGE_SIZES, k=3) for _ in range(5)), lopsided]:
+    for sizes in [TRIAL_SIZES, *(random.choices(EDGE_SIZES, k=3) for _ in range(size_count)), lopsided]:
         if program.largest_value(sizes) > 2_000_000:
             continue
         arguments = program.arguments(sizes)

@@ -7,7 +7,7 @@ from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
 from tensorweld.backends.cpu import codegen, runtime, target
-from tensorweld.backends.cpu.linker import compile_assembly
+from tensorweld.backends.llvm.compiling import compile_assembly
 
 NAMES = ["avx512", "avx2", "baseline", "neon"]
 ALLOWED = {"memset", "memcpy", "memmove"}

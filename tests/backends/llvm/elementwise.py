@@ -5,9 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from tensorweld.backends.cpu.linker import Library, compile_object
+from tensorweld.backends.cpu.linker import Library
 from tensorweld.backends.cpu.target import describe
 from tensorweld.backends.llvm.builder import I64, PTR, VOID, Type
+from tensorweld.backends.llvm.compiling import compile_object
 
 ALL_TARGETS = ("avx512", "avx2", "baseline", "neon")
 LANE_COUNTS = (1, 4, 8, 16, 32, 64)

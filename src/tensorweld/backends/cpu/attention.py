@@ -83,7 +83,7 @@ class _Task:
         peak, total = (Load(Buffer(name, self._dtype), attention.row) for name in ("peaks", "totals"))
         for place, room in ((peak, peaks), (total, sums)):
             scope.values[place.buffer] = room.offset(-queries.start, tile.element)
-        fn.fill_zero(outputs, queries.length * self._width * tile.element.bytes)
+        fn.fill(outputs, 0, queries.length * self._width * tile.element.bytes)
         self._for_each_query(scope, queries, (self._set(peak, -math.inf), self._set(total, 0)))
 
         with fn.loop(0, self._keys.stop, self._block_keys) as first_key:

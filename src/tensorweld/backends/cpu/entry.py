@@ -11,17 +11,11 @@ from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, Reg
 from tensorweld.backends.llvm.evaluator import size_function
 from tensorweld.ir.conditions import Condition
-from tensorweld.ir.graph import Node, sizes_in
 from tensorweld.ir.signature import stride_symbols
-from tensorweld.ir.symbolic import Call, Size, Symbol, free
-from tensorweld.kernels.plan import Allocate, Check, Launch, Plan, ReadSize, Storage
+from tensorweld.ir.symbolic import Call, Size, Symbol
+from tensorweld.kernels.plan import Allocate, Check, Launch, Plan, ReadSize, Storage, reported_symbols
 
 ENTRY = "tensorweld_entry"
-
-
-def reported_symbols(check: Node) -> list[Symbol]:
-    """The symbols whose values a failed check leaves in the error record."""
-    return sorted(free(*sizes_in(check.attributes["message"])), key=str)
 
 
 def generate_entry(
@@ -51,7 +45,7 @@ def generate_entry(
     fn = module.define(ENTRY, I64, [PTR, PTR, PTR, PTR], exported=True)
     context = fn.params[0]
     blocks = fn.stack(I64, block_count + 1)
-    fn.fill_zero(blocks, fn.const(8 * block_count, I64))
+    fn.fill(blocks, 0, fn.const(8 * block_count, I64))
     fn.call(body.fn.name, VOID, *fn.params, blocks)
     fn.set_word(blocks, block_count, fn.word(context, Context.WORKSPACE))
     with fn.loop(0, block_count + 1) as position:

@@ -10,15 +10,12 @@ import numpy as np
 
 from tensorweld.backends.cpu.abi import Context, Status
 from tensorweld.backends.cpu.codegen import Generated
-from tensorweld.backends.cpu.entry import ENTRY, reported_symbols
+from tensorweld.backends.cpu.entry import ENTRY
 from tensorweld.backends.cpu.linker import Library
 from tensorweld.backends.cpu.runtime import CLOCK, allocator, pool, routine_address, runtime
 from tensorweld.backends.cpu.weights import Weights, pack_weights
-from tensorweld.ir.checks import check, failure
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import AllocationError
-from tensorweld.ir.graph import map_sizes
-from tensorweld.ir.symbolic import substitute
 from tensorweld.kernels.plan import Plan
 
 
@@ -87,15 +84,4 @@ class CpuExecutable:
             return AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
         if status == Status.OUT_OF_MEMORY:
             return AllocationError(f"cannot allocate {values[0]:,} bytes")
-        node = self.plan.sites[words[Context.ERROR_SITE]]
-        if node.op is check:
-            sizes = dict(zip(reported_symbols(node), values))
-            error = failure(
-                node.attributes["error"],
-                map_sizes(node.attributes["message"], lambda size: substitute(size, sizes)),
-            )
-        else:
-            assert node.op.failure is not None
-            error = node.op.failure(*values[:2])
-        error.location = node.location
-        return error
+        return self.plan.failure_at(words[Context.ERROR_SITE], values)

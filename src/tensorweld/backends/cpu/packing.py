@@ -144,7 +144,7 @@ def _panels(scope: Scope, expr: Expr, depth: Span, columns: Span, address: Reg) 
     with fn.loop(first_unpacked, columns.stop, width) as column:
         panel = address.offset((column - columns.start) * depth.length, tile.element)
         with fn.when(column + width > columns.stop):  # Stale bits could be subnormal numbers, which are slow.
-            fn.fill_zero(panel, panel_stride * tile.element.bytes)
+            fn.fill(panel, 0, panel_stride * tile.element.bytes)
         _rows(scope, expr, depth, columns.part(column, width), panel, fn.const(width, I64))
 
 

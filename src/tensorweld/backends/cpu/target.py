@@ -10,6 +10,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.builder import Module, Type
+from tensorweld.backends.llvm.compiling import Machine
 from tensorweld.ir.errors import ArgumentError
 
 CACHE_LINE = 64
@@ -17,11 +18,8 @@ _ASSUMED_L2_BYTES = 512 * 1024
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Machine):
     name: str
-    triple: str
-    cpu: str
-    features: str
     vector_bits: int
     vector_registers: int
     has_fma: bool
@@ -84,7 +82,7 @@ def describe(name: str) -> Target:
     features = ""
     if runnable_targets()[:1] == (name,):
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return Target(name, triple, cpu, features, vector_bits, registers, has_fma, _host_l2_bytes())
+    return Target(triple, cpu, features, name, vector_bits, registers, has_fma, _host_l2_bytes())
 
 
 def host_target() -> Target:

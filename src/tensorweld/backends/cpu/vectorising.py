@@ -8,8 +8,9 @@ from typing import Any
 
 from tensorweld.backends.cpu.scope import MOST_SHUFFLED_STRIDE
 from tensorweld.backends.cpu.target import Target
+from tensorweld.backends.llvm.evaluator import whole_records
 from tensorweld.backends.llvm.scalar_functions import memory_type
-from tensorweld.ir.loops import Accumulate, If, Loop, While, accesses, defined_in, expressions, extent, leaves
+from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
 from tensorweld.ir.scalar import Branch, Load
 from tensorweld.ir.symbolic import Size, Symbol, product, stride
 from tensorweld.kernels.axes import is_innermost
@@ -57,22 +58,6 @@ def _axis_of(loop: Loop) -> Symbol | None:
     return best if _jumps(tuple(inner), best) < sum(_jumps(each, each.axes[-1]) for each in inner) else None
 
 
-def _records(loop: Loop, axis: Symbol) -> dict[Load, Load]:
-    """See `Lanes.records`. It leaves out buffers that the loop writes, and loads that may not happen."""
-    found = list(expressions(loop))
-    if not is_innermost(loop) or any(isinstance(expr, Branch) for expr in found):
-        return {}
-    written = defined_in(loop)
-    loads = [expr for expr in found if isinstance(expr, Load) and expr.buffer not in written]
-    records: dict[Load, Load] = {}
-    for first in loads:
-        if isinstance(step := stride(first.offset, axis), int) and 1 < step <= MOST_SHUFFLED_STRIDE:
-            fields = [Load(first.buffer, first.offset + field) for field in range(step)]
-            if all(field in loads for field in fields):
-                records |= dict.fromkeys(fields, first)
-    return records
-
-
 def _keeps_a_total(leaf: Any) -> bool:
     return isinstance(leaf, Accumulate) or (isinstance(leaf, Loop) and leaf.order is Order.SCAN)
 
@@ -98,4 +83,4 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
         # Each step jumps to another row, so it should take many cache lines there, even if its sums spill.
         unroll = 32 if size <= _MOST_WORK_FOR_32_VECTORS else 8
     masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)
-    return Vectors(axis, narrow * unroll, narrow, masks_tail, _records(loop, axis))
+    return Vectors(axis, narrow * unroll, narrow, masks_tail, whole_records(loop, axis, MOST_SHUFFLED_STRIDE))

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -226,6 +226,17 @@ def joined(vectors: Sequence[Reg]) -> Reg:
     return front.shuffle(range(front.lanes + back.lanes), padded)
 
 
+def packed(scalars: Sequence[Reg]) -> Reg:
+    """One vector of these lanes."""
+    if len(scalars) == 1:
+        return scalars[0]
+    fn, type = scalars[0].fn, scalars[0].type.vector(len(scalars))
+    vector = Reg(fn, type, "poison")
+    for position, scalar in enumerate(scalars):
+        vector = fn.emit(type, f"insertelement {vector}, {scalar}, i32 {position}")
+    return vector
+
+
 def interleaved(vectors: Sequence[Reg]) -> Reg:
     """The first lane of each vector, then the second of each, and so on."""
     lanes = vectors[0].lanes
@@ -358,17 +369,17 @@ class Function:
         self._lines = lines
         return variable
 
-    def load(self, type: Type, address: Reg, mask: Reg | None = None) -> Reg:
+    def load(self, type: Type, address: Reg, mask: Reg | None = None, *, alignment: int = 0) -> Reg:
         """Gathers if `address` is a vector. Lanes outside `mask` are not read, and hold zero."""
         if mask is None and address.lanes == 1:
-            return self.emit(type, f"load {type.text}, {address}, align {type.alignment}")
+            return self.emit(type, f"load {type.text}, {address}, align {alignment or type.alignment}")
         name = f"llvm.masked.{'gather' if address.lanes > 1 else 'load'}.{type.suffix}.{address.type.suffix}"
         return self.call(name, type, address, self._mask(mask, type), self.const(0, type))
 
-    def store(self, value: Reg, address: Reg, mask: Reg | None = None) -> None:
+    def store(self, value: Reg, address: Reg, mask: Reg | None = None, *, alignment: int = 0) -> None:
         """Scatters, in lane order, if `address` is a vector. Lanes outside `mask` are not written."""
         if mask is None and address.lanes == 1:
-            self.write(f"store {value}, {address}, align {value.type.alignment}")
+            self.write(f"store {value}, {address}, align {alignment or value.type.alignment}")
             return
         kind = "scatter" if address.lanes > 1 else "store"
         name = f"llvm.masked.{kind}.{value.type.suffix}.{address.type.suffix}"
@@ -381,8 +392,8 @@ class Function:
     def set_word(self, record: Reg, position: Reg | int, value: Operand) -> None:
         self.store(self.coerce(value, I64), record.offset(position, I64))
 
-    def fill_zero(self, address: Reg, byte_count: Reg) -> None:
-        self.call("llvm.memset.p0.i64", VOID, address, self.const(0, I8), byte_count, self.const(False, BOOL))
+    def fill(self, address: Reg, byte: int, byte_count: Reg) -> None:
+        self.call("llvm.memset.p0.i64", VOID, address, self.const(byte, I8), byte_count, self.const(False, BOOL))
 
     def _mask(self, mask: Reg | None, type: Type) -> Reg:
         return self.const(True, BOOL.vector(type.lanes)) if mask is None else mask
@@ -419,6 +430,10 @@ class Function:
         yield
         self.write(f"br label %{after}")
         self._start(after)
+
+    def only_if(self, condition: Reg | None) -> AbstractContextManager[None]:
+        """Like `when`, for a condition that may be known to hold."""
+        return nullcontext() if condition is None else self.when(condition)
 
     def either(self, condition: Reg, if_true: Callable[[], object], if_false: Callable[[], object]) -> None:
         then, otherwise, after = self._fresh("then"), self._fresh("else"), self._fresh("after")
@@ -480,6 +495,18 @@ class Module:
         self.functions[name] = Function(self, name, result, params, header)
         return self.functions[name]
 
+    def define_kernel(self, name: str, params: Sequence[tuple[Type, str]], threads: int, blocks: int) -> Function:
+        """A GPU's entry point, for blocks of `threads`, of which `blocks` must fit a multiprocessor."""
+        listed = ", ".join(f"{type.text} {promise} %arg{position}" for position, (type, promise) in enumerate(params))
+        header = f'define ptx_kernel void @{name}({listed}) nounwind "nvvm.maxntid"="{threads}"'
+        header += f' "nvvm.minctasm"="{blocks}"' if blocks else ""
+        self.functions[name] = Function(self, name, VOID, [type for type, _ in params], header)
+        return self.functions[name]
+
+    def add_global(self, name: str, definition: str) -> str:
+        self._globals[name] = f"@{name} = {definition}"
+        return name
+
     def declare(self, name: str, result: str, params: Sequence[Type]) -> None:
         if name not in self._declarations:
             self._declarations[name] = f"declare {result} @{name}({', '.join(type.text for type in params)})"
@@ -493,5 +520,4 @@ class Module:
 
     def zeroed(self, name: str, size: int) -> str:
         """Defines `size` writable bytes that start a cache line, and returns their name."""
-        self._globals[name] = f"@{name} = global [{size} x i8] zeroinitializer, align 128"
-        return name
+        return self.add_global(name, f"global [{size} x i8] zeroinitializer, align 128")

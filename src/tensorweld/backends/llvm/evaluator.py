@@ -17,7 +17,7 @@ from tensorweld.backends.llvm.builder import I64, U64, Function, Reg, Variable
 from tensorweld.backends.llvm.scalar_functions import register_type
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import is_narrow, uint16
-from tensorweld.ir.loops import Body, If, Loop, While, extent, leaves
+from tensorweld.ir.loops import Body, If, Loop, While, defined_in, expressions, extent, leaves
 from tensorweld.ir.scalar import (
     Apply,
     Branch,
@@ -31,6 +31,7 @@ from tensorweld.ir.scalar import (
     SizeValue,
 )
 from tensorweld.ir.symbolic import Call, Size, Sym, Symbol
+from tensorweld.kernels.axes import is_innermost
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,22 @@ class Lanes:
         """The distance between the lanes' offsets, if it is even."""
         is_direct = symbolic.free(offset) & self.moving <= {self.axis}
         return symbolic.stride(offset, self.axis) if is_direct else None
+
+
+def whole_records(loop: Loop, axis: Symbol, most_fields: int) -> dict[Load, Load]:
+    """See `Lanes.records`. It leaves out buffers that the loop writes, and loads that may not happen."""
+    found = list(expressions(loop))
+    if not is_innermost(loop) or any(isinstance(expr, Branch) for expr in found):
+        return {}
+    written = defined_in(loop)
+    loads = [expr for expr in found if isinstance(expr, Load) and expr.buffer not in written]
+    records: dict[Load, Load] = {}
+    for first in loads:
+        if isinstance(step := symbolic.stride(first.offset, axis), int) and 1 < step <= most_fields:
+            fields = [Load(first.buffer, first.offset + field) for field in range(step)]
+            if all(field in loads for field in fields):
+                records |= dict.fromkeys(fields, first)
+    return records
 
 
 class Evaluator:

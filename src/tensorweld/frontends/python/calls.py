@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import optree
 
-from tensorweld.compiler.arguments import as_array, is_array
+from tensorweld.backends.cuda.runtime.arrays import DeviceArray
+from tensorweld.compiler.arguments import as_argument, is_array
 from tensorweld.frontends.python.row_sparse import expose_fields
 from tensorweld.frontends.python.stand_in import StandIn
 from tensorweld.frontends.python.storage import Storage
@@ -20,9 +21,10 @@ from tensorweld.frontends.python.tracer import TracedInt, Tracer
 from tensorweld.frontends.shapes import ShapePins
 from tensorweld.ir.dtypes import as_dtype, float64, int64
 from tensorweld.ir.errors import ArgumentError, TracingError
+from tensorweld.ir.signature import is_row_major
 from tensorweld.ir.types import TensorType
 
-RUN_TIME_TYPES = frozenset([np.ndarray, float])
+RUN_TIME_TYPES = frozenset([np.ndarray, DeviceArray, float])
 
 # A function can see the order of a dict's keys, so that order is part of what a trace depends on.
 _NAMESPACE = "tensorweld"
@@ -80,7 +82,7 @@ def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, An
         elif isinstance(leaf, StandIn):
             raise TracingError("a traced value was used outside the call that made it")
         elif not isinstance(leaf, type | str) and is_array(leaf):
-            arguments.append(as_array(leaf))
+            arguments.append(as_argument(leaf))
             if isinstance(leaf, np.generic):
                 notes.append((position, None, _SCALAR))
         elif has_hash(leaf):
@@ -160,4 +162,4 @@ def _stand_in(trace: Trace, pins: ShapePins, name: str, argument: Any, slot: Slo
     )
     storage = Storage(value, None if slot.is_donated else refusal, is_callers=True)
     # A trace serves only calls with the same layouts.
-    return Tracer(trace, storage, is_scalar=is_scalar, is_row_major=argument.flags.c_contiguous)
+    return Tracer(trace, storage, is_scalar=is_scalar, is_row_major=is_row_major(argument))

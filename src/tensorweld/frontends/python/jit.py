@@ -201,6 +201,7 @@ def jit(
     donate: Iterable[int | str] = ...,
     shapes: ShapesArgument = ...,
     threads: int | None = ...,
+    tf32: bool = ...,
 ) -> CompiledFunction: ...
 @overload
 def jit(
@@ -209,6 +210,7 @@ def jit(
     donate: Iterable[int | str] = ...,
     shapes: ShapesArgument = ...,
     threads: int | None = ...,
+    tf32: bool = ...,
 ) -> Callable[[Callable[..., Any]], CompiledFunction]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -218,14 +220,16 @@ def jit(
     donate: Iterable[int | str] = (),
     shapes: ShapesArgument = None,
     threads: int | None = None,
+    tf32: bool = False,
 ) -> Any:
     """Compiles a NumPy function on its first call, for all sizes. Works as `@jit` and as `@jit(...)`.
 
     donate   the arguments, by name or position, whose arrays may be overwritten with results
     shapes   sizes that are known, or names for them: `{"x": ("batch", 768)}`
     threads  how many threads kernels use; by default `TENSORWELD_THREADS`, or the cores available
+    tf32     whether a GPU may round the operands of float32 matrix products to 11 bits, for its tensor cores
     """
-    options = Options(device, threads)
+    options = Options(device, threads, tf32)
     if function is None:
         return lambda decorated: CompiledFunction(decorated, options, donate, shapes)
     return CompiledFunction(function, options, donate, shapes)

@@ -88,7 +88,7 @@ class Results:
             return lambda outputs: outputs[position].item()
         if isinstance(leaf, np.ndarray) or position in self.donated:
             return operator.itemgetter(position)
-        return lambda outputs: outputs[position][()]
+        return lambda outputs: outputs[position][()] if type(outputs[position]) is np.ndarray else outputs[position]
 
     def finisher(self) -> Converter:
         """What turns the graph's results into the function's. It keeps nothing of the trace alive."""

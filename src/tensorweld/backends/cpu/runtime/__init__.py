@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from tensorweld.backends import MOST_THREADS
-from tensorweld.backends.cpu.linker import Library, compile_object
+from tensorweld.backends.cpu.linker import Library
 from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.runtime import allocator, bridge, pool
 from tensorweld.backends.cpu.target import Target, describe, runnable_targets
 from tensorweld.backends.llvm.builder import I32, I64, Module
+from tensorweld.backends.llvm.compiling import compile_object
 from tensorweld.ir.errors import ArgumentError
 
 T = TypeVar("T")

@@ -32,7 +32,7 @@ def define_allocator(module: Module) -> None:
     _define_allocate(module)
     _define_release(module)
     fn = module.define(RESET, VOID, [], exported=True)  # After a fork, another thread may have been mid-update.
-    fn.fill_zero(fn.address("kept"), fn.const(8 * _BLOCKS, I64))
+    fn.fill(fn.address("kept"), 0, fn.const(8 * _BLOCKS, I64))
     fn.ret()
 
 

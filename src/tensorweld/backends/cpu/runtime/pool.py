@@ -43,7 +43,7 @@ def define_pool(module: Module, is_x86: bool) -> None:
     _define_parallel(module, is_x86)
     _define_worker(module, is_x86)
     fn = module.define(RESET, VOID, [], exported=True)
-    fn.fill_zero(fn.address(STATE), fn.const(_STATE_BYTES, I64))
+    fn.fill(fn.address(STATE), 0, fn.const(_STATE_BYTES, I64))
     fn.call("pthread_mutex_init", I32, _at(fn, _Word.MUTEX), fn.const(0, PTR))
     fn.call("pthread_cond_init", I32, _at(fn, _Word.CONDITION), fn.const(0, PTR))
     fn.ret()

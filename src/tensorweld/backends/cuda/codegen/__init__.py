@@ -1,0 +1,1 @@
+"""Writes a scheduled stage as LLVM IR, which serves a GPU and the simulator alike."""

@@ -1,0 +1,109 @@
+"""Matrix products through cuBLASLt. The numbers are those of its header, `cublasLt.h`."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+from tensorweld.backends.cuda.facts import BLOCK_ALIGNMENT
+from tensorweld.backends.cuda.operations import Gemm, Matrix
+from tensorweld.backends.cuda.runtime import INSTALL_ADVICE
+from tensorweld.backends.cuda.runtime.device import Command, Memory
+from tensorweld.ir.dtypes import Array, bfloat16, float16, float32, float64
+from tensorweld.ir.errors import AllocationError, DeviceError
+
+WORKSPACE_BYTES = 32 << 20  # What NVIDIA recommends for Hopper.
+
+_DATA_TYPES = {float32: 0, float64: 1, float16: 2, bfloat16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77
+_DESC_TRANSA, _DESC_TRANSB, _DESC_EPILOGUE, _DESC_BIAS_POINTER = 3, 4, 7, 8
+_EPILOGUE_BIAS = 4
+_LAYOUT_BATCH_COUNT, _LAYOUT_STRIDED_BATCH_OFFSET = 5, 6
+_PREF_MAX_WORKSPACE_BYTES, _PREF_REDUCTION_SCHEME_MASK, _PREF_MIN_ALIGNMENT_A_BYTES = 1, 3, 5  # B, C and D follow.
+_REDUCTION_SCHEME_COMPUTE_TYPE = 2
+_STATUS_ALLOC_FAILED = 3
+_HEURISTIC_RESULT_WORDS = 12  # It starts with the algorithm.
+
+
+class Blas:
+    def __init__(self, workspace: Memory) -> None:
+        try:
+            path = load_nvidia_dynamic_lib("cublasLt").abs_path
+        except DynamicLibNotFoundError as error:
+            raise DeviceError(f"matrix products on the cuda device need cuBLASLt; {INSTALL_ADVICE}") from error
+        self._library = ctypes.CDLL(path)
+        self._library.cublasLtGetStatusName.restype = ctypes.c_char_p
+        self._library.cublasLtMatmul.argtypes = [*[c_void_p] * 14, c_size_t, c_void_p]
+        self._workspace = workspace
+        self._handle = c_void_p()
+        self._call("Create", byref(self._handle))
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._library, f"cublasLt{name}")(*arguments):
+            error = AllocationError if status == _STATUS_ALLOC_FAILED else DeviceError
+            raise error(f"cublasLt{name} reports {self._library.cublasLtGetStatusName(status).decode()}")
+
+    def _new(self, kind: str, arguments: tuple[Any, ...], attributes: dict[int, Any]) -> c_void_p:
+        """A descriptor, which lives as long as the returned object."""
+        handle = c_void_p()
+        self._call(f"{kind}Create", byref(handle), *arguments)
+        weakref.finalize(handle, getattr(self._library, f"cublasLt{kind}Destroy"), c_void_p(handle.value))
+        for attribute, value in attributes.items():
+            self._set(kind, handle, attribute, value)
+        return handle
+
+    def _set(self, kind: str, handle: c_void_p, attribute: int, value: Any) -> None:
+        self._call(f"{kind}SetAttribute", handle, attribute, byref(value), c_size_t(ctypes.sizeof(value)))
+
+    def _layout(self, matrix: Matrix, rows: int, columns: int, batch: int) -> c_void_p:
+        stored = (columns, rows) if matrix.is_transposed else (rows, columns)
+        arguments = _DATA_TYPES[matrix.buffer.dtype], *map(c_uint64, stored), c_int64(matrix.leading)
+        batching = {_LAYOUT_BATCH_COUNT: c_int(batch), _LAYOUT_STRIDED_BATCH_OFFSET: c_int64(matrix.batch_stride)}
+        return self._new("MatrixLayout", arguments, batching)
+
+    def product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command:
+        is_double, is_single = gemm.dtype == float64, gemm.a.buffer.dtype == float32
+        compute = _COMPUTE_64F if is_double else _COMPUTE_32F_FAST_TF32 if tf32 and is_single else _COMPUTE_32F
+        attributes: dict[int, Any] = {
+            _DESC_TRANSA: c_int(gemm.a.is_transposed),
+            _DESC_TRANSB: c_int(gemm.b.is_transposed),
+        }
+        if gemm.bias:  # The heuristic looks only at the pointer's alignment.
+            attributes |= {_DESC_EPILOGUE: c_int(_EPILOGUE_BIAS), _DESC_BIAS_POINTER: c_void_p(int(words[4]))}
+        description = self._new("MatmulDesc", (compute, _DATA_TYPES[gemm.dtype]), attributes)
+        shapes = (gemm.m, gemm.k), (gemm.k, gemm.n), (gemm.m, gemm.n), (gemm.m, gemm.n)
+        layouts = [self._layout(matrix, *shape, gemm.batch) for matrix, shape in zip(gemm.matrices, shapes)]
+        algorithm = self._algorithm(gemm, description, layouts, words)
+        alpha, beta = ((c_double if is_double else c_float)(each) for each in (gemm.alpha, gemm.c is not None))
+        tail = algorithm, self._workspace.address, WORKSPACE_BYTES
+
+        def multiply(stream: Any) -> None:
+            a, b, c, d, bias = words.tolist()
+            if gemm.bias:
+                self._set("MatmulDesc", description, _DESC_BIAS_POINTER, c_void_p(bias))
+            inputs, outputs = (a, layouts[0], b, layouts[1]), (c, layouts[2], d, layouts[3])
+            self._call(
+                "Matmul", self._handle, description, byref(alpha), *inputs, byref(beta), *outputs, *tail, int(stream)
+            )
+
+        return multiply
+
+    def _algorithm(self, gemm: Gemm, description: c_void_p, layouts: list[c_void_p], words: Array) -> Any:
+        wishes: dict[int, Any] = {
+            _PREF_MAX_WORKSPACE_BYTES: c_uint64(WORKSPACE_BYTES),
+            # Partial sums of narrow floats must not be rounded.
+            _PREF_REDUCTION_SCHEME_MASK: c_int(_REDUCTION_SCHEME_COMPUTE_TYPE),
+        }
+        for number, (matrix, address) in enumerate(zip(gemm.matrices, words[:4].tolist())):
+            bits = address | BLOCK_ALIGNMENT | matrix.batch_stride * matrix.buffer.dtype.itemsize
+            wishes[_PREF_MIN_ALIGNMENT_A_BYTES + number] = c_int(bits & -bits)
+        preference = self._new("MatmulPreference", (), wishes)
+        result, found = (c_uint64 * _HEURISTIC_RESULT_WORDS)(), c_int()
+        self._call("MatmulAlgoGetHeuristic", self._handle, description, *layouts, preference, 1, result, byref(found))
+        if not found.value:
+            raise DeviceError(f"cuBLASLt has no algorithm for {gemm}")
+        return result

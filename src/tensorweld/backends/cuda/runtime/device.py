@@ -1,0 +1,97 @@
+"""What a GPU and its simulator have in common. All work is queued in one order, and memory is reused in it."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+from tensorweld.backends.cuda.operations import Call, Gemm, Schedule
+from tensorweld.ir.dtypes import Array
+
+# Queues one operation on a stream. It reads its parameters from the words that it was made with.
+Command: TypeAlias = Callable[[Any], None]
+ERROR_WORDS = 4  # A flag, the site, the index and the extent.
+
+
+class Memory(Protocol):
+    """An allocation, which is released when this object is dropped."""
+
+    address: int
+    is_used_elsewhere: bool  # Another stream may be reading it.
+
+
+class Device(ABC):
+    """Use it inside `with device:`, which gives one thread at a time its turn."""
+
+    name: str
+    capability: int  # 90 for compute capability 9.0.
+    resident_threads: int
+    dlpack_device: tuple[int, int]
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._functions: dict[Schedule, Any] = {}
+        with self:
+            self.errors = self.allocate(8 * ERROR_WORDS)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def compile(self, schedules: Iterable[Schedule], dump: Callable[[str, Callable[[], str]], None]) -> None:
+        """Generates and loads the code of those that have none yet. Programs share it."""
+        from tensorweld.backends.cuda.codegen import kernel, ptx
+
+        new = [each for each in dict.fromkeys(schedules) if each not in self._functions]
+        texts = [str(kernel.generate(each)) for each in new]
+        for schedule, text in zip(new, texts):
+            dump("stage.txt", schedule.__str__)
+            dump("stage.ll", text.__str__)
+            dump("stage.ptx", partial(ptx.compile_ptx, text, self.capability))
+        self._functions.update(zip(new, self._load(texts)))
+
+    def command(self, operation: Call | Gemm, words: Array, *, tf32: bool) -> Command:
+        """`words` hold the operation's addresses and sizes by the time it is queued, and now their alignments."""
+        if isinstance(operation, Gemm):
+            return self._product(operation, words, tf32=tf32)
+        return self._launch(self._functions[operation.schedule], operation, words)
+
+    @abstractmethod
+    def _load(self, texts: Sequence[str]) -> Iterable[Any]: ...
+
+    @abstractmethod
+    def _launch(self, function: Any, call: Call, words: Array) -> Command: ...
+
+    @abstractmethod
+    def _product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command: ...
+
+    @abstractmethod
+    def allocate(self, byte_count: int) -> Memory: ...
+
+    @abstractmethod
+    def upload(self, address: int, host_address: int, byte_count: int) -> None:
+        """The host's memory may change as soon as this returns."""
+
+    @abstractmethod
+    def download(self, host_address: int, address: int, byte_count: int) -> None:
+        """Waits for everything that is queued."""
+
+    @abstractmethod
+    def clear(self, address: int, byte_count: int) -> None: ...
+
+    @abstractmethod
+    def submit(self, commands: Sequence[Command], key: Hashable, fill_words: Callable[[], None]) -> None:
+        """Queues the commands after `fill_words`. Submissions with equal keys do exactly the same."""
+
+    @abstractmethod
+    def time(self, commands: Sequence[Command]) -> list[float]:
+        """Runs the commands, and gives the seconds that each took."""
+
+    @abstractmethod
+    def precede(self, stream: int | None) -> None:
+        """Makes another stream wait for what is queued here. With None, the host waits."""

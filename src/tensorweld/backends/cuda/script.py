@@ -1,0 +1,180 @@
+"""A stretch of the plan at one call's sizes: what to allocate, and the commands to queue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from tensorweld.backends.cuda.facts import Facts, aligned_bytes, value_of
+from tensorweld.backends.cuda.operations import VECTOR_BYTES, Call, Operation
+from tensorweld.backends.cuda.runtime.arrays import dense_strides
+from tensorweld.backends.cuda.runtime.device import Device
+from tensorweld.backends.cuda.stages import operations_of
+from tensorweld.ir.errors import AllocationError
+from tensorweld.ir.loops import Kernel
+from tensorweld.ir.scalar import Buffer
+from tensorweld.ir.symbolic import Size, Symbol
+from tensorweld.kernels.axes import substituted
+from tensorweld.kernels.plan import Allocate, Check, Launch, Plan, Step, Storage, reported_symbols
+
+# A run's addresses are relative to a list of bases. The first is 0, and the second the stretch's workspace.
+ABSOLUTE, WORKSPACE, FIRST_PARAM = range(3)
+Place = tuple[int, int]  # The number of a base, and a distance from it.
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all the scripts of a program share."""
+
+    plan: Plan
+    device: Device
+    bases: Mapping[Storage | Allocate, int]  # Of each parameter, arena and storage that is allocated apart.
+    constants: Mapping[Storage, int]
+    tf32: bool
+    dump: Callable[[str, Callable[[], str]], None]
+
+
+class Script:
+    def __init__(
+        self,
+        setting: Setting,
+        steps: Sequence[Step],
+        sizes: Mapping[Symbol, int],
+        misalignments: Sequence[int],
+        earlier: Script | None,
+    ) -> None:
+        self.sizes = sizes
+        self.allocations: list[tuple[int, int]] = []  # Each base with its size in bytes.
+        self.places: dict[Storage, Place] = dict(earlier.places) if earlier else _first_places(setting)
+        self.following: dict[int | None, Script] = {}  # The next stretch's scripts, by the size read in between.
+        self._setting = setting
+        self._misalignments = dict(enumerate(misalignments, FIRST_PARAM))
+        self._workspace_bytes = 0
+        bound: list[tuple[Launch, Operation, list[Place]]] = []
+        for step in steps:
+            if isinstance(step, Check):
+                self._check(step)
+            elif isinstance(step, Allocate):
+                self._allocate(step)
+            elif isinstance(step, Launch):
+                bound += [(step, *each) for each in self._operations(step)]
+        if self._workspace_bytes:
+            self.allocations.append((WORKSPACE, self._workspace_bytes))
+        calls = [operation for _, operation, _ in bound if isinstance(operation, Call)]
+        self.launches = [launch for launch, _, _ in bound]
+        self._compile(calls, bound)
+
+    def value(self, size: Size) -> int:
+        return checked_value(size, self.sizes)
+
+    def _check(self, check: Check) -> None:
+        if not check.condition.holds_at(self.value(check.condition.size)):
+            node = self._setting.plan.sites[check.site]
+            raise self._setting.plan.failure_at(check.site, [self.value(each) for each in reported_symbols(node)])
+
+    def _allocate(self, step: Allocate) -> None:
+        bases = self._setting.bases
+        for storage in step.separate:
+            self.allocations.append((bases[storage], self.value(storage.type.byte_count)))
+            self.places[storage] = bases[storage], 0
+        if step.slots:
+            *starts, end = accumulate((aligned_bytes(self.value(slot.byte_count)) for slot in step.slots), initial=0)
+            self.allocations.append((bases[step], end))
+            self.places |= {each: (bases[step], at) for slot, at in zip(step.slots, starts) for each in slot.tenants}
+
+    def _misalignment(self, place: Place) -> int:
+        return (self._misalignments.get(place[0], 0) + place[1]) % VECTOR_BYTES
+
+    def _operations(self, launch: Launch) -> list[tuple[Operation, list[Place]]]:
+        storages = launch.storages
+        operations, facts = _cut(
+            _without_aliases(launch.kernel, tuple(map(storages.index, storages))),
+            tuple(map(self.value, launch.sizes)),
+            tuple(self.value(each.type.byte_count) for each in storages),
+            tuple(self._misalignment(self.places[each]) for each in storages),
+            self._setting.device.resident_threads,
+        )
+        self._workspace_bytes = max(self._workspace_bytes, facts.workspace_bytes, bool(facts.workspace))
+        places: dict[Buffer, Place] = {
+            buffer: self.places[each] for buffer, each in zip(launch.kernel.buffers, storages)
+        }
+        places |= {buffer: (WORKSPACE, offset) for buffer, offset in facts.workspace.items()}
+
+        def words_of(operation: Operation) -> list[Place]:
+            if isinstance(operation, Call):
+                errors = ABSOLUTE, self._setting.device.errors.address
+                return [
+                    errors,
+                    *(places[each] for each in operation.buffers),
+                    *((ABSOLUTE, n) for n in operation.sizes),
+                ]
+            starts = ((places[each.buffer], each.offset * each.buffer.dtype.itemsize) for each in operation.matrices)
+            return [(base, distance + offset) for (base, distance), offset in starts]
+
+        return [(operation, words_of(operation)) for operation in operations]
+
+    def _compile(self, calls: Sequence[Call], bound: Sequence[tuple[Launch, Operation, list[Place]]]) -> None:
+        device = self._setting.device
+        device.compile((call.schedule for call in calls), self._setting.dump)
+        self.can_fail = any(call.schedule.stage.can_fail for call in calls)
+        places = [place for _, _, words in bound for place in words]
+        self._bases, self._distances = np.array(places, np.int64).reshape(-1, 2).T.copy()
+        # Until the first run fills them, the words are as aligned as they are sure to be, and no more.
+        self._words = np.array([self._least_aligned(place) for place in places], np.int64)
+        ends = accumulate(len(words) for _, _, words in bound)
+        self.commands = [
+            device.command(operation, self._words[end - len(words) : end], tf32=self._setting.tf32)
+            for (_, operation, words), end in zip(bound, ends)
+        ]
+
+    def _least_aligned(self, place: Place) -> int:
+        if place[0] in self._misalignments:
+            return self._misalignment(place) or VECTOR_BYTES
+        return place[1] + (0 if place[0] == ABSOLUTE else aligned_bytes(1))
+
+    @cached_property
+    def result_layouts(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """The shape and strides of each result, for the plan's last stretch."""
+        shapes = [(tuple(map(self.value, type.shape)), type.dtype.itemsize) for _, type in self._setting.plan.results]
+        return [(shape, dense_strides(shape, itemsize)) for shape, itemsize in shapes]
+
+    def fill_words(self, bases: Sequence[int]) -> None:
+        np.add(np.array(bases, np.int64)[self._bases], self._distances, out=self._words)
+
+
+def checked_value(size: Size, sizes: Mapping[Symbol, int]) -> int:
+    if not -(2**63) <= (value := value_of(size, sizes)) < 2**63:
+        raise AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
+    return value
+
+
+def _first_places(setting: Setting) -> dict[Storage, Place]:
+    places = {param: (setting.bases[param], 0) for param in setting.plan.params}
+    return places | {storage: (ABSOLUTE, address) for storage, address in setting.constants.items()}
+
+
+@lru_cache(maxsize=4096)
+def _without_aliases(kernel: Kernel, firsts: tuple[int, ...]) -> Kernel:
+    """Buffers in the same memory become one, so that what is read there is known to be written there too."""
+    pairs = ((buffer, kernel.buffers[first]) for buffer, first in zip(kernel.buffers, firsts))
+    same = {buffer: first for buffer, first in pairs if buffer is not first and buffer.dtype == first.dtype}
+    return replace(kernel, body=substituted(kernel.body, same)) if same else kernel
+
+
+@lru_cache(maxsize=4096)
+def _cut(
+    kernel: Kernel,
+    sizes: tuple[int, ...],
+    byte_counts: tuple[int, ...],
+    misalignments: tuple[int, ...],
+    resident_threads: int,
+) -> tuple[tuple[Operation, ...], Facts]:
+    capacities = {buffer: count // buffer.dtype.itemsize for buffer, count in zip(kernel.buffers, byte_counts)}
+    facts = Facts(
+        dict(zip(kernel.sizes, sizes)), capacities, dict(zip(kernel.buffers, misalignments)), resident_threads
+    )
+    return tuple(operations_of(kernel, facts)), facts

@@ -1,0 +1,45 @@
+"""Cuts a kernel into the launches and library calls that run it at one call's sizes.
+
+Blocks cannot wait for each other, so whatever needs that becomes several stages, which hand their values on
+through a workspace. Each cut is a rewrite of the kernel IR, and its result is scheduled like any other loop.
+The rewrites stay symbolic and are remembered, so a new size costs only arithmetic.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorweld.backends.cuda.facts import Facts
+from tensorweld.backends.cuda.operations import Gemm, Operation, Stage
+from tensorweld.backends.cuda.schedule import call_of, choose
+from tensorweld.backends.cuda.stages.attention import attention_stages
+from tensorweld.backends.cuda.stages.collisions import without_collisions
+from tensorweld.backends.cuda.stages.products import product_stages
+from tensorweld.backends.cuda.stages.rows import as_stage
+from tensorweld.backends.cuda.stages.sorting import sort_stages
+from tensorweld.backends.cuda.stages.splitting import split_long_rows
+from tensorweld.backends.cuda.stages.transposing import tiled
+from tensorweld.ir.loops import Attention, Contraction, Kernel, Sort
+
+
+def operations_of(kernel: Kernel, facts: Facts) -> Iterator[Operation]:
+    """The kernel's buffers must not overlap. Stages set sizes of their own in `facts` as they are made."""
+    for part in _parts(kernel, facts):
+        if isinstance(part, Gemm):
+            yield part
+        elif facts.count(part.loop.axes):
+            for stage in (each for whole in without_collisions(part, facts) for each in split_long_rows(whole, facts)):
+                if facts.count(stage.loop.axes):
+                    yield call_of(choose(tiled(stage, facts), facts), facts)
+
+
+def _parts(kernel: Kernel, facts: Facts) -> Iterator[Stage | Gemm]:
+    match kernel.body:
+        case (Contraction() as contraction,):
+            yield from product_stages(contraction, facts)
+        case (Attention() as attention,):
+            yield from attention_stages(attention, facts)
+        case (Sort() as sort,):
+            yield from sort_stages(sort, facts)
+        case (_, *_):
+            yield as_stage(kernel.body, kernel.scratch)

@@ -1,0 +1,56 @@
+"""From LLVM IR text to object code or assembly."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+# LLVM's global context, target machines and linker are not safe to share between threads.
+lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Machine:
+    triple: str
+    cpu: str
+    features: str
+
+
+@cache
+def _machine(target: Machine) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(text: str, target: Machine) -> Any:
+    """The generator already vectorises, unrolls and hoists, so a few clean-up passes are enough."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple = target.triple
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_loop_rotate_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return module
+
+
+def compile_object(text: str, target: Machine) -> bytes:
+    with lock:
+        return bytes(_machine(target).emit_object(_optimised(text, target)))
+
+
+def compile_assembly(text: str, target: Machine) -> str:
+    with lock:
+        return str(_machine(target).emit_assembly(_optimised(text, target)))

@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture(params=["reference", "cpu"])
-def device(request):
-    return request.param
