@@ -51,20 +51,20 @@ def cubic(slope: float) -> Filter:
 class Taps(NamedTuple):
     """The positions to read along one axis, and their weights. The last axis of both counts the taps."""
 
-    index: Value
+    position: Value
     weight: Value
 
     def inside(self, extent: Size) -> Taps:
         """Gives no weight to the taps beyond the axis, which would otherwise read its nearest end."""
-        is_inside = (self.index >= 0) & (self.index < from_size(self.index.builder, extent))
-        return Taps(self.index, select(is_inside, self.weight, 0))
+        is_inside = (self.position >= 0) & (self.position < from_size(self.position.builder, extent))
+        return Taps(self.position, select(is_inside, self.weight, 0))
 
     def normalised(self) -> Taps:
         total = reduce_sum(self.weight, axes=[-1])
-        return Taps(self.index, self.weight / select(equal(total, 0), 1, total))
+        return Taps(self.position, self.weight / select(equal(total, 0), 1, total))
 
 
-def as_float(like: Value, size: Size, dtype: DType = float64) -> Value:
+def float_size(like: Value, size: Size, dtype: DType = float64) -> Value:
     return astype(from_size(like.builder, size), dtype)
 
 
@@ -109,7 +109,7 @@ def weighted_taps(x: Value, places: Sequence[Value | Taps]) -> Value:
         if isinstance(place, Taps):
             _require_readable(x, axis)
             weights.append(expand_dims(astype(place.weight, x.dtype), added))
-        index = clamped(place.index, x.shape[axis]) if isinstance(place, Taps) else place
+        index = clamped(place.position, x.shape[axis]) if isinstance(place, Taps) else place
         indices.append(expand_dims(index, added))
     weight = reduce(arithmetic.multiply, weights)
     # A tap without weight must not bring in an infinity or a NaN.

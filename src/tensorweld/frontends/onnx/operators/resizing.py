@@ -58,7 +58,7 @@ class _Ruler:
 
 
 def _ruler(x: Value, axis: _Axis, dtype: DType) -> _Ruler:
-    extent, size = (sampling.as_float(x, each, dtype) for each in (axis.extent, axis.size))
+    extent, size = (sampling.float_size(x, each, dtype) for each in (axis.extent, axis.size))
     place = astype(sampling.counting(x, x.rank, axis.number, axis.size), dtype)
     scale = size / extent if axis.scale is None else astype(axis.scale, dtype)
     return _Ruler(place, extent, size, scale, tuple(astype(end, dtype) for end in axis.region or ()))
@@ -66,6 +66,13 @@ def _ruler(x: Value, axis: _Axis, dtype: DType) -> _Ruler:
 
 def _half_pixel(ruler: _Ruler) -> Value:
     return (ruler.place + 0.5) / ruler.scale - 0.5
+
+
+def _centred(ruler: _Ruler) -> Value:
+    """What rounding the size down cuts off is shared between both ends."""
+    offset = ruler.extent * 0.5 * (1 - ruler.size / (ruler.scale * ruler.extent))
+    shift, place, scale = (astype(each, float64) for each in (offset, ruler.place, ruler.scale))
+    return astype(shift + (place + 0.5) / scale - 0.5, offset.dtype)
 
 
 def _cropped(ruler: _Ruler) -> Value:
@@ -79,16 +86,17 @@ _COORDINATES: dict[str, Callable[[_Ruler], Value]] = {
     "align_corners": lambda ruler: ruler.place * (ruler.extent - 1) / maximum(ruler.size - 1, 1),
     "asymmetric": lambda ruler: ruler.place / ruler.scale,
     "half_pixel": _half_pixel,
-    "half_pixel_symmetric": lambda ruler: _half_pixel(ruler) + (ruler.extent - ruler.size / ruler.scale) * 0.5,
+    "half_pixel_symmetric": _centred,
     "pytorch_half_pixel": lambda ruler: select(ruler.size > 1, _half_pixel(ruler), 0),
     _CROPPING: _cropped,
     "tf_half_pixel_for_nn": lambda ruler: (ruler.place + 0.5) / ruler.scale,
 }
+_TIE = 1e-6  # A coordinate this near to halfway is taken for a tie that rounding has moved.
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "ceil": ceil,
     "floor": floor,
-    "round_prefer_ceil": lambda x: select(x - floor(x) < 0.5, floor(x), ceil(x)),
-    "round_prefer_floor": lambda x: select(x - floor(x) > 0.5, ceil(x), floor(x)),
+    "round_prefer_ceil": lambda x: select(x - floor(x) < 0.5 - _TIE, floor(x), ceil(x)),
+    "round_prefer_floor": lambda x: select(x - floor(x) > 0.5 + _TIE, ceil(x), floor(x)),
 }
 _BY_SCALE = "opset 10"  # It rounds up where an axis shrinks, and down elsewhere.
 # With these and a whole scale, each element is simply repeated.
@@ -122,7 +130,7 @@ def _by_scale(x: Value, axis: int, scale: Value) -> _Axis:
     if known is not None and (ratio := Fraction(float(known))).denominator <= _SIMPLEST_DENOMINATOR:
         return _Axis(axis, extent, extent * ratio.numerator // ratio.denominator, scale)
     # In float32, as in the standard's shape inference: 10 elements at a scale of 0.7 become 7.
-    size = _computed_size(select(scale > 0, floor(sampling.as_float(x, extent, float32) * scale), -1))
+    size = _computed_size(select(scale > 0, floor(sampling.float_size(x, extent, float32) * scale), -1))
     x.builder.require(at_least(size, 0), ArgumentError, f"expected a scale above 0 for axis {axis}")
     return _Axis(axis, extent, size, scale)
 
@@ -135,8 +143,8 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[Size], policy: str)
     if policy == "stretch":
         return [_Axis(axis, x.shape[axis], size) for axis, size in zip(axes, sizes)]
     combine = choose("keep_aspect_ratio_policy", policy, {"not_larger": minimum, "not_smaller": maximum})
-    extents = [sampling.as_float(x, x.shape[axis], float32) for axis in axes]
-    scale = reduce(combine, (sampling.as_float(x, size, float32) / each for size, each in zip(sizes, extents)))
+    extents = [sampling.float_size(x, x.shape[axis], float32) for axis in axes]
+    scale = reduce(combine, (sampling.float_size(x, size, float32) / each for size, each in zip(sizes, extents)))
     kept = [symbolic.maximum(_computed_size(floor(each * scale + 0.5)), 0) for each in extents]
     return [_Axis(axis, x.shape[axis], size, scale) for axis, size in zip(axes, kept)]
 

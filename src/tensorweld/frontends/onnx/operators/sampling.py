@@ -48,7 +48,7 @@ def _reflected(place: Value, extent: Value, align_corners: int) -> Value:
 
 
 def _grid_taps(place: Value, size: Size, mode: str, padding_mode: str, align_corners: int) -> Taps:
-    extent = sampling.as_float(place, size, place.dtype)
+    extent = sampling.float_size(place, size, place.dtype)
     coordinate = (place + 1) * 0.5 * (extent - 1) if align_corners else ((place + 1) * extent - 1) * 0.5
     if padding_mode == "reflection" and mode == "nearest":  # Ties go to the even element of the image itself.
         coordinate = _reflected(coordinate, extent, align_corners)
@@ -56,7 +56,9 @@ def _grid_taps(place: Value, size: Size, mode: str, padding_mode: str, align_cor
         coordinate = minimum(maximum(coordinate, 0), extent - 1)
     taps = choose("mode", mode, _GRID_TAPS)(coordinate)
     if padding_mode == "reflection" and mode != "nearest":
-        return Taps(sampling.as_index(_reflected(astype(taps.index, place.dtype), extent, align_corners)), taps.weight)
+        return Taps(
+            sampling.as_index(_reflected(astype(taps.position, place.dtype), extent, align_corners)), taps.weight
+        )
     return taps.inside(size) if padding_mode == "zeros" else taps
 
 
@@ -87,7 +89,7 @@ def affine_grid(theta: Value, size: Value, *, align_corners: int) -> Value:
     columns = [full(theta.builder, (*sizes, 1), 1, matrices.dtype)]
     for axis, count in enumerate(sizes):
         place = astype(counting(theta, rank + 1, axis, count), matrices.dtype)
-        extent = sampling.as_float(theta, count, matrices.dtype)
+        extent = sampling.float_size(theta, count, matrices.dtype)
         spread = place * 2 / maximum(extent - 1, 1) if align_corners else (place * 2 + 1) / extent
         columns.insert(0, views.broadcast_to(spread - 1, (*sizes, 1)))
     points = views.reshape(views.concat(*columns, axis=-1), shape=(product(sizes), rank + 1))
@@ -169,7 +171,7 @@ def _bin_samples(start: Value, length: Value, axis: int, bins: int, extent: Size
     slots = ratio if ratio > 0 else _largest(sampling.as_index(count))
     sample, bin_number = (astype(counting(start, 5, *each), start.dtype) for each in ((4, slots), (axis, bins)))
     coordinate = views.expand_dims(start, [-1]) + bin_number * width + (sample + 0.5) * width / count
-    last = sampling.as_float(start, extent - 1, start.dtype)
+    last = sampling.float_size(start, extent - 1, start.dtype)
     is_real = sample < count
     index, weight = taps_around(minimum(maximum(coordinate, 0), last), LINEAR)
     counts = views.expand_dims(is_real & (coordinate >= -1) & (coordinate <= last + 1), [-1])

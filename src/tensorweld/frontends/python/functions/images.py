@@ -208,13 +208,13 @@ def _nearest(x: Value, axis: int, size: Size) -> Value:
     if isinstance(factor := symbolic.exact_quotient(size, x.shape[axis]), int):
         return sampling.repeat(x, axis, factor)
     # In float32, so that a coordinate that is all but a whole number falls as it does in PyTorch.
-    step = sampling.as_float(x, x.shape[axis], float32) / sampling.as_float(x, size, float32)
+    step = sampling.float_size(x, x.shape[axis], float32) / sampling.float_size(x, size, float32)
     return sampling.pick(x, axis, floor(astype(sampling.counting(x, x.rank, axis, size), float32) * step))
 
 
 def _filtered(x: Value, axis: int, size: Size, mode: str, align_corners: bool, antialias: bool) -> Value:
     place = astype(sampling.counting(x, x.rank, axis, size), float64)
-    old, new = sampling.as_float(x, x.shape[axis]), sampling.as_float(x, size)
+    old, new = sampling.float_size(x, x.shape[axis]), sampling.float_size(x, size)
     coordinate = place * (old - 1) / maximum(new - 1, 1) if align_corners else (place + 0.5) * old / new - 0.5
     kernel = sampling.LINEAR if mode == "linear" else sampling.cubic(-0.5 if antialias else -0.75)
     if not antialias:
