@@ -12,15 +12,20 @@ class WrongResultError(Exception):
     pass
 
 
-def check_close(actual: Output, expected: Output, source: str) -> None:
+def check_close(actual: Output, expected: Output, source: str, least_cosine: float | None = None) -> None:
     if isinstance(expected, dict):
         for name, array in expected.items():
-            check_close(actual[name], array, f"{source} in `{name}`")
+            check_close(actual[name], array, f"{source} in `{name}`", least_cosine)
         return
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         raise WrongResultError(
             f"gave {actual.dtype}{list(actual.shape)}, and {source} {expected.dtype}{list(expected.shape)}"
         )
+    if least_cosine is not None:
+        cosine = np.vdot(actual, expected) / (np.linalg.norm(actual) * np.linalg.norm(expected))
+        if not cosine >= least_cosine:
+            raise WrongResultError(f"has a cosine of {cosine:.4f} with {source}")
+        return
     typical_size = np.abs(expected).mean()
     if not np.allclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE * typical_size):
         error = np.abs(actual - expected).max()

@@ -81,6 +81,6 @@ def _check(row: Row, entries: dict[str, Entry]) -> None:
             if row.expected:
                 check_close(output, row.expected(row, output), "NumPy")
             elif reference:
-                check_close(output, outputs[reference], CONTESTANTS[reference].title)
+                check_close(output, outputs[reference], CONTESTANTS[reference].title, row.least_cosine)
             else:
                 print("  no peer ran, so the result is unchecked", file=sys.stderr)

@@ -40,6 +40,8 @@ class Row:
     flops: int = 0  # Counted for contractions only. Other rows are measured against copy bandwidth.
     # For random results: gives what this output should have been, in place of a peer's output.
     expected: Callable[[Self, np.ndarray], np.ndarray] | None = None
+    # For results that rounding throws far apart: agreement is a cosine of at least this.
+    least_cosine: float | None = None
 
     def draw_inputs(self) -> dict[str, np.ndarray]:
         generator = np.random.default_rng(0)
@@ -102,15 +104,13 @@ class Steps(Training):
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Row):
-    """Runs an ONNX file from huggingface.co. Rows with the same file share one loaded model."""
+    """Runs the ONNX file that `fetch` provides. Rows with the same file share one loaded model."""
 
-    repository: str
-    path: str
+    fetch: Callable[[], str]
+    path: str = ""
 
     def resolved(self) -> Self:
-        from huggingface_hub import hf_hub_download
-
-        return replace(self, path=hf_hub_download(self.repository, self.path))
+        return replace(self, path=self.fetch())
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,17 @@
 """The rows that are measured."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from benchmarks import model_files
 from benchmarks.checks import expected_dropout_norm
 from benchmarks.rows import Array, Gradients, Kernel, Model, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
 SPARSE_TRAINERS = ("tensorweld", "torch", "paddle")
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 def floats(*shape: int, low: float = -1, high: float = 1) -> Array:
@@ -41,8 +47,7 @@ def minilm(batch: int, length: int) -> Model:
     multiply_adds_per_token = layers * (4 * width * width + 2 * width * hidden + 2 * length * width)
     return Model(
         name=f"MiniLM {batch}x{length}",
-        repository="Xenova/all-MiniLM-L6-v2",
-        path="onnx/model.onnx",
+        fetch=partial(model_files.from_hub, MINILM, "onnx/model.onnx"),
         inputs={
             "input_ids": integers(batch, length, low=0, high=vocabulary),
             "attention_mask": integers(batch, length, low=1, high=2),
@@ -50,6 +55,12 @@ def minilm(batch: int, length: int) -> Model:
         },
         flops=2 * batch * length * multiply_adds_per_token,
     )
+
+
+def image_model(name: str, fetch: Callable[[], str], *shape: int, multiply_adds: int, input_name: str = "x") -> Model:
+    """`multiply_adds` are those of the graph's convolutions and matrix products at this shape."""
+    title = f"{name} {'x'.join(map(str, shape))}"
+    return Model(name=title, fetch=fetch, inputs={input_name: floats(*shape)}, flops=2 * multiply_adds)
 
 
 def simnet(height: int) -> Steps:
@@ -89,6 +100,18 @@ def encoder(batch: int, length: int) -> Gradients:
 
 
 MODEL_ROWS = [minilm(1, 16), minilm(1, 128), minilm(8, 128), minilm(1, 512)]
+
+RESNET = image_model(
+    "ResNet-50", model_files.resnet_50, 1, 3, 224, 224, multiply_adds=4_089_184_256, input_name="pixel_values"
+)
+DETECTION = image_model("PP-OCR detection", model_files.ocr_detection, 1, 3, 640, 640, multiply_adds=4_332_999_936)
+RECOGNITION = image_model("PP-OCR recognition", model_files.ocr_recognition, 6, 3, 48, 320, multiply_adds=6_550_710_912)
+QUANTISED_MINILM = replace(
+    minilm(1, 128),
+    name="quantised MiniLM 1x128",
+    fetch=partial(model_files.from_hub, MINILM, "onnx/model_quantized.onnx"),
+    least_cosine=0.985,  # ONNX Runtime differs from itself about this much, between its levels of optimisation.
+)
 
 FUSED_ROWS = [
     kernel("RMS norm 1024x768", "rms_norm", x=floats(1024, 768), weight=floats(768)),
@@ -150,6 +173,11 @@ EXTRA_ROWS = [
 
 SUITES = [
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, loaded once for all sizes", RUNTIMES, MODEL_ROWS),
+    # A suite for each file, so that each is measured in processes that have loaded no other.
+    Suite("model", "`microsoft/resnet-50`, as PyTorch exports it", RUNTIMES, [RESNET]),
+    Suite("model", "PP-OCRv6 text detection, from `rapidocr`", RUNTIMES, [DETECTION]),
+    Suite("model", "PP-OCRv6 text recognition, from `rapidocr`", RUNTIMES, [RECOGNITION]),
+    Suite("model", "`Xenova/all-MiniLM-L6-v2`, quantised to 8 bits", RUNTIMES, [QUANTISED_MINILM]),
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),

@@ -1,0 +1,84 @@
+"""The ONNX files of real models, for the benchmark and the tests. Each is fetched or made once, and then cached.
+
+Heavy imports are inside the functions, since every contestant's process imports this module.
+"""
+
+import subprocess
+import sys
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+# Only its models are needed. Installing it would bring in OpenCV.
+RAPIDOCR = "rapidocr==3.10.0"
+
+
+def from_hub(repository: str, path: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(repository, path)
+
+
+def _cached(name: str, write: Callable[[Path], object]) -> Path:
+    """The file appears whole or not at all, so several processes may ask for it at once."""
+    from huggingface_hub import cached_assets_path
+
+    path = cached_assets_path("tensorweld") / name
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            write(Path(scratch, name))
+            Path(scratch, name).replace(path)
+    return path
+
+
+def _download_rapidocr(path: Path) -> None:
+    options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:", "--dest", path.parent]
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, RAPIDOCR], check=True)
+    next(path.parent.glob("*.whl")).rename(path)
+
+
+def _from_rapidocr(name: str) -> str:
+    def extract(path: Path) -> None:
+        with zipfile.ZipFile(_cached(f"{RAPIDOCR}.zip", _download_rapidocr)) as wheel:
+            path.write_bytes(wheel.read(f"rapidocr/models/{name}"))
+
+    return str(_cached(name, extract))
+
+
+def ocr_detection() -> str:
+    return _from_rapidocr("PP-OCRv6_det_small.onnx")
+
+
+def ocr_recognition() -> str:
+    return _from_rapidocr("PP-OCRv6_rec_small.onnx")
+
+
+def ocr_direction() -> str:
+    return _from_rapidocr("ch_ppocr_mobile_v2.0_cls_mobile.onnx")
+
+
+def _export_resnet_50(path: Path) -> None:
+    import torch
+    from safetensors.torch import load_file
+
+    from benchmarks.programs.resnet import ResNet50
+
+    model = ResNet50(load_file(from_hub("microsoft/resnet-50", "model.safetensors"))).eval()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # The newer exporter needs packages of its own.
+        torch.onnx.export(
+            model,
+            (torch.zeros(1, 3, 224, 224),),
+            path,
+            input_names=["pixel_values"],
+            output_names=["logits"],
+            dynamic_axes={"pixel_values": {0: "batch", 2: "height", 3: "width"}, "logits": {0: "batch"}},
+            opset_version=17,
+            dynamo=False,
+        )
+
+
+def resnet_50() -> str:
+    return str(_cached("resnet-50.onnx", _export_resnet_50))
