@@ -175,13 +175,24 @@ def grouped_inputs(length, room, totals, *, is_packed=False):
         (grouped_inputs(5, None, [5, 5]), {}),
         (grouped_inputs(5, 0, [5, 3]), {}),
         (grouped_inputs(1, 6, [7, 4]), {"scale": 0.4, "softcap": 1.5}),
-        (grouped_inputs(1, 12, [7, 4]), {}),
+        ([*grouped_inputs(1, 12, [7, 4]), None, None, None, floats(2, 1, 1, 7)], {}),
         (grouped_inputs(3, 6, [9]), {"local_window_size": 4}),
         ([*grouped_inputs(5, 0, [5, 5], is_packed=True), *rotary_tables(8)], {"do_rotary": 1}),
         ([*grouped_inputs(1, 6, [7, 4]), *rotary_tables(8)], {"do_rotary": 1, "rotary_interleaved": 1}),
         ([*grouped_inputs(2, 6, [8]), *rotary_tables(8), np.array([[11, 3]]), floats(1, 4, 2, 8)], {"do_rotary": 1}),
+        ([*grouped_inputs(3, 0, [3, 3]), *rotary_tables(8), np.array([[4, 9, 1], [2, 2, 7]])], {"do_rotary": 1}),
     ],
-    ids=["no past", "padded prompt", "ragged step", "spare room", "window", "packed", "interleaved", "positions"],
+    ids=[
+        "no past",
+        "padded prompt",
+        "ragged step",
+        "spare room",
+        "window",
+        "packed",
+        "interleaved",
+        "ids",
+        "first ids",
+    ],
 )
 def test_group_query_attention(inputs, attributes):
     assert_matches("GroupQueryAttention", inputs, num_heads=4, kv_num_heads=2, outputs=3, **attributes)
@@ -231,6 +242,14 @@ def result(dtype=np.uint8, size=0.1):
     return [Weight(scales(size=size, seed=9)), Weight(dtype(100))]
 
 
+def test_quantised_embeddings():
+    shapes = [(30, 24), (9, 24), (2, 24), (24,), (24,)]
+    tables, factors, zeros = zip(*(quantised(*shape, seed=seed) for seed, shape in enumerate(shapes)))
+    ids = [codes(np.int32, 2, 5, low=0, high=high) for high in (29, 1)]
+    inputs = [*ids, *map(Weight, tables), ints([1, 1, 1, 0, 0], [1] * 5), *factors, *zeros]
+    assert_matches("QEmbedLayerNormalization", inputs, outputs=2)
+
+
 # Seven bits, since ONNX Runtime's products of uint8 and int8 saturate on processors without VNNI.
 B, B_SCALE, B_ZERO = (
     Weight(codes(np.int8, 24, 24, low=-64, high=63)),
@@ -250,6 +269,7 @@ C = Weight(codes(np.int32, 24, low=-999, high=999))
         ("QGemm", [A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, C], {"transB": 1, "alpha": 0.5}),
         ("QGemm", [*quantised(24, 7), B, B_SCALE, B_ZERO, C, *result(size=0.5)], {"transA": 1}),
         ("QLinearAdd", [*quantised(9, 40), *quantised(40, seed=1), *result()], {}),
+        ("QLinearAdd", [A, A_SCALE, A_ZERO, A[::-1], A_SCALE, A_ZERO, A_SCALE.array * 2, np.uint8(101)], {}),
         ("QLinearMul", [*quantised(9, 40, dtype=np.int8), *quantised(9, 1, dtype=np.int8), *result(np.int8)], {}),
         ("QLinearSigmoid", [*quantised(999), *result(size=0.008)], {}),
         ("QLinearLeakyRelu", [*quantised(999, dtype=np.int8), *result(np.int8)], {"alpha": 0.3}),

@@ -1,6 +1,10 @@
 """The standard's operators on quantised tensors, against ONNX Runtime."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
+import onnx
 import pytest
 from frontends.onnx.models import parse
 from frontends.onnx.single_nodes import (
@@ -16,6 +20,7 @@ from frontends.onnx.single_nodes import (
     scales,
 )
 from onnx import numpy_helper
+from onnxruntime import quantization
 
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ops.contractions import matmul
@@ -156,6 +161,31 @@ def test_dequantised_operands_are_multiplied_as_integers_where_their_scales_allo
     feed = {"x": codes(np.uint8, 5, 24)}
     assert_gives(model, feed, peer_outputs(model, feed), tolerance=1e-5)
     assert products_in(model, feed) == [("int32", "uint8", "int8") if is_integer else ("float32", None, None)]
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_a_network_as_onnx_runtime_quantises_it(form, tmp_path):
+    model = parse("""(float[n, 3, h, w] x) => (float[n, 10] y) {
+        first = Conv<pads = [1, 1, 1, 1]>(x, filters, bias)
+        active = Relu(first)
+        gate = Sigmoid(active)
+        gated = Mul(active, gate)
+        total = Add(gated, active)
+        smaller = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(total)
+        means = GlobalAveragePool(smaller)
+        flat = Flatten(means)
+        y = Gemm(flat, dense)
+    }""")
+    weights = {"filters": floats(8, 3, 3, 3), "bias": floats(8), "dense": floats(8, 10)}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    feeds = [{"x": floats(2, 3, 8, 8)}, {"x": floats(3, 3, 5, 12)}]
+    samples = SimpleNamespace(get_next=partial(next, iter(feeds), None))
+    path, uint8 = tmp_path / "quantised.onnx", quantization.QuantType.QUInt8
+    settings = {"per_channel": True, "reduce_range": True, "activation_type": uint8}
+    quantization.quantize_static(model, path, samples, quantization.QuantFormat[form], **settings)
+    model = onnx.load(path)
+    for feed in feeds:
+        assert_gives(model, feed, peer_outputs(model, feed))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
+from functools import partial, reduce
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, conv
 from tensorweld.frontends.onnx.operators.nn import gemm
@@ -170,7 +170,7 @@ def _inverse_deviation(centred: Value, axes: range, epsilon: float) -> Value:
     return astype(rsqrt(mean(centred * centred, axes) + epsilon), float32)
 
 
-def _layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
+def layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
     normal = nn.layer_norm(x, number(x.builder, epsilon, x.dtype), axes=[-1])
     return plus(normal * views.broadcast_to(widened(gamma), x.shape), beta)
 
@@ -194,7 +194,7 @@ def skip_layer_norm(
     total, axes = plus(plus(x, skip), bias), range(x.rank - 1, x.rank)
     centre = mean(total, axes)
     statistics = astype(centre, float32), _inverse_deviation(total - centre, axes, epsilon)
-    return [astype(_layer_norm(total, gamma, beta, epsilon), x.dtype), *statistics, astype(total, x.dtype)]
+    return [astype(layer_norm(total, gamma, beta, epsilon), x.dtype), *statistics, astype(total, x.dtype)]
 
 
 @microsoft("SkipSimplifiedLayerNormalization")
@@ -222,26 +222,41 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Value]:
-    """The second output counts each row's tokens. `mask_index_type` only says whether a model uses it."""
+    """`mask_index_type` only says whether a model uses the second output."""
+    rows = embedding_rows(ids, segment_ids, word_table, position_table, segment_table, position_ids)
+    total = reduce(plus, rows)
+    result = layer_norm(total, gamma, beta, epsilon)
+    return [astype(result, word_table.dtype), token_counts(ids, mask), astype(total, word_table.dtype)]
+
+
+def embedding_rows(
+    ids: Value,
+    segment_ids: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    position_ids: Value | None = None,
+) -> list[Value]:
+    """Those of the words, the positions and, if there are any, the segments."""
     require_rank("the token ids", ids, 2)
     require_rank("the word embeddings", word_table, 2)
     require_rank("the position embeddings", position_table, 2)
-    if (segment_ids is None) != (segment_table is None):
-        raise FileFormatError("expected segment ids and segment embeddings together, got only one of them")
-    batch, length = ids.shape
+    rows = [indexing.take(word_table, ids, 0, wraps=False)]
     if position_ids is None:
-        message = ("expected at most ", position_table.shape[0], " tokens, got ", length)
-        ids.builder.require(at_least(position_table.shape[0], length), ShapeError, *message)
-        places = views.narrow(position_table, 0, 0, length)
+        message = ("expected at most ", position_table.shape[0], " tokens, got ", ids.shape[1])
+        ids.builder.require(at_least(position_table.shape[0], ids.shape[1]), ShapeError, *message)
+        rows.append(views.narrow(position_table, 0, 0, ids.shape[1]))
     else:
-        places = indexing.take(position_table, position_ids, 0, wraps=False)
-    total = plus(indexing.take(word_table, ids, 0, wraps=False), places)
-    if segment_ids is not None and segment_table is not None:
-        total = plus(total, indexing.take(segment_table, segment_ids, 0, wraps=False))
+        rows.append(indexing.take(position_table, position_ids, 0, wraps=False))
+    if segment_ids is None and segment_table is None:
+        return rows
+    if segment_ids is None or segment_table is None:
+        raise FileFormatError("expected segment ids and segment embeddings together, got only one of them")
+    return [*rows, indexing.take(segment_table, segment_ids, 0, wraps=False)]
+
+
+def token_counts(ids: Value, mask: Value | None) -> Value:
     if mask is None:
-        counts = full(ids.builder, [batch], 0, int32)
-    else:
-        is_token = astype(logic.equal(views.broadcast_to(mask, ids.shape), 1), int32)
-        counts = views.squeeze(reduce_sum(is_token, axes=[1]), [1])
-    dtype = word_table.dtype
-    return [astype(_layer_norm(total, gamma, beta, epsilon), dtype), counts, astype(total, dtype)]
+        return full(ids.builder, ids.shape[:1], 0, int32)
+    is_token = astype(logic.equal(views.broadcast_to(mask, ids.shape), 1), int32)
+    return views.squeeze(reduce_sum(is_token, axes=[1]), [1])

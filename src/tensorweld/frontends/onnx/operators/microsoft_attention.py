@@ -233,6 +233,8 @@ def _rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved:
     *outer, width = x.shape
     half = cosines.shape[1]
     x.builder.require(at_least(width, 2 * half), ShapeError, "cannot rotate ", half, " pairs in a head of ", width)
+    message = ("expected a position for each of ", outer[2], " tokens, got shape ", places.shape)
+    places = views.conform(places, (*places.shape[:1], outer[2]), *message)
     places = views.expand_dims(views.broadcast_to(places, (outer[0], outer[2])), [1])
     cosine, sine = (widened(indexing.take(table, places, 0, wraps=False)) for table in (cosines, sines))
     starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
@@ -269,11 +271,9 @@ def rotary_embedding(
         count = num_heads or builder.pin(x.shape[2]) // max(2 * builder.pin(cosines.shape[1]), 1)
         heads = _split_heads("the input", x, count)
     half = (rotary_embedding_dim or heads.shape[3]) // 2
-    builder.require(at_least(cosines.shape[1], half), ShapeError, "expected ", half, " angles, got ", cosines.shape[1])
-    sines = views.conform(sines, cosines.shape, "expected as many sines as cosines, got shape ", sines.shape)
+    builder.require(equal(cosines.shape[1], half), ShapeError, "expected ", half, " angles, got ", cosines.shape[1])
     if position_ids.rank < 2:  # Only the first token's position.
         position_ids = as_scalar(astype(position_ids, int64)) + positions(builder, (1, heads.shape[2]), 1)
-    cosines, sines = (views.narrow(table, 1, 0, half) for table in (cosines, sines))
     result = _rotated(heads, position_ids, cosines, sines, interleaved)
     return views.conform(_merge_heads(result), x.shape) if x.rank == 3 else result
 
@@ -345,29 +345,36 @@ def group_query_attention(
     past_value = views.conform(past_value, past_key.shape, "expected as many past values as keys")
 
     (total,) = sizes_of(as_scalar(total_length), "total_length")
+    builder.require(at_least(total, 1), ShapeError, "expected a total length of at least 1, got ", total)
     capacity = symbolic.maximum(total, past_key.shape[2])
-    last = indexing.check_index(views.reshape_to(last_positions, [batch]), extent=capacity, wraps=False)
+    last = indexing.check_index(views.reshape_to(last_positions, [batch]), extent=total, wraps=False)
     past_lengths = maximum(last + from_size(builder, 1 - length), 0)  # A first prompt may be padded at its end.
     past_lengths = indexing.check_index(past_lengths, extent=past_key.shape[2] + 1, wraps=False)
     places = views.expand_dims(past_lengths, [1]) + positions(builder, (1, length), 1)
     if do_rotary:
         if cosines is None or sines is None:
             raise FileFormatError("do_rotary needs the tables of cosines and sines, got none")
-        angles = places if position_ids is None else position_ids
+        angles = places
+        if position_ids is not None:
+            # A first prompt counts on from the first id, and ignores the others.
+            first = indexing.element_at(views.flatten(position_ids), 0, 0)
+            is_first_prompt = from_size(builder, total) <= from_size(builder, length)
+            angles = select(is_first_prompt, first + positions(builder, (1, length), 1), position_ids)
         query, key = (_rotated(x, angles, cosines, sines, rotary_interleaved) for x in (query, key))
     key, value = (_appended(*pair, past_lengths, capacity) for pair in ((past_key, key), (past_value, value)))
 
     groups = (batch, kv_num_heads, num_heads // kv_num_heads)
-    scores = _scores(views.reshape(query, shape=(*groups, length, width)), views.expand_dims(key, [2]), scale)
+    keys, values = (views.expand_dims(views.narrow(x, 2, 0, total), [2]) for x in (key, value))
+    scores = _scores(views.reshape(query, shape=(*groups, length, width)), keys, scale)
     if softcap > 0:
         scores = tanh(scores / softcap) * softcap
     if attention_bias is not None:
-        bias = views.broadcast_to(attention_bias, (batch, num_heads, length, capacity))
+        bias = views.broadcast_to(attention_bias, (batch, num_heads, length, total))
         scores = plus(scores, views.reshape(bias, shape=scores.shape))
     age = views.expand_dims(places, [1, 2, 4]) - _place(scores, 4)
     is_visible = (age >= 0) & (_place(scores, 4) <= views.expand_dims(last, [1, 2, 3, 4]))
     if local_window_size >= 0:
         is_visible &= age < local_window_size
     scores = select(is_visible, scores, -np.inf)
-    result = attend(scores, views.expand_dims(widened(value), [2]), zero_if_masked=True)
+    result = attend(scores, widened(values), zero_if_masked=True)
     return [_merge_heads(views.reshape(astype(result, query.dtype), shape=query.shape)), key, value]

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.integer_products import BYTES, integer_matmul, per_column, per_row
-from tensorweld.frontends.onnx.linear_quantisation import dequantise, quantise, quantise_dynamically
+from tensorweld.frontends.onnx.linear_quantisation import dequantise, quantise, quantise_dynamically, to_integers
 from tensorweld.frontends.onnx.operators.convolution import PerAxis
-from tensorweld.frontends.onnx.operators.microsoft import microsoft, plus, refuse_attributes, require_rank
+from tensorweld.frontends.onnx.operators.microsoft import (
+    embedding_rows,
+    layer_norm,
+    microsoft,
+    plus,
+    refuse_attributes,
+    require_rank,
+    token_counts,
+)
 from tensorweld.frontends.onnx.operators.pooling import average_pool
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
 from tensorweld.frontends.onnx.table import as_scalar, widened
@@ -112,7 +122,11 @@ def quantised_add(
     y_scale: Value,
     y_zero: Value | None = None,
 ) -> Value:
-    return _codes(_numbers(a, a_scale, a_zero) + _numbers(b, b_scale, b_zero), y_scale, y_zero, a.dtype)
+    """Scales are often twice one another, which makes ties common. This order breaks them as ONNX Runtime does."""
+    steps = _numbers(a, a_scale / y_scale, a_zero) + _numbers(b, b_scale / y_scale, b_zero)
+    if y_zero is not None:
+        steps += astype(as_scalar(y_zero), float32)
+    return astype(to_integers(steps, None, a.dtype), a.dtype)
 
 
 @microsoft("QLinearMul")
@@ -164,6 +178,35 @@ def quantised_concat(y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -
         raise FileFormatError("expected each part to come with its scale and zero point")
     parts = (_numbers(*inputs[start : start + 3]) for start in range(0, len(inputs), 3))
     return views.concat(*(_codes(part, y_scale, y_zero, y_zero.dtype) for part in parts), axis=axis)
+
+
+@microsoft("QEmbedLayerNormalization")
+def quantised_embed_layer_norm(
+    ids: Value,
+    segment_ids: Value | None,
+    word_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    gamma: Value,
+    beta: Value,
+    mask: Value | None,
+    *parameters: Value | None,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Value]:
+    """The parameters are the scales of the three tables, gamma and beta, and then their zero points."""
+    if len(parameters) != 10:
+        raise FileFormatError(f"expected five scales and five zero points, got {len(parameters)} inputs for them")
+
+    def numbers(position: int, codes: Value) -> Value:
+        scale, zero = parameters[position::5]
+        if scale is None:
+            raise FileFormatError("expected a scale for each quantised input, got none")
+        return _numbers(codes, scale, zero)
+
+    rows = embedding_rows(ids, segment_ids, word_table, position_table, segment_table)
+    total = reduce(plus, (numbers(position, codes) for position, codes in enumerate(rows)))
+    return [layer_norm(total, numbers(3, gamma), numbers(4, beta), epsilon), token_counts(ids, mask)]
 
 
 @microsoft("QLinearAveragePool")
