@@ -432,6 +432,29 @@ SLIDING = [
 ]
 
 
+# Boxes, as their low and high corners. The second overlaps the first by 3/4; the third, those by 1/3 and 2/5.
+
+
+def boxes(dtype):
+    return [np.array([[[0, 0, 1, 4], [0, 1, 1, 4], [0, 2, 1, 6], [5, 5, 6, 6], [7, 7, 8, 8]]] * 2, dtype)]
+
+
+def _suppress_up_to_three(op, x):
+    candidates = creation.positions(x.builder, x.shape[:2], 0) <= creation.positions(x.builder, x.shape[:2], 1)
+    x = views.conform(x, (*x.shape[:2], 4))
+    return op(x, creation.number(x.builder, 0.375, x.dtype), candidates, creation.number(x.builder, 3, int64))
+
+
+BOXES = [
+    Case(
+        "suppress_overlaps",
+        _suppress_up_to_three,
+        lambda _: np.array([[1, 0, 1, 1, 0], [0, 1, 0, 1, 1]], bool),
+    ),
+    Case("float_bits", lambda op, x: op(x), lambda x: x.view(f"u{x.itemsize}")),
+]
+
+
 # Ops with dtypes of their own
 
 
@@ -479,5 +502,6 @@ FAMILIES = {
     "sliding": Family(SLIDING, image_and_filters, tuple(map(BY_SHORT_NAME.get, ["i32", "f16", "f32", "f64"]))),
     "combining": Family(COMBINING, whole_blocks),
     "control": Family(CONTROL, block_and_indices, is_compiled=False),
+    "boxes": Family(BOXES, boxes, tuple(map(BY_SHORT_NAME.get, ["f16", "bf16", "f32", "f64"]))),
     "counting": Family(COUNTING, indices, (int64,)),
 }

@@ -2,6 +2,7 @@
 
 from tensorweld.ops import (
     arithmetic,
+    bits,
     contractions,
     control,
     convolution,
@@ -26,6 +27,7 @@ from tensorweld.ops import (
 
 __all__ = [
     "arithmetic",
+    "bits",
     "contractions",
     "control",
     "convolution",

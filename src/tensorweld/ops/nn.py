@@ -22,7 +22,7 @@ from tensorweld.ops.indexing import check_index, element_position, take
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
 from tensorweld.ops.sparse import lookup
-from tensorweld.ops.transcendental import exp, exp_nonpositive, log, normal_cdf, normal_density, rsqrt
+from tensorweld.ops.transcendental import exp, exp_nonpositive, log1p, normal_cdf, normal_density, rsqrt
 from tensorweld.ops.views import broadcast_to, conform, move_axis, normalize_axes, reshape
 
 # In GELU's approximation, `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel.
@@ -70,7 +70,14 @@ def softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
 @_composite(lambda gradient, y, x, axes: gradient - exp(y) * reduce_sum(gradient, axes=axes))
 def log_softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
     shifted = x - reduce_fmax(x, axes=axes)
-    return shifted - log(reduce_sum(exp_nonpositive(shifted), axes=axes))
+    return shifted - log_of_weights(shifted, axes)
+
+
+def log_of_weights(shifted: Value, axes: Sequence[int]) -> Value:
+    """`log(sum(exp(shifted)))` for rows whose peak is 0. The peak's 1 is kept apart, or it would swamp the rest."""
+    is_peak = equal(shifted, 0)
+    rest = reduce_sum(select(is_peak, 0, exp_nonpositive(shifted)), axes=axes)
+    return log1p(rest + (reduce_sum(astype(is_peak, shifted.dtype), axes=axes) - 1))
 
 
 def _rms_norm_derivative(

@@ -17,6 +17,15 @@ from tensorweld.ir.verifier import verify
 
 REFUSALS = Path(__file__).with_name("refusals.txt")
 
+# The expected values of these cases carry rounding errors of their own, beyond the cases' tolerances.
+_ROUNDED_DIFFERENTLY = {
+    # A float32 FFT left 1.9e-7 where the exact result is 0.
+    "test_dft_inverse": {"atol": 1e-6},
+    "test_dft_inverse_opset19": {"atol": 1e-6},
+    # The softmax was computed in float16.
+    "test_attention_4d_causal_fp16_expanded": {"rtol": 2**-9},
+}
+
 
 @cache
 def all_cases():
@@ -73,8 +82,8 @@ def _assert_close(actual, expected, case):
     if expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
         return
-    rtol = max(case.rtol, {"float16": 2**-8, "bfloat16": 2**-5}.get(expected.dtype.name, 0))
-    # A function body rounds after each of its steps, but is expected to match the whole operator.
-    atol = rtol if "expanded" in case.name and expected.itemsize == 2 else max(case.atol, 1e-6)
+    # As in the onnx package's own runner.
+    rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+    tolerance = {"rtol": rtol, "atol": case.atol} | _ROUNDED_DIFFERENTLY.get(case.name, {})
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), rtol=rtol, atol=atol)
+    np.testing.assert_allclose(actual.astype(wide), expected.astype(wide), **tolerance)

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -66,10 +67,10 @@ def test_random_damage_raises_only_our_errors(tmp_path):
 
 
 def test_one_error_lists_all_unsupported_operators(tmp_path):
-    body = "[first] a = Det(x) b = Det(a) c = com.example.Relu(b) y = Frobnicate(c)"
+    body = "[first] a = StringConcat(x) b = StringConcat(a) c = com.example.Relu(b) y = Frobnicate(c)"
     with pytest.raises(UnsupportedError) as caught:
         tw.load(save(tmp_path, f"(float[2, 2] x) => (float[] y) {{ {body} }}"))
-    listed = ["  Det: node 'first' and 1 more", "  Frobnicate: node 'y'", "  com.example.Relu: node 'c'"]
+    listed = ["  Frobnicate: node 'y'", "  StringConcat: node 'first' and 1 more", "  com.example.Relu: node 'c'"]
     assert str(caught.value).splitlines()[1:] == listed
 
 
@@ -89,7 +90,6 @@ def test_one_error_lists_all_unsupported_operators(tmp_path):
         ("y = Cast<to=8>(x)", UnsupportedError, "element type string"),
         ('y = Constant<value_string="a">()', UnsupportedError, "value_string='a' is not supported"),
         ("y = LayerNormalization<stash_type=11>(x, x)", UnsupportedError, "stash_type=11 is not supported"),
-        ("y = Unsqueeze(x, i)", UnsupportedError, "axes that depend on the model's input data"),
         ("y = Add(x, i)", DTypeError, "expected the input B to be float32, got int64"),
         ("y = Softmax<axis=2>(x)", ShapeError, "axis 2 is out of range for rank 2"),
         ("y = MatMul(x, x)", ShapeError, "equal inner sizes, got 3 and 2"),
@@ -150,6 +150,7 @@ def test_external_weights_load_also_through_a_caches_links(tmp_path):
         ({"location": "../outside.bin"}, "inside the model's folder"),
         ({"location": "link.bin"}, "inside the model's folder"),
         ({"location": "gone.bin"}, "its weights file 'gone.bin' is missing"),
+        ({"location": "pointer.bin"}, "'pointer.bin' is a Git LFS pointer"),
         ({"location": "weights.bin", "offset": 8}, "'weights.bin' is truncated"),
         ({"location": "weights.bin", "length": 4}, "expected 8 bytes, got 4"),
     ],
@@ -157,6 +158,26 @@ def test_external_weights_load_also_through_a_caches_links(tmp_path):
 def test_external_weights_must_be_whole_and_in_the_models_folder(entries, message, tmp_path):
     path = save_with_external_weights(tmp_path / "model", **entries)
     (tmp_path / "outside.bin").write_bytes(bytes(8))
+    (tmp_path / "model" / "pointer.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
     (tmp_path / "model" / "link.bin").symlink_to(tmp_path / "outside.bin")
     with pytest.raises(FileFormatError, match=message):
         tw.load(path)
+
+
+@pytest.mark.parametrize(("rows", "offset"), [(2**29 + 2**20, 4096), (2**19, 3)])
+def test_large_external_weights_are_mapped_and_not_read(rows, offset, tmp_path):
+    model = parse("(int64[n] i) => (float[] y) { y = Gather(w, i) }")
+    table = model.graph.initializer.add(name="w", data_type=TensorProto.FLOAT, dims=[rows])
+    table.data_location = TensorProto.EXTERNAL
+    for key, value in (("location", "weights.bin"), ("offset", str(offset))):
+        table.external_data.add(key=key, value=value)
+    with (tmp_path / "weights.bin").open("wb") as file:  # All but the end is a hole, which takes no disk space.
+        file.seek(offset + 4 * (rows - 1))
+        file.write(np.float32(7).tobytes())
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    tracemalloc.start()
+    try:
+        assert tw.load(tmp_path / "model.onnx")(i=[0, rows - 1])[0].tolist() == [0, 7]
+        assert tracemalloc.get_traced_memory()[1] < 2**28
+    finally:
+        tracemalloc.stop()

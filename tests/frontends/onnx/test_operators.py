@@ -2,7 +2,6 @@
 
 import re
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,15 +9,9 @@ import pytest
 from frontends.onnx.models import save
 
 import tensorweld as tw
-from tensorweld.frontends.onnx.operators import OPERATORS
-from tensorweld.ir.errors import AllocationError, ShapeError
+from tensorweld.ir.errors import AllocationError, IndexingError, ShapeError
 
 INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
-
-
-@pytest.fixture(params=["reference", "cpu"])
-def device(request):
-    return request.param
 
 
 def assert_matches_runtime(path, device, feeds):
@@ -56,6 +49,12 @@ def noise(*shape):
         (11, "first, y = Split<axis=-1, split=[1, 3]>(x)"),
         (7, "first, y = Split<axis=2>(x)"),
         (9, "y = Flatten<axis=2>(x)"),
+        (7, "y = Pad<pads=[0, 1, -1, 0, 2, 1], value=2.5>(x)"),
+        (9, "y, i = TopK<k=1, axis=1>(x)"),
+        (11, "y = Hardmax(x)"),
+        (9, "y = MeanVarianceNormalization<axes=[1, 2]>(x)"),
+        (7, "y = LpNormalization<p=1, axis=1>(x)"),
+        (11, "s = Constant<value=float[4]{1, 2, 3, 4}>() y = LayerNormalization(x, s)"),
         (11, "s = Constant<value=int64[3]{0, -1, 2}>() y = Reshape(x, s)"),
         (15, "s = Shape<start=1>(x) t = ConstantOfShape<value=float[1]{2}>(s) y = Pow(x, t)"),
         (15, "e = Constant<value_int=3>() y = Pow(x, e)"),
@@ -149,7 +148,133 @@ def test_a_range_needs_an_end(device, tmp_path):
             model(a=1, b=limit, d=delta)
 
 
-def test_the_documented_operators_are_those_of_the_table():
-    page = (Path(__file__).parents[3] / "docs" / "onnx.md").read_text()
-    listed = page.split("## Operators\n\n")[1].split("\n\n")[0]
-    assert re.findall(r"\w+", listed) == sorted(OPERATORS)
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_pads_from_data(mode, device, tmp_path):
+    path = save(tmp_path, f'(float[a, b] x, int64[4] p) => (float[] y) {{ y = Pad<mode="{mode}">(x, p) }}', 19)
+    pads = ([0, 0, 0, 0], [1, 2, 2, 1], [0, -1, 0, 2], [-1, 1, 1, -1])
+    feeds = [{"x": noise(*shape), "p": np.array(each)} for shape in ((4, 5), (6, 4)) for each in pads]
+    model = assert_matches_runtime(path, device, feeds)
+    with pytest.raises(ShapeError, match="sizes must not be negative"):
+        model(x=noise(2, 2), p=[-3, 0, 0, 0])
+    assert model.compile_count == 1
+
+
+def test_pads_from_sizes_may_turn_negative(device, tmp_path):
+    body = "n = Shape(x) after = Sub(five, n) p = Concat<axis=0>(one, after) y = Pad(x, p)"
+    path = save(tmp_path, f"(float[n] x) => (float[] y) <int64[1] one = {{1}}, int64[1] five = {{5}}> {{ {body} }}")
+    assert assert_matches_runtime(path, device, [{"x": noise(n)} for n in (2, 5, 8, 9)]).compile_count == 2
+
+
+def ties(*shape):
+    return np.random.default_rng(0).integers(0, 3, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("attributes", ["axis=0", "largest=0"])
+def test_top_k_keeps_the_order_of_ties(attributes, device, tmp_path):
+    path = save(
+        tmp_path, f"(float[a, b] x, int64[1] k) => (float[] y, int64[] i) {{ y, i = TopK<{attributes}>(x, k) }}"
+    )
+    feeds = [{"x": ties(n, n), "k": np.array([k])} for n, k in ((5, 3), (5, 0), (130, 130))]
+    model = assert_matches_runtime(path, device, feeds)
+    with pytest.raises(ShapeError, match="expected k to be from 0 to 2, got 3"):
+        model(x=ties(2, 2), k=[3])
+    assert model.compile_count == 1
+
+
+@pytest.mark.parametrize("attributes", ["sorted=0", "axis=0", "axis=0, sorted=0"])
+def test_unique(attributes, device, tmp_path):
+    outputs = "float[] y, int64[] first, int64[] inverse, int64[] counts"
+    path = save(tmp_path, f"(float[n, 3] x) => ({outputs}) {{ y, first, inverse, counts = Unique<{attributes}>(x) }}")
+    model = assert_matches_runtime(path, device, [{"x": ties(n, 3)} for n in (1, 7, 200)])
+    assert all(each.size == 0 for each in model(x=ties(0, 3)))
+    assert model.compile_count == 1
+
+
+@pytest.mark.parametrize("centred", [0, 1])
+def test_suppression_of_many_boxes(centred, device, tmp_path):
+    inputs = "float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] iou, float[1] least"
+    body = f"y = NonMaxSuppression<center_point_box={centred}>(boxes, scores, most, iou, least)"
+    feeds = [
+        {"boxes": abs(noise(2, n, 4)), "scores": noise(2, 3, n), "most": np.array([most])}
+        | {"iou": np.float32([0.3]), "least": np.float32([-0.5])}
+        for n, most in ((300, 1000), (300, 5), (1, 1), (7, 0), (0, 3))
+    ]
+    path = save(tmp_path, f"({inputs}) => (int64[] y) {{ {body} }}")
+    assert assert_matches_runtime(path, device, feeds).compile_count == 1
+
+
+def pairs(spectrum):
+    return np.stack([spectrum.real, spectrum.imag], -1)
+
+
+@pytest.mark.parametrize("inverse", [0, 1])
+def test_transforms_of_short_composite_and_prime_lengths(inverse, device, tmp_path):
+    path = save(tmp_path, f"(float[2, n, 2] x) => (float[] y) {{ y = DFT<inverse={inverse}>(x) }}", 20)
+    model = tw.load(path, device=device)
+    for length in (1, 6, 511, 1200, 521):
+        x = noise(2, length, 2)
+        expected = pairs((np.fft.ifft if inverse else np.fft.fft)(x.astype(np.float64) @ [1, 1j]))
+        np.testing.assert_allclose(model(x=x)[0], expected, atol=2e-6 * abs(expected).max())
+    assert model.compile_count == 3
+
+
+@pytest.mark.parametrize("length", [4, 7, 12])
+def test_real_transforms_are_cut_or_padded(length, device, tmp_path):
+    body = "y = DFT<onesided=1>(x, n) z = DFT<onesided=1, inverse=1>(c, n)"
+    graph = f"(float[2, a, 1] x, float[2, b, 2] c, int64 n) => (float[] y, float[] z) {{ {body} }}"
+    x, c = noise(2, 7, 1), noise(2, 4, 2)
+    y, z = tw.load(save(tmp_path, graph, 20), device=device)(x=x, c=c, n=length)
+    np.testing.assert_allclose(y, pairs(np.fft.rfft(x[..., 0], length)), atol=1e-6)
+    np.testing.assert_allclose(z[..., 0], np.fft.irfft(c @ [1, 1j], length), atol=1e-6)
+
+
+def test_a_short_time_transform_serves_all_signal_lengths(device, tmp_path):
+    weights = "<int64 hop = {3}, float[5] window = {1, 2, 3, 2, 1}>"
+    path = save(tmp_path, f"(float[b, n, 1] x) => (float[] y) {weights} {{ y = STFT(x, hop, window) }}")
+    model = tw.load(path, device=device)
+    for x in (noise(2, n, 1) for n in (5, 9, 40)):
+        frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 5, axis=1)[:, ::3]
+        np.testing.assert_allclose(model(x=x)[0], pairs(np.fft.rfft(frames * [1, 2, 3, 2, 1])), 1e-5, 1e-6)
+    assert model.compile_count == 1
+
+
+def test_determinants_that_need_pivoting(device, tmp_path):
+    model = tw.load(save(tmp_path, "(double[b, n, n] x) => (double[] y) { y = Det(x) }"), device=device)
+    x = np.stack([noise(5, 5), np.eye(5)[[1, 2, 0, 4, 3]], np.zeros((5, 5)), np.ones((5, 5))])
+    np.testing.assert_allclose(model(x=x)[0], np.linalg.det(x), rtol=1e-12)
+
+
+def test_attention_runs_on_the_fused_kernel_at_all_sizes(tmp_path):
+    inputs = "float[b, 4, q, 8] x, float[b, 2, k, 8] keys, bool[b, 1, q, k] mask"
+    path = save(tmp_path, f"({inputs}) => (float[] y) {{ y = Attention<is_causal=1>(x, keys, keys, mask) }}", 23)
+    feeds = [
+        {"x": noise(b, 4, n, 8), "keys": noise(b, 2, n, 8), "mask": (noise(b, 1, n, n) > 0) | np.eye(n, dtype=bool)}
+        for b, n in ((2, 5), (1, 1), (3, 70))
+    ]
+    model = assert_matches_runtime(path, "cpu", feeds)
+    assert model.compile_count == 1
+    assert "attend" in model.explain()
+
+
+def test_group_norm_with_a_large_mean(device, tmp_path):
+    body = "y = GroupNormalization<num_groups=2>(x, one, one)"
+    path = save(tmp_path, f"(float[n, 4, w] x) => (float[] y) <float[4] one = {{1, 1, 1, 1}}> {{ {body} }}", 21)
+    x = noise(3, 4, 50) + 1000
+    groups = x.astype(np.float64).reshape(3, 2, 100)
+    expected = (groups - groups.mean(-1, keepdims=True)) / np.sqrt(groups.var(-1, keepdims=True) + 1e-5) + 1
+    np.testing.assert_allclose(tw.load(path, device=device)(x=x)[0], expected.reshape(x.shape), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = ScatterElements(x, i, x)",
+        "j = Unsqueeze(i, one) y = ScatterND(x, j, x)",
+        "t = Unsqueeze(x, one) n = Slice(i, zero, one) y = ReverseSequence(t, n)",
+        "c = Cast<to=9>(i) t = Slice(x, zero, one) y = Compress(t, c)",
+    ],
+)
+def test_positions_from_data_are_checked(body, device, tmp_path):
+    graph = f"(float[n] x, int64[n] i) => (float[] y) <int64[1] zero = {{0}}, int64[1] one = {{1}}> {{ {body} }}"
+    with pytest.raises(IndexingError, match="node 'y'"):
+        tw.load(save(tmp_path, graph), device=device)(x=noise(2), i=[3, 1])

@@ -1,94 +1,62 @@
-"""The onnx package's own node tests, for the operators in our table: a right answer, or a refusal by name."""
+"""The onnx package's own node tests: each gives the right answer, or the refusal that is listed for it."""
 
-from __future__ import annotations
+import runpy
+from itertools import groupby
+from pathlib import Path
 
-import re
-import warnings
-from collections import defaultdict
-from functools import cache
-
-import numpy as np
-import onnx
 import pytest
-from onnx import numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from frontends.onnx.standard_cases import all_cases, is_numeric, is_random, listed_refusals, refusal_of
 
-import tensorweld as tw
-from tensorweld.frontends.onnx.operators import OPERATORS
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.verifier import verify
-
-# What a case may be refused for, once its small integer inputs are constants.
-ACCEPTED_REFUSALS = "element type|to be a tensor|training.mode|expected an opset"
+# The cases are dealt into shards, since listing them while tests are collected would slow every run of pytest.
+SHARDS = 8
+REGENERATE = "run tools/generate_operator_table.py"
 
 
-@cache
-def cases_by_operator():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        cases = collect_testcases()
-    grouped = defaultdict(list)
+def assert_as_listed(cases, device, *, symbolic):
+    listed, faults = listed_refusals(), []
     for case in cases:
-        nodes = case.model.graph.node
-        if all(node.op_type in OPERATORS and not node.domain for node in nodes):
-            grouped[nodes[0].op_type if len(nodes) == 1 else "function bodies"].append(case)
-    return grouped
-
-
-def as_arrays(items):
-    return [numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item for item in items]
-
-
-def is_structural(array):
-    """Whether an input might hold axes, sizes or a flag."""
-    return isinstance(array, np.ndarray | np.generic) and array.dtype.kind in "ib" and array.ndim < 2
-
-
-def check_case(case, path, *, frozen, device):
-    """Runs a case with symbolic sizes. If `frozen`, inputs that may hold axes or sizes become weights."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    inputs, expected = map(as_arrays, case.data_sets[0])
-    feed = {}
-    for info, array in zip(model.graph.input, inputs):
-        if frozen and is_structural(array):
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(array), info.name))
+        try:
+            refusal = refusal_of(case, device, symbolic=symbolic)
+        except Exception as error:
+            faults.append(f"{case.name}: {error!r}")
         else:
-            feed[info.name] = array
-            for dimension in info.type.tensor_type.shape.dim:
-                dimension.Clear()
-    onnx.save(model, path)
-    loaded = tw.load(path, device=device)
-    for actual, wanted in zip(loaded.run(feed), map(np.asarray, expected), strict=True):
-        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), case.name
-        if wanted.dtype.kind in "biu":
-            np.testing.assert_array_equal(actual, wanted, err_msg=case.name)
-        else:
-            rtol = max(case.rtol, {"float16": 2**-8, "bfloat16": 2**-5}.get(wanted.dtype.name, 0))
-            # A function body rounds after each of its steps, but is expected to match the whole operator.
-            atol = rtol if "expanded" in case.name and wanted.itemsize == 2 else max(case.atol, 1e-6)
-            wide = (array.astype(np.float64) for array in (actual, wanted))
-            np.testing.assert_allclose(*wide, rtol=rtol, atol=atol, err_msg=case.name)
-    verify(loaded._dispatcher.latest.traced.graph, f"importing {case.name}")
+            if refusal != listed.get(case.name):
+                faults.append(f"{case.name}: {refusal or 'passes'}; if that is right, {REGENERATE}")
+    assert not faults, "\n".join(faults)
 
 
-def passing_cases(operator, path, device):
-    """Checks one case after another, and yields the names of those that are not refused."""
-    for case in cases_by_operator()[operator]:
-        can_freeze = any(map(is_structural, as_arrays(case.data_sets[0][0])))
-        for frozen in (False, True)[: 1 + can_freeze]:
-            try:
-                check_case(case, path, frozen=frozen, device=device)
-                yield case.name
-            except UnsupportedError as refusal:
-                accepted = ACCEPTED_REFUSALS + ("" if frozen else "|input data")
-                assert re.search(accepted, str(refusal)), case.name
+def last_case_of_each_operator():
+    def operator(case):
+        return case.model.graph.node[0].op_type
+
+    refused = listed_refusals()
+    single = [case for case in all_cases() if len(case.model.graph.node) == 1 and case.name not in refused]
+    return [list(cases)[-1] for _, cases in groupby(sorted(single, key=operator), operator)]
 
 
-@pytest.mark.parametrize("operator", [*sorted(OPERATORS), "function bodies"])
-def test_every_case_on_the_reference(operator, tmp_path):
-    assert list(passing_cases(operator, tmp_path / "case.onnx", "reference"))
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_case_on_the_reference(shard):
+    assert_as_listed(all_cases()[shard::SHARDS], "reference", symbolic=True)
 
 
-@pytest.mark.parametrize("operator", sorted(OPERATORS))
-def test_one_case_compiled(operator, tmp_path):
-    assert next(passing_cases(operator, tmp_path / "case.onnx", "cpu"))
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_each_operator_compiled(shard):
+    assert_as_listed(last_case_of_each_operator()[shard::SHARDS], "cpu", symbolic=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("symbolic", [False, True])
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_every_case_compiled(shard, symbolic):
+    assert_as_listed(all_cases()[shard::SHARDS], "cpu", symbolic=symbolic)
+
+
+def test_most_numeric_cases_pass():
+    refused, numeric = listed_refusals(), list(filter(is_numeric, all_cases()))
+    assert refused.keys() <= {case.name for case in all_cases()}, REGENERATE
+    assert sum(case.name not in refused and not is_random(case) for case in numeric) >= 0.85 * len(numeric)
+
+
+def test_the_operator_table_is_current():
+    generator = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "generate_operator_table.py"))
+    assert generator["PAGE"].read_text() == generator["page"](listed_refusals()), REGENERATE

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, shape_inference
 
 from tensorweld.frontends.onnx.containers import Item
 from tensorweld.frontends.onnx.reader import domain_of
-from tensorweld.ir.errors import UnsupportedError
+from tensorweld.frontends.onnx.table import with_fixed_shape
+from tensorweld.ir.errors import FileFormatError, UnsupportedError
 from tensorweld.ir.graph import Value
 
-_Message = TypeVar("_Message", AttributeProto, NodeProto)
 
-
-def detached(message: _Message) -> _Message:
+def detached(node: NodeProto) -> NodeProto:
     """A copy that does not keep the whole parsed file alive."""
-    return type(message).FromString(message.SerializeToString())
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    return copy
 
 
 def bound_nodes(function: FunctionProto, call: NodeProto, defaults: Iterable[AttributeProto] = ()) -> list[NodeProto]:
@@ -46,9 +47,10 @@ def _bind(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto]) -> No
 @cache
 def operators_with_bodies() -> frozenset[str]:
     """Their names, spelled as in the table of translations."""
+    schemas: Sequence[Any] = defs.get_all_schemas()
     return frozenset(
         f"{schema.domain}.{schema.name}".lstrip(".")
-        for schema in defs.get_all_schemas()
+        for schema in schemas
         if schema.has_function or schema.has_context_dependent_function
     )
 
@@ -61,19 +63,29 @@ def standard_body(call: NodeProto, opset: int, inputs: Sequence[Item | None]) ->
         raise UnsupportedError(f"the standard gives {call.op_type} no function body in opset {opset}")
     version = max((each for each in versions if each <= opset), default=versions[0])
     if version in fixed:
-        data = schema.get_function_with_opset_version(version)
+        function = FunctionProto.FromString(schema.get_function_with_opset_version(version))
     else:
-        padded = [*inputs, *[None] * (len(call.input) - len(inputs))]
-        types = [_type_of(item).SerializeToString() for item in padded]
-        try:
-            data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
-        except (RuntimeError, ValueError, IndexError, defs.SchemaError) as error:
-            raise UnsupportedError(f"the standard's function body does not cover this node: {error}") from error
-    function = FunctionProto.FromString(data)
+        function = _dependent_body(schema, version, call, inputs)
+        if not function.node:  # Some bodies are written only for fixed sizes.
+            pinned = [with_fixed_shape(item) if isinstance(item, Value) else item for item in inputs]
+            function = _dependent_body(schema, version, call, pinned)
     if not function.node:
         raise UnsupportedError("the standard's function body does not cover these attributes and input types")
     defaults = [each.default_value for each in schema.attributes.values() if each.default_value.type]
     return function, bound_nodes(function, call, defaults)
+
+
+def _dependent_body(schema: Any, version: int, call: NodeProto, inputs: Sequence[Item | None]) -> FunctionProto:
+    types = [_type_of(item).SerializeToString() for item in (*inputs, *[None] * (len(call.input) - len(inputs)))]
+    try:
+        data = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), types)
+    except shape_inference.InferenceError as error:
+        raise FileFormatError(str(error).removeprefix("[ShapeInferenceError] ")) from error
+    except (RuntimeError, ValueError, IndexError, defs.SchemaError) as error:
+        raise UnsupportedError(f"the standard's function body does not cover this node: {error}") from error
+    function = FunctionProto()
+    function.ParseFromString(data)
+    return function
 
 
 def _type_of(item: Item | None) -> TypeProto:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorweld.frontends.onnx.table import as_scalar, from_constant, operator, sizes_of, widened
+from tensorweld.frontends.onnx.containers import Coded
+from tensorweld.frontends.onnx.table import as_scalar, constant_item, from_constant, operator, sizes_of, widened
 from tensorweld.ir import symbolic
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import at_least
@@ -23,14 +24,17 @@ def constant(
     *,
     builder: Builder,
     value: Constant | None = None,
+    sparse_value: Constant | None = None,
     value_int: int | None = None,
     value_ints: tuple[int, ...] | None = None,
     value_float: float | None = None,
     value_floats: tuple[float, ...] | None = None,
-) -> Value:
+) -> Value | Coded:
     numbers = ((value_int, int64), (value_ints, int64), (value_float, float32), (value_floats, float32))
-    given = [from_array(builder, np.array(each, dtype)) for each, dtype in numbers if each is not None]
-    given += [] if value is None else [from_constant(builder, value)]
+    given: list[Value | Coded] = [
+        from_array(builder, np.array(each, dtype)) for each, dtype in numbers if each is not None
+    ]
+    given += [constant_item(builder, each) for each in (value, sparse_value) if each is not None]
     if len(given) != 1:
         raise FileFormatError(f"expected one attribute with the constant's value, got {len(given)}")
     return given[0]

@@ -15,13 +15,15 @@ from tensorweld.frontends.onnx.table import (
 )
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
+from tensorweld.ir.errors import DTypeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ops import arithmetic, logic, promotion, transcendental
+from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select
 
-_SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log Log1p Sin Sinh Sqrt Tan Tanh"
+_SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
 _SINGLE_OPS: dict[str, Op] = {
     **{name: getattr(transcendental, name.lower()) for name in _SAME_NAME.split()},
     "Abs": arithmetic.absolute,
@@ -55,8 +57,6 @@ def _single_op(op: Op) -> Translation:
 
 OPERATORS.update({name: _single_op(op) for name, op in _SINGLE_OPS.items()})
 OPERATORS.update(
-    Cast=lambda x, *, to, saturate=1: astype(x, dtype_of(to, "the result")),  # Only float8 saturates.
-    CastLike=lambda x, like, *, saturate=1: astype(x, like.dtype),
     Erf=lambda x: astype(transcendental.erf(as_float(x)), x.dtype),
     Greater=lambda a, b: a > b,
     GreaterOrEqual=lambda a, b: a >= b,
@@ -109,6 +109,18 @@ def clip(x: Value, min: Value | float | None = None, max: Value | float | None =
 def is_infinite(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
     wanted = select(x < 0, full_like(x, detect_negative != 0, bool_), detect_positive != 0)
     return logic.isinf(x) & wanted
+
+
+@operator("BitCast")
+def bit_cast(x: Value, *, to: int) -> Value:
+    dtype = dtype_of(to, "the result")
+    if dtype.itemsize != x.dtype.itemsize:
+        raise DTypeError(f"expected an element type as wide as {x.dtype}, got {dtype}")
+    if dtype == x.dtype:
+        return x
+    if not is_a(dtype, Category.INTEGER) or is_a(x.dtype, Category.COMPLEX):
+        raise UnsupportedError(f"a bit cast from {x.dtype} to {dtype} is not supported, but only one to integers")
+    return astype(float_bits(x) if is_a(x.dtype, Category.FLOAT) else x, dtype)
 
 
 @operator("BitShift")

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from tensorweld.frontends.onnx.table import Integers, as_scalar, choose, known_integers, operator, sizes_of
-from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import with_entry
 from tensorweld.ops import indexing, views
 from tensorweld.ops.arithmetic import maximum, minimum, remainder
-from tensorweld.ops.creation import from_size, full, positions
+from tensorweld.ops.creation import from_size, full, positions, require_shape
+from tensorweld.ops.elementwise import select
+
+# From a position that may lie outside an axis, and the axis's extent, to the position that is read.
+_Source = Callable[[Value, Value], Value]
 
 
 def _reflected(position: Value, extent: Value) -> Value:
@@ -22,8 +26,7 @@ def _reflected(position: Value, extent: Value) -> Value:
     return minimum(offset, period - offset)
 
 
-# From a position that may lie outside an axis, and the axis's extent, to the position that is read.
-_SOURCES: dict[str, Callable[[Value, Value], Value] | None] = {
+_SOURCES: dict[str, _Source | None] = {
     "constant": None,
     "edge": lambda position, extent: minimum(maximum(position, 0), extent - 1),
     "reflect": _reflected,
@@ -45,24 +48,42 @@ def pad(
     chosen = range(x.rank) if axes is None else views.normalize_axes(known_integers(axes, "axes"), x.rank)
     if len(amounts) != 2 * len(chosen):
         raise ShapeError(f"expected two pads for each of {len(chosen)} axes, got {len(amounts)}")
-    fill = value if constant_value is None else as_scalar(constant_value)
-    for axis, before, after in zip(chosen, amounts, amounts[len(chosen) :]):
-        x = _cropped(x, axis, symbolic.maximum(-before, 0), symbolic.maximum(-after, 0))
-        before, after = symbolic.maximum(before, 0), symbolic.maximum(after, 0)
-        if source is None:
+    fill = full(x.builder, (), value if constant_value is None else as_scalar(constant_value), x.dtype)
+    margins = {axis: pair for axis, pair in zip(chosen, zip(amounts, amounts[len(chosen) :])) if pair != (0, 0)}
+    shape = [size + sum(margins.get(axis, ())) for axis, size in enumerate(x.shape)]
+    require_shape(x.builder, shape)
+    if source is not None:
+        for axis, (before, after) in margins.items():
+            x = _repeated(x, axis, before, after, source)
+    elif all(x.builder.is_known_on_entry(amount) for amount in amounts):
+        for axis, pair in margins.items():
+            before, after = (each if x.builder.decide(at_least(each, 0), likely=True) else 0 for each in pair)
             x = pad_axis(x, axis, before, after, fill)
-        elif (before, after) != (0, 0):
-            extent = x.shape[axis]
-            counted = positions(x.builder, [before + extent + after], 0, -before)
-            x = indexing.take(x, source(counted, from_size(x.builder, extent)), axis, wraps=False)
+            x = x if (before, after) == pair else views.narrow(x, axis, before - pair[0], shape[axis])
+    else:
+        x = _shifted(x, {axis: before for axis, (before, _) in margins.items()}, shape, fill)
     return x
 
 
-def _cropped(x: Value, axis: int, before: Size, after: Size) -> Value:
-    message = ("cannot crop ", before, " and ", after, f" elements from axis {axis} of shape ", x.shape)
-    rest = x.shape[axis] - before - after
-    x.builder.require(at_least(rest, 0), ShapeError, *message)
-    return x if (before, after) == (0, 0) else views.narrow(x, axis, before, rest)
+def _repeated(x: Value, axis: int, before: Size, after: Size, source: _Source) -> Value:
+    """What is cropped is gone before anything is repeated."""
+    builder = x.builder
+    front, back = (maximum(from_size(builder, -amount), 0) for amount in (before, after))
+    extent = from_size(builder, x.shape[axis]) - front - back
+    counted = positions(builder, [before + x.shape[axis] + after], 0, -before) - front
+    places = select(extent > 0, source(counted, extent) + front, from_size(builder, x.shape[axis]))
+    return indexing.take(x, places, axis, wraps=False)
+
+
+def _shifted(x: Value, offsets: Mapping[int, Size], shape: Sequence[Size], fill: Value) -> Value:
+    """One gather, for amounts whose signs are unknown. Slices for them would take long to compile."""
+    builder = x.builder
+    place, is_inside = full(builder, shape, 0, int64), full(builder, shape, True, bool_)
+    for axis, size in enumerate(x.shape):
+        position, extent = positions(builder, shape, axis, -offsets.get(axis, 0)), from_size(builder, size)
+        place, is_inside = place * extent + position, is_inside & (position >= 0) & (position < extent)
+    extended = views.concat(views.flatten(fill), views.flatten(x), axis=0)
+    return indexing.gather(extended, select(is_inside, place + 1, 0))
 
 
 def pad_axis(x: Value, axis: int, before: Size, after: Size, fill: Value | float = 0) -> Value:

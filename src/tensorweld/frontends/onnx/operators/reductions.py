@@ -19,10 +19,11 @@ from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.loops import Combiner, identity_of
 from tensorweld.ir.op import Op
+from tensorweld.ir.rewrite import Match, Pattern, Var
 from tensorweld.ir.types import with_entry
-from tensorweld.ops import arithmetic, logic, reductions, sequences, views
+from tensorweld.ops import arithmetic, logic, nn, reductions, sequences, views
 from tensorweld.ops.creation import from_size, full, positions
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.transcendental import exp, log, sqrt
 
@@ -49,6 +50,25 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     peak = reduce_max(x, axes=axes)
     shift = select(logic.isfinite(peak), peak, 0)  # Subtracting an infinite peak from itself would give NaN.
     return log(reduce_sum(exp(x - shift), axes=axes)) + shift
+
+
+def _reduced(op: Op, operand: Pattern) -> Pattern:
+    """As `_reduction` builds it, with or without widening."""
+    return Match(op, operand, axes="axes") | Match(cast, Match(op, Match(cast, operand), axes="axes"))
+
+
+_SHIFTED = Var("shifted", Var("x") - Match(views.broadcast, _reduced(reduce_max, Var("x"))))
+_NORMALISER = _reduced(reduce_sum, Match(exp, _SHIFTED))
+
+
+@operator("Log")
+def logarithm(x: Value) -> Value:
+    """The normaliser of a log-softmax that is spelled out keeps its small terms, as in the operator itself."""
+    for found in _NORMALISER.match(x, {}):
+        axes, shifted = found["axes"], found["shifted"]
+        if shifted.dtype == x.dtype:
+            return astype(nn.log_of_weights(widened(shifted), axes), x.dtype)
+    return log(x)
 
 
 def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:

@@ -110,7 +110,7 @@ def optional(content: Value | TensorSequence | None = None, *, type: bytes | Non
     return Maybe(content)
 
 
-def _content(item: Item | None) -> Value | TensorSequence | None:
+def _content(item: Item | None) -> Item | None:
     return item.content if isinstance(item, Maybe) else item
 
 
