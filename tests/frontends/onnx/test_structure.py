@@ -10,11 +10,6 @@ import tensorweld as tw
 from tensorweld.ir.errors import DTypeError, FileFormatError, IndexingError, ShapeError, UnsupportedError
 
 
-@pytest.fixture(params=["reference", "cpu"])
-def device(request):
-    return request.param
-
-
 def test_axes_from_an_input_get_a_program_for_each_value(device, tmp_path):
     path = save(tmp_path, "(float[a, b] x, int64[n] axes) => (float[] y) { y = ReduceSum(x, axes) }")
     cases = [((2, 3), [0]), ((2, 3), [1]), ((4, 5), [0]), ((2, 3), [1, 0]), ((2, 3), [])]
