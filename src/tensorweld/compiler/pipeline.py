@@ -47,7 +47,7 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     if options.device == "reference":
         return ReferenceExecutable(graph, signature)
     dump = Dump(name)
-    plan = make_plan(optimise(graph, dump), signature)
+    plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
     dump("plan.txt", plan.__str__)
     return (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
 

@@ -40,16 +40,22 @@ from tensorweld.ops.views import concat, reshape
 _SIBLINGS_CONSIDERED = 8
 
 
-def fuse(graph: Graph, strided: Collection[Value] = (), donated: Collection[Value] = ()) -> Fusion:
+def fuse(
+    graph: Graph, strided: Collection[Value] = (), donated: Collection[Value] = (), *, checks_early: bool = False
+) -> Fusion:
     """Requires primitives only. `strided` are the parameters that are not contiguous.
 
     If any are `donated`, data is checked by kernels of its own, which can run before anything is overwritten.
+    With `checks_early`, so is an index that picks whole rows, and a caller who waits for checks waits for little.
     """
-    return _Fuser(graph, strided, donated).run()
+    return _Fuser(graph, strided, donated, checks_early).run()
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, strided: Collection[Value], donated: Collection[Value]) -> None:
+    def __init__(
+        self, graph: Graph, strided: Collection[Value], donated: Collection[Value], checks_early: bool
+    ) -> None:
+        self._checks_early = checks_early
         self._graph = graph
         self._strided = strided
         self._donated = donated_memory(graph, donated)
@@ -136,6 +142,8 @@ class _Fuser:
         value, uses = node.result, list(self._uses[node.result])
         if node.op.failure and self._donated:
             self._require(value, "it is checked before any donated array is written", position + 0.25)
+        if node.op.failure and self._checks_early and any(not free(*use.index).issuperset(use.axes) for use in uses):
+            self._require(value, "it is checked ahead of the rows that it picks", position + 0.25)
         if any(would_force_a_copy(node, use, self._donated) for use in uses):
             self._require(value, "it is read before a donated array is updated", position + 0.25)
         reason = self._fusion.reasons.get(value) or self._absorb(node, uses)

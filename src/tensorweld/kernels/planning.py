@@ -20,9 +20,9 @@ from tensorweld.kernels.plan import Check, Launch, Plan, ReadSize, Step, Storage
 from tensorweld.ops.creation import constant
 
 
-def make_plan(graph: Graph, signature: Signature, *, share_memory: bool = True) -> Plan:
+def make_plan(graph: Graph, signature: Signature, *, share_memory: bool = True, checks_early: bool = False) -> Plan:
     """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns."""
-    return _Planner(graph, signature).run(share_memory)
+    return _Planner(graph, signature, checks_early).run(share_memory)
 
 
 def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
@@ -42,11 +42,12 @@ def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
 
 
 class _Planner:
-    def __init__(self, graph: Graph, signature: Signature) -> None:
+    def __init__(self, graph: Graph, signature: Signature, checks_early: bool) -> None:
         self._graph = graph
         self._signature = signature
         self._strides = _strides_of(graph, signature)
-        self._fusion = fuse(graph, self._strides.keys(), [graph.params[each] for each in signature.donated.values()])
+        donated = [graph.params[each] for each in signature.donated.values()]
+        self._fusion = fuse(graph, self._strides.keys(), donated, checks_early=checks_early)
         self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
         self._sites: dict[Node, int] = {}
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from tensorweld.backends.cuda.operations import VECTOR_BYTES
 from tensorweld.backends.cuda.runtime import arrays
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
-from tensorweld.backends.cuda.runtime.device import ERROR_WORDS, Device, Memory
+from tensorweld.backends.cuda.runtime.device import Device, Memory
 from tensorweld.backends.cuda.runtime.dlpack import LEGACY_STREAM
 from tensorweld.backends.cuda.script import FIRST_PARAM, Script, Setting, checked_value
 from tensorweld.ir.constant import Constant
@@ -31,18 +32,28 @@ from tensorweld.kernels.plan import Allocate, Launch, Plan, ReadSize, Step, Stor
 MOST_SCRIPTS = 256
 
 
-def _stretches(steps: Sequence[Step]) -> list[list[Step]]:
-    """Cuts the plan where the host has to wait: to read a size, or to hear of a bad index before a donated write."""
-    stretches: list[list[Step]] = [[]]
-    is_unchecked = False
-    for step in steps:
-        if isinstance(step, ReadSize) or (is_unchecked and any(each.param is not None for each in touched_by(step)[1])):
-            stretches.append([])
-            is_unchecked = False
-        stretches[-1].append(step)
-        if isinstance(step, Launch):
-            is_unchecked |= any(isinstance(expr, Checked) for expr in expressions(step.kernel.body))
-    return stretches
+def _checks_data(step: Step) -> bool:
+    return isinstance(step, Launch) and any(isinstance(expr, Checked) for expr in expressions(step.kernel.body))
+
+
+def _must_follow_checks(step: Step) -> bool:
+    return isinstance(step, ReadSize) or any(storage.param is not None for storage in touched_by(step)[1])
+
+
+def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
+    """Cuts the plan where the host has to wait: to read a size, or to hear of a bad index before a donated write.
+
+    It also cuts after the last check before each wait, so that the host need not wait for what follows that.
+    """
+    cuts, last_check = {0, len(steps)}, None
+    for position, step in enumerate(steps):
+        if isinstance(step, ReadSize) or (last_check is not None and _must_follow_checks(step)):
+            cuts |= {position, last_check or 0}
+            last_check = None
+        if _checks_data(step):
+            last_check = position + 1
+    stretches = [steps[start:stop] for start, stop in pairwise(sorted(cuts | {last_check or 0}))]
+    return stretches if stretches and not isinstance(steps[0], ReadSize) else [[], *stretches]
 
 
 def _resident(constant: Constant, device: Device) -> DeviceArray:
@@ -58,6 +69,7 @@ class CudaExecutable:
         self.plan = plan
         self._device = device
         self._stretches = _stretches(plan.steps)
+        self._waits = [any(map(_must_follow_checks, each)) for each in self._stretches]
         used = {storage for step in plan.steps for touched in touched_by(step) for storage in touched}
         self._is_used = [param in used for param in plan.params]
         owners: list[Storage | Allocate] = list(plan.params)
@@ -100,20 +112,27 @@ class CudaExecutable:
                 return None
             bases = [0] * FIRST_PARAM + addresses + [0] * (len(self._setting.bases) - len(addresses))
             memories: dict[int, Memory] = {}
+            checks_done = None
             try:
-                for number in range(len(self._stretches)):
+                for number, waits in enumerate(self._waits):
+                    if waits and checks_done:
+                        self._raise_any_error(checks_done)
+                        checks_done = None
                     script = self._next_script(script, number, bases) if number else script
                     for base, byte_count in script.allocations:
                         memories[base] = memory = device.allocate(byte_count)
                         bases[base] = memory.address
-                    if script.can_fail:
-                        device.clear(device.errors.address, 8)
                     submit(script, bases)
-                    if script.can_fail:
-                        self._raise_any_error()
-            finally:
-                for stream in {each._stream for each in arguments if type(each) is DeviceArray} - {LEGACY_STREAM}:
-                    device.precede(stream)
+                    checks_done = device.mark() if script.can_fail else checks_done
+                if checks_done:
+                    self._raise_any_error(checks_done)
+            except BaseException:
+                device.precede(None)  # So that nothing of this run is taken for the next one's error.
+                device.errors[0] = 0
+                raise
+            for each in arguments:
+                if type(each) is DeviceArray and each._stream != LEGACY_STREAM:
+                    device.precede(each._stream)
             return self._results(script, arguments, placed, memories)
 
     def _first_script(self, arguments: Sequence[Any], misalignments: tuple[int, ...]) -> Script | None:
@@ -143,7 +162,9 @@ class CudaExecutable:
         steps, read = self._stretches[number], {}
         if isinstance(first := steps[0], ReadSize):
             base, distance = script.places[first.storage]
-            read[first.symbol] = self._read(bases[base] + distance, 1)[0]
+            size = ctypes.c_int64()
+            self._device.download(ctypes.addressof(size), bases[base] + distance, ctypes.sizeof(size))
+            read[first.symbol] = size.value
         if (key := next(iter(read.values()), None)) not in script.following:
             if len(script.following) >= MOST_SCRIPTS // len(self._stretches):
                 script.following.clear()
@@ -151,13 +172,9 @@ class CudaExecutable:
             script.following[key] = Script(self._setting, steps, {**script.sizes, **read}, misalignments, script)
         return script.following[key]
 
-    def _read(self, address: int, count: int) -> list[int]:
-        words = (ctypes.c_int64 * count)()
-        self._device.download(ctypes.addressof(words), address, 8 * count)
-        return list(words)
-
-    def _raise_any_error(self) -> None:
-        has_failed, site, *values = self._read(self._device.errors.address, ERROR_WORDS)
+    def _raise_any_error(self, wait_for_checks: Callable[[], None]) -> None:
+        wait_for_checks()
+        has_failed, site, *values = self._device.errors.tolist()
         if has_failed:
             raise self.plan.failure_at(site, values)
 

@@ -28,7 +28,6 @@ MOST_BLOCKS = 2**31 - 1
 SHARED_BYTES = 48 * 1024  # What a block gets on every GPU without asking.
 
 _STEP_CLASSES = (0, 1, 2, 3, 4, 6, 8)
-_ELEMENTS_IN_FLIGHT = 16  # Per thread. Enough loads to cover memory's latency, in few registers.
 _MOST_HELD = 32
 _MOST_CODE = 2400  # Beyond this, unrolling costs more compile time and registers than it gains.
 _SECTOR_ELEMENTS = 8  # A shorter row shares its memory transactions with its neighbours anyway.
@@ -140,9 +139,14 @@ def _is_across(outline: _Outline, facts: Facts) -> bool:
     return sum(part.jumps(outline.rows.axes[-1], facts) for part in inner) < along
 
 
+def _steps_in_flight(lanes: int) -> int:
+    """Enough loads from each thread to cover memory's latency, in few registers."""
+    return 4 if lanes >= 4 else 8
+
+
 def _loop_steps(part: _Part, lanes: int) -> int:
-    is_light = part.is_straight and part.code * _ELEMENTS_IN_FLIGHT <= _MOST_CODE
-    return min(_ELEMENTS_IN_FLIGHT // lanes, 8) if is_light else 1
+    steps = _steps_in_flight(lanes)
+    return steps if part.is_straight and part.code * steps * lanes <= _MOST_CODE else 1
 
 
 def _across(stage: Stage, outline: _Outline, facts: Facts) -> Schedule:
@@ -161,8 +165,7 @@ def _along(stage: Stage, outline: _Outline, facts: Facts) -> Schedule:
     longest, width = max(zip(counts, lanes))
     team = 1
     if not outline.is_serial and longest * width > _SECTOR_ELEMENTS:
-        steps = min(_ELEMENTS_IN_FLIGHT // width, 8)
-        team = max(_power_of_two(-(-longest // steps)), min(_power_of_two(longest), _SMALLEST_TEAM))
+        team = max(_power_of_two(-(-longest // _steps_in_flight(width))), min(_power_of_two(longest), _SMALLEST_TEAM))
         team = min(team, WARP if outline.scans else LARGEST_TEAM)
     walks, aligned = [], []
     for part, width, count in zip(outline.inner, lanes, counts):

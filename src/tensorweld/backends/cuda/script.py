@@ -106,7 +106,7 @@ class Script:
 
         def words_of(operation: Operation) -> list[Place]:
             if isinstance(operation, Call):
-                errors = ABSOLUTE, self._setting.device.errors.address
+                errors = ABSOLUTE, self._setting.device.errors.ctypes.data
                 return [
                     errors,
                     *(places[each] for each in operation.buffers),

@@ -28,7 +28,7 @@ import numpy as np
 class Type:
     """An LLVM type that, unlike LLVM's own, remembers whether an integer is signed."""
 
-    kind: Literal["float", "int", "uint", "bool", "ptr", "void"]
+    kind: Literal["float", "bfloat", "int", "uint", "bool", "ptr", "void"]
     bits: int
     lanes: int = 1
 
@@ -38,7 +38,7 @@ class Type:
             return f"<{self.lanes} x {self.element.text}>"
         if self.kind == "float":
             return {16: "half", 32: "float", 64: "double"}[self.bits]
-        return self.kind if self.kind in ("ptr", "void") else f"i{self.bits}"
+        return self.kind if self.kind in ("ptr", "void", "bfloat") else f"i{self.bits}"
 
     @property
     def suffix(self) -> str:
@@ -478,6 +478,7 @@ class Module:
     def __init__(self, *, has_fma: bool = True, has_f16_conversion: bool = False) -> None:
         self.has_fma = has_fma
         self.has_f16_conversion = has_f16_conversion
+        self.to_bfloat16: Callable[[Reg], Reg] | None = None  # From float32, where an instruction does it.
         self.functions: dict[str, Function] = {}
         self.libraries: dict[str, Any] = {}  # What provides each external name that the process does not.
         self._globals: dict[str, str] = {}
@@ -495,11 +496,11 @@ class Module:
         self.functions[name] = Function(self, name, result, params, header)
         return self.functions[name]
 
-    def define_kernel(self, name: str, params: Sequence[tuple[Type, str]], threads: int, blocks: int) -> Function:
-        """A GPU's entry point, for blocks of `threads`, of which `blocks` must fit a multiprocessor."""
+    def define_kernel(self, name: str, params: Sequence[tuple[Type, str]], threads: int) -> Function:
+        """A GPU's entry point, for blocks of `threads`. Each parameter comes with its attributes."""
         listed = ", ".join(f"{type.text} {promise} %arg{position}" for position, (type, promise) in enumerate(params))
-        header = f'define ptx_kernel void @{name}({listed}) nounwind "nvvm.maxntid"="{threads}"'
-        header += f' "nvvm.minctasm"="{blocks}"' if blocks else ""
+        # Unless it is told that one block at a time will do, the assembler spills registers to fit more.
+        header = f'define ptx_kernel void @{name}({listed}) nounwind "nvvm.maxntid"="{threads}" "nvvm.minctasm"="1"'
         self.functions[name] = Function(self, name, VOID, [type for type, _ in params], header)
         return self.functions[name]
 

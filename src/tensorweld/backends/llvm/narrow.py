@@ -47,6 +47,8 @@ def narrow_to_float16(x: Reg) -> Reg:
 
 def narrow_to_bfloat16(x: Reg) -> Reg:
     fn = x.fn
+    if x.type.bits == 32 and fn.module.to_bfloat16:
+        return fn.module.to_bfloat16(x)
     if x.type.bits == 32:
         # The exponent fields agree, so subnormal numbers and overflow need no care.
         bits = x.view(U32)

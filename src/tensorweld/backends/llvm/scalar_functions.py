@@ -46,11 +46,10 @@ def floor_division(a: Reg, b: Reg) -> tuple[Reg, Reg]:
 
 def _shift(a: Reg, count: Reg, *, left: bool) -> Reg:
     """A count of the type's width or more shifts everything out, as in NumPy."""
-    fits = count.to(Type("uint", count.type.bits)) < a.type.bits
-    safe = a.fn.select(fits, count, a.type.bits - 1)
-    if left or a.type.kind == "uint":
-        return a.fn.select(fits, a << safe if left else a >> safe, 0)
-    return a >> safe
+    # In two steps, since LLVM turns a shift under a `select` into one that ignores the count's high half on a GPU.
+    whole = a.fn.min(count.to(Type("uint", count.type.bits)), a.type.bits)
+    first, second = (each.to(a.type.element) for each in (whole >> 1, whole - (whole >> 1)))
+    return a << first << second if left else a >> first >> second
 
 
 def _power(base: Reg, exponent: Reg) -> Reg:

@@ -6,12 +6,28 @@ from collections.abc import Callable
 from typing import Literal
 
 from tensorweld.backends.cuda.operations import WARP
-from tensorweld.backends.llvm.builder import BOOL, I32, I64, PTR, U32, U64, VOID, Function, Reg, Type, Variable
+from tensorweld.backends.llvm.builder import (
+    BOOL,
+    I32,
+    I64,
+    PTR,
+    U16,
+    U32,
+    U64,
+    VOID,
+    Function,
+    Reg,
+    Type,
+    Variable,
+    joined,
+)
 
 PREFIX = "llvm.nvvm."
 THREAD, BLOCK, BLOCK_COUNT = (f"read.ptx.sreg.{name}.x" for name in ("tid", "ctaid", "nctaid"))
 BLOCK_BARRIER, WARP_BARRIER = "barrier.cta.sync.aligned.all", "bar.warp.sync"
 ShuffleMode = Literal["bfly", "up", "idx"]
+TO_BFLOAT16_PAIR = "ff2bf16x2.rn"
+_BFLOAT16_PAIR = Type("bfloat", 16, 2)
 SHARED = "shared"
 
 _ORDERING = 'syncscope("device") monotonic'
@@ -49,6 +65,14 @@ def shuffle(mode: ShuffleMode, value: Reg, operand: int, members: Reg, width: in
     raw = value.view(unsigned := Type("uint", bits))
     result = moved(raw) if bits <= 32 else moved(raw >> 32).to(U64) << 32 | moved(raw).to(U64)
     return result.to(unsigned).view(value.type)
+
+
+def to_bfloat16(x: Reg) -> Reg:
+    """The bits of these float32 lanes, rounded to nearest even. The instruction takes the upper lane first."""
+    fn, lanes = x.fn, [x.lane(at) for at in range(max(x.lanes, 2))]
+    pairs = (fn.call(PREFIX + TO_BFLOAT16_PAIR, _BFLOAT16_PAIR, *each) for each in zip(lanes[1::2], lanes[::2]))
+    bits = joined([each.view(U16) for each in pairs])
+    return bits if x.lanes > 1 else bits.lane(0)
 
 
 def atomic(operation: Literal["add", "fadd", "xchg", "max", "min", "umax", "umin"], address: Reg, value: Reg) -> Reg:

@@ -14,12 +14,12 @@ from tensorweld.backends.cuda.schedule import exchange_bytes, padded_bytes
 from tensorweld.backends.llvm.builder import I8, I64, PTR, Function, Module, Reg
 
 ENTRY = "stage"
-RESIDENT = 1
 
 
-def generate(schedule: Schedule) -> Module:
+def generate(schedule: Schedule, capability: int) -> Module:
     stage = schedule.stage
     module = Module(has_fma=True, has_f16_conversion=True)
+    module.to_bfloat16 = intrinsics.to_bfloat16 if capability >= 80 else None
     fn = _define(module, schedule)
     values: dict[Any, Reg] = dict(zip((ERRORS, *stage.buffers), fn.params))
     values |= zip(reversed(stage.sizes), reversed(fn.params))
@@ -53,7 +53,7 @@ def _define(module: Module, schedule: Schedule) -> Function:
     if stage.scratch and not schedule.has_shared_scratch:
         promises.append("")
     params = [*((PTR, promise) for promise in promises), *((I64, "") for _ in stage.sizes)]
-    return module.define_kernel(ENTRY, params, schedule.block, -(-RESIDENT // schedule.block))
+    return module.define_kernel(ENTRY, params, schedule.block)
 
 
 def _place_scratch(scope: Scope, schedule: Schedule, team_number: Reg) -> None:

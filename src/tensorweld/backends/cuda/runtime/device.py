@@ -35,7 +35,7 @@ class Device(ABC):
         self._lock = threading.RLock()
         self._functions: dict[Schedule, Any] = {}
         with self:
-            self.errors = self.allocate(8 * ERROR_WORDS)
+            self.errors = self._host_words(ERROR_WORDS)
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -48,7 +48,7 @@ class Device(ABC):
         from tensorweld.backends.cuda.codegen import kernel, ptx
 
         new = [each for each in dict.fromkeys(schedules) if each not in self._functions]
-        texts = [str(kernel.generate(each)) for each in new]
+        texts = [str(kernel.generate(each, self.capability)) for each in new]
         for schedule, text in zip(new, texts):
             dump("stage.txt", schedule.__str__)
             dump("stage.ll", text.__str__)
@@ -82,7 +82,12 @@ class Device(ABC):
         """Waits for everything that is queued."""
 
     @abstractmethod
-    def clear(self, address: int, byte_count: int) -> None: ...
+    def _host_words(self, count: int) -> Array:
+        """Zeroed words that the host and kernels both reach, at the same address."""
+
+    @abstractmethod
+    def mark(self) -> Callable[[], None]:
+        """Gives a function that waits for what is queued by now, and for nothing later. One mark lives at a time."""
 
     @abstractmethod
     def submit(self, commands: Sequence[Command], key: Hashable, fill_words: Callable[[], None]) -> None:

@@ -18,8 +18,24 @@ from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cuda.codegen import intrinsics
 from tensorweld.backends.cuda.operations import WARP
 from tensorweld.backends.cuda.schedule import SHARED_BYTES
-from tensorweld.backends.llvm.builder import BOOL, I8, I32, I64, PTR, U32, VOID, Function, Module, Reg, Variable
+from tensorweld.backends.llvm.builder import (
+    BOOL,
+    F32,
+    I8,
+    I32,
+    I64,
+    PTR,
+    U16,
+    U32,
+    VOID,
+    Function,
+    Module,
+    Reg,
+    Variable,
+    packed,
+)
 from tensorweld.backends.llvm.compiling import compile_object
+from tensorweld.backends.llvm.narrow import narrow_to_bfloat16
 
 PREFIX = "simulated."
 POISON = 0xFF
@@ -132,6 +148,8 @@ def _define_intrinsics(module: Module) -> None:
     fn = module.define(PREFIX + intrinsics.WARP_BARRIER, VOID, [U32], exported=True)
     _meet_members(fn.params[0])
     fn.ret()
+    fn = module.define(PREFIX + intrinsics.TO_BFLOAT16_PAIR, U16.vector(2), [F32, F32], exported=True)
+    fn.ret(narrow_to_bfloat16(packed(fn.params[::-1])))
     for mode in _SHUFFLES:
         _define_shuffle(module, mode)
 

@@ -6,6 +6,7 @@ told otherwise, so exchanging arrays with them usually needs no synchronisation 
 
 from __future__ import annotations
 
+import ctypes
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -115,8 +116,11 @@ class Gpu(Device):
     def download(self, host_address: int, address: int, byte_count: int) -> None:
         _checked(driver.cuMemcpyDtoH(host_address, address, byte_count))
 
-    def clear(self, address: int, byte_count: int) -> None:
-        _checked(driver.cuMemsetD8Async(address, 0, byte_count, _STREAM))
+    def _host_words(self, count: int) -> Array:
+        address = _checked(driver.cuMemHostAlloc(8 * count, driver.CU_MEMHOSTALLOC_DEVICEMAP))
+        words: Array = np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(int(address)))
+        words[:] = 0
+        return words
 
     # Code
 
@@ -195,6 +199,10 @@ class Gpu(Device):
     @cached_property
     def _marker(self) -> Any:
         return _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+    def mark(self) -> Callable[[], None]:
+        _checked(driver.cuEventRecord(self._marker, _STREAM))
+        return lambda: _checked(driver.cuEventSynchronize(self._marker))
 
     def precede(self, stream: int | None) -> None:
         if stream is None:

@@ -62,13 +62,17 @@ class Simulator(Device):
     def download(self, host_address: int, address: int, byte_count: int) -> None:
         ctypes.memmove(host_address, address, byte_count)
 
-    def clear(self, address: int, byte_count: int) -> None:
-        ctypes.memset(address, 0, byte_count)
+    def _host_words(self, count: int) -> Array:
+        return np.zeros(count, np.int64)
+
+    def mark(self) -> Callable[[], None]:
+        return lambda: None
 
     def _load(self, texts: Sequence[str]) -> Iterable[tuple[Library, bool]]:
         for text in texts:
             is_cooperative = any(name in text for name in fibers.MEETING_POINTS)
             for_host = text.replace(f"@{intrinsics.PREFIX}", f"@{fibers.PREFIX}").replace("ptx_kernel", "internal")
+            for_host = for_host.replace("x bfloat>", "x i16>")  # Only their bits are used.
             code = compile_object(for_host + _entry(text), self._host)
             yield Library(code, [_ENTRY], self._threads.exports), is_cooperative
 
