@@ -149,9 +149,9 @@ def test_branches_nest():
     assert [run(graph, np.float32([first]), True) for first in (1, 2)] == [[[21]], [[12]]]
 
 
-def test_branches_must_agree():
+def test_branches_may_differ_only_in_their_sizes():
     builder, x, y = vectors(n=3, m=3)
-    with pytest.raises(ShapeError, match=r"got \(f32\[n\]\) and \(f32\[m\]\)"):
-        branch(flag_for(builder), lambda: [x], lambda: [y])
+    (either,) = branch(flag_for(builder), lambda: [x], lambda: [y])
+    assert str(either.type) == "f32[size]"
     with pytest.raises(DTypeError, match="predicate"):
         branch(x, lambda: [x], lambda: [x])

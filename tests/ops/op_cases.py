@@ -264,7 +264,24 @@ MOVING = [
     *(_moved(name, _checked_size, lambda x, _: np.ones(4, x.dtype)) for name in ["define_size", "check"]),
 ]
 
-CONTROL = [_moved("cond", _either_branch, lambda x, _: x[::-1])]
+
+def _doubled_thrice(x, _):
+    def step(counter, flag, rows):
+        return flag, views.concat(rows, rows, axis=0)
+
+    return control.repeat([creation.number(x.builder, True, np.dtype(bool)), x], step, limit=3)[1]
+
+
+def _shifted_rows(x, _):
+    last = indexing.element_at(x, 0, x.shape[0] - 1)
+    return control.scan_along(x.builder, [last], [x], lambda before, row: (row, before), x.shape[0])[1]
+
+
+CONTROL = [
+    _moved("cond", _either_branch, lambda x, _: x[::-1]),
+    _moved("loop", _doubled_thrice, lambda x, _: np.concatenate([x] * 8)),
+    _moved("scan", _shifted_rows, lambda x, _: np.roll(x, 1, 0)),
+]
 
 
 # Combining elements
@@ -489,7 +506,6 @@ class Family:
     cases: list[Case]
     operands: Callable
     dtypes: tuple = tuple(BY_SHORT_NAME.values())
-    is_compiled: bool = True  # Whether devices other than the reference have these ops.
 
     def cases_for(self, dtype):
         return [case for case in self.cases if is_a(dtype, REGISTRY[case.name].accepts & case.only)]
@@ -501,7 +517,7 @@ FAMILIES = {
     "moving": Family(MOVING, block_and_indices),
     "sliding": Family(SLIDING, image_and_filters, tuple(map(BY_SHORT_NAME.get, ["i32", "f16", "f32", "f64"]))),
     "combining": Family(COMBINING, whole_blocks),
-    "control": Family(CONTROL, block_and_indices, is_compiled=False),
+    "control": Family(CONTROL, block_and_indices),
     "boxes": Family(BOXES, boxes, tuple(map(BY_SHORT_NAME.get, ["f16", "bf16", "f32", "f64"]))),
     "counting": Family(COUNTING, indices, (int64,)),
 }

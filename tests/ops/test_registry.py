@@ -7,7 +7,6 @@ from ops.op_samples import mismatches
 from ops.running import build_graph, run
 
 from tensorweld.ir.dtypes import bfloat16, float16, is_a
-from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.op import REGISTRY
 
 BATCHES = [
@@ -55,10 +54,6 @@ def test_ops_agree_with_numpy_on_a_gpu(family, dtype, gpu):
 @pytest.mark.parametrize(("family", "dtype"), BATCHES)
 def test_ops_agree_with_numpy(family, dtype, device):
     cases, operands = family.cases_for(dtype), family.operands(dtype)
-    if device != "reference" and not family.is_compiled:
-        with pytest.raises(UnsupportedError, match="runs only on the reference device"):
-            run(all_of(cases), operands, device)
-        return
     results = run(all_of(cases), operands, device)
     with np.errstate(all="ignore"):
         complaints = [complaint(case, operands, result) for case, result in zip(cases, results)]

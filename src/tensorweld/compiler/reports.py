@@ -121,7 +121,7 @@ def explain(variant: Variant) -> Explanation:
         )
     plan = cast("CpuExecutable", variant.executable).plan
     kernels = tuple(_describe(launch, plan) for launch in plan.launches)
-    arena = sum(slot.byte_count for step in plan.steps if isinstance(step, Allocate) for slot in step.slots)
+    arena = sum(slot.byte_count for step in plan.walk() if isinstance(step, Allocate) for slot in step.slots)
     distinct = len({launch.kernel for launch in plan.launches})
     count = "1 kernel" if len(kernels) == 1 else f"{len(kernels)} kernels ({distinct} distinct)"
     lines.append(f"{count}; bytes between kernels: {arena}")

@@ -73,10 +73,9 @@ class Builder:
         return self._existing[key]
 
     def insert(self, node: Node) -> tuple[Value, ...]:
-        if node.op is define_size:
-            self._symbol_names.add(node.attributes["symbol"].name)
-            if self._region is self.graph and node.operands[0].node is None:
-                self._entry_symbols.add(node.attributes["symbol"])
+        self._symbol_names.update(symbol.name for symbol in node.new_symbols())
+        if node.op is define_size and self._region is self.graph and node.operands[0].node is None:
+            self._entry_symbols.add(node.attributes["symbol"])
         self._region.nodes.append(node)
         return node.results
 
@@ -111,11 +110,11 @@ class Builder:
 
     def _tidy(self, region: Region, live: set[Any]) -> None:
         """`live` has the values, and the symbols, that later nodes use."""
-        live.update(region.results)
+        live.update(region.results, free(*(size for result in region.results for size in result.type.shape)))
         kept = []
         for node in reversed(region.nodes):
             is_read_mid_run = node.op is define_size and node.operands[0].node is not None
-            is_needed = node.attributes["symbol"] in live if is_read_mid_run else _has_effect(node)
+            is_needed = not live.isdisjoint(node.defined_symbols()) or (not is_read_mid_run and _has_effect(node))
             if not (live.intersection(node.results) or is_needed):
                 continue
             if self._replaced:

@@ -7,18 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import Location
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import REGISTRY, Op
-from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ir.symbolic import Size, Sym, Symbol
 from tensorweld.ir.types import RowSparseType, Shape, TensorType
 
 if TYPE_CHECKING:
     from tensorweld.ir.builder import Builder
+
+# Sizes of a node's results that are new symbols, each as (result, axis, symbol).
+Defines: TypeAlias = tuple[tuple[int, int, Symbol], ...]
 
 
 def _operator(name: str, *, swap: bool = False) -> Callable[[Value, Value | complex], Value]:
@@ -101,6 +105,24 @@ class Node:
                 yield from node.inputs()
             yield from region.results
 
+    def captured(self) -> list[Value]:
+        """What the regions read from outside themselves."""
+        regions = [*self.regions, *(each for region in self.regions for node in region.walk() for each in node.regions)]
+        inner = {
+            value for region in regions for value in (*region.params, *(r for n in region.nodes for r in n.results))
+        }
+        read = islice(self.inputs(), len(self.operands), None)
+        return [value for value in dict.fromkeys(read) if value not in inner]
+
+    def defined_symbols(self) -> list[Symbol]:
+        """Those that have a value from this node on: a size that it reads, or sizes of its results."""
+        read = [self.attributes["symbol"]] if "symbol" in self.attributes else []
+        return read + [symbol for _, _, symbol in self.attributes.get("defines", ())]
+
+    def new_symbols(self) -> list[Symbol]:
+        """Those, and a loop's counter, which only its body sees."""
+        return self.defined_symbols() + ([self.attributes["counter"]] if "counter" in self.attributes else [])
+
 
 @dataclass(eq=False)
 class Region:
@@ -122,7 +144,7 @@ class Graph(Region):
     """A whole program.
 
     Its symbols are defined by the parameters' shapes, where each stands alone at least once, and by
-    `define_size` nodes. Any other size in a parameter's shape is a promise that is checked on entry.
+    nodes such as `define_size`. Any other size in a parameter's shape is a promise that is checked on entry.
     """
 
     hints: Hints = field(default_factory=Hints)

@@ -29,7 +29,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op:
-    """Everything that the compiler knows about an op. Each callable also gets the attributes, by name.
+    """Everything that the compiler knows about an op. Each callable also gets attributes and `regions`, by name.
 
     infer       operand types -> result type (or a tuple of them); raises if the operands do not fit
     reference   NumPy arrays -> NumPy result, with sizes in attributes already evaluated
@@ -50,7 +50,7 @@ class Op:
     infer: Callable[..., Any]
     reference: Callable[..., Any] | None = None
     lower: Callable[..., Expr | None] | None = None
-    decompose: Callable[..., Value | None] | None = None
+    decompose: Callable[..., Any] | None = None
     derivative: Callable[..., Any] | None = None
     on_parts: Callable[..., Any] | None = None
     on_sizes: Callable[..., Any] | None = None

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tensorweld.ir.builder import Builder
-from tensorweld.ir.checks import define_size
 from tensorweld.ir.errors import InternalError
 from tensorweld.ir.graph import Graph, Node, Region, Value
 from tensorweld.ir.op import REGISTRY, Op
@@ -131,7 +130,7 @@ class Rewriter(Builder):
         super().__init__(source.hints)
         self.source = source
         # A rule that defines a size must not take the name of one that is yet to be copied.
-        self._symbol_names |= {node.attributes["symbol"].name for node in source.walk() if node.op is define_size}
+        self._symbol_names |= {symbol.name for node in source.walk() for symbol in node.new_symbols()}
         self.copies: dict[Value, Any] = {}
         self._rules: dict[Op, list[Rule]] = defaultdict(list)
         for each in rules:

@@ -40,15 +40,17 @@ class _Verifier:
 
     def _check_node(self, node: Node, values: set[Value], symbols: dict[str, Symbol]) -> None:
         self._check_uses(node, node.operands, values)
-        if node.op is define_size:
-            defined = node.attributes.get("symbol")
+        if node.op is define_size and "symbol" not in node.attributes:
+            self._fail(node, "define_size needs a new symbol, got None")
+        for defined in node.new_symbols():
             if not isinstance(defined, Symbol) or defined.name in symbols:
-                self._fail(node, f"define_size needs a new symbol, got {defined}")
-            symbols[defined.name] = defined
+                self._fail(node, f"{node.op} needs a new symbol, got {defined}")
+        inside = symbols | {each.name: each for each in node.new_symbols()}
+        symbols |= {each.name: each for each in node.defined_symbols()}
         for region in node.regions:
-            self.check_region(region, values, symbols)
+            self.check_region(region, values, inside)
         types = tuple(result.type for result in node.results)
-        self._check_symbols(node, (*node.attributes.values(), *types), symbols)
+        self._check_symbols(node, (*node.attributes.values(), *types), inside)
         try:
             inferred = infer(node, [operand.type for operand in node.operands])
         except Exception as error:  # A missing attribute or operand is a TypeError of Python's own.

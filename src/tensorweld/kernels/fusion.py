@@ -20,7 +20,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from tensorweld.ir.checks import define_size
-from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.loops import extent
 from tensorweld.ir.lowering import Names, axes_of
@@ -29,10 +28,12 @@ from tensorweld.ir.scalar import Indirect
 from tensorweld.ir.symbolic import Atom, Call, Size, Symbol, atoms_in, exact_quotient, free
 from tensorweld.ir.types import Index, with_entry
 from tensorweld.kernels import costs
-from tensorweld.kernels.groups import Fusion, Group, Output, Role, RowValue, Use
+from tensorweld.kernels.groups import Fusion, Group, Nesting, Output, Role, RowValue, Use
 from tensorweld.kernels.probe import reads_of
+from tensorweld.kernels.regions import bodies_of
 from tensorweld.kernels.updates import donated_memory, would_force_a_copy
 from tensorweld.ops.contractions import attend
+from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 from tensorweld.ops.indexing import cannot_collide, scatter
 from tensorweld.ops.views import concat, reshape
@@ -71,10 +72,10 @@ class _Fuser:
         for position, node in reversed(list(enumerate(self._graph.nodes))):
             if node.op is define_size:
                 self._require(node.operands[0], "a size is read from it", position)
+            elif node.regions:
+                self._place_nested(node, position)
             elif node.op is constant or not node.results:
                 continue
-            elif node.op.lower is None:
-                raise UnsupportedError(f"{node.op} runs only on the reference device", node.location)
             elif node.op is scatter and node.attributes["mode"] == "set" and cannot_collide(node.operands[2:]):
                 self._place_update(node, position)
             elif node.op.kind is Kind.OPAQUE:
@@ -104,6 +105,18 @@ class _Fuser:
             role = Role.INNER if node.op is scatter and number == 1 and is_cheap else Role.OPERAND
             index = self._names.index(operand.shape)
             self._uses[operand][Use(group, index, axes_of(index), role)] = None
+
+    def _place_nested(self, node: Node, position: int) -> None:
+        """A loop starts from copies of its operands: in its results' memory, unless their sizes change."""
+        bodies, starts = bodies_of(node, self._graph.hints), list(node.operands)
+        changing = {at for at, _, _ in node.attributes.get("defines", ())}
+        for at, operand in enumerate(node.operands if node.op is loop else ()):
+            starts[at] = Value(operand.type, operand.builder) if at in changing else node.results[at]
+            self._fusion.reasons[starts[at]] = "a loop starts from it"
+            self._fill(starts[at], operand, position - 0.5)
+        for value in (*(() if node.op is loop else node.operands), *bodies.captured):
+            self._require(value, f"a {'loop' if node.op is loop else 'branch'} reads it", position)
+        self._fusion.nested.append(Nesting(position, bodies, (*starts, *bodies.captured)))
 
     def _place_update(self, node: Node, position: int) -> None:
         """Writes that cannot collide are an ordinary kernel's output. Those at the same places share one."""

@@ -9,6 +9,7 @@ from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.symbolic import Symbol
 from tensorweld.ir.types import Index
+from tensorweld.kernels.regions import Bodies
 
 
 @dataclass
@@ -74,6 +75,15 @@ class Use:
     depth: int = field(default=0, compare=False)  # How many inlined nodes lie between it and a store.
 
 
+@dataclass(frozen=True)
+class Nesting:
+    """A branch or a loop. `inputs` are stored by the time that it runs, and are its bodies' parameters."""
+
+    position: int
+    bodies: Bodies
+    inputs: tuple[Value, ...]
+
+
 @dataclass
 class Fusion:
     """`aliases` are stored values that are another's memory. `reasons` say why a value is in memory at all."""
@@ -82,3 +92,4 @@ class Fusion:
     aliases: dict[Value, Value]
     reasons: dict[Value, str]
     names: Names
+    nested: list[Nesting] = field(default_factory=list)

@@ -26,14 +26,14 @@ from tensorweld.ir.loops import (
 )
 from tensorweld.ir.scalar import Buffer, Expr, Load
 from tensorweld.ir.symbolic import Size, Symbol, free, substitute
-from tensorweld.kernels.plan import Allocate, Check, Launch, ReadSize, Slot, Step, Storage
+from tensorweld.kernels.plan import Allocate, Check, Launch, Nested, ReadSize, Slot, Step, Storage
 
 _TYPICAL_SIZE = 128  # For comparing slots when no call has said how large things are.
 
 
 def touched_by(step: Step) -> tuple[list[Storage], list[Storage]]:
     """What a step only reads, and what it writes."""
-    if isinstance(step, Launch):
+    if isinstance(step, Launch | Nested):
         return step.accesses()
     return [step.storage] if isinstance(step, ReadSize) else [], []
 
@@ -85,6 +85,10 @@ def take_over(steps: Sequence[Step], old: Storage, new: Storage) -> bool:
     if any(old in touched for step in steps[first_write + 1 :] for touched in touched_by(step)):
         return False
     for launch in steps[first_write : first_write + 1]:
+        if isinstance(launch, Nested):
+            if old in launch.storages or new in launch.adopted.values():
+                return False
+            continue
         assert isinstance(launch, Launch)
         sources, targets = (
             [buffer for buffer, storage in zip(launch.kernel.buffers, launch.storages) if storage is wanted]
@@ -93,7 +97,7 @@ def take_over(steps: Sequence[Step], old: Storage, new: Storage) -> bool:
         if not all(_can_overwrite(launch.kernel, source, target) for source in sources for target in targets):
             return False
     for step in steps:
-        if isinstance(step, Launch):
+        if isinstance(step, Launch | Nested):
             step.storages = tuple(old if storage is new else storage for storage in step.storages)
         elif isinstance(step, ReadSize) and step.storage is new:
             step.storage = old
@@ -115,7 +119,7 @@ def elide_copies(steps: list[Step], results: list[Storage]) -> list[Step]:
         source, target = step.storages
         is_whole = source.type.byte_count == target.type.byte_count
         if is_whole and source.is_temporary and target.param is None and take_over(steps, source, target):
-            source.is_result = target.is_result
+            source.is_result, source.is_apart = target.is_result, target.is_apart
             results[:] = [source if storage is target else storage for storage in results]
     return without_self_copies(steps)
 
@@ -136,18 +140,21 @@ def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bo
     for position, step in enumerate(steps):
         if isinstance(step, ReadSize | Check):
             stage = None  # A check may be what makes the next sizes non-negative.
-        elif isinstance(step, Launch):
+        elif isinstance(step, Launch | Nested):
             for storage in step.storages:
                 if storage in placed or not (storage.is_temporary or storage.is_result):
                     continue
                 placed.add(storage)
                 if stage is None:
                     planned.append(stage := Allocate())
-                if storage.is_result or not share_memory:
+                if storage.is_result or storage.is_apart or not share_memory:
                     stage.separate.append(storage)
                 else:
                     idle = [slot for slot in stage.slots if last_use[slot.tenants[-1]] < position]
                     _move_in(storage, idle, stage, hints)
+        if isinstance(step, Nested):
+            placed.update(step.adopted.values())
+            stage = None if step.defines else stage
         planned.append(step)
     # A result that is empty by its very shape has no kernel, but still needs an address.
     unwritten = [storage for storage in results if storage.is_result and storage not in placed]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -10,7 +10,7 @@ from tensorweld.ir.checks import check, failure
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import TensorweldError
-from tensorweld.ir.graph import Node, Value, map_sizes, sizes_in
+from tensorweld.ir.graph import Defines, Node, Value, map_sizes, sizes_in
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.loops import Kernel
 from tensorweld.ir.signature import Signature
@@ -26,6 +26,7 @@ class Storage:
     param: int | None = None
     constant: Constant | None = None
     is_result: bool = False
+    is_apart: bool = False  # It needs a block of its own, which a loop will release.
 
     @property
     def is_temporary(self) -> bool:
@@ -84,7 +85,43 @@ class Allocate:
     separate: list[Storage] = field(default_factory=list)
 
 
-Step: TypeAlias = Launch | Check | ReadSize | Allocate
+@dataclass(eq=False, kw_only=True)
+class Nested:
+    """Runs plans of its own, whose parameters are `storages`. The first of those is a bool.
+
+    The block of each result in `adopted` passes to that storage, and `defines` says which of their sizes are new.
+    """
+
+    bodies: tuple[Plan, ...]
+    storages: tuple[Storage, ...]
+    adopted: dict[int, Storage]
+    defines: Defines
+    uses: frozenset[Symbol]
+
+    def accesses(self) -> tuple[list[Storage], list[Storage]]:
+        updated = [self.storages[position] for position in self.bodies[0].signature.donated]
+        return [each for each in self.storages if each not in updated], [*updated, *self.adopted.values()]
+
+
+@dataclass(eq=False, kw_only=True)
+class Fork(Nested):
+    """Runs the first body if the bool is true, and else the second."""
+
+
+@dataclass(eq=False, kw_only=True)
+class Repeat(Nested):
+    """Runs its body while the bool is true and `counter` is below `limit`.
+
+    The body updates its parameters in place, but for those whose sizes change: each of those is a block, which
+    gives way to the result at the same position. `first_sizes` go with `defines`.
+    """
+
+    counter: Symbol
+    limit: Size | None
+    first_sizes: tuple[Size, ...]
+
+
+Step: TypeAlias = Launch | Check | ReadSize | Allocate | Nested
 
 
 @dataclass(eq=False)
@@ -101,9 +138,27 @@ class Plan:
     reasons: dict[Value, str]
     hints: Hints
 
+    def walk(self) -> Iterator[Step]:
+        """The steps, with those of nested plans."""
+        for step in self.steps:
+            yield step
+            for body in step.bodies if isinstance(step, Nested) else ():
+                yield from body.walk()
+
     @property
     def launches(self) -> list[Launch]:
-        return [step for step in self.steps if isinstance(step, Launch)]
+        return [step for step in self.walk() if isinstance(step, Launch)]
+
+    @property
+    def owners(self) -> list[Storage | Allocate]:
+        """What holds a block of memory, among its own steps. An `Allocate` holds its arena."""
+        found: list[Storage | Allocate] = []
+        for step in self.steps:
+            if isinstance(step, Allocate):
+                found += [step] * bool(step.slots) + step.separate
+            elif isinstance(step, Nested):
+                found += step.adopted.values()
+        return found
 
     def failure_at(self, site: int, values: Sequence[int]) -> TensorweldError:
         """The error for a failed check with its reported symbols, or for a bad index with its extent."""
@@ -119,33 +174,38 @@ class Plan:
         return error
 
     def __str__(self) -> str:
-        names = {storage: f"argument{at}" for at, storage in enumerate(self.params)}
         kernels: dict[Kernel, int] = {}
+        lines = list(self._lines({}, kernels))
+        return "\n".join([*lines, *(f"\nkernel{at}{str(each).removeprefix('kernel')}" for each, at in kernels.items())])
 
+    def _lines(self, names: dict[Storage, str], kernels: dict[Kernel, int]) -> Iterator[str]:
         def name(storage: Storage) -> str:
-            prefix = "constant" if storage.constant else "result" if storage.is_result else "temporary"
-            return names.setdefault(storage, f"{prefix}{len(names)}")
+            kind = "constant" if storage.constant else "result" if storage.is_result else "temporary"
+            return names.setdefault(storage, f"{kind if storage.param is None else 'argument'}{len(names)}")
 
-        lines = [f"{name(storage)}: {storage.type}" for storage in self.params]
+        yield from (f"{name(storage)}: {storage.type}" for storage in self.params)
         for step in (*self.scalars, *self.guards, *self.steps):
             match step:
                 case Condition():
-                    lines.append(f"guard {step}")
+                    yield f"guard {step}"
                 case Check(condition):
-                    lines.append(f"check {condition}")
+                    yield f"check {condition}"
                 case ReadSize(symbol, storage):
-                    lines.append(f"{symbol} = read {name(storage)}")
+                    yield f"{symbol} = read {name(storage)}"
                 case Allocate(slots, separate):
-                    lines += [
-                        f"slot of {slot.byte_count} bytes: {', '.join(map(name, slot.tenants))}" for slot in slots
-                    ]
-                    lines += [f"allocate {name(storage)}: {storage.type}" for storage in separate]
+                    yield from (
+                        f"slot of {each.byte_count} bytes: {', '.join(map(name, each.tenants))}" for each in slots
+                    )
+                    yield from (f"allocate {name(storage)}: {storage.type}" for storage in separate)
                 case Launch(kernel, storages, sizes):
                     arguments = ", ".join([*map(name, storages), *map(str, sizes)])
-                    lines.append(f"launch kernel{kernels.setdefault(kernel, len(kernels))}({arguments})")
+                    yield f"launch kernel{kernels.setdefault(kernel, len(kernels))}({arguments})"
                     stored = (value for buffer, value in zip(kernel.buffers, step.values) if buffer in kernel.written)
-                    lines += [f"  stored because {self.reasons[value]}" for value in stored if value in self.reasons]
-        lines.append(f"return {', '.join(name(storage) for storage, _ in self.results)}")
-        return "\n".join(
-            [*lines, *(f"\nkernel{at}{str(kernel).removeprefix('kernel')}" for kernel, at in kernels.items())]
-        )
+                    yield from (f"  stored because {self.reasons[value]}" for value in stored if value in self.reasons)
+                case Nested():
+                    head = f"repeat {step.counter} < {step.limit}" if isinstance(step, Repeat) else "fork"
+                    inputs, outputs = (", ".join(map(name, each)) for each in (step.storages, step.adopted.values()))
+                    for number, body in enumerate(step.bodies):
+                        yield "else:" if number else f"{head} ({inputs}) -> ({outputs}):"
+                        yield from (f"  {line}" for line in body._lines(names, kernels))
+        yield f"return {', '.join(name(storage) for storage, _ in self.results)}"

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tensorweld.ir.checks import check, define_size
 from tensorweld.ir.conditions import equal
-from tensorweld.ir.graph import Graph, Node, Value
+from tensorweld.ir.graph import Graph, Node, Value, sizes_in
 from tensorweld.ir.signature import Signature, stride_symbols
 from tensorweld.ir.symbolic import Symbol, free
 from tensorweld.ir.types import Shape, row_major_strides, with_entry
 from tensorweld.kernels import memory
 from tensorweld.kernels.building import build_kernel
 from tensorweld.kernels.fusion import fuse
-from tensorweld.kernels.groups import Group
-from tensorweld.kernels.plan import Check, Launch, Plan, ReadSize, Step, Storage
+from tensorweld.kernels.groups import Group, Nesting
+from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 
 
 def make_plan(graph: Graph, signature: Signature, *, share_memory: bool = True, checks_early: bool = False) -> Plan:
     """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns."""
-    return _Planner(graph, signature, checks_early).run(share_memory)
+    shared = _Shared(share_memory, checks_early)
+    return _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
 
 
 def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
@@ -41,51 +44,87 @@ def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
     return found
 
 
+@dataclass(frozen=True)
+class _Shared:
+    """What a program's plan has in common with those of its branches and loops."""
+
+    share_memory: bool
+    checks_early: bool
+    sites: list[Node] = field(default_factory=list)
+    reasons: dict[Value, str] = field(default_factory=dict)
+
+
 class _Planner:
-    def __init__(self, graph: Graph, signature: Signature, checks_early: bool) -> None:
+    def __init__(self, graph: Graph, signature: Signature, strides: dict[Value, Shape], shared: _Shared) -> None:
         self._graph = graph
         self._signature = signature
-        self._strides = _strides_of(graph, signature)
+        self._strides = strides
+        self._shared = shared
         donated = [graph.params[each] for each in signature.donated.values()]
-        self._fusion = fuse(graph, self._strides.keys(), donated, checks_early=checks_early)
+        self._fusion = fuse(graph, strides.keys(), donated, checks_early=shared.checks_early)
         self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
         self._sites: dict[Node, int] = {}
 
-    def run(self, share_memory: bool) -> Plan:
+    def run(self, *, is_outermost: bool) -> Plan:
         graph = self._graph
         params = list(self._storages.values())
         timed: list[tuple[float, Step]] = [(group.position, self._launch(group)) for group in self._fusion.groups]
+        timed += [(each.position, self._nested(each)) for each in self._fusion.nested]
         scalars, guards = [], []
         known = set(free(*(size for param in graph.params for size in param.shape)))
         for position, node in enumerate(graph.nodes):
-            if node.op is define_size and node.operands[0].node is None:
+            if node.op is define_size and node.operands[0].node is None and is_outermost:
                 scalars.append(ReadSize(node.attributes["symbol"], self._storage(node.operands[0])))
                 known.add(node.attributes["symbol"])
             elif node.op is define_size:
                 timed.append((position, ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
-            elif node.op is check and free(node.attributes["condition"].size) <= known:
+            elif node.op is check and free(node.attributes["condition"].size) <= known and is_outermost:
                 guards.append(node.attributes["condition"])
             elif node.op is check:
                 timed.append((position, Check(node.attributes["condition"], self._site_of(node))))
         steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
         results = self._own_results(steps)
         steps = self._write_donated(memory.elide_copies(steps, results), results)
-        steps = memory.allocate(steps, results, share_memory, graph.hints)
+        steps = memory.allocate(steps, results, self._shared.share_memory, graph.hints)
         typed = [(storage, value.type) for storage, value in zip(results, graph.results)]
-        return Plan(
-            params,
-            self._signature,
-            scalars,
-            guards,
-            steps,
-            typed,
-            list(self._sites),
-            self._fusion.reasons,
-            graph.hints,
-        )
+        sites, reasons = self._shared.sites, self._shared.reasons
+        reasons |= self._fusion.reasons
+        return Plan(params, self._signature, scalars, guards, steps, typed, sites, reasons, graph.hints)
 
     def _site_of(self, node: Node) -> int:
-        return self._sites.setdefault(node, len(self._sites))
+        if node not in self._sites:
+            self._sites[node] = len(self._shared.sites)
+            self._shared.sites.append(node)
+        return self._sites[node]
+
+    def _nested(self, nesting: Nesting) -> Nested:
+        node, storages = nesting.bodies.node, tuple(map(self._storage, nesting.inputs))
+        defines, positions = node.attributes.get("defines", ()), range(len(node.results))
+        changing = {at for at, _, _ in defines} if node.op is loop else set(positions)
+        bodies = []
+        for graph in nesting.bodies.graphs:
+            pairs = zip(graph.params, nesting.inputs)
+            strides = {param: self._strides[value] for param, value in pairs if value in self._strides}
+            signature = replace(Signature.contiguous(graph), donated={at: at for at in positions if at not in changing})
+            bodies.append(_Planner(graph, signature, strides, self._shared).run(is_outermost=False))
+        inner = [each for graph in nesting.bodies.graphs for each in graph.walk()]
+        values = [*(result for each in inner for result in each.results), *nesting.inputs]
+        spelled = [item for each in inner for item in each.attributes.values()] + [value.type for value in values]
+        common: dict[str, Any] = {
+            "bodies": tuple(bodies),
+            "storages": storages,
+            "adopted": {at: self._storage(node.results[at]) for at in sorted(changing)},
+            "defines": defines,
+            "uses": free(*sizes_in((*spelled, node.attributes.get("limit")))),
+        }
+        if node.op is not loop:
+            return Fork(**common)
+        for at in changing:
+            storages[at].is_apart = True
+        first_sizes = tuple(node.operands[at].shape[axis] for at, axis, _ in defines)
+        return Repeat(
+            **common, counter=node.attributes["counter"], limit=node.attributes["limit"], first_sizes=first_sizes
+        )
 
     def _storage(self, value: Value) -> Storage:
         while value in self._fusion.aliases:
@@ -135,6 +174,14 @@ class _Planner:
         return memory.without_self_copies(steps) + copies
 
 
+def _symbols_of(step: Step) -> frozenset[Any]:
+    if isinstance(step, Nested):
+        return step.uses
+    return (
+        free(*step.sizes) if isinstance(step, Launch) else free(step.condition.size if isinstance(step, Check) else 0)
+    )
+
+
 def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
     """The steps in an order that writes the `late` storages only when nothing else can run."""
     followers: list[list[int]] = [[] for _ in steps]
@@ -143,8 +190,7 @@ def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
     readers: dict[Storage, list[int]] = {}
     for position, step in enumerate(steps):
         reads, writes = memory.touched_by(step)
-        sizes = step.sizes if isinstance(step, Launch) else (step.condition.size,) if isinstance(step, Check) else ()
-        symbols = free(*sizes, *(size for storage in (*reads, *writes) for size in storage.type.shape))
+        symbols = _symbols_of(step) | free(*(size for storage in (*reads, *writes) for size in storage.type.shape))
         earlier = {last_change[item] for item in (*reads, *writes, *symbols) if item in last_change}
         earlier.update(reader for storage in writes for reader in readers.pop(storage, ()))
         for each in earlier:
@@ -152,9 +198,9 @@ def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
         waiting[position] = len(earlier)
         for storage in reads:
             readers.setdefault(storage, []).append(position)
-        defined: Collection[Symbol] = (
-            [step.symbol] if isinstance(step, ReadSize) else symbols if isinstance(step, Check) else ()
-        )
+        defined: Collection[Symbol] = symbols if isinstance(step, Check) else ()
+        if isinstance(step, ReadSize | Nested):
+            defined = [step.symbol] if isinstance(step, ReadSize) else [symbol for _, _, symbol in step.defines]
         last_change |= dict.fromkeys([*writes, *defined], position)
 
     def priority(position: int) -> tuple[bool, int]:

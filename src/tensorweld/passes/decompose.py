@@ -13,7 +13,7 @@ from tensorweld.ir.dtypes import Category, float32, is_a, is_narrow, part_dtype
 from tensorweld.ir.errors import DTypeError, Location
 from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.rewrite import Rule, rewrite
+from tensorweld.ir.rewrite import Replacement, Rule, rewrite
 from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import literal, number
 from tensorweld.ops.elementwise import astype
@@ -29,11 +29,13 @@ def _widen(node: Node) -> Value | None:
     return astype(node.result.builder.emit(node.op, operands, **node.attributes), node.result.dtype)
 
 
-def _decompose(node: Node) -> Value | None:
+def _decompose(node: Node) -> Replacement:
     assert node.op.decompose is not None
     location = node.location or Location("")
-    with node.result.builder.at(replace(location, composite=location.composite or node.op.name)):
-        return node.op.decompose(*node.operands, **node.attributes)
+    with (node.results or node.operands)[0].builder.at(replace(location, composite=location.composite or node.op.name)):
+        regions = {"regions": node.regions} if node.regions else {}
+        replacement: Replacement = node.op.decompose(*node.operands, **node.attributes, **regions)
+        return replacement
 
 
 def _is_complex(value: Value) -> bool:
@@ -75,4 +77,4 @@ def expand_composites(graph: Graph) -> Graph:
     composites = tuple(op for op in REGISTRY.values() if op.decompose and not op.reference)
     if not any(node.op in composites for node in graph.walk()):
         return graph
-    return rewrite(graph, [Rule(composites, _widen), Rule(composites, _decompose)])
+    return rewrite(graph, [Rule(tuple(op for op in composites if op.widens), _widen), Rule(composites, _decompose)])

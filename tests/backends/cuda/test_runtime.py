@@ -13,7 +13,7 @@ import torch
 
 import tensorweld as tw
 from tensorweld.backends import cuda
-from tensorweld.backends.cuda import executable
+from tensorweld.backends.cuda import walker
 
 
 def test_results_stay_where_the_arguments_are(gpu):
@@ -94,7 +94,7 @@ def three_launches(x):
 
 
 def test_repeated_calls_see_new_data_at_new_and_old_addresses(gpu, monkeypatch):
-    monkeypatch.setattr(executable, "MOST_SCRIPTS", 3)
+    monkeypatch.setattr(walker, "MOST_SCRIPTS", 3)
     function, generator, kept = tw.jit(three_launches, device=gpu), np.random.default_rng(0), []
     for turn in range(150):
         x = generator.integers(0, 99, 9 + turn // 30)

@@ -33,7 +33,7 @@ class Context(IntEnum):
     RELEASE = auto()  # void (ptr)
     CANCEL = auto()  # The address of a word that stops the run when it is not zero.
     CLOCK = auto()  # i64 (), in nanoseconds.
-    TIMES = auto()  # Null, or where to write the time before each launch and after the last.
+    TIMES = auto()  # Null, or a `Times` record.
     STATUS = auto()
     WORKSPACE = auto()  # Scratch memory that the run's kernels share, in one part per worker.
     WORKSPACE_PART_BYTES = auto()
@@ -43,6 +43,14 @@ class Context(IntEnum):
 
 
 CONTEXT_WORDS = Context.ERROR_VALUES + MOST_ERROR_VALUES
+
+
+class Times(IntEnum):
+    """Nanoseconds by launch. The number after the last launch's stands for the time between them."""
+
+    RUNNING = 0
+    SINCE = auto()
+    TOTALS = auto()
 
 
 class Argument(IntEnum):

@@ -11,7 +11,8 @@ from tensorweld.backends.cpu.schedule import Schedule, schedule
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.weights import Weights
 from tensorweld.ir.constant import Constant
-from tensorweld.kernels.plan import Launch, Plan, ReadSize
+from tensorweld.kernels.memory import touched_by
+from tensorweld.kernels.plan import Launch, Plan
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ def generate(plan: Plan, target: Target) -> Generated:
             for buffer, storage in zip(launch.kernel.buffers, launch.storages)
         )
         calls[launch] = names[chosen], [table.setdefault(entry, len(table)) if entry else None for entry in entries]
-    sources = (step.storage for step in plan.steps if isinstance(step, ReadSize))
+    others = (step for step in plan.walk() if not isinstance(step, Launch))
+    sources = (storage for step in others for storage in touched_by(step)[0])
     read = {storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant}
     generate_entry(module, plan, calls, read)
     return Generated(str(module), list(table), list(module.libraries.values()))

@@ -4,42 +4,44 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 
-from tensorweld.backends.cpu.abi import Argument, Context, Status, report
+from tensorweld.backends.cpu.abi import Argument, Context, Status, Times, report
 from tensorweld.backends.cpu.target import CACHE_LINE
-from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, Reg
+from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, Reg, Variable
 from tensorweld.backends.llvm.evaluator import size_function
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.signature import stride_symbols
 from tensorweld.ir.symbolic import Call, Size, Symbol
-from tensorweld.kernels.plan import Allocate, Check, Launch, Plan, ReadSize, Storage, reported_symbols
+from tensorweld.kernels.plan import (
+    Allocate,
+    Check,
+    Fork,
+    Launch,
+    Nested,
+    Plan,
+    ReadSize,
+    Repeat,
+    Storage,
+    reported_symbols,
+)
 
 ENTRY = "tensorweld_entry"
+Calls = Mapping[Launch, tuple[str, Sequence[int | None]]]
 
 
 def generate_entry(
     module: Module,
     plan: Plan,
-    calls: Mapping[Launch, tuple[str, Sequence[int | None]]],
+    calls: Calls,
     constants: Mapping[Storage, int],
 ) -> None:
     """`calls` gives each launch's function and, for each buffer, its position in the table of constants."""
-    owned = [step for step in plan.steps if isinstance(step, Allocate)]
-    block_count = sum(bool(step.slots) + len(step.separate) for step in owned)
-    body = _Body(module, plan)
+    body = _Body(module, plan, calls, constants)
     body.bind_arguments()
-    for step in plan.steps:
-        match step:
-            case ReadSize(symbol, storage):
-                body.sizes[symbol] = body.fn.load(I64, body.address(storage, constants.get(storage)))
-            case Check():
-                body.check(step)
-            case Allocate():
-                body.allocate(step)
-            case Launch():
-                body.launch(step, *calls[step])
+    body.run(plan)
     body.return_results()
+    block_count = body.block_count
 
     # The body leaves early on any failure, and this frees whatever it had allocated by then.
     fn = module.define(ENTRY, I64, [PTR, PTR, PTR, PTR], exported=True)
@@ -54,7 +56,9 @@ def generate_entry(
 
 
 class _Body:
-    def __init__(self, module: Module, plan: Plan) -> None:
+    def __init__(self, module: Module, plan: Plan, calls: Calls, constants: Mapping[Storage, int]) -> None:
+        self._calls = calls
+        self._constant_numbers = constants
         self.fn = fn = module.define("run", VOID, [PTR] * 5)
         self.sizes: dict[Size, Reg] = {}
         self._plan = plan
@@ -63,7 +67,15 @@ class _Body:
         self._block_numbers: dict[object, int] = {}
         self._overflow: Reg | None = None
         self._words = fn.stack(I64, max((len(each.storages) + len(each.sizes) for each in plan.launches), default=1))
-        self._launch_count = 0
+        self._launch_numbers = {launch: number for number, launch in enumerate(plan.launches)}
+
+    @property
+    def block_count(self) -> int:
+        return len(self._block_numbers)
+
+    def _block(self, owner: object) -> Reg:
+        """The word that holds this owner's block, for as long as the run has to release it."""
+        return self._blocks.offset(self._block_numbers.setdefault(owner, self.block_count), I64)
 
     def _fail_if(self, condition: Reg, status: Status, site: int = 0, *values: Reg) -> None:
         with self.fn.when(condition, rarely=True):
@@ -133,6 +145,25 @@ class _Body:
         for guard in (*plan.guards, *plan.hints.assumptions):
             self._fail_if(self._fails(guard), Status.GUARD_FAILED)
 
+    def run(self, plan: Plan) -> None:
+        for step in plan.steps:
+            match step:
+                case ReadSize(symbol, storage):
+                    self.sizes[symbol] = self.fn.load(I64, self._where(storage))
+                case Check():
+                    self.check(step)
+                case Allocate():
+                    self.allocate(step)
+                case Launch():
+                    self.launch(step, *self._calls[step])
+                case Fork():
+                    self._fork(step)
+                case Repeat():
+                    self._repeat(step)
+
+    def _where(self, storage: Storage) -> Reg:
+        return self.address(storage, self._constant_numbers.get(storage))
+
     def check(self, check: Check) -> None:
         values = map(self._size, reported_symbols(self._plan.sites[check.site]))
         self._fail_if(self._fails(check.condition), Status.CHECK_FAILED, check.site, *values)
@@ -156,7 +187,7 @@ class _Body:
         self._stop_on_overflow()
         block = fn.call(fn.word(self._context, Context.ALLOCATE, PTR), PTR, byte_count)
         self._fail_if(block.eq(0), Status.OUT_OF_MEMORY, 0, byte_count)
-        fn.set_word(self._blocks, self._block_numbers.setdefault(owner, len(self._block_numbers)), block)
+        fn.store(block, self._block(owner))
         return block
 
     def address(self, storage: Storage, constant: int | None) -> Reg:
@@ -168,17 +199,68 @@ class _Body:
         self._stop_on_overflow()
         for position, word in enumerate(words):
             fn.set_word(self._words, position, word)
-        self._between_launches()
+        self._checkpoint(launch)
         fn.call(function, VOID, self._context, self._words)
 
-    def _between_launches(self) -> None:
-        fn = self.fn
-        with fn.when(
-            fn.call(_checkpoint(fn.module), BOOL, self._context, fn.const(self._launch_count, I64)),
-            rarely=True,
-        ):
+    def _checkpoint(self, upcoming: Launch | None = None) -> None:
+        fn, number = self.fn, len(self._launch_numbers) if upcoming is None else self._launch_numbers[upcoming]
+        with fn.when(fn.call(_checkpoint(fn.module), BOOL, self._context, fn.const(number, I64)), rarely=True):
             fn.ret()
-        self._launch_count += 1
+
+    # Branches and loops
+
+    def _is_true(self, step: Nested) -> Reg:
+        self._checkpoint()  # The kernel that was to write the flag may have failed.
+        return self.fn.load(I8, self._where(step.storages[0])).ne(0)
+
+    def _hand_over(self, source: Storage, target: Storage) -> None:
+        fn = self.fn
+        self._release(target)
+        fn.store(fn.load(PTR, self._block(source)), self._block(target))
+        fn.store(fn.const(0, PTR), self._block(source))
+
+    def _release(self, owner: object) -> None:
+        fn = self.fn
+        fn.call(fn.word(self._context, Context.RELEASE, PTR), VOID, fn.load(PTR, self._block(owner)))
+        fn.store(fn.const(0, PTR), self._block(owner))
+
+    def _run_body(self, step: Nested, body: Plan, known: Mapping[Size, Reg], defined: Sequence[Variable]) -> None:
+        outer, self.sizes = self.sizes, {**self.sizes, **known}
+        self._addresses.update(zip(body.params, map(self._where, step.storages)))
+        for position, storage in step.adopted.items() if isinstance(step, Repeat) else ():
+            self._addresses[body.params[position]] = self.fn.load(PTR, self._block(storage))
+        self.run(body)
+        for variable, (position, axis, _) in zip(defined, step.defines):
+            variable.set(self._size(body.results[position][1].shape[axis]))
+        self._stop_on_overflow()
+        for position, storage in step.adopted.items():
+            self._hand_over(body.results[position][0], storage)
+        for owner in body.owners:
+            self._release(owner)
+        self.sizes = outer
+
+    def _adopt(self, step: Nested, defined: Sequence[Variable]) -> None:
+        self.sizes |= {symbol: variable.get() for variable, (_, _, symbol) in zip(defined, step.defines)}
+        self._addresses |= {storage: self.fn.load(PTR, self._block(storage)) for storage in step.adopted.values()}
+
+    def _fork(self, step: Fork) -> None:
+        defined = [Variable(self.fn.const(0, I64)) for _ in step.defines]
+        self._stop_on_overflow()
+        self.fn.either(self._is_true(step), *(partial(self._run_body, step, body, {}, defined) for body in step.bodies))
+        self._adopt(step, defined)
+
+    def _repeat(self, step: Repeat) -> None:
+        fn = self.fn
+        defined, counter = [Variable(self._size(each)) for each in step.first_sizes], Variable(fn.const(0, I64))
+        limit = self._size(2**63 - 1 if step.limit is None else step.limit)
+        self._stop_on_overflow()
+        for position, storage in step.adopted.items():
+            self._hand_over(step.storages[position], storage)
+        with fn.repeat(lambda: self._is_true(step) & (counter.get() < limit)):
+            known: dict[Size, Reg] = {symbol: each.get() for each, (_, _, symbol) in zip(defined, step.defines)}
+            self._run_body(step, step.bodies[0], known | {step.counter: counter.get()}, defined)
+            counter.set(counter.get() + 1)
+        self._adopt(step, defined)
 
     def return_results(self) -> None:
         fn = self.fn
@@ -188,12 +270,12 @@ class _Body:
             for each in (self._addresses[storage], *map(self._size, type.shape))
         ]
         self._stop_on_overflow()
-        self._between_launches()
+        self._checkpoint()
         for position, word in enumerate(words):
             fn.set_word(self._results, position, word)
         for storage, _ in self._plan.results:
             if storage.is_result:
-                fn.set_word(self._blocks, self._block_numbers[storage], 0)
+                fn.store(fn.const(0, PTR), self._block(storage))
         fn.ret()
 
 
@@ -203,7 +285,11 @@ def _checkpoint(module: Module) -> str:
         fn = module.define("checkpoint", BOOL, [PTR, I64])
         context, number = fn.params
         with fn.when((times := fn.word(context, Context.TIMES, PTR)).ne(0), rarely=True):
-            fn.set_word(times, number, fn.call(fn.word(context, Context.CLOCK, PTR), I64))
+            now, running = fn.call(fn.word(context, Context.CLOCK, PTR), I64), fn.word(times, Times.RUNNING)
+            total = running + Times.TOTALS
+            fn.set_word(times, total, fn.word(times, total) + (now - fn.word(times, Times.SINCE)))
+            fn.set_word(times, Times.SINCE, now)
+            fn.set_word(times, Times.RUNNING, number)
         with fn.when(fn.atomic_load(fn.word(context, Context.CANCEL, PTR)).ne(0), rarely=True):
             report(context, Status.CANCELLED)
         fn.ret(fn.word(context, Context.STATUS).ne(Status.OK))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cpu.abi import Context, Status
+from tensorweld.backends.cpu.abi import Context, Status, Times
 from tensorweld.backends.cpu.codegen import Generated
 from tensorweld.backends.cpu.entry import ENTRY
 from tensorweld.backends.cpu.linker import Library
@@ -71,9 +71,11 @@ class CpuExecutable:
 
     def time_launches(self, arguments: Sequence[Any]) -> Array:
         """The seconds that each launch of one run took."""
-        times = np.zeros(len(self.plan.launches) + 1, np.int64)
+        count = len(self.plan.launches)
+        times = np.zeros(Times.TOTALS + count + 1, np.int64)
+        times[Times.RUNNING] = count
         self.run_with({Context.TIMES: times.ctypes.data}, arguments)
-        return np.diff(times) * 1e-9
+        return times[Times.TOTALS : -1] * 1e-9
 
     def _error(self, context: bytes) -> BaseException:
         words = np.frombuffer(context, np.int64).tolist()

@@ -19,7 +19,7 @@ from tensorweld.ir.loops import Kernel
 from tensorweld.ir.scalar import Buffer
 from tensorweld.ir.symbolic import Size, Symbol
 from tensorweld.kernels.axes import substituted
-from tensorweld.kernels.plan import Allocate, Check, Launch, Plan, Step, Storage, reported_symbols
+from tensorweld.kernels.plan import Allocate, Check, Launch, Nested, Plan, Step, Storage, reported_symbols
 
 # A run's addresses are relative to a list of bases. The first is 0, and the second the stretch's workspace.
 ABSOLUTE, WORKSPACE, FIRST_PARAM = range(3)
@@ -50,7 +50,8 @@ class Script:
         self.sizes = sizes
         self.allocations: list[tuple[int, int]] = []  # Each base with its size in bytes.
         self.places: dict[Storage, Place] = dict(earlier.places) if earlier else _first_places(setting)
-        self.following: dict[int | None, Script] = {}  # The next stretch's scripts, by the size read in between.
+        self.following: dict[tuple[int, ...], Script] = {}  # The next stretch's, by the sizes learnt in between.
+        self.misalignments = misalignments
         self._setting = setting
         self._misalignments = dict(enumerate(misalignments, FIRST_PARAM))
         self._workspace_bytes = 0
@@ -60,6 +61,8 @@ class Script:
                 self._check(step)
             elif isinstance(step, Allocate):
                 self._allocate(step)
+            elif isinstance(step, Nested):
+                self.places |= {storage: (setting.bases[storage], 0) for storage in step.adopted.values()}
             elif isinstance(step, Launch):
                 bound += [(step, *each) for each in self._operations(step)]
         if self._workspace_bytes:

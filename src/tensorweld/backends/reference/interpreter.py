@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -35,11 +35,13 @@ class Interpreter:
         if node.op is define_size:
             self.sizes[node.attributes["symbol"]] = int(operands[0])
             return
-        attributes = {name: self.concrete(item) for name, item in node.attributes.items()}
         if node.regions:
-            attributes["regions"] = [partial(self.run_region, region) for region in node.regions]
-        if any(self.concrete(result.type.byte_count) >= 2**63 for result in node.results):
-            raise AllocationError("a size does not fit in 64 bits", node.location)
+            attributes = {"regions": [partial(self._call, node, region) for region in node.regions]}
+            attributes |= {"limit": self.concrete(node.attributes["limit"])} if "limit" in node.attributes else {}
+        else:
+            attributes = {name: self.concrete(item) for name, item in node.attributes.items()}
+            if any(self.concrete(result.type.byte_count) >= 2**63 for result in node.results):
+                raise AllocationError("a size does not fit in 64 bits", node.location)
         try:
             arrays = evaluate_node(node, operands, attributes)
         except TensorweldError as error:
@@ -47,10 +49,21 @@ class Interpreter:
             raise
         except MemoryError as error:
             raise AllocationError(str(error), node.location) from error
+        self._define_sizes(node, arrays)
         for result, array in zip(node.results, arrays):
             if array.shape != self.concrete(result.shape):
                 raise InternalError(f"{node.op} gave shape {array.shape} for {result.type}", node.location)
             self.values[result] = array
+
+    def _call(self, node: Node, region: Region, *arguments: Array, iteration: int | None = None) -> list[Array]:
+        if iteration is not None:
+            self.sizes[node.attributes["counter"]] = iteration
+            self._define_sizes(node, arguments)
+        self.values.update(zip(region.params, arguments))
+        return self.run_region(region)
+
+    def _define_sizes(self, node: Node, arrays: Sequence[Array]) -> None:
+        self.sizes |= {symbol: arrays[at].shape[axis] for at, axis, symbol in node.attributes.get("defines", ())}
 
     def concrete(self, attribute: Any) -> Any:
         return map_sizes(attribute, lambda size: evaluate(size, self.sizes))

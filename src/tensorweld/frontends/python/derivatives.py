@@ -16,10 +16,10 @@ from tensorweld.frontends.python.calls import positional_names
 from tensorweld.frontends.python.functions.registry import in_a_trace
 from tensorweld.frontends.python.lifting import active_builder, active_trace, as_operand
 from tensorweld.frontends.python.nested import NestedArrays, is_numeric
-from tensorweld.frontends.python.replay import replay
 from tensorweld.frontends.python.row_sparse import FIELDS
 from tensorweld.frontends.python.trace import current_trace, user_location
 from tensorweld.frontends.python.tracer import Tracer
+from tensorweld.ir.copying import Copier
 from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from tensorweld.ir.graph import Value
@@ -153,7 +153,7 @@ class _Pullback:
     def _pull(self, cotangent: Any) -> Any:
         inputs, outputs = self._inputs.values, copy.copy(self._outputs)
         if self._nodes is not None:
-            copies = replay(self._nodes, active_builder())
+            copies = Copier(active_builder()).copy_nodes(self._nodes)
             inputs, outputs.values = ([copies[value] for value in each] for each in (inputs, outputs.values))
         elif active_trace() is not self._trace:
             raise TracingError("this pullback was made inside a traced call, and cannot be used outside it")

@@ -132,7 +132,7 @@ def _view(matrix: Matrix, address: int, shape: tuple[int, int], batch: int) -> A
         raise InternalError(f"cuBLASLt would refuse a leading dimension of {matrix.leading} for {rows} rows")
     itemsize = matrix.buffer.dtype.itemsize
     reach = (batch - 1) * matrix.batch_stride + (columns - 1) * matrix.leading + rows
-    memory = (ctypes.c_char * (reach * itemsize)).from_address(address)
+    memory = memoryview((ctypes.c_char * (reach * itemsize)).from_address(address))
     strides = [itemsize * each for each in (matrix.batch_stride, 1, matrix.leading)]
     stored: Array = np.ndarray((batch, rows, columns), matrix.buffer.dtype, memory, 0, strides)
     return stored.mT if matrix.is_transposed else stored

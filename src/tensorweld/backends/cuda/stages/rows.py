@@ -63,7 +63,7 @@ def _forwarded(body: Body, position: int, scratch: dict[Buffer, Size]) -> Body:
         )
         writers = [each for each in users if store.buffer in defined_in(each)]
         is_dead = writers == users[-1:] != [] or (store.buffer in scratch and not writers)
-        changing = {each for each in defined_in(loop.body) if isinstance(each, Local)}
+        changing: set[Local | Buffer] = {each for each in defined_in(loop.body) if isinstance(each, Local)}
         changing |= {leaf.buffer for leaf in leaves((rest, later)) if isinstance(leaf, Store)} - {store.buffer}
         is_alone = all(each.buffer is not store.buffer for each in rest if isinstance(each, Store))
         reads_itself = any(each.buffer is store.buffer for each in accesses(loop.body[loop.body.index(store) + 1 :]))

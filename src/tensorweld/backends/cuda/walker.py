@@ -1,0 +1,177 @@
+"""Runs a plan from the host: its stretches as scripts, and its branches and loops between those."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensorweld.backends.cuda.operations import VECTOR_BYTES
+from tensorweld.backends.cuda.runtime import arrays
+from tensorweld.backends.cuda.runtime.device import Device, Memory
+from tensorweld.backends.cuda.script import FIRST_PARAM, Script, Setting
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.loops import expressions
+from tensorweld.ir.scalar import Checked
+from tensorweld.ir.symbolic import Symbol
+from tensorweld.kernels.memory import touched_by
+from tensorweld.kernels.plan import Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+
+MOST_SCRIPTS = 256
+Submit = Callable[[Script, list[int]], None]
+
+
+def _checks_data(step: Step) -> bool:
+    return isinstance(step, Launch) and any(isinstance(expr, Checked) for expr in expressions(step.kernel.body))
+
+
+def _must_follow_checks(step: Step) -> bool:
+    return isinstance(step, ReadSize | Nested) or any(storage.param is not None for storage in touched_by(step)[1])
+
+
+def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
+    """Cuts the plan where the host has to wait: for a size or a flag, or to hear of a bad index before a write.
+
+    It also cuts after the last check before each wait, so that the host need not wait for what follows that.
+    """
+    cuts, last_check = {0, len(steps)}, None
+    for position, step in enumerate(steps):
+        if isinstance(step, ReadSize | Nested) or (last_check is not None and _must_follow_checks(step)):
+            cuts |= {position, last_check or 0}
+            last_check = None
+        if _checks_data(step):
+            last_check = position + 1
+    stretches = [steps[start:stop] for start, stop in pairwise(sorted(cuts | {last_check or 0}))]
+    return stretches if stretches and not isinstance(steps[0], ReadSize | Nested) else [[], *stretches]
+
+
+def _resident_address(constant: Constant, device: Device) -> int:
+    """Weights are uploaded once, for all the programs that use them."""
+    if device not in constant.layouts:
+        constant.layouts[device] = arrays.uploaded(np.ascontiguousarray(constant.array), device)
+    return int(constant.layouts[device]._address)
+
+
+@dataclass
+class Run:
+    """One run of one plan, as far as it has got."""
+
+    script: Script
+    bases: list[int]
+    memories: dict[int, Memory]
+
+    def address(self, storage: Storage) -> int:
+        base, distance = self.script.places[storage]
+        return self.bases[base] + distance
+
+    def memory(self, storage: Storage) -> Memory:
+        return self.memories[self.script.places[storage][0]]
+
+
+class Walker:
+    def __init__(self, plan: Plan, shared: Setting) -> None:
+        self._plan, self._device = plan, shared.device
+        self._stretches = _stretches(plan.steps)
+        self._waits = [any(map(_must_follow_checks, each)) for each in self._stretches]
+        self.used = {storage for step in plan.steps for touched in touched_by(step) for storage in touched}
+        bases = {owner: number for number, owner in enumerate([*plan.params, *plan.owners], FIRST_PARAM)}
+        constants = {each: _resident_address(each.constant, self._device) for each in self.used if each.constant}
+        self._setting = replace(shared, plan=plan, bases=bases, constants=constants)
+        self._scripts: dict[Hashable, Script] = {}
+        self._bodies = {
+            step: [Walker(body, shared) for body in step.bodies] for step in plan.steps if isinstance(step, Nested)
+        }
+
+    def start(self, key: Hashable, addresses: list[int], bind: Callable[[], Mapping[Symbol, int] | None]) -> Run | None:
+        """`bind` gives the sizes for a new `key`, or None if they fail a guard."""
+        misalignments = tuple([each % VECTOR_BYTES for each in addresses])
+        if (script := self._scripts.get((key, misalignments))) is None:
+            if (sizes := bind()) is None:
+                return None
+            if len(self._scripts) >= MOST_SCRIPTS:
+                self._scripts = {}
+            script = Script(self._setting, self._stretches[0], sizes, misalignments, None)
+            self._scripts[key, misalignments] = script
+        return Run(script, [0] * FIRST_PARAM + addresses + [0] * (len(self._setting.bases) - len(addresses)), {})
+
+    def finish(self, run: Run, submit: Submit) -> None:
+        device, checks_done = self._device, None
+        for number, waits in enumerate(self._waits):
+            if waits and checks_done:
+                self._raise_any_error(checks_done)
+                checks_done = None
+            if number:
+                self._advance(run, self._stretches[number], submit)
+            for base, byte_count in run.script.allocations:
+                run.memories[base] = memory = device.allocate(byte_count)
+                run.bases[base] = memory.address
+            submit(run.script, run.bases)
+            if run.script.can_fail:
+                checks_done = device.mark()
+        if checks_done:
+            self._raise_any_error(checks_done)
+
+    def _raise_any_error(self, wait_for_checks: Callable[[], None]) -> None:
+        wait_for_checks()
+        has_failed, site, *values = self._device.errors.tolist()
+        if has_failed:
+            raise self._plan.failure_at(site, values)
+
+    def _read(self, address: int, kind: Any) -> int:
+        number = kind()
+        self._device.download(ctypes.addressof(number), address, ctypes.sizeof(number))
+        return int(number.value)
+
+    def _advance(self, run: Run, steps: Sequence[Step], submit: Submit) -> None:
+        """Does the step that the host has to, and finds the script for the sizes that come of it."""
+        first, script, learnt = steps[0], run.script, {}
+        if isinstance(first, ReadSize):
+            learnt = {first.symbol: self._read(run.address(first.storage), ctypes.c_int64)}
+        elif isinstance(first, Fork | Repeat):
+            learnt, memories = (self._fork if isinstance(first, Fork) else self._repeat)(first, run, submit)
+            for position, storage in first.adopted.items():
+                base = self._setting.bases[storage]
+                run.memories[base], run.bases[base] = memories[position], memories[position].address
+        if (key := tuple(learnt.values())) not in script.following:
+            if len(script.following) >= MOST_SCRIPTS // len(self._stretches):
+                script.following.clear()
+            script.following[key] = Script(
+                self._setting, steps, {**script.sizes, **learnt}, script.misalignments, script
+            )
+        run.script = script.following[key]
+
+    def _run_body(
+        self, step: Nested, side: int, sizes: Mapping[Symbol, int], addresses: list[int], submit: Submit
+    ) -> tuple[dict[Symbol, int], dict[int, Memory]]:
+        """The sizes that the step defines, and the memory of the results that it adopts."""
+        walker, results = self._bodies[step][side], step.bodies[side].results
+        run = walker.start(tuple(sizes.values()), addresses, lambda: sizes)
+        assert run is not None
+        walker.finish(run, submit)
+        defined = {symbol: run.script.value(results[at][1].shape[axis]) for at, axis, symbol in step.defines}
+        return defined, {position: run.memory(results[position][0]) for position in step.adopted}
+
+    def _fork(self, step: Any, run: Run, submit: Submit) -> tuple[dict[Symbol, int], dict[int, Memory]]:
+        addresses = list(map(run.address, step.storages))
+        return self._run_body(step, 1 - self._read(addresses[0], ctypes.c_bool), run.script.sizes, addresses, submit)
+
+    def _repeat(self, step: Any, run: Run, submit: Submit) -> tuple[dict[Symbol, int], dict[int, Memory]]:
+        script, addresses = run.script, list(map(run.address, step.storages))
+        defined = {symbol: script.value(size) for (_, _, symbol), size in zip(step.defines, step.first_sizes)}
+        memories = {position: run.memory(step.storages[position]) for position in step.adopted}
+        flag = step.bodies[0].params[0]
+        writes_flag = any(flag in touched_by(each)[1] for each in step.bodies[0].steps)
+        limit, count = math.inf if step.limit is None else script.value(step.limit), 0
+        while count < limit and ((count and not writes_flag) or self._read(addresses[0], ctypes.c_bool)):
+            # A body that never looks at the counter keeps its scripts from one iteration to the next.
+            sizes = {**script.sizes, **defined, **({step.counter: count} if step.counter in step.uses else {})}
+            defined, memories = self._run_body(step, 0, sizes, addresses, submit)
+            for position, memory in memories.items():
+                addresses[position] = memory.address
+            count += 1
+        return defined, memories
