@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
+from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Gemm
 from tensorweld.backends.cuda.runtime.device import Device
+from tensorweld.ir.scalar import Buffer
 
 generator = np.random.default_rng(0)
 
@@ -105,3 +107,11 @@ def test_attention(is_in_runs, gpu, request):
     got = tw.jit(lambda q, k, v, mask: tw.nn.attention(q, k, v, mask=mask), device=gpu)(q, k, v, mask)
     weights = np.exp(q.astype(np.float64) @ k.mT / 4) * mask
     np.testing.assert_allclose(got, weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v, atol=2e-6)
+
+
+def test_a_later_run_of_queries_may_need_more_workspace():
+    """Fewer rows are split into more parts."""
+    facts, (parts, totals) = Facts({}, {}, {}, 1), (Buffer(name, np.dtype(np.float32)) for name in ("parts", "totals"))
+    for buffer, count in ((parts, 128 * 9), (totals, 128), (parts, 117 * 10), (totals, 117)):
+        facts.reserve(buffer, count)
+    assert facts.workspace[totals] + 4 * 128 <= facts.workspace[parts] <= facts.workspace_bytes - 4 * 117 * 10

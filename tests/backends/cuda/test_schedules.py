@@ -73,6 +73,25 @@ def test_few_long_rows_are_split_between_blocks(gpu, schedules):
     assert len(schedules) == 5
 
 
+def test_columns_that_fill_one_vector(gpu):
+    x = generator.integers(-9, 9, (300, 4)).astype(np.float32)
+    np.testing.assert_array_equal(tw.jit(lambda x: x.sum(0), device=gpu)(x), x.sum(0))
+
+
+def test_a_split_row_whose_parts_are_neighbours_in_memory(gpu):
+    x = generator.integers(-9, 9, (64, 64, 64)).astype(np.float32)[:63, :63, :63].T
+    assert tw.jit(np.sum, device=gpu)(x) == x.sum()
+
+
+def test_a_split_concatenation_with_several_results(gpu):
+    def function(x):
+        padded = np.pad(x, 1)
+        return padded * 2 + 1, padded - 3
+
+    x = floats(100_001)
+    np.testing.assert_array_equal(tw.jit(function, device=gpu)(x), function(x))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "float32", "complex128"])
 @pytest.mark.parametrize("shape", [(2, 64, 128), (1, 67, 131), (3, 9, 200)], ids=str)
 def test_transposes_go_through_shared_memory(shape, dtype, gpu, schedules):

@@ -48,6 +48,7 @@ class Facts:
     resident_threads: int  # How many the GPU holds at once.
     workspace: dict[Buffer, int] = field(default_factory=dict)  # The offsets of what passes between stages.
     workspace_bytes: int = 0
+    _reserved: dict[Buffer, int] = field(default_factory=dict)
 
     def __call__(self, size: Size) -> int:
         return value_of(size, self.values)
@@ -56,8 +57,9 @@ class Facts:
         return prod(max(self(extent(axis)), 0) for axis in axes)
 
     def reserve(self, buffer: Buffer, count: int) -> None:
-        if buffer not in self.workspace:
-            self.workspace[buffer] = self.workspace_bytes
+        """A buffer moves if it needs more room than before, so its offset holds only once all stages are made."""
+        if count > self._reserved.get(buffer, -1):
+            self.workspace[buffer], self._reserved[buffer] = self.workspace_bytes, count
             self.workspace_bytes += aligned_bytes(count * buffer.dtype.itemsize)
 
     def stride(self, offset: Size, axis: Symbol) -> int | None:

@@ -17,7 +17,7 @@ from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, WARP, Atom
 from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
 from tensorweld.ir.scalar import Apply, Buffer, RandomWord
-from tensorweld.ir.symbolic import Size, Symbol, stride
+from tensorweld.ir.symbolic import Size, Symbol, free, stride
 from tensorweld.kernels.axes import is_innermost
 from tensorweld.kernels.counting import code_size
 
@@ -150,7 +150,9 @@ def _loop_steps(part: _Part, lanes: int) -> int:
 
 
 def _across(stage: Stage, outline: _Outline, facts: Facts) -> Schedule:
-    lanes = min(outline.rows.lanes(facts), 4)
+    # The rows of one vector share their loops, which the parts of a split row cannot: the last is shorter.
+    is_ragged = any(stage.loop.axes[-1] in free(*map(extent, part.axes)) for part in outline.inner)
+    lanes = 1 if is_ragged else min(outline.rows.lanes(facts), 4)
     vectors, length = facts.count(stage.loop.axes) // lanes, max(facts.count(part.axes) for part in outline.inner)
     is_alone = outline.scans or vectors >= facts.resident_threads // 2 or length <= WARP
     team = 1 if is_alone else ACROSS_BLOCK // min(_power_of_two(vectors), WARP)

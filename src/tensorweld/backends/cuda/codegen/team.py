@@ -63,7 +63,7 @@ class Team:
             return fn.load(stored, slot(number), alignment=min(stored.bytes, 16)).to(value.type.element)
 
         self.barrier()  # The last exchange may still be being read.
-        if self.spacing == 1:
+        if self.spacing == 1 and value.lanes == 1:  # A shuffle moves no vectors.
             warps = self.size // WARP
             value = self._butterfly(combiner, value, WARP)
             with fn.when((self.thread % WARP).eq(0)):

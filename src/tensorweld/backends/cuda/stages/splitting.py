@@ -27,6 +27,7 @@ from tensorweld.ir.loops import (
     Order,
     Statement,
     Store,
+    defined_in,
     extent,
     mentioned_in,
     scan_step,
@@ -111,6 +112,9 @@ class _Split:
                 self._loop(statement, axis)
             elif isinstance(statement, Assign) and isinstance(statement.value, Literal):
                 self._known[statement.local] = statement.value
+            elif isinstance(statement, Assign):  # The pieces of a concatenation all assign the same locals.
+                self._scalars.append(Assign(statement.local, substituted(statement.value, self._known)))
+                self._known.pop(statement.local, None)
             else:
                 self._scalars.append(substituted(statement, self._known))
         self._end_scalars(())
@@ -132,14 +136,16 @@ class _Split:
         inner = (each for loop in self._scalars if isinstance(loop, Loop) for each in loop.body)
         made = [each.local for each in self._scalars if isinstance(each, Assign)]
         made += [each.local for each in inner if isinstance(each, Accumulate)]
-        places = {local: Load(self._room(local, 1), self._row) for local in made if local in mentioned_in(later)}
+        needed = mentioned_in(later).difference(self._known)
+        places = {local: Load(self._room(local, 1), self._row) for local in made if local in needed}
         self._add((), *self._scalars, *(Store(at.buffer, at.offset, local) for local, at in places.items()))
         self._known |= places
         self._scalars = []
 
     def _loop(self, loop: Loop, axis: Symbol) -> None:
         running = scan_step(loop)[0] if loop.order is Order.SCAN else None
-        loop = substituted(loop, {local: value for local, value in self._known.items() if local is not running})
+        own = defined_in(loop)
+        loop = substituted(loop, {local: value for local, value in self._known.items() if local not in own})
         if loop.order is Order.PARALLEL:
             self._add((), loop)
             return
