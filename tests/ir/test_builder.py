@@ -150,7 +150,7 @@ def test_branches_nest():
 
 
 def test_branches_may_differ_only_in_their_sizes():
-    builder, x, y = vectors(n=3, m=3)
+    builder, x, y = vectors(n=3, m=4)
     (either,) = branch(flag_for(builder), lambda: [x], lambda: [y])
     assert str(either.type) == "f32[size]"
     with pytest.raises(DTypeError, match="predicate"):

@@ -200,6 +200,10 @@ def cast(operand: Expr, dtype: DType) -> Expr:
     return operand if operand.dtype == dtype else Apply("cast", (operand,), dtype)
 
 
+def uncast(expr: Expr) -> Expr:
+    return expr.arguments[0] if isinstance(expr, Apply) and expr.function == "cast" else expr
+
+
 def as_index(expr: Expr) -> Size:
     return expr.size if isinstance(expr, SizeValue) else Indirect(expr)
 

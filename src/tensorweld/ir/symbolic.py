@@ -497,6 +497,10 @@ def divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
                 return whole + quotient, remainder * factor + low
         if isinstance(rest, Call) and rest.function == "floordiv" and is_nonnegative(rest.arguments[1]):
             return whole + rest.arguments[0] // (rest.arguments[1] * divisor), Call("mod", (rest, divisor))
+        inner = rest - (shift := dict(terms(rest)).get((), 0))
+        if isinstance(inner, Call) and inner.function == "floordiv" and isinstance(first := inner.arguments[1], int):
+            # So that a size which is halved again and again stays one division.
+            return whole + (inner.arguments[0] + shift * first) // (first * divisor), Call("mod", (rest, divisor))
         is_remainder = isinstance(rest, Call) and rest.function == "mod"
         if isinstance(rest, Call) and is_remainder and exact_quotient(rest.arguments[1], divisor) is not None:
             return whole + Call("floordiv", (rest, divisor)), rest.arguments[0] % divisor

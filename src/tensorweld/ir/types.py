@@ -48,6 +48,12 @@ def row_major_strides(shape: Sequence[Size]) -> Shape:
     return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def strides_in_order(shape: Sequence[Size], order: Sequence[int]) -> Shape:
+    """Those of a dense tensor whose axes lie in this order in memory, from outermost to innermost."""
+    permuted = row_major_strides([shape[axis] for axis in order])
+    return tuple(permuted[order.index(axis)] for axis in range(len(shape)))
+
+
 def offset_of(index: Sequence[Size], strides: Sequence[Size]) -> Size:
     return recombine(sum(position * stride for position, stride in zip(index, strides)))
 

@@ -65,6 +65,14 @@ def merge_axes(axes: Sequence[Symbol], item: T, names: Names) -> tuple[tuple[Sym
     return merged, substituted(item, changes) if changes else item
 
 
+def inner_length(item: Any, axis: Symbol) -> Size | None:
+    """The length of the axis's last digit, if indices in these expressions take it apart."""
+    for atom in atoms_in(*indices_in(item)):
+        if isinstance(atom, Call) and atom.function == "mod" and atom.arguments[0] is axis:
+            return atom.arguments[1]
+    return None
+
+
 def _split_digits(loop: Loop, names: Names) -> Loop:
     """Makes two loops of one whose variable is divided, as a reshape that merges axes does."""
     for atom in atoms_in(*indices_in(loop.body)):

@@ -36,6 +36,7 @@ from tensorweld.ir.scalar import (
     Buffer,
     Checked,
     Expr,
+    Literal,
     Load,
     Local,
     SizeValue,
@@ -43,10 +44,11 @@ from tensorweld.ir.scalar import (
     as_index,
     known_side,
 )
-from tensorweld.ir.symbolic import Size, Symbol, free, stride, substitute
+from tensorweld.ir.symbolic import Call, Size, Symbol, atoms_in, free, stride, substitute
 from tensorweld.ir.types import Index, Shape, offset_of, row_major_strides, unravel
-from tensorweld.kernels.axes import join_neighbours, merge_axes, normalise, substituted
+from tensorweld.kernels.axes import indices_in, join_neighbours, merge_axes, normalise, substituted
 from tensorweld.kernels.groups import Group, Output
+from tensorweld.ops.convolution import patch_product
 from tensorweld.ops.creation import constant
 
 
@@ -64,6 +66,25 @@ def build_kernel(
 ) -> BoundKernel:
     """`strides` are those of the values that are not contiguous. `site_of` numbers the nodes that can fail."""
     return _GroupLowering(group, names, strides, site_of).run()
+
+
+def _merged_padding(branch: Branch) -> Branch:
+    """One test for all the sides on which a window can leave its image, and meet the same filler."""
+
+    def as_padding(expr: Expr) -> Branch | None:
+        if (
+            not isinstance(expr, Branch)
+            or sum(isinstance(each, Symbol) and each.extent is not None for each in free(expr.boundary)) < 2
+        ):
+            return None
+        is_flipped = isinstance(expr.above, Literal)
+        return Branch(-expr.boundary - 1, expr.above, expr.below) if is_flipped else expr
+
+    outer = as_padding(branch)
+    inner = as_padding(outer.above) if outer is not None else None
+    if outer is None or inner is None or not isinstance(outer.below, Literal) or inner.below is not outer.below:
+        return branch
+    return Branch(symbolic.minimum(outer.boundary, inner.boundary), outer.below, inner.above)
 
 
 class _GroupLowering:
@@ -191,7 +212,7 @@ class _GroupLowering:
     def branch(self, boundary: Size, below: Callable[[], Expr], above: Callable[[], Expr]) -> Expr:
         if (side := known_side(boundary)) is not None:
             return below() if side == "below" else above()
-        return Branch(boundary, below(), above())
+        return _merged_padding(Branch(boundary, below(), above()))
 
     def reduce(self, combiner: Combiner, extents: Sequence[Size], term: Callable[[Index], Expr]) -> Expr:
         inner = self._names.index(extents)
@@ -236,7 +257,9 @@ class _GroupLowering:
         written = next(access.offset for access in accesses(body) if isinstance(access, Store))
         weights = {buffer for value, buffer in self._buffers.items() if value.op is constant}
         along_rows = [axis for axis in self._group.axes if axis not in product.right.free]
-        if weights.isdisjoint(product.right.free) and any(stride(written, axis) in (1, 2) for axis in along_rows):
+        is_convolution = self._group.anchor is not None and self._group.anchor.op is patch_product
+        may_swap = weights.isdisjoint(product.right.free) and not is_convolution
+        if may_swap and any(stride(written, axis) in (1, 2) for axis in along_rows):
             # Vectors lie along columns, so the result's contiguous axis should be one.
             product = Product(product.depth, product.right, product.left, product.local)
         rows = [axis for axis in self._group.axes if axis not in product.right.free]
@@ -247,7 +270,7 @@ class _GroupLowering:
         *spare_columns, column = merged_columns or (names.axis(1),)
         *spare_rows, row = merged_rows or (names.axis(1),)
         is_row_major = all(stride(load.offset, product.depth) == 1 for load in accesses(product.left))
-        if spare_rows and is_row_major:
+        if spare_rows and (is_row_major or is_convolution):
             row = names.axis(symbolic.product(map(extent, merged_rows)))
             digits = dict(zip(merged_rows, unravel(row, list(map(extent, merged_rows)))))
             (product, body), spare_rows = substituted((product, body), digits), []
@@ -255,7 +278,26 @@ class _GroupLowering:
 
     # Naming
 
+    def _with_plain_sizes(self, body: Body) -> Body:
+        """Leaves divisions of sizes to the plan. The layers of a network at different scales then share their code."""
+        symbols = sorted((each for each in mentioned_in(body) if isinstance(each, Symbol)), key=lambda each: each.name)
+        axes = [each for each in symbols if each.extent is not None]
+        sizes = [*map(extent, axes), *indices_in(body)]
+        own = set(symbols) - set(axes) - set(self._passed_sizes.values())
+        plain: dict[Any, Any] = {}
+        for atom in (each for size in sizes for each in atoms_in(size)):
+            is_division = isinstance(atom, Call) and atom.function == "floordiv" and atom.interval[0] >= 0
+            if is_division and atom.free <= own:
+                plain.setdefault(atom, self._passed_sizes.setdefault(atom, symbolic.symbol(self._names.fresh())))
+        if not plain:
+            return body
+        for axis in axes:
+            plain[axis] = symbolic.loop_variable(axis.name, Substitution(plain)(extent(axis)))
+        self._scratch = {buffer: Substitution(plain)(size) for buffer, size in self._scratch.items()}
+        return substituted(body, plain)
+
     def _bind(self, body: Body) -> BoundKernel:
+        body = self._with_plain_sizes(body)
         used = mentioned_in(body) | free(*self._scratch.values()) | defined_in(body)
         used |= free(*(axis.extent for axis in used if isinstance(axis, Symbol) and axis.extent is not None))
         by_age = sorted(used, key=lambda item: item.name)

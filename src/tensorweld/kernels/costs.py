@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tensorweld.ir.graph import Node, Region, Value
 from tensorweld.ir.op import Kind
+from tensorweld.ops.elementwise import cast
 
 LOAD = 2
 ROW_ROUND_TRIP = 2  # A store and a load that stay in the first-level cache.
@@ -26,6 +27,11 @@ MOST_BRANCHES = 8  # Each side of a concatenation is compiled by itself.
 def is_view(node: Node) -> bool:
     """Whether the node costs nothing but index arithmetic."""
     return node.op.kind in (Kind.BROADCAST, Kind.INJECTIVE, Kind.ELEMENTWISE) and node.op.cost == 0
+
+
+def growth(node: Node) -> int:
+    """How many bytes a cast adds to each element. What has to be stored had better be stored narrow."""
+    return node.result.dtype.itemsize - node.operands[0].dtype.itemsize if node.op is cast else 0
 
 
 @dataclass(frozen=True)

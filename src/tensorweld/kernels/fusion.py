@@ -16,8 +16,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import combinations
 
 from tensorweld.ir.checks import define_size
 from tensorweld.ir.graph import Graph, Node, Value
@@ -25,7 +26,18 @@ from tensorweld.ir.loops import extent
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.op import Kind
 from tensorweld.ir.scalar import Indirect
-from tensorweld.ir.symbolic import Atom, Call, Size, Symbol, atoms_in, exact_quotient, free
+from tensorweld.ir.symbolic import (
+    Atom,
+    Call,
+    Size,
+    Symbol,
+    atoms_in,
+    exact_quotient,
+    free,
+    is_nonnegative,
+    product,
+    stride,
+)
 from tensorweld.ir.types import Index, with_entry
 from tensorweld.kernels import costs
 from tensorweld.kernels.groups import Fusion, Group, Nesting, Output, Role, RowValue, Use
@@ -34,28 +46,40 @@ from tensorweld.kernels.regions import bodies_of
 from tensorweld.kernels.updates import donated_memory, would_force_a_copy
 from tensorweld.ops.contractions import attend
 from tensorweld.ops.control import loop
-from tensorweld.ops.creation import constant
+from tensorweld.ops.creation import constant, uniform_value
 from tensorweld.ops.indexing import cannot_collide, scatter
+from tensorweld.ops.rearranging import dense
 from tensorweld.ops.views import concat, reshape
 
 _SIBLINGS_CONSIDERED = 8
 
 
 def fuse(
-    graph: Graph, strided: Collection[Value] = (), donated: Collection[Value] = (), *, checks_early: bool = False
+    graph: Graph,
+    strided: Collection[Value],
+    donated: Collection[Value],
+    orders: Mapping[Value, Sequence[int]],
+    *,
+    checks_early: bool,
 ) -> Fusion:
-    """Requires primitives only. `strided` are the parameters that are not contiguous.
+    """Requires primitives only. `strided` values are not row-major in memory, and some have `orders` for their axes.
 
     If any are `donated`, data is checked by kernels of its own, which can run before anything is overwritten.
     With `checks_early`, so is an index that picks whole rows, and a caller who waits for checks waits for little.
     """
-    return _Fuser(graph, strided, donated, checks_early).run()
+    return _Fuser(graph, strided, donated, orders, checks_early).run()
 
 
 class _Fuser:
     def __init__(
-        self, graph: Graph, strided: Collection[Value], donated: Collection[Value], checks_early: bool
+        self,
+        graph: Graph,
+        strided: Collection[Value],
+        donated: Collection[Value],
+        orders: Mapping[Value, Sequence[int]],
+        checks_early: bool,
     ) -> None:
+        self._orders = orders
         self._checks_early = checks_early
         self._graph = graph
         self._strided = strided
@@ -146,7 +170,7 @@ class _Fuser:
             start += part.shape[axis]
 
     def _fill(self, target: Value, source: Value, position: float) -> Group:
-        group = Group.writing(target, source, position, self._names)
+        group = Group.writing(target, source, position, self._names, self._orders.get(target, ()))
         self._fusion.groups.append(group)
         self._uses[source][Use(group, group.outputs[0].index, group.axes)] = None
         return group
@@ -157,6 +181,8 @@ class _Fuser:
             self._require(value, "it is checked before any donated array is written", position + 0.25)
         if node.op.failure and self._checks_early and any(not free(*use.index).issuperset(use.axes) for use in uses):
             self._require(value, "it is checked ahead of the rows that it picks", position + 0.25)
+        if node.op is dense:
+            self._require(value, "its consumer reads it in this order", math.inf)
         if any(would_force_a_copy(node, use, self._donated) for use in uses):
             self._require(value, "it is read before a donated array is updated", position + 0.25)
         reason = self._fusion.reasons.get(value) or self._absorb(node, uses)
@@ -165,11 +191,22 @@ class _Fuser:
         self._fusion.reasons[value] = reason
         deadline = self._deadlines.get(value, math.inf)
         first_use = min((use.group.position for use in uses), default=math.inf)
-        if node.op is reshape and node.operands[0] not in self._strided:
+        if node.op is reshape and self._keeps_its_bytes(node):
             self._fusion.aliases[value] = node.operands[0]
             self._require(node.operands[0], reason, min(deadline, first_use))
         elif not (first_use < deadline and self._store_from_consumer(node, uses, first_use)):
             self._store_anew(node, position, min(deadline, first_use))
+
+    def _keeps_its_bytes(self, reshaping: Node) -> bool:
+        """Whether the reshape moves nothing in memory. With channels last, they and what is before them must stay."""
+        source, result = reshaping.operands[0], reshaping.result
+        if source not in self._orders or result not in self._orders:
+            return source not in self._strided and result not in self._strided
+        first, second = (
+            (product(each.shape[: self._orders[each][-1]]), each.shape[self._orders[each][-1]])
+            for each in (source, result)
+        )
+        return first == second
 
     # Computing a value inside its consumers. Each of these either does it, or says why not.
 
@@ -180,12 +217,15 @@ class _Fuser:
             return self._absorb_contraction(node, uses)
         operand_use = next((use for use in uses if use.role is Role.OPERAND), None)
         is_conversion = len(node.operands) <= 1 and node.op.cost <= 1 and node.op.kind is not Kind.REDUCTION
+        is_conversion &= costs.growth(node) >= 0
         if operand_use and operand_use.group.anchor and not is_conversion:
             return f"{operand_use.group.anchor.op} reads its operands from memory"
         if node.op.kind is Kind.REDUCTION:
             return self._absorb_as_row(node, uses)
-        if costs.is_view(node):
+        if costs.is_view(node) or (costs.growth(node) > 0 and operand_use):
             return self._absorb_view(node, uses)
+        if not is_conversion and any(map(_overlaps, uses)):
+            return "overlapping windows would compute each element many times"
         cost = self._cones[node.result].recomputation
         extra_count = len({(use.group, use.index) for use in uses}) - 1
         is_repeated = any(map(_is_repeated, uses))
@@ -213,6 +253,9 @@ class _Fuser:
         # Each concatenation that is read under another would double the branches.
         if node.op is concat and len({use.index for use in uses}) > 1 and any(use.is_conditional for use in uses):
             return "it is a concatenation that another one reads several times"
+        is_more_than_padding = sum(uniform_value(operand) is None for operand in node.operands) > 1
+        if node.op is concat and is_more_than_padding and any(map(_overlaps, uses)):
+            return "overlapping windows would choose among its parts many times"
         reads = [(use, reads_of(node, use, self._names)) for use in uses]
         if node.op is reshape:
             source = node.operands[0]
@@ -310,7 +353,7 @@ class _Fuser:
                 if self._absorb(node, [Use(group, index, group.axes)]) is None:
                     group.outputs.append(Output(value, value, index))
                     return
-        group = Group.writing(value, value, position, self._names)
+        group = Group.writing(value, value, position, self._names, self._orders.get(value, ()))
         self._fusion.groups.append(group)
         refusal = self._absorb(node, [Use(group, group.outputs[0].index, group.axes)])
         if refusal is not None:  # Only a reshape of a strided parameter can refuse, and it has no other way.
@@ -320,6 +363,8 @@ class _Fuser:
         """Whether computing the value in this kernel's main loop saves a pass over an input that they share."""
         first = group.outputs[0] if group.outputs else None
         if first is None or first.target is not first.source or first.target.shape != value.shape:
+            return False
+        if self._orders.get(value) != self._orders.get(first.target):
             return False
         cone, other = self._cones.get(value), self._cones.get(first.target)
         return cone is not None and other is not None and cone.shares_a_pass_with(other)
@@ -348,6 +393,18 @@ def _is_repeated(use: Use) -> bool:
     rows = use.group.row_axes or ()
     is_used = [axis in free(*use.index) for axis in sorted(use.axes, key=lambda axis: axis not in rows)]
     return is_used != sorted(is_used, reverse=True)
+
+
+def _overlaps(use: Use) -> bool:
+    """Whether two loops step along one axis, and the inner reaches further than a step of the outer."""
+    for position in use.index:
+        steps = [(axis, stride(position, axis)) for axis in use.axes if axis in free(position)]
+        for (outer, step), (inner, small_step) in combinations(steps, 2):
+            if isinstance(step, int) and isinstance(small_step, int):
+                spans = (abs(step) - abs(small_step) * extent(inner), abs(small_step) - abs(step) * extent(outer))
+                if not any(map(is_nonnegative, spans)):
+                    return True
+    return False
 
 
 def _is_row_sized(node: Node, uses: Sequence[Use]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -51,9 +52,10 @@ class Group:
     score_product: Node | None = None  # The matmul inside an attention.
 
     @classmethod
-    def writing(cls, target: Value, source: Value, position: float, names: Names) -> Group:
+    def writing(cls, target: Value, source: Value, position: float, names: Names, order: Sequence[int] = ()) -> Group:
+        """Its loops follow the order of the target's axes in memory, which is row-major unless one is given."""
         index = names.index(source.shape)
-        return cls(position, axes_of(index), [Output(target, source, index)])
+        return cls(position, axes_of(tuple(index[axis] for axis in order) or index), [Output(target, source, index)])
 
 
 class Role(Enum):

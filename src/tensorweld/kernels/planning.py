@@ -12,11 +12,12 @@ from tensorweld.ir.conditions import equal
 from tensorweld.ir.graph import Graph, Node, Value, sizes_in
 from tensorweld.ir.signature import Signature, stride_symbols
 from tensorweld.ir.symbolic import Symbol, free
-from tensorweld.ir.types import Shape, row_major_strides, with_entry
+from tensorweld.ir.types import Shape, strides_in_order, with_entry
 from tensorweld.kernels import memory
 from tensorweld.kernels.building import build_kernel
 from tensorweld.kernels.fusion import fuse
 from tensorweld.kernels.groups import Group, Nesting
+from tensorweld.kernels.layouts import choose_orders
 from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
@@ -39,8 +40,7 @@ def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
                 with_entry(strides, param.rank - 1, 1) if graph.hints.assume(equal(strides[-1], 1)) else strides
             )
         elif list(order) != sorted(order):
-            permuted = row_major_strides([param.shape[axis] for axis in order])
-            found[param] = tuple(permuted[order.index(axis)] for axis in range(param.rank))
+            found[param] = strides_in_order(param.shape, order)
     return found
 
 
@@ -58,10 +58,11 @@ class _Planner:
     def __init__(self, graph: Graph, signature: Signature, strides: dict[Value, Shape], shared: _Shared) -> None:
         self._graph = graph
         self._signature = signature
-        self._strides = strides
+        orders = choose_orders(graph)
+        self._strides = strides | {value: strides_in_order(value.shape, order) for value, order in orders.items()}
         self._shared = shared
         donated = [graph.params[each] for each in signature.donated.values()]
-        self._fusion = fuse(graph, strides.keys(), donated, checks_early=shared.checks_early)
+        self._fusion = fuse(graph, self._strides.keys(), donated, orders, checks_early=shared.checks_early)
         self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
         self._sites: dict[Node, int] = {}
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
-from tensorweld.ir.dtypes import Array, Category, is_a
+from tensorweld.ir.dtypes import Array, Category, int8, int32, is_a, uint8
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
@@ -15,7 +15,7 @@ from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.scalar import Expr
 from tensorweld.ir.types import Index, TensorType
 from tensorweld.ops.creation import uniform_value
-from tensorweld.ops.elementwise import conjugate, select, shared_dtype
+from tensorweld.ops.elementwise import cast, conjugate, select, shared_dtype
 from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts
 from tensorweld.ops.reductions import reduce_fmax, reduce_sum
@@ -54,9 +54,16 @@ def _lower_matmul(lowering: Lowering, node: Node, index: Index) -> Expr:
     )
 
 
+def _is_bytes(value: Value) -> bool:
+    while value.node and value.node.op.kind in (Kind.BROADCAST, Kind.INJECTIVE) and len(value.node.operands) == 1:
+        value = value.node.operands[0]
+    return value.node is not None and value.op is cast and value.node.operands[0].dtype in (int8, uint8)
+
+
 def _as_reduction(left: Value, right: Value) -> Value | None:
-    """Register tiles pay only for floats, with more than one column and more than one term."""
-    if is_a(left.dtype, Category.FLOAT) and right.shape[-1] != 1 and left.shape[-1] != 1:
+    """Register tiles pay only for floats and bytes, with more than one column and more than one term."""
+    has_tiles = is_a(left.dtype, Category.FLOAT) or (left.dtype == int32 and _is_bytes(left) and _is_bytes(right))
+    if has_tiles and right.shape[-1] != 1 and left.shape[-1] != 1:
         return None
     return squeeze(reduce_sum(expand_dims(left, [-1]) * expand_dims(right, [-3]), axes=[-2]), [-2])
 

@@ -8,19 +8,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from tensorweld.ir.conditions import at_least, equal
-from tensorweld.ir.dtypes import Array, Category
+from tensorweld.ir.dtypes import Array, Category, is_a
 from tensorweld.ir.errors import ArgumentError, ShapeError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.lowering import Lowering
 from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size, ceil_div, product
-from tensorweld.ir.types import Shape, TensorType, with_entry
-from tensorweld.ops.contractions import matmul
+from tensorweld.ir.scalar import Expr, literal
+from tensorweld.ir.symbolic import Size, ceil_div, is_nonnegative, minimum, product
+from tensorweld.ir.types import Index, Shape, TensorType, unravel, with_entry
 from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.ops.rearranging import rearranged
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.sliding import (
     Margins,
@@ -90,29 +93,77 @@ def _reference_conv(x: Array, weight: Array, *, groups: int, **sliding: Any) -> 
     return np.reshape(filters @ patches.reshape(batch, groups, depth, math.prod(sizes)), (batch, len(weight), *sizes))
 
 
-def _conv_as_reduction(patches: Value, weight: Value, groups: int) -> Value:
-    batch, sizes, taps = patches.shape[0], patches.shape[2 : weight.rank], weight.shape[2:]
+def _infer_patch_product(x: TensorType, filters: TensorType, *, taps: Shape, **sliding: Any) -> TensorType:
+    if filters.shape[:2] != (x.shape[1], product(taps) * x.shape[2]) or filters.rank != 3:
+        raise ShapeError(f"patch_product cannot apply the filters {filters} to {x} with taps {taps}")
+    return TensorType(shared_dtype("patch_product", (x, filters)), (*x.shape[:2], filters.shape[2], *sliding["sizes"]))
+
+
+def _reference_patch_product(x: Array, filters: Array, *, taps: tuple[int, ...], **sliding: Any) -> Array:
+    (batch, groups, channels, *sizes), count = x.shape, filters.shape[2]
+    weight = np.moveaxis(filters.reshape(groups, *taps, channels, count), (-1, -2), (1, 2))
+    image, weight = x.reshape(batch, groups * channels, *sizes), weight.reshape(groups * count, channels, *taps)
+    return _reference_conv(image, weight, groups=groups, **sliding).reshape(batch, groups, count, *sliding["sizes"])
+
+
+def _lower_patch_product(lowering: Lowering, node: Node, index: Index) -> Expr:
+    (x, filters), (batch, group, column, *window), given = node.operands, index, node.attributes
+
+    def pixel(depth: Size) -> Expr:
+        *taps, channel = unravel(depth, (*given["taps"], x.shape[2]))
+        places, margins = [], []
+        for axis, (at, tap, length) in enumerate(zip(window, taps, x.shape[3:])):
+            stride, dilation, before = (given[name][axis] for name in ("strides", "dilations", "padding"))
+            places.append(place := at * stride + tap * dilation - before)
+            end = (given["sizes"][axis] - 1) * stride + reach(given["taps"][axis], dilation) - before
+            margins += [place] * (not is_nonnegative(-before)) + [length - 1 - place] * (
+                not is_nonnegative(length - end)
+            )
+        inside = partial(lowering.read, x, (batch, group, channel, *places))
+        return lowering.branch(minimum(*margins), partial(literal, 0, x.dtype), inside) if margins else inside()
+
+    return lowering.contract(filters.shape[1], pixel, lambda depth: lowering.read(filters, (group, depth, column)))
+
+
+# What a convolution runs as: `x` is (batch, groups, channels, *spatial), `filters` are (groups, taps * channels,
+# filters), and the result is (batch, groups, filters, *sizes). It is a contraction, so it shares a matmul's tiles.
+patch_product = Op(
+    name="patch_product",
+    kind=Kind.CONTRACTION,
+    infer=_infer_patch_product,
+    reference=_reference_patch_product,
+    lower=_lower_patch_product,
+    promotes=slice(None),
+    accepts=Category.FLOAT,
+)
+CHANNEL_AXIS = 2
+
+
+def _conv_as_reduction(x: Value, weight: Value, groups: int, sliding: Sliding) -> Value:
+    batch, sizes, taps = x.shape[0], sliding["sizes"], weight.shape[2:]
     filter_count, depth = weight.shape[0] // groups, weight.shape[1]
+    patches = padded_windows(x, spatial_axes(x), taps, 0, **sliding)
     spread = reshape(patches, shape=(batch, groups, 1, depth, *sizes, *taps))
-    filters = reshape(weight, shape=(1, groups, filter_count, depth, *(1,) * len(sizes), *taps))
+    channels_last = rearranged(weight, (*range(1, weight.rank), 0), is_dense=True)
+    filters = reshape(
+        move_axis(channels_last, -1, 0), shape=(1, groups, filter_count, depth, *(1,) * len(sizes), *taps)
+    )
     total = reduce_sum(spread * filters, axes=[3, *range(-len(taps), 0)])
     return reshape(total, shape=(batch, weight.shape[0], *sizes))
 
 
-def _conv_as_matmul(patches: Value, weight: Value, groups: int) -> Value:
-    """Stores the patches, which takes a copy of the image for each tap."""
-    batch, sizes, depth = patches.shape[0], patches.shape[2 : weight.rank], product(weight.shape[1:])
-    taps_first = transpose(patches, order=(0, 1, *range(weight.rank, patches.rank), *spatial_axes(weight)))
-    columns = reshape(taps_first, shape=(batch, groups, depth, product(sizes)))
-    filters = reshape(weight, shape=(groups, weight.shape[0] // groups, depth))
-    return reshape(matmul(filters, columns), shape=(batch, weight.shape[0], *sizes))
-
-
 def _decompose_conv(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
-    patches = padded_windows(x, spatial_axes(x), weight.shape[2:], 0, **sliding)
-    # With one filter in each group, as in a depthwise convolution, a matmul has nothing to reuse.
-    is_depthwise = x.builder.graph.hints.choose(equal(weight.shape[0], groups))
-    return (_conv_as_reduction if is_depthwise else _conv_as_matmul)(patches, weight, groups)
+    # With one filter in each group, as in a depthwise convolution, tiles have nothing to reuse.
+    is_depthwise = groups > 1 and x.builder.graph.hints.choose(equal(weight.shape[0], groups))
+    if is_depthwise or not is_a(x.dtype, Category.FLOAT):
+        return _conv_as_reduction(x, weight, groups, sliding)
+    (count, channels, *taps), batch = weight.shape, x.shape[0]
+    channels_last = rearranged(weight, (0, *range(2, weight.rank), 1))
+    filters = move_axis(reshape(channels_last, shape=(groups, count // groups, product(taps) * channels)), 1, 2)
+    grouped = reshape(x, shape=(batch, groups, channels, *x.shape[2:]))
+    return reshape(
+        patch_product(grouped, filters, taps=tuple(taps), **sliding), shape=(batch, count, *sliding["sizes"])
+    )
 
 
 def _weight_gradient(image: Value, features: Value, taps: Shape, groups: int, sliding: Sliding) -> Value:
@@ -182,11 +233,14 @@ def _conv_by_phase(x: Value, weight: Value, groups: int, phases: Shape, sliding:
     tap_axes, phase_axes = range(3, split.rank, 2), range(4, split.rank, 2)
     for axis, count in zip(tap_axes, taps):
         split = narrow(split, axis, count - 1, count, -1) if count != 1 else split
-    ordered = transpose(split, order=(0, 2, *phase_axes, 1, *tap_axes))
+    ordered = transpose(split, order=(0, *phase_axes, 2, 1, *tap_axes))
     filters = reshape(ordered, shape=(groups * filter_count * product(phases), depth, *taps))
     image = reshape(x, shape=with_entry(x.shape, 1, groups * depth))
     result = x.builder.emit(conv, [image, filters], groups=groups, **sliding)
-    return reshape(result, shape=(x.shape[0], groups * filter_count, *phases, *sliding["sizes"]))
+    # The filters come last among the result's channels, so that they are still what lies innermost in memory.
+    split = reshape(result, shape=(x.shape[0], groups, *phases, filter_count, *sliding["sizes"]))
+    by_filter = move_axis(split, 2 + len(phases), 2)
+    return reshape(by_filter, shape=(x.shape[0], groups * filter_count, *phases, *sliding["sizes"]))
 
 
 def _interleave_phases(x: Value, weight: Value, groups: int, sliding: Sliding) -> Value:

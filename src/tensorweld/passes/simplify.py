@@ -22,6 +22,7 @@ from tensorweld.passes.patterns import Number
 
 # Larger constants are weights, and folding those would hold them twice.
 _MOST_FOLDED_ELEMENTS = 1 << 16
+_FEWEST_NARROW_WEIGHTS = 1 << 10
 
 x, y = Var("x"), Var("y")
 
@@ -45,6 +46,15 @@ def known_array(value: Value) -> Array | None:
     return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
 
 
+def _is_narrow_matrix(value: Value) -> bool:
+    """Whether these could be weights that a matmul reads as they are stored."""
+    count = value.type.element_count
+    is_matrix = (
+        sum(size != 1 for size in value.shape) > 1 and isinstance(count, int) and count >= _FEWEST_NARROW_WEIGHTS
+    )
+    return is_matrix and value.dtype.itemsize <= 2
+
+
 def _fold(node: Node) -> Value | None:
     if not node.operands or _is_view(node) or node.op is make_complex:  # Splitting would undo the last.
         return None
@@ -52,6 +62,8 @@ def _fold(node: Node) -> Value | None:
         uniform = [uniform_value(operand) for operand in node.operands]
         if all(each is not None for each in uniform) and node.operands[0].shape == node.result.shape:
             return full_like(node.result, evaluate_node(node, list(map(np.asarray, uniform)), node.attributes)[0])
+    if node.op is cast and _is_narrow_matrix(node.operands[0]):
+        return None
     operands = []
     for operand in node.operands:
         if (array := known_array(operand)) is None:

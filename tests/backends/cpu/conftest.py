@@ -17,5 +17,6 @@ def instruction_set(request, monkeypatch):
     else:
         wanted = target.describe(name)
         shape = {field: getattr(wanted, field) for field in ("name", "vector_bits", "vector_registers")}
+        shape["has_vnni"] = name == "avx512"
         monkeypatch.setattr(target, "host_target", lambda: replace(target.describe(runnable[0]), **shape))
     return name

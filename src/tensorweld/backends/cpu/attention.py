@@ -10,12 +10,12 @@ import math
 
 from tensorweld.backends.cpu import tasks
 from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, wanted_tasks, whole
+from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.packing import Span, has_plain_rows, left_operand, pack_panels, ranges, window
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import Tile
 from tensorweld.backends.llvm.builder import BOOL, Reg, ceil_div, round_up
-from tensorweld.backends.llvm.scalar_functions import register_type
 from tensorweld.ir.loops import Accumulate, Assign, Attention, Body, If, Loop, Order, Store, extent
 from tensorweld.ir.scalar import Buffer, Expr, Load, Local, SizeValue, apply, literal, select
 from tensorweld.kernels.axes import substituted
@@ -27,7 +27,7 @@ _STRIP_TILES = 4  # The scores of this many tiles of queries stay in the first-l
 
 def generate_attention(scope: Scope, attention: Attention) -> None:
     fn, product = scope.fn, attention.product
-    tile = Tile(scope.target, register_type(attention.local.dtype))
+    tile = Tile(scope.target, Factors.plain(attention.local.dtype))
     query_count, key_count, width = (
         whole(scope, axis).stop for axis in (attention.row, attention.key, attention.column)
     )
@@ -51,7 +51,7 @@ class _Task:
         self._scope = scope
         self._attention = attention
         self._dtype = attention.local.dtype
-        self._tile = Tile(scope.target, register_type(self._dtype))
+        self._tile = Tile(scope.target, Factors.plain(self._dtype))
         self._keys, self._columns = whole(scope, attention.key), whole(scope, attention.column)
         self._block_queries = block_queries
         self._block_keys = even_block(self._keys.stop, ceil_div(self._keys.stop, _MOST_KEYS), self._tile.columns)

@@ -41,6 +41,7 @@ def generate_entry(
     body.bind_arguments()
     body.run(plan)
     body.return_results()
+    body.fn.is_setup = not body.fn.has_loops
     block_count = body.block_count
 
     # The body leaves early on any failure, and this frees whatever it had allocated by then.

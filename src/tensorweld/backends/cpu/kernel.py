@@ -20,7 +20,7 @@ from tensorweld.ir.scalar import Buffer
 def generate_kernel(module: Module, name: str, schedule: Schedule, target: Target) -> None:
     kernel = schedule.kernel
     fn = module.define(name, VOID, [PTR, PTR])
-    context, words = fn.params
+    (context, words), function_count = fn.params, len(module.functions)
     values: dict[Any, Reg] = {CONTEXT: context}
     for position, item in enumerate((*kernel.buffers, *kernel.sizes)):
         values[item] = fn.word(words, position, PTR if isinstance(item, Buffer) else I64)
@@ -40,3 +40,4 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
         else:
             generator.run(scope, (statement,))
     fn.ret()
+    fn.is_setup = not fn.has_loops and len(module.functions) > function_count  # All that it does is start tasks.

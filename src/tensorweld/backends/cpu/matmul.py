@@ -9,14 +9,27 @@ from __future__ import annotations
 
 from tensorweld.backends.cpu import tasks
 from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, wanted_tasks, whole
-from tensorweld.backends.cpu.packing import dense_rows, has_plain_rows, left_operand, pack_panels, ranges, window
+from tensorweld.backends.cpu.factors import Factors
+from tensorweld.backends.cpu.packing import (
+    Span,
+    dense_rows,
+    has_plain_rows,
+    left_operand,
+    pack,
+    pack_panels,
+    ranges,
+    window,
+)
+from tensorweld.backends.cpu.patches import Patches
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import Tile
-from tensorweld.backends.llvm.builder import BOOL, Reg, ceil_div
-from tensorweld.backends.llvm.scalar_functions import register_type
-from tensorweld.ir.loops import Contraction, Loop, Order, Store
-from tensorweld.ir.scalar import Buffer, Load
+from tensorweld.backends.llvm.builder import BOOL, I64, Reg, Variable, ceil_div
+from tensorweld.ir import symbolic
+from tensorweld.ir.dtypes import uint8
+from tensorweld.ir.loops import Contraction, Loop, Order, Product, Store, extent
+from tensorweld.ir.scalar import Branch, Buffer, Load, apply, cast, literal, uncast
+from tensorweld.ir.symbolic import loop_variable
 from tensorweld.kernels.axes import substituted
 
 # Chosen on the benchmark's MiniLM, matmul and encoder rows. A panel this deep fits the first-level cache.
@@ -44,11 +57,14 @@ def _plain_output(contraction: Contraction) -> Load | None:
 def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer | None) -> None:
     """`weights` is the right operand's buffer if it has been packed into panels ahead of time."""
     fn, product = scope.fn, contraction.product
-    tile = Tile(scope.target, register_type(product.local.dtype))
+    factors = Factors.of(product, scope.target, has_weights=weights is not None)
+    assert factors is not None
+    tile, group = Tile(scope.target, factors), factors.group
+    patches = Patches.of(product) if group == 1 else None
     row_count, column_count, depth = (
         whole(scope, axis).stop for axis in (contraction.row, contraction.column, product.depth)
     )
-    packs_left = not has_plain_rows(product.left, contraction.row, product.depth)
+    packs_left = group > 1 or not has_plain_rows(product.left, contraction.row, product.depth)
     batches = batch_count(scope, contraction.batch)
     wanted = ceil_div(wanted_tasks(scope, batches * row_count * column_count * depth), fn.max(batches, 1))
 
@@ -58,7 +74,9 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, _MOST_COLUMNS)), tile.columns)
     column_blocks = ceil_div(column_count, block_columns)
     block_rows = even_block(row_count, fn.max(row_blocks, wanted // fn.max(column_blocks, 1)), tile.rows)
-    block_depth = even_block(depth, ceil_div(depth, _MOST_DEPTH), 8)
+    block_depth = even_block(depth, ceil_div(depth, _MOST_DEPTH * group), 8)
+    if patches:
+        block_depth = patches.block_depth(scope, _MOST_DEPTH)
     count = batches * ceil_div(row_count, block_rows) * column_blocks
 
     def scratch(rows: Reg, columns: Reg, depth: Reg) -> list[Reg]:
@@ -74,35 +92,74 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
         full_depth = whole(scope, product.depth)
         total, needs_epilogue = (sums, block_columns), fn.const(True, BOOL)
         output = _plain_output(contraction)
-        if output is not None and (block := dense_rows(scope, output, rows, columns)):
+        block = None if output is None else dense_rows(scope, output, rows, columns)
+        if is_direct := block is not None:
             needs_epilogue = (columns.length % tile.lanes).ne(0)
             total = fn.select(needs_epilogue, sums, block[0]), fn.select(needs_epilogue, block_columns, block[1])
-        with fn.loop(0, fn.max(full_depth.stop, 1), block_depth) as start:
-            depth = full_depth.part(start, block_depth)
+        done = Variable(fn.const(0, I64))
+        with fn.repeat(lambda: done.get() < fn.max(full_depth.stop, 1)):
+            start = done.get()
+            length = patches.block_length(scope, start, block_depth) if patches else block_depth
+            depth, upcoming = full_depth.part(start, length), None
             if weights is None:
-                right, upcoming = pack_panels(scope, tile, product.right, depth, columns, right_room), None
+                right = _packed_right(scope, tile, product, depth, columns, right_room)
             else:
-                panels = scope.values[weights].offset(columns.start * full_depth.stop, tile.element)
-                right = panels.offset(start * tile.columns, tile.element), full_depth.stop * tile.columns
-                is_last = depth.stop.eq(full_depth.stop)
-                upcoming = panels.offset(
-                    fn.select(is_last, block_columns * full_depth.stop, depth.stop * tile.columns),
-                    tile.element,
-                )
+                right, upcoming = _in_weights(scope.values[weights], tile, depth, full_depth, columns, block_columns)
+            if patches:
+                patches.pack(scope, rows, depth, left_room, _MOST_DEPTH)
             tile.multiply(
                 rows=rows.length,
                 columns=columns.length,
-                depth=depth.length,
-                a=left_operand(scope, product.left, rows, depth, left_room),
+                depth=ceil_div(depth.length, group),
+                a=(left_room, depth.length) if patches else _left(scope, factors, product, rows, depth, left_room),
                 b=right,
                 c=total,
                 accumulate=start > 0,
                 upcoming=upcoming,
             )
+            done.set(start + length)
+        if is_direct and isinstance(width := extent(contraction.column), int) and width % tile.lanes == 0:
+            return
         with fn.when(needs_epilogue):
             summed = window(scope, "sums", product.local.dtype, sums, block_columns, rows, columns)
             body = substituted(contraction.body, {product.local: summed})
-            SERIAL.loop(scope, Loop(Order.PARALLEL, (rows.axis, columns.axis), body), ranges(rows, columns))
+            SERIAL.loop(
+                scope, Loop(Order.PARALLEL, (rows.axis, columns.axis), body), ranges(rows, columns), tile.columns
+            )
 
     tasks.reserve(scope, scratch(block_rows, block_columns, block_depth), count)
     tasks.fork(scope, count, task, rows=block_rows, columns=block_columns, depth=block_depth)
+
+
+def _left(scope: Scope, factors: Factors, product: Product, rows: Span, depth: Span, room: Reg) -> tuple[Reg, Reg]:
+    """What lies past the end of a row's last group is never written. It meets zeros."""
+    if factors.group == 1:
+        return left_operand(scope, product.left, rows, depth, room)
+    groups = ceil_div(depth.length, factors.group)
+    pack(scope, cast(uncast(product.left), factors.left), rows, depth, room, groups * factors.group)
+    return room, groups
+
+
+def _packed_right(scope: Scope, tile: Tile, product: Product, depth: Span, columns: Span, room: Reg) -> tuple[Reg, Reg]:
+    factors, group = tile.factors, tile.factors.group
+    if group == 1:
+        return pack_panels(scope, tile, product.right, depth, columns, room)
+    length = extent(product.depth)
+    axis = loop_variable("group", symbolic.ceil_div(length, group))
+    word = zero = literal(0, factors.right_word)
+    for place in range(group):
+        byte = cast(substituted(uncast(product.right), {product.depth: axis * group + place}), uint8)
+        shifted = apply("left_shift", cast(byte, factors.right_word), 8 * place)
+        word |= substituted(Branch(axis * group + place - length, shifted, zero), {})
+    return pack_panels(scope, tile, word, Span(axis, depth.start // group, ceil_div(depth.stop, group)), columns, room)
+
+
+def _in_weights(
+    weights: Reg, tile: Tile, depth: Span, full_depth: Span, columns: Span, block_columns: Reg
+) -> tuple[tuple[Reg, Reg], Reg]:
+    """The block as the right operand, and the panel that will be wanted after it."""
+    start, stop, steps = (ceil_div(each, tile.factors.group) for each in (depth.start, depth.stop, full_depth.stop))
+    panels = weights.offset(columns.start * steps, tile.right_element)
+    following = weights.fn.select(stop.eq(steps), block_columns * steps, stop * tile.columns)
+    right = panels.offset(start * tile.columns, tile.right_element), steps * tile.columns
+    return right, panels.offset(following, tile.right_element)

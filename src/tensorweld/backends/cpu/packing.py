@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.routines import call_routine
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
@@ -14,7 +15,7 @@ from tensorweld.backends.llvm.builder import I64, Function, Reg
 from tensorweld.backends.llvm.evaluator import Lanes
 from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir import symbolic
-from tensorweld.ir.dtypes import DType
+from tensorweld.ir.dtypes import DType, int32
 from tensorweld.ir.loops import Loop, Order, Store, accesses
 from tensorweld.ir.scalar import Buffer, Expr, Load
 from tensorweld.ir.symbolic import Symbol, stride
@@ -128,8 +129,9 @@ def _transposed(vectors: Sequence[Reg]) -> Sequence[Reg]:
 
 
 def _panels(scope: Scope, expr: Expr, depth: Span, columns: Span, address: Reg) -> None:
-    fn, tile = scope.fn, Tile(scope.target, memory_type(expr.dtype))
-    width = tile.columns
+    # Words of bytes are as many to a panel as the 32-bit sums that they go into.
+    fn, element = scope.fn, memory_type(expr.dtype)
+    width = Tile(scope.target, Factors.plain(expr.dtype if expr.dtype.kind == "f" else int32)).columns
     panel_stride = depth.length * width
     first_unpacked = columns.start
     if lies_along(expr, columns.axis):  # Follow the source's rows, which the hardware prefetches.
@@ -139,12 +141,12 @@ def _panels(scope: Scope, expr: Expr, depth: Span, columns: Span, address: Reg) 
             vector = scope.child({depth.axis: k, columns.axis: column}, lanes).value(expr).splat(width)
             fn.store(
                 vector,
-                address.offset((column - columns.start) * depth.length + (k - depth.start) * width, tile.element),
+                address.offset((column - columns.start) * depth.length + (k - depth.start) * width, element),
             )
     with fn.loop(first_unpacked, columns.stop, width) as column:
-        panel = address.offset((column - columns.start) * depth.length, tile.element)
+        panel = address.offset((column - columns.start) * depth.length, element)
         with fn.when(column + width > columns.stop):  # Stale bits could be subnormal numbers, which are slow.
-            fn.fill(panel, 0, panel_stride * tile.element.bytes)
+            fn.fill(panel, 0, panel_stride * element.bytes)
         _rows(scope, expr, depth, columns.part(column, width), panel, fn.const(width, I64))
 
 

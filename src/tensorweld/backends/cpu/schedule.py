@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorweld.backends.cpu import sorting
+from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.vectorising import choose_vectors, work
 from tensorweld.backends.cpu.weights import Weights, packable_weights
@@ -66,7 +67,8 @@ def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, We
             return Schedule(kernel, weights=weights.buffer), weights
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth
-        if not sizes.all_nonnegative(_FEW_ROWS - symbolic.minimum(rows, columns), total - _WORTHWHILE_WORK):
+        is_thin = sizes.all_nonnegative(_FEW_ROWS - symbolic.minimum(rows, columns), total - _WORTHWHILE_WORK)
+        if not is_thin and Factors.of(contraction.product, target, has_weights=False):
             return Schedule(kernel), None
         kernel = replace(kernel, body=(contraction.as_reduction(),))
     kernel = _unroll_short_axes(kernel, sizes)

@@ -79,14 +79,16 @@ class Generator:
             case Loop():
                 self.loop(scope, statement)
 
-    def loop(self, scope: Scope, loop: Loop, ranges: Mapping[Symbol, tuple[Reg, Reg]] | None = None) -> None:
-        """Runs the loop, over just `ranges` for the axes listed there."""
+    def loop(
+        self, scope: Scope, loop: Loop, ranges: Mapping[Symbol, tuple[Reg, Reg]] | None = None, multiple: int = 1
+    ) -> None:
+        """Runs the loop, over just `ranges` for the axes listed there, which are cut at each `multiple`."""
         changing = defined_in(loop)
         scope.forget(changing)
         if not loop.order.is_sequential:  # Its iterations are independent, so its locals are their own.
             scope.locals = {local: each for local, each in scope.locals.items() if local not in changing}
         scope.hoist(list(always_evaluated(loop.body)), changing)
-        vectors = None if scope.lanes else choose_vectors(loop, scope.target)
+        vectors = None if scope.lanes else choose_vectors(loop, scope.target, dict.fromkeys(ranges or (), multiple))
         if vectors:
             loop = replace(loop, axes=(*(axis for axis in loop.axes if axis is not vectors.axis), vectors.axis))
         totals = Totals.of(scope, loop)
@@ -218,6 +220,10 @@ class _Nest:
         if not totals:
             self._block(scope, start, stop, None)
             return
+        if totals.is_short and not self.vectors:
+            with fn.loop(start, stop) as position:
+                self.inner.run(scope.child({self.loop.axes[-1]: position}), self.loop.body, totals)
+            return
         block = BLOCK_STEPS * self._unit
         with fn.loop(start, stop, block) as first:
             totals.add(self._block(scope, first, fn.min(first + block, stop), totals.for_block))
@@ -227,7 +233,9 @@ class _Nest:
         fn, axis, vectors = scope.fn, self.loop.axes[-1], self.vectors
         own_lanes = scope.lanes.count if scope.lanes else 1
         phases = [(1, False)]
-        if vectors:
+        if vectors and vectors.exact:
+            phases = [(count, False) for count in vectors.exact]
+        elif vectors:
             tail = [(vectors.narrow, True)] if vectors.masks_tail else [(vectors.narrow, False), (1, False)]
             phases = list(dict.fromkeys([(vectors.wide, False), (min(vectors.wide, 8 * vectors.narrow), False), *tail]))
         moving = (
@@ -237,7 +245,7 @@ class _Nest:
         for count, is_masked in phases:
             if new_totals is not None:
                 totals = new_totals(count * own_lanes) if totals is None else totals.folded(count)
-            end = stop if is_masked or count == 1 else start + ((stop - start) & -count)
+            end = stop if (count, is_masked) == phases[-1] else start + ((stop - start) & -count)
             with fn.loop(start, end, count) as position:
                 mask = fn.vector(range(count), I32) < (stop - position).to(I32) if is_masked else None
                 lanes = Lanes(axis, count, moving, mask, vectors.records) if vectors and count > 1 else None

@@ -24,6 +24,7 @@ class Target(Machine):
     vector_registers: int
     has_fma: bool
     l2_bytes: int = _ASSUMED_L2_BYTES
+    has_vnni: bool = False
 
     @property
     def is_x86(self) -> bool:
@@ -32,6 +33,13 @@ class Target(Machine):
     def masks(self, element: Type) -> bool:
         """Whether the processor has masked loads and stores of this type."""
         return self.name == "avx512" or (self.name == "avx2" and element.bits >= 32)
+
+    def integer_dot_bits(self, group: int) -> int:
+        """The widest vector whose groups of this many integers one instruction multiplies and adds, or 0."""
+        if group == 4:
+            return 512 if "+avx512vnni" in self.features else 256 if "+avxvnni," in f"{self.features}," else 0
+        has_avx512 = "+avx512bw" in self.features or self.cpu == "x86-64-v4"
+        return 0 if not self.is_x86 else 512 if has_avx512 else 256 if self.has_fma else 128
 
     def lanes(self, element: Type) -> int:
         return self.vector_bits // element.bits
@@ -82,7 +90,8 @@ def describe(name: str) -> Target:
     features = ""
     if runnable_targets()[:1] == (name,):
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    return Target(triple, cpu, features, name, vector_bits, registers, has_fma, _host_l2_bytes())
+    has_vnni = not {"+avx512vnni", "+avxvnni"}.isdisjoint(features.split(","))
+    return Target(triple, cpu, features, name, vector_bits, registers, has_fma, _host_l2_bytes(), has_vnni)
 
 
 def host_target() -> Target:

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.routines import call_routine
 from tensorweld.backends.cpu.target import CACHE_LINE, Target
 from tensorweld.backends.llvm.builder import (
@@ -26,6 +27,7 @@ from tensorweld.backends.llvm.builder import (
     Variable,
     ceil_div,
 )
+from tensorweld.backends.llvm.scalar_functions import register_type
 
 _TILE_VECTORS = 2
 _UNROLL = 4
@@ -35,8 +37,19 @@ _BUSY_SUMS = 8
 
 @dataclass(frozen=True)
 class Tile:
+    """For bytes, an element of `a` or `b` and a step of the depth are a whole group."""
+
     target: Target
-    element: Type
+    factors: Factors
+
+    @property
+    def element(self) -> Type:
+        """That of `a` and `c`."""
+        return register_type(self.factors.total)
+
+    @property
+    def right_element(self) -> Type:
+        return register_type(self.factors.right_word)
 
     @property
     def rows(self) -> int:
@@ -66,16 +79,17 @@ class Tile:
         """Each matrix is its address and its stride, in elements."""
         vectors = ceil_div(columns, self.lanes)
         arguments = (rows, vectors, depth, *a, *b, *c, accumulate, b[0] if upcoming is None else upcoming)
-        call_routine(f"multiply_{self.element.suffix}", _write_multiply, self.target, (self.element,), *arguments)
+        call_routine(f"multiply_{self.factors}", _write_multiply, self.target, (self.factors,), *arguments)
 
 
-def _write_multiply(fn: Function, target: Target, element: Type) -> None:
-    tile = Tile(target, element)
+def _write_multiply(fn: Function, target: Target, factors: Factors) -> None:
+    tile = Tile(target, factors)
+    element, word = tile.element, tile.right_element
     rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
     panels, no_step = vectors // _TILE_VECTORS, fn.const(0, I64)
 
     def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Reg, ahead_step: Reg) -> None:
-        operands = (a.offset(a_stride * row, element), a_stride, b.offset(panel * panel_stride, element), panel_stride)
+        operands = (a.offset(a_stride * row, element), a_stride, b.offset(panel * panel_stride, word), panel_stride)
         output = (c.offset(c_stride * row + panel * tile.columns, element), c_stride, accumulate)
         fn.call(_tile_function(fn.module, tile, height, width), VOID, depth, *operands, *output, ahead, ahead_step)
 
@@ -88,10 +102,10 @@ def _write_multiply(fn: Function, target: Target, element: Type) -> None:
             done.set(panel + at_once)
 
     # Each tile of a panel fetches its share of the next panel, so weights arrive while we compute.
-    ahead_step = ceil_div(fn.const(tile.columns * element.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
+    ahead_step = ceil_div(fn.const(tile.columns * word.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
     with fn.loop(done.get(), panels) as panel:
         is_last = (panel + 1) * _TILE_VECTORS >= vectors
-        ahead = Variable(fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, element)))
+        ahead = Variable(fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, word)))
         row = Variable(fn.const(0, I64))
         with fn.repeat(lambda: row.get() < rows):
             left = rows - row.get()
@@ -116,26 +130,29 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
     """`height` rows by `width` vectors."""
     fn = module.define(f"tile{height}x{width}", VOID, [I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR, I64])
     depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, ahead, ahead_step = fn.params
-    element, lanes = tile.element, tile.lanes
+    element, word, lanes, factors = tile.element, tile.right_element, tile.lanes, tile.factors
     vector = element.vector(lanes)
     a_rows = [a.offset(a_stride * row, element) for row in range(height)]
     parts = (divmod(column, _TILE_VECTORS) for column in range(width))
-    b_vectors = [b.offset(panel_stride * panel + part * lanes, element) for panel, part in parts]
+    b_vectors = [b.offset(panel_stride * panel + part * lanes, word) for panel, part in parts]
     sums = [[Variable(fn.const(0, vector)) for _ in b_vectors] for _ in a_rows]
 
     def step(k: Reg) -> None:
-        loaded = [fn.load(vector, start.offset(k * tile.columns, element)) for start in b_vectors]
+        loaded = [
+            factors.widened(fn.load(word.vector(lanes), each.offset(k * tile.columns, word))) for each in b_vectors
+        ]
         for a_row, row_sums in zip(a_rows, sums):
             factor = fn.load(element, a_row.offset(k, element)).splat(lanes)
             for b_vector, total in zip(loaded, row_sums):
-                total.set(fn.muladd(factor, b_vector, total.get()))
+                total.set(factors.multiply_add(tile.target, factor, b_vector, total.get()))
 
     first = fn.const(0, I64)
-    if height == tile.rows and width == _TILE_VECTORS:  # Only the main tile is worth the compile time.
+    # Only the main tile is worth the compile time. LLVM would regroup unrolled integer sums, and spill them.
+    if height == tile.rows and width == _TILE_VECTORS and factors.group == 1:
         first = depth & -_UNROLL
         with fn.loop(0, first, _UNROLL) as k:
             for offset in range(_UNROLL):
-                if offset * tile.columns * element.bytes % (2 * CACHE_LINE) == 0:
+                if offset * tile.columns * word.bytes % (2 * CACHE_LINE) == 0:
                     fn.prefetch(ahead.offset((k + offset) * ahead_step, I8), locality=2)
                 step(k + offset)
     with fn.loop(first, depth) as k:

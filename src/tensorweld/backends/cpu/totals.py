@@ -11,14 +11,16 @@ from collections.abc import Mapping
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.llvm.builder import F32, F64, I64, Function, Reg, Type, Variable
 from tensorweld.backends.llvm.scalar_functions import apply, register_type
-from tensorweld.ir.loops import Accumulate, Loop, identity_of
+from tensorweld.ir.loops import Accumulate, Loop, extent, identity_of
 from tensorweld.ir.scalar import Apply
+from tensorweld.ir.symbolic import product
 
 BLOCK_STEPS = 64
 
 
 class Totals:
-    def __init__(self, fn: Function, values: Mapping[Accumulate, Reg]) -> None:
+    def __init__(self, fn: Function, values: Mapping[Accumulate, Reg], *, is_short: bool = False) -> None:
+        self.is_short = is_short  # The whole loop is no longer than one block.
         self._fn = fn
         self._totals = {statement: Variable(value) for statement, value in values.items()}
 
@@ -28,13 +30,14 @@ class Totals:
     @classmethod
     def of(cls, scope: Scope, loop: Loop) -> Totals:
         """The totals of a whole loop, with as many lanes as the scope around it."""
-        values = {}
+        count = product(map(extent, loop.axes))
+        values, is_short = {}, isinstance(count, int) and count <= BLOCK_STEPS
         for each in loop.body:
             if isinstance(each, Accumulate):
                 element = register_type(each.local.dtype)
-                element = F64 if element == F32 and each.combiner == "add" else element
+                element = F64 if element == F32 and each.combiner == "add" and not is_short else element
                 values[each] = _identity(scope.fn, each, element.vector(scope.lanes.count if scope.lanes else 1))
-        return cls(scope.fn, values)
+        return cls(scope.fn, values, is_short=is_short)
 
     def for_block(self, lanes: int) -> Totals:
         types = {each: register_type(each.local.dtype).vector(lanes) for each in self._totals}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorweld.backends.cpu.scope import MOST_SHUFFLED_STRIDE
@@ -12,7 +13,7 @@ from tensorweld.backends.llvm.evaluator import whole_records
 from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
 from tensorweld.ir.scalar import Branch, Load
-from tensorweld.ir.symbolic import Size, Symbol, product, stride
+from tensorweld.ir.symbolic import Size, Symbol, free, product, stride
 from tensorweld.kernels.axes import is_innermost
 from tensorweld.kernels.counting import code_size, own_work
 
@@ -20,6 +21,7 @@ from tensorweld.kernels.counting import code_size, own_work
 _MOST_WORK_FOR_32_VECTORS = 4
 _MOST_WORK_FOR_4_VECTORS = 32
 _MOST_WORK_FOR_2_VECTORS = 96
+_MOST_EXACT_WIDTHS = 3
 
 
 def work(loop: Loop) -> Size:
@@ -40,6 +42,7 @@ class Vectors:
     narrow: int
     masks_tail: bool
     records: Mapping[Load, Load]
+    exact: tuple[int, ...] = ()  # The widths that cover a known length, which then has no other tail.
 
 
 def _jumps(item: Any, axis: Symbol) -> int:
@@ -62,7 +65,24 @@ def _keeps_a_total(leaf: Any) -> bool:
     return isinstance(leaf, Accumulate) or (isinstance(leaf, Loop) and leaf.order is Order.SCAN)
 
 
-def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
+def _fitted(vectors: Vectors, loop: Loop, target: Target, part: int | None) -> Vectors:
+    """Covers a known length with a few widths and no masks, which saves both code and time."""
+    length, wide = extent(vectors.axis), vectors.wide
+    if not isinstance(length, int) or length == 0 or part == 1:
+        return vectors
+    if any(isinstance(expr, Branch) for expr in expressions(loop)):
+        wide = min(wide, vectors.narrow * target.vector_registers // 2)  # Each total has a loaded vector beside it.
+    wide = math.gcd(min(wide, 1 << length.bit_length() - 1), part or 0)
+    # A narrower width is worth it if it leaves nothing over. Iterations that keep no totals overlap anyway.
+    least = vectors.narrow if is_innermost(loop) and loop.order is Order.PARALLEL else 4 * vectors.narrow
+    if math.gcd(wide, length) >= max(least, wide // 4):
+        wide = math.gcd(wide, length)
+    widths = (wide, *(wide >> shift for shift in range(1, wide.bit_length()) if length & wide >> shift))
+    return replace(vectors, wide=wide, exact=widths) if len(widths) <= _MOST_EXACT_WIDTHS and wide > 1 else vectors
+
+
+def choose_vectors(loop: Loop, target: Target, parts: Mapping[Symbol, int] | None = None) -> Vectors | None:
+    """Only a stretch of each axis in `parts` is run, which is cut at multiples of that number."""
     axis = _axis_of(loop)
     if axis is None:
         return None
@@ -75,7 +95,7 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
     narrow = target.vector_bits // (64 if is_64_bit else 32)
     size = 1 + sum(map(own_work, varying))
     unroll = 4 if size <= _MOST_WORK_FOR_4_VECTORS else 2 if size <= _MOST_WORK_FOR_2_VECTORS else 1
-    if not is_dense or any(isinstance(expr, Branch) for expr in varying):
+    if not is_dense or any(isinstance(expr, Branch) and axis in free(expr.boundary) for expr in varying):
         unroll = 1
     elif not is_contiguous:
         unroll = min(unroll, 2)
@@ -83,4 +103,5 @@ def choose_vectors(loop: Loop, target: Target) -> Vectors | None:
         # Each step jumps to another row, so it should take many cache lines there, even if its sums spill.
         unroll = 32 if size <= _MOST_WORK_FOR_32_VECTORS else 8
     masks_tail = is_contiguous and all(target.masks(memory_type(access.buffer.dtype)) for access in moving)
-    return Vectors(axis, narrow * unroll, narrow, masks_tail, whole_records(loop, axis, MOST_SHUFFLED_STRIDE))
+    vectors = Vectors(axis, narrow * unroll, narrow, masks_tail, whole_records(loop, axis, MOST_SHUFFLED_STRIDE))
+    return _fitted(vectors, loop, target, (parts or {}).get(axis))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.target import CACHE_LINE, Target
 from tensorweld.backends.cpu.tiles import Tile
-from tensorweld.backends.llvm.scalar_functions import register_type
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.loops import Contraction, extent, mentioned_in
@@ -30,10 +30,11 @@ class Panels:
     shape: tuple[int, int]
     strides: tuple[int, int]
     width: int
+    group: int  # How many neighbours along the depth lie side by side.
 
     @property
-    def packed_shape(self) -> tuple[int, int, int]:
-        return -(-self.shape[1] // self.width), self.shape[0], self.width
+    def packed_shape(self) -> tuple[int, int, int, int]:
+        return -(-self.shape[1] // self.width), -(-self.shape[0] // self.group), self.width, self.group
 
     def matrix_in(self, flat: Array) -> Array:
         return as_strided(flat[self.start :], self.shape, [step * flat.itemsize for step in self.strides])
@@ -52,7 +53,9 @@ class Weights:
 
 def packable_weights(contraction: Contraction, launch: Launch, target: Target) -> Weights | None:
     """The right operand, if it is a fixed matrix inside a constant."""
-    right, axes = contraction.product.right, (contraction.product.depth, contraction.column)
+    if (factors := Factors.of(contraction.product, target, has_weights=True)) is None:
+        return None
+    right, axes = factors.stored_right(contraction.product), (contraction.product.depth, contraction.column)
     if not isinstance(right, Load) or right.buffer in mentioned_in((contraction.product.left, contraction.body)):
         return None
     constant = launch.storages[launch.kernel.buffers.index(right.buffer)].constant
@@ -64,8 +67,8 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
     fixed = [number for number in numbers if isinstance(number, int)]
     if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:3]:
         return None
-    width = Tile(target, register_type(right.dtype)).columns
-    return Weights(right.buffer, constant, Panels(fixed[0], (fixed[1], fixed[2]), (fixed[3], fixed[4]), width))
+    panels = Panels(fixed[0], (fixed[1], fixed[2]), (fixed[3], fixed[4]), Tile(target, factors).columns, factors.group)
+    return Weights(right.buffer, constant, panels)
 
 
 def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) -> None:
@@ -92,12 +95,15 @@ def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) 
             constant.recover_with(partial(_unpacked, packed, panels, constant.shape))
 
 
-def _pieces(matrix: Array, packed: Array) -> list[tuple[Array, Array]]:
-    """Matching views of the two layouts: the whole panels, and the partial one."""
-    depth, width = packed.shape[1:]
+def _pieces(matrix: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
+    """Matching views of the two layouts: the whole panels and the partial one, for each place in a group."""
+    width, group = packed.shape[2:]
     whole, rest = divmod(matrix.shape[1], width)
-    pieces = [(matrix[:, : whole * width].reshape(depth, whole, width).transpose(1, 0, 2), packed[:whole])]
-    return [*pieces, (matrix[:, whole * width :], packed[-1, :, :rest])]
+    for place in range(group):
+        rows = matrix[place::group]
+        panels = packed[:, : len(rows), :, place]
+        yield rows[:, : whole * width].reshape(len(rows), whole, width).transpose(1, 0, 2), panels[:whole]
+        yield rows[:, whole * width :], panels[-1, :, :rest]
 
 
 def _unpacked(packed: Array, panels: Panels, shape: tuple[int, ...]) -> Array:

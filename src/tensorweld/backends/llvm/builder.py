@@ -271,9 +271,12 @@ class Function:
         self._stack_slots: list[str] = []
         self._lines: list[str] = []
         self._name_count = 0
+        self.is_setup = False  # It runs so seldom that LLVM should spend no time on it.
+        self.has_loops = False
 
     def __str__(self) -> str:
-        return "\n".join([self._header + " {", *self._stack_slots, *self._lines, "  unreachable", "}"])
+        attributes = " noinline optnone" * self.is_setup
+        return "\n".join([f"{self._header}{attributes} {{", *self._stack_slots, *self._lines, "  unreachable", "}"])
 
     def write(self, instruction: str) -> None:
         self._lines.append("  " + instruction)
@@ -453,6 +456,7 @@ class Function:
     @contextmanager
     def repeat(self, condition: Callable[[], Reg]) -> Iterator[None]:
         """A while loop."""
+        self.has_loops = True
         head, body, after = self._fresh("head"), self._fresh("body"), self._fresh("after")
         self.write(f"br label %{head}")
         self._start(head)

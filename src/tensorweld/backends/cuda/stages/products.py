@@ -11,6 +11,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
+from math import prod
 from typing import NamedTuple
 
 from tensorweld.backends.cuda.facts import Facts
@@ -19,7 +20,7 @@ from tensorweld.backends.cuda.stages.rows import as_stage
 from tensorweld.ir.dtypes import DType, is_narrow
 from tensorweld.ir.loops import Body, Contraction, Loop, Order, Store, expressions, extent
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Apply, Buffer, Expr, Literal, Load, cast
+from tensorweld.ir.scalar import Apply, Buffer, Expr, Literal, Load, cast, uncast
 from tensorweld.ir.symbolic import Symbol, free
 from tensorweld.ir.types import offset_of, row_major_strides
 from tensorweld.kernels.axes import merge_axes, substituted
@@ -32,7 +33,8 @@ def product_stages(contraction: Contraction, facts: Facts, name: str = "product"
     product, batch = contraction.product, contraction.batch
     row, column, depth = contraction.row, contraction.column, product.depth
     sides = [facts.count([axis]) for axis in (row, column, depth)]
-    if sides[0] * sides[1] * sides[2] <= MOST_WORK_AS_REDUCTION or max(*sides, facts.count(batch)) > _LARGEST_SIDE:
+    is_tiny, is_huge = prod(sides) <= MOST_WORK_AS_REDUCTION, max(*sides, facts.count(batch)) > _LARGEST_SIDE
+    if is_tiny or is_huge or product.local.dtype.kind != "f":
         yield as_stage((contraction.as_reduction(),))
         return
     if not facts.count(batch):
@@ -57,14 +59,10 @@ def product_stages(contraction: Contraction, facts: Facts, name: str = "product"
         yield after
 
 
-def _uncast(expr: Expr) -> Expr:
-    return expr.arguments[0] if isinstance(expr, Apply) and expr.function == "cast" else expr
-
-
 def _stored_operands(contraction: Contraction) -> tuple[Expr, Expr]:
     """Two float16 or two bfloat16 operands go in as they are. The sum is still made in float32."""
     left, right = contraction.product.left, contraction.product.right
-    narrow = _uncast(left), _uncast(right)
+    narrow = uncast(left), uncast(right)
     is_narrow_product = is_narrow(narrow[0].dtype) and narrow[0].dtype == narrow[1].dtype and left.dtype.itemsize == 4
     return narrow if is_narrow_product else (left, right)
 
@@ -93,7 +91,7 @@ def _operand(
     expr: Expr, batch: tuple[Symbol, ...], first: Symbol, second: Symbol, facts: Facts, name: str
 ) -> Generator[Stage, None, Matrix]:
     if (matrix := _matrix(expr, batch, first, second, facts)) is None:
-        source = _uncast(expr)
+        source = uncast(expr)
         is_along_first = isinstance(source, Load) and facts.stride(source.offset, first) in (1, 2)
         outer = () if expr.free.isdisjoint(batch) else batch
         axes = (*outer, second, first) if is_along_first else (*outer, first, second)

@@ -1,0 +1,87 @@
+"""How a register tile holds and multiplies its operands: floats, narrow weights, or groups of bytes.
+
+A tile always sums 32- or 64-bit lanes. Bytes go through it in *groups* of neighbours along the depth, which one
+instruction multiplies and adds into a lane. Without VNNI the groups are pairs widened to 16 bits, because the
+instruction that takes bytes there saturates.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorweld.backends.cpu.target import Target
+from tensorweld.backends.llvm.builder import I32, Reg, Type, joined
+from tensorweld.backends.llvm.scalar_functions import convert, register_type
+from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, int8, int16, int32, is_narrow, uint8
+from tensorweld.ir.loops import Product
+from tensorweld.ir.scalar import Expr, uncast
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The dtypes of the sums, and of the two operands as they are packed."""
+
+    total: DType
+    left: DType
+    right: DType
+
+    def __str__(self) -> str:
+        return "_".join(SHORT_NAMES[each] for each in (self.total, self.left, self.right))
+
+    @classmethod
+    def plain(cls, dtype: DType) -> Factors:
+        return cls(dtype, dtype, dtype)
+
+    @classmethod
+    def of(cls, product: Product, target: Target, *, has_weights: bool) -> Factors | None:
+        """None if tiles cannot do this product. Only weights, which are packed once, are worth keeping narrow."""
+        total, left, right = product.local.dtype, uncast(product.left).dtype, uncast(product.right).dtype
+        if total.kind == "f":
+            return cls(total, total, right if has_weights and is_narrow(right) and total.itemsize == 4 else total)
+        if total != int32 or not {left, right} <= {int8, uint8}:
+            return None
+        return cls(total, uint8 if target.has_vnni and (left, right) == (uint8, int8) else int16, right)
+
+    @property
+    def group(self) -> int:
+        return self.total.itemsize // self.left.itemsize
+
+    @property
+    def right_word(self) -> DType:
+        """What a panel holds for one column and one group."""
+        return self.right if self.group == 1 else as_dtype(f"u{self.group}")
+
+    def stored_right(self, product: Product) -> Expr:
+        return product.right if self.right == self.total else uncast(product.right)
+
+    def widened(self, words: Reg) -> Reg:
+        """A vector of a panel's words, in the form in which it is multiplied."""
+        if self.group == 1:
+            return words if self.right == self.total else convert(words, self.right, self.total)
+        values = words.view(register_type(self.right))
+        return values.to(register_type(int16)) if self.group == 2 else values
+
+    def multiply_add(self, target: Target, left: Reg, right: Reg, total: Reg) -> Reg:
+        """`left` has the same group in each lane."""
+        if self.group == 1:
+            return left.fn.muladd(left, right, total)
+        left = left.view(register_type(self.left))
+        lanes = min(total.lanes, target.integer_dot_bits(self.group) // 32)
+        if not lanes:
+            products = left.to(I32) * right.to(I32)
+            return sum((products.shuffle(range(at, products.lanes, self.group)) for at in range(self.group)), total)
+        parts = zip(*(_in_parts(each, total.lanes // lanes) for each in (left, right, total)))
+        return joined([_x86_dot(*each) for each in parts])
+
+
+def _in_parts(vector: Reg, count: int) -> list[Reg]:
+    lanes = vector.lanes // count
+    return [vector] if count == 1 else [vector.shuffle(range(at, at + lanes)) for at in range(0, vector.lanes, lanes)]
+
+
+def _x86_dot(left: Reg, right: Reg, total: Reg) -> Reg:
+    fn, bits = left.fn, 32 * total.lanes
+    if left.type.element == Type("uint", 8):
+        return fn.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, left, right)
+    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
+    return total + fn.call(f"llvm.x86.{name}", total.type, left, right)

@@ -1,0 +1,100 @@
+"""The tuned convolution and its layout, with every buffer fenced, against PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from backends.cpu import fenced
+from torch.nn import functional
+
+import tensorweld as tw
+from tensorweld.ir.loops import accesses
+from tensorweld.ir.symbolic import stride
+
+generator = np.random.default_rng(0)
+
+
+def whole_numbers(*shape):
+    return generator.integers(-3, 4, shape).astype(np.float32)
+
+
+# The weight's shape, and the options.
+CONVOLUTIONS = {
+    "few channels": ((24, 3, 3, 3), {"stride": 2, "padding": 1}),
+    "taps in several blocks": ((20, 100, 3, 3), {"padding": 1}),
+    "channels in several blocks": ((9, 403, 2, 1), {"padding": (1, 0), "dilation": 2}),
+    "pointwise with a stride": ((33, 12, 1, 1), {"stride": 2}),
+    "groups": ((12, 5, 3, 2), {"groups": 2, "padding": 2}),
+    "depthwise": ((40, 1, 5, 5), {"groups": 40, "padding": 2, "stride": (2, 1)}),
+}
+
+
+def check_convolution(name, device, is_constant):
+    shape, options = CONVOLUTIONS[name]
+    weight = whole_numbers(*shape)
+
+    def layers(x, given):
+        # The first convolution puts the channels last for the second.
+        mixed = tw.nn.conv(x, np.eye(shape[1] * options.get("groups", 1), dtype=np.float32)[..., None, None])
+        return tw.nn.conv(mixed, weight if is_constant else given, **options), tw.nn.conv(x, weight, **options)
+
+    function = tw.jit(layers, device=device)
+    for batch, height, width in [(2, 9, 11), (1, 3, 3)]:
+        x = whole_numbers(batch, shape[1] * options.get("groups", 1), height, width)
+        expected = functional.conv2d(torch.from_numpy(x), torch.from_numpy(weight), **options).numpy()
+        for result in function(fenced.fenced_copy(x), weight):
+            np.testing.assert_array_equal(result, expected, strict=True)
+    assert function.compile_count == 1
+    assert not fenced.overruns
+
+
+@pytest.mark.parametrize("is_constant", [True, False])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolutions(name, is_constant, monkeypatch):
+    fenced.fence_every_buffer(monkeypatch)
+    check_convolution(name, "cpu", is_constant)
+
+
+@pytest.mark.parametrize("name", ["taps in several blocks", "depthwise"])
+def test_convolutions_on_each_instruction_set(name, instruction_set):
+    check_convolution(name, "cpu", True)
+
+
+@pytest.mark.parametrize("name", ["few channels", "groups", "depthwise"])
+def test_convolutions_on_a_gpu(name, gpu):
+    check_convolution(name, gpu, True)
+
+
+def test_a_network_keeps_its_channels_last_and_unfolds_nothing():
+    first, second, depthwise, last = (
+        whole_numbers(*each) for each in [(8, 3, 3, 3), (8, 8, 3, 3), (16, 1, 3, 3), (4, 16, 1, 1)]
+    )
+
+    def network(x, nn, concatenate):
+        x = nn.relu(nn.conv(x, first, padding=1))
+        x = concatenate([x, x + nn.conv(x, second, padding=1)], 1)
+        return nn.conv(nn.conv(x, depthwise, padding=1, groups=16), last)
+
+    class Torch:
+        relu = staticmethod(torch.relu)
+
+        @staticmethod
+        def conv(x, weight, **options):
+            return functional.conv2d(x, torch.from_numpy(weight), **options)
+
+    x, function = whole_numbers(2, 3, 10, 12), tw.jit(lambda x: network(x, tw.nn, np.concatenate))
+    np.testing.assert_array_equal(function(x), network(torch.from_numpy(x), Torch, torch.cat).numpy())
+    plan = function._dispatcher.latest.executable.plan
+    assert [each.kind for each in function.explain().kernels] == [
+        "matmul",
+        "matmul",
+        "elementwise",
+        "reduction",
+        "matmul",
+    ]
+    joined = {
+        (access.buffer, stride(access.offset, loop.axes[-1]))
+        for loop in plan.launches[2].kernel.body[0].body
+        for access in accesses(loop)
+    }
+    assert [loop.axes[-1].extent for loop in plan.launches[2].kernel.body[0].body] == [8, 8]
+    assert {step for _, step in joined} == {1}, "the concatenation copies each pixel's channels as vectors"
