@@ -26,7 +26,7 @@ DTYPES = (float64, complex128)
 # The least and greatest magnitude, and the signs. A case takes the first on which it is defined.
 DOMAINS = [(0.2, 1.4, (-1, 1)), (0.2, 0.9, (-1, 1)), (1.1, 2.5, (1,)), (0.2, 2.5, (-1,))]
 # These have tests of their own, below.
-NOT_DIFFERENCED = {"cond", "loop", "scan", "stop_gradient"}
+NOT_DIFFERENCED = {"loop", "stop_gradient"}
 
 
 def _with_varying_epsilon(op, x, y):
@@ -205,7 +205,8 @@ def test_stop_gradient_has_a_slope_of_zero():
     assert not gradient.any()
 
 
-def test_cond_is_refused():
+def test_a_loop_is_refused():
     family = FAMILIES["control"]
-    with pytest.raises(UnsupportedError, match="cond has no derivative"):
-        build_graph(gradient_of(function_of(family.cases[0])), family.operands(float64))
+    (case,) = (each for each in family.cases if each.name == "loop")
+    with pytest.raises(UnsupportedError, match="cannot flow through a while loop"):
+        build_graph(gradient_of(function_of(case)), family.operands(float64))

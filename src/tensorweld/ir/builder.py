@@ -30,6 +30,7 @@ class Builder:
         self.graph = Graph(hints=hints or Hints())
         self.location: Location | None = None
         self._region: Region = self.graph
+        self.open_regions: tuple[Region, ...] = (self.graph,)  # Those whose values can be used, outermost first.
         self._existing: dict[Hashable, tuple[Value, ...]] = {}
         self._symbol_names = set(_RESERVED_NAMES)
         self._dimensions: dict[Symbol, int] = {}  # The parameters' symbols, numbered by age.
@@ -41,8 +42,8 @@ class Builder:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """Those built so far in the current region."""
-        return tuple(self._region.nodes)
+        """Those built so far in the current region, after those of the regions around it."""
+        return tuple(node for region in self.open_regions for node in region.nodes)
 
     def parameter(self, name: str | None, type: TensorType) -> Value:
         value = Value(type, self, name=name)
@@ -94,12 +95,13 @@ class Builder:
     @contextmanager
     def region(self) -> Iterator[Region]:
         """Builds into a new region. The caller sets its results and hands it to a node."""
-        outer = self._region, self._existing
+        outer = self._region, self._existing, self.open_regions
         self._region, self._existing = Region(), dict(self._existing)
+        self.open_regions += (self._region,)
         try:
             yield self._region
         finally:
-            self._region, self._existing = outer
+            self._region, self._existing, self.open_regions = outer
 
     def finish(self, results: Sequence[Value]) -> Graph:
         """The graph, without dead nodes, and with sizes that were found equal spelled the same."""
@@ -107,6 +109,10 @@ class Builder:
         self._tidy(self.graph, set())
         self._existing = {}
         return self.graph
+
+    def prune(self, region: Region) -> None:
+        """Drops the dead nodes of a region that is complete."""
+        self._tidy(region, set())
 
     def _tidy(self, region: Region, live: set[Any]) -> None:
         """`live` has the values, and the symbols, that later nodes use."""
@@ -167,18 +173,20 @@ class Builder:
         return map_sizes(self.resolve(attribute), lambda size: substitute(size, self.graph.hints.sizes))
 
     def is_known_on_entry(self, size: Size) -> bool:
-        return free(size) <= self._entry_symbols
+        """A broadcast size is not, since it has a meaning only after the check that its parts fit together."""
+        return free(size) <= self._entry_symbols and not broadcasts_in(size)
 
     def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
         """Raises now if the condition is false for this call, and checks it on every call if unproved.
 
-        The message is pieces of text with sizes and shapes between them.
+        The message is pieces of text with sizes and shapes between them. A region may never run, so there
+        only what is false for every call raises now.
         """
         condition = self.resolve(condition)
         is_checked = any((region, condition) in self._checked for region in (self.graph, self._region))
         if is_checked or condition.truth():
             return
-        if self.with_hints(condition).truth() is False:
+        if (self.with_hints(condition) if self._region is self.graph else condition).truth() is False:
             raise failure(error.__name__, self.with_hints(message))
         if not (condition.relation == "==" and self._learn_equality(condition.size)):
             self.emit_node(check, [], {"condition": condition, "error": error.__name__, "message": message})
@@ -249,7 +257,7 @@ class Builder:
         left, right = substitute(left, self._replaced), substitute(right, self._replaced)
         if left == right or right == 1 or left == 1:
             return right if left == 1 else left
-        if not self.is_known_on_entry(left) or not self.is_known_on_entry(right):
+        if not self._can_guard_broadcast(left, right):
             # No second trace can follow a failed guard here, so the generated code handles a size of 1.
             self.require(broadcastable(left, right), ShapeError, *message)
             return symbolic.broadcast(left, right)
@@ -262,11 +270,16 @@ class Builder:
     def stretched_size(self, size: Size, full: Size, *message: Any) -> Size:
         """What `size` is where it broadcasts to `full`. If both are known on entry: 1 or `full`, guarded."""
         size, full = substitute(size, self._replaced), substitute(full, self._replaced)
-        if size in (1, full) or not self.is_known_on_entry(size) or not self.is_known_on_entry(full):
+        if size in (1, full) or not self._can_guard_broadcast(size, full):
             return size
         assumed = 1 if self._is_taken_for_one(size, full) else full
         self._guard(equal(size, assumed), *message)
         return assumed
+
+    def _can_guard_broadcast(self, left: Size, right: Size) -> bool:
+        """Sizes that clash inside a region are left to its own checks, since it may never run."""
+        clashes = self._region is not self.graph and self.with_hints(broadcastable(left, right)).truth() is False
+        return self.is_known_on_entry(left) and self.is_known_on_entry(right) and not clashes
 
     def _is_taken_for_one(self, size: Size, other: Size) -> bool:
         is_one = self.with_hints(equal(size, 1)).truth()
@@ -287,6 +300,10 @@ def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, 
         error.location = error.location or node.location
         raise
     return inferred if isinstance(inferred, tuple) else (inferred,)
+
+
+def broadcasts_in(*sizes: Size) -> list[Call]:
+    return [atom for atom in symbolic.atoms_in(*sizes) if isinstance(atom, Call) and atom.function == "broadcast"]
 
 
 def _has_effect(node: Node) -> bool:

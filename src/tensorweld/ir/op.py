@@ -35,7 +35,8 @@ class Op:
     reference   NumPy arrays -> NumPy result, with sizes in attributes already evaluated
     lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
     decompose   operand values -> the result, made of simpler ops; None or returning None keeps the op
-    derivative  (gradient, result, operands) -> each operand's gradient, or None where that is zero
+    derivative  (gradient, result, operands) -> each operand's gradient, or None where that is zero;
+                for an op with regions, see `ops/control_derivatives.py`
     on_parts    (op, operands) -> result, where each complex operand and result is a pair of real values
     on_sizes    like `reference`, for object arrays of symbolic sizes
     build       (op, operands) -> value; the call that users of the op see, if it does more than emit it

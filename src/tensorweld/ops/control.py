@@ -8,18 +8,20 @@ carried value during an iteration, and after the last one it is that of the resu
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
 from typing import Any, TypeAlias
 
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.conditions import equal
+from tensorweld import ops  # Derivatives are built with the functions here.
+from tensorweld.ir.builder import Builder, broadcasts_in
+from tensorweld.ir.conditions import broadcastable, equal
 from tensorweld.ir.copying import Copier
 from tensorweld.ir.dtypes import Array, bool_
-from tensorweld.ir.errors import DTypeError, ShapeError
+from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Defines, Region, Value
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size, Symbol, free
 from tensorweld.ir.types import TensorType, with_entry
-from tensorweld.ops.creation import from_size, full, number
+from tensorweld.ops.creation import from_size, full, number, require_shape
 from tensorweld.ops.indexing import coordinates, scatter
 from tensorweld.ops.views import conform, narrow, reshape
 
@@ -54,7 +56,8 @@ def _require_flag(name: str, flag: TensorType) -> None:
         raise DTypeError(f"{name} needs a bool[] predicate, got {flag}")
 
 
-def _inner_symbols(region: Region) -> set[Symbol]:
+def inner_symbols(region: Region) -> set[Symbol]:
+    """Those that the region's nodes define."""
     return {symbol for node in region.walk() for symbol in node.new_symbols()}
 
 
@@ -100,7 +103,13 @@ def _reference_cond(predicate: Array, *, regions: Sequence[Callable[[], list[Arr
     return tuple(regions[0 if predicate else 1]())
 
 
-cond = Op(name="cond", kind=Kind.OPAQUE, infer=_infer_cond, reference=_reference_cond)
+cond: Op = Op(
+    name="cond",
+    kind=Kind.OPAQUE,
+    infer=_infer_cond,
+    reference=_reference_cond,
+    derivative=lambda *arguments: ops.control_derivatives.through_cond(*arguments),
+)
 
 
 def branch(predicate: Value, if_true: Step, if_false: Step) -> tuple[Value, ...]:
@@ -163,9 +172,16 @@ def _reference_loop(*carried: Array, regions: Sequence[Callable[..., list[Array]
     return carried
 
 
+def _refuse_derivative(*_: Any) -> None:
+    raise UnsupportedError(
+        "a gradient cannot flow through a while loop, whose number of iterations is not known in advance; "
+        "use tw.scan, or tw.stop_gradient on what the loop reads"
+    )
+
+
 # Hands its operands from one iteration to the next while the first of them is true, `limit` times at most.
 # The symbol `counter` is the number of iterations so far.
-loop = Op(name="loop", kind=Kind.OPAQUE, infer=_infer_loop, reference=_reference_loop)
+loop = Op(name="loop", kind=Kind.OPAQUE, infer=_infer_loop, reference=_reference_loop, derivative=_refuse_derivative)
 
 
 def repeat(initials: Sequence[Value], step: Step, limit: Size | None = None) -> tuple[Value, ...]:
@@ -186,12 +202,28 @@ def _infer_scan(
     stacked_params = [TensorType(each.dtype, (length, *each.shape)) for each in _types(body.params[carried:])]
     if list(operands[carried:]) != stacked_params:
         raise ShapeError(f"scan needs {_listed(stacked_params)} to walk along, got {_listed(operands[carried:])}")
-    outputs, changing = _types(body.results[carried:]), _inner_symbols(body) | {each[2] for each in defines}
+    outputs, changing = _types(body.results[carried:]), inner_symbols(body) | {each[2] for each in defines}
     for output in outputs:
         if not changing.isdisjoint(free(*output.shape)):
             raise ShapeError(f"scan cannot stack values whose sizes change from step to step, got {output}")
     stacked = (TensorType(each.dtype, (length, *each.shape)) for each in outputs)
     return (*_carried_types(operands[:carried], body, defines), *stacked)
+
+
+def require_row_shape(builder: Builder, shape: Sequence[Size]) -> None:
+    """A stack has its rows' shape even if no step runs, so the body's own checks of that shape are not enough."""
+    for call in broadcasts_in(*shape):
+        for left, right in combinations(call.arguments, 2):
+            message = ("cannot broadcast sizes ", left, " and ", right, " together")
+            builder.require(broadcastable(left, right), ShapeError, *message)
+    require_shape(builder, shape)
+
+
+def with_row(stack: Value, position: Size, row: Value) -> Value:
+    """The stack with one row set, at a position that the caller knows to exist."""
+    row = conform(row, stack.shape[1:], "expected rows of shape ", stack.shape[1:], " to stack, got ", row.shape)
+    place = {0: reshape(from_size(stack.builder, position), shape=(1,))}
+    return scatter(stack, reshape(row, shape=(1, *row.shape)), *coordinates(stack, place, 0), mode="set")
 
 
 def _scan_as_loop(
@@ -207,18 +239,20 @@ def _scan_as_loop(
         flag, *params = (builder.parameter(None, each) for each in _with_defined_sizes(_types(initials), defines))
         slices = [reshape(narrow(each, 0, row, 1), shape=each.shape[1:]) for each in operands[carried:]]
         results = Copier(builder).inline(body, [*params[:carried], *slices])
-        place = {0: reshape(from_size(builder, row), shape=(1,))}
-        filled = (
-            scatter(stack, reshape(output, shape=(1, *output.shape)), *coordinates(stack, place, 0), mode="set")
-            for stack, output in zip(params[carried:], results[carried:])
-        )
+        filled = (with_row(stack, row, output) for stack, output in zip(params[carried:], results[carried:]))
         step.results = [flag, *results[:carried], *filled]
     return builder.emit_node(loop, initials, {"counter": counter, "limit": length, "defines": defines}, [step])[1:]
 
 
 # The first `carried` operands are handed from step to step, and each step gets one row of each of the others.
 # Its further results are stacked, at the row that it got.
-scan = Op(name="scan", kind=Kind.COMPOSITE, infer=_infer_scan, decompose=_scan_as_loop)
+scan: Op = Op(
+    name="scan",
+    kind=Kind.COMPOSITE,
+    infer=_infer_scan,
+    decompose=_scan_as_loop,
+    derivative=lambda *arguments: ops.control_derivatives.through_scan(*arguments),
+)
 
 
 def scan_along(
@@ -238,5 +272,8 @@ def scan_along(
         return step(*carried, *(builder.parameter(None, TensorType(each.dtype, each.shape[1:])) for each in rows))
 
     body, defines = _carrying(builder, initials, with_rows)
+    changing = inner_symbols(body) | {symbol for _, _, symbol in defines}
+    for output in body.results[len(initials) :]:
+        require_row_shape(builder, [size for size in output.shape if changing.isdisjoint(free(size))])
     attributes = {"carried": len(initials), "length": length, "reverse": reverse, "defines": defines}
     return builder.emit_node(scan, [*initials, *rows], attributes, [body])

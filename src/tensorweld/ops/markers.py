@@ -16,7 +16,9 @@ def _marker(name: str, **rest: Any) -> Op:
 
 
 def _build_watch(op: Op, x: Value) -> Value:
-    return x.builder.emit(op, [x], number=len(x.builder.nodes))
+    """The number is one that no visible node has, or the builder would hand back that node's result."""
+    taken = [node.attributes["number"] for node in x.builder.nodes if node.op is op]
+    return x.builder.emit(op, [x], number=max(taken, default=-1) + 1)
 
 
 # A value of its own, so that a derivative with respect to it leaves out every other use of the operand.

@@ -7,7 +7,7 @@ computation, and can be differentiated again. Complex gradients are dL/dRe + i d
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -30,13 +30,38 @@ def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequ
 
 
 def _gradients(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
+    found = zip(inputs, _shares(outputs, cotangents, inputs))
+    return [_total(shares) if shares else full_like(each, 0) for each, shares in found]
+
+
+def _dense_shares(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[list[Value]]:
+    return [list(map(to_dense, shares)) for shares in _shares(outputs, cotangents, inputs)]
+
+
+def _spread(nodes: Iterable[Node], active: set[Value]) -> None:
+    """Adds the values that move with the active ones, inside regions too."""
+    for node in nodes:
+        if node.op is stop_gradient or active.isdisjoint(node.inputs()):
+            continue
+        if not node.regions:
+            active.update(result for result in node.results if is_a(result.dtype, Category.INEXACT))
+        for region in node.regions:
+            carried = region.params[: node.attributes.get("carried")]
+            active.update(param for param, operand in zip(region.params, node.operands) if operand in active)
+            _spread(region.nodes, active)
+            while more := {param for param, result in zip(carried, region.results) if result in active} - active:
+                active |= more
+                _spread(region.nodes, active)
+            for sources in (carried, region.results):
+                active.update(result for result, source in zip(node.results, sources) if source in active)
+
+
+def _shares(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[list[Value]]:
+    """The terms of each input's gradient."""
     if not inputs:
         return []
-    nodes = inputs[0].builder.nodes
-    active = set(inputs)
-    for node in nodes:
-        if not active.isdisjoint(node.inputs()):
-            active.update(result for result in node.results if is_a(result.dtype, Category.INEXACT))
+    nodes, active = inputs[0].builder.nodes, set(inputs)
+    _spread(nodes, active)
     shares: dict[Value, list[Value]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
         if output in active:
@@ -46,10 +71,10 @@ def _gradients(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Se
             location = node.location or Location("")
             name = f"gradient of {location.composite or node.op}"
             with node.results[0].builder.at(replace(location, composite=name)):
-                for operand, share in zip(node.operands, _shares_of_operands(node, shares)):
+                for operand, share in _shares_of_inputs(node, shares, active):
                     if share is not None and operand in active:
                         shares[operand].append(share)
-    return [_total(shares[each]) if each in shares else full_like(each, 0) for each in inputs]
+    return [shares.get(each, []) for each in inputs]
 
 
 def pushforward(outputs: Sequence[Value], inputs: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
@@ -82,12 +107,17 @@ def _total(shares: Sequence[Value]) -> Value:
     return add_n(*shares) if any(map(is_sparse, shares)) else reduce(add, shares)
 
 
-def _shares_of_operands(node: Node, shares: dict[Value, list[Value]]) -> Sequence[Value | None]:
+def _shares_of_inputs(
+    node: Node, shares: dict[Value, list[Value]], active: set[Value]
+) -> Iterable[tuple[Value, Value | None]]:
     op = node.op
     if op.derivative is None:
         raise UnsupportedError(f"{op} has no derivative")
+    if node.regions:
+        cotangents = [to_dense(_total(shares[each])) if each in shares else None for each in node.results]
+        return list(op.derivative(node, cotangents, active, _dense_shares))
     if op is watch:  # So that a row-sparse gradient stays one on its way to an enclosing derivative.
-        return [_total(shares[node.result])]
+        return [(node.operands[0], _total(shares[node.result]))]
     values = [to_dense(_total(shares[node.result])), node.result, *node.operands]
     if op.widens:
         values = [astype(value, float32) if is_narrow(value.dtype) else value for value in values]
@@ -96,6 +126,6 @@ def _shares_of_operands(node: Node, shares: dict[Value, list[Value]]) -> Sequenc
     )
     listed = [found] if found is None or isinstance(found, Value) else found
     return [
-        share if share is None or is_sparse(share) else astype(share, operand.dtype)
+        (operand, share if share is None or is_sparse(share) else astype(share, operand.dtype))
         for share, operand in zip(listed, node.operands)
     ]

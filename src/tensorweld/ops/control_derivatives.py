@@ -1,0 +1,159 @@
+"""Pullbacks of `cond` and `scan`. Each builds its region again, and differentiates the copy.
+
+A rule gets the node, a cotangent or None for each result, the values that depend on what is being differentiated
+(those inside the regions too), and a `Pull`. It gives gradients for operands and for captured values alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from typing import TypeAlias
+
+from tensorweld.ir.copying import Copier
+from tensorweld.ir.dtypes import float32, is_narrow
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Node, Region, Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ir.types import TensorType
+from tensorweld.ops.control import branch, scan
+from tensorweld.ops.creation import full_like, positions, uniform_value
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.indexing import scatter
+from tensorweld.ops.markers import watch
+from tensorweld.ops.views import assume, concat, conform
+
+# From outputs, their cotangents and watched inputs to the dense terms of each input's gradient.
+Pull: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Value]], list[list[Value]]]
+Gradients: TypeAlias = Iterable[tuple[Value, Value]]
+
+
+def _like(x: Value, model: Value) -> Value:
+    """A copy has new names for the sizes that it defines."""
+    return conform(x, model.shape, "a size changed between the forward and the backward pass")
+
+
+def _sources(results: Iterable[Value], active: Collection[Value]) -> set[Value]:
+    """The active values that gradients of these results may reach."""
+    pending, reached = list(results), set()
+    while pending:
+        if (value := pending.pop()) in active and value not in reached:
+            reached.add(value)
+            pending += value.node.inputs() if value.node else ()
+    return reached
+
+
+def _pulled_through(
+    region: Region, arguments: Sequence[Value], cotangents: dict[int, Value], wanted: Sequence[Value], pull: Pull
+) -> list[list[Value]]:
+    """The terms of the gradients for `wanted`, which are the region's parameters or values that it captures."""
+    copier = Copier(region.results[0].builder)
+    given = dict(zip(region.params, arguments))
+    watched = {each: watch(given.get(each, each)) for each in wanted}
+    copier.copies |= watched
+    results = copier.inline(region, [watched.get(each, given[each]) for each in region.params])
+    matching = [_like(cotangent, results[at]) for at, cotangent in cotangents.items()]
+    return pull([results[at] for at in cotangents], matching, list(watched.values()))
+
+
+def _total(terms: Sequence[Value], model: Value) -> Value:
+    return _like(sum(terms[1:], terms[0]), model) if terms else full_like(model, 0)
+
+
+def through_cond(node: Node, cotangents: Sequence[Value | None], active: Collection[Value], pull: Pull) -> Gradients:
+    given = {at: each for at, each in enumerate(cotangents) if each is not None}
+    reached = _sources((region.results[at] for region in node.regions for at in given), active)
+    wanted = [each for each in node.captured() if each in reached]
+
+    def backward(region: Region) -> list[Value]:
+        return list(map(_total, _pulled_through(region, [], given, wanted, pull), wanted))
+
+    return zip(wanted, branch(node.operands[0], *(partial(backward, region) for region in node.regions)))
+
+
+def _plus(total: Value, term: Value) -> Value:
+    """The gradient of one row is zeros but for that row. Adding all of it in each step would take quadratic time."""
+    node = term.node
+    if node and node.op is scatter and node.attributes["mode"] == "add" and uniform_value(node.operands[0]) == 0:
+        return scatter(total, astype(node.operands[1], total.dtype), *node.operands[2:], mode="add")
+    part, corner = _without_zeros_around(term)
+    if part.shape == total.shape:
+        return total + astype(part, total.dtype)
+    places = (positions(total.builder, part.shape, axis, start) for axis, start in enumerate(corner))
+    return scatter(total, astype(part, total.dtype), *places, mode="add")
+
+
+def _without_zeros_around(x: Value) -> tuple[Value, list[Size]]:
+    """The part of a concatenation that is not known to be zero, and where it starts."""
+    corner: list[Size] = [0] * x.rank
+    while (node := x.node.operands[0].node if x.node and x.op is assume else x.node) and node.op is concat:
+        kept = [at for at, part in enumerate(node.operands) if uniform_value(part) != 0]
+        if len(kept) != 1:
+            break
+        axis, x = node.attributes["axis"], node.operands[kept[0]]
+        corner[axis] += sum(part.shape[axis] for part in node.operands[: kept[0]])
+    return x, corner
+
+
+def _history(node: Node, param: Value) -> Value:
+    """What a carried value was at the start of each step. The scan gets one more result, and so runs only once."""
+    (body,), carried = node.regions, node.attributes["carried"]
+    if param not in body.results[carried:]:
+        shape = param.builder.resolve((node.attributes["length"], *param.shape))
+        body.results.append(param)
+        node.results += (Value(TensorType(param.dtype, shape), param.builder, node),)
+    return node.results[body.results.index(param, carried)]
+
+
+def through_scan(node: Node, cotangents: Sequence[Value | None], active: Collection[Value], pull: Pull) -> Gradients:
+    """A scan the other way, which carries the cotangents of the carried values and the sums for the captured."""
+    if node.attributes["defines"]:
+        raise UnsupportedError("a gradient cannot flow through a scan whose carried values change their sizes")
+    (body,), carried, builder = node.regions, node.attributes["carried"], node.results[0].builder
+    given = {at: each for at, each in enumerate(cotangents) if each is not None}
+    # Only what has a gradient is followed: a cotangent of zero would turn an infinite slope into NaN.
+    followed = set(given)
+    while True:
+        reached = _sources((body.results[at] for at in followed), active)
+        if followed >= (handed_on := {at for at in range(carried) if body.params[at] in reached}):
+            break
+        followed |= handed_on
+    states = [at for at in range(carried) if at in followed]
+    walked = [at for at in range(carried, len(body.params)) if body.params[at] in reached]
+    captured = [each for each in node.captured() if each in reached]
+    initials = [given[at] if at in given else full_like(node.operands[at], 0) for at in states]
+    initials += [full_like(each, 0, float32 if is_narrow(each.dtype) else None) for each in captured]
+
+    rows: dict[Value, Callable[[], Value]] = {}
+
+    def row_like(model: Value, stack: Callable[[], Value]) -> Value:
+        rows[param := builder.parameter(None, builder.current_type(model))] = stack
+        return param
+
+    def argument(at: int) -> Value:
+        param = body.params[at]
+        if at >= carried:
+            return row_like(param, lambda: node.operands[at])
+        return node.operands[at] if body.results[at] is param else row_like(param, partial(_history, node, param))
+
+    with builder.region() as backward:
+        params = [builder.parameter(None, builder.current_type(each)) for each in initials]
+        inner = dict(zip(states, params))
+        inner |= {at: row_like(body.results[at], partial(given.__getitem__, at)) for at in given if at >= carried}
+        wanted = [*(body.params[at] for at in states), *captured, *(body.params[at] for at in walked)]
+        terms = _pulled_through(body, list(map(argument, range(len(body.params)))), inner, wanted, pull)
+        backward.results = list(map(_total, terms[: len(states)], params))
+        for total, own_terms in zip(params[len(states) :], terms[len(states) :]):
+            for term in own_terms:
+                total = _plus(total, term)
+            backward.results.append(total)
+        backward.results += map(_total, terms[len(params) :], wanted[len(params) :])
+    # A carried value is stored only if the backward pass reads it.
+    builder.prune(backward)
+    read = {*backward.results, *(each for inner_node in backward.nodes for each in inner_node.inputs())}
+    backward.params = params + [each for each in rows if each in read]
+    stacks = [rows[each]() for each in backward.params[len(params) :]]
+    attributes = node.attributes | {"carried": len(params), "reverse": not node.attributes["reverse"]}
+    gradients = builder.emit_node(scan, [*initials, *stacks], attributes, [backward])
+    targets = [*(node.operands[at] for at in states), *captured, *(node.operands[at] for at in walked)]
+    return [(target, astype(gradient, target.dtype)) for target, gradient in zip(targets, gradients)]
