@@ -49,6 +49,7 @@ TITLES = {
     "sorting": "Sorting and searching",
     "products": "Products and norms",
     "einsum": "Einsum",
+    "control": "Control flow",
     "sparse": "Sums and norms that take a RowSparse",
 }
 
@@ -66,7 +67,7 @@ def numpy_names():
 def parameters(function):
     text = str(inspect.signature(function))[1:-1].replace(", /", "")
     ufunc = vars(np).get(function.__name__)
-    return text.replace("*operands", "x, *" if ufunc.nin == 1 else "x1, x2, *") if "*operands" in text else text
+    return text.replace("*operands", "x, *" if ufunc.nin == 1 else "x1, x2, *") if isinstance(ufunc, np.ufunc) else text
 
 
 def quoted(names):

@@ -5,6 +5,7 @@ from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.frontends.loading import load
 from tensorweld.frontends.model import Model
 from tensorweld.frontends.python import namespace as _namespace
+from tensorweld.frontends.python.control import cond, scan, while_loop
 from tensorweld.frontends.python.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
 from tensorweld.frontends.python.functions.einsum import einsum
 from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
@@ -45,6 +46,7 @@ __all__ = [
     "TensorweldError",
     "TracingError",
     "UnsupportedError",
+    "cond",
     "distributed",
     "einsum",
     "grad",
@@ -56,9 +58,11 @@ __all__ = [
     "optim",
     "random",
     "save_arrays",
+    "scan",
     "stop_gradient",
     "to_device",
     "value_and_grad",
     "vjp",
+    "while_loop",
 ]
 __all__ += _namespace.__all__

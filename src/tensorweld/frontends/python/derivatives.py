@@ -145,6 +145,7 @@ class _Pullback:
     def __init__(self, inputs: NestedArrays, outputs: NestedArrays, *, outlives_trace: bool) -> None:
         self._inputs, self._outputs = inputs, outputs
         self._trace = active_trace()
+        self._region = self._trace.region
         self._nodes = self._trace.builder.nodes if outlives_trace else None
 
     def __call__(self, cotangent: Any) -> Any:
@@ -157,6 +158,7 @@ class _Pullback:
             inputs, outputs.values = ([copies[value] for value in each] for each in (inputs, outputs.values))
         elif active_trace() is not self._trace:
             raise TracingError("this pullback was made inside a traced call, and cannot be used outside it")
+        self._trace.require_open(self._region)
         cotangents = outputs.matching([cotangent], "cotangent")
         return self._inputs.like(autodiff.pullback(outputs.values, cotangents, inputs))
 

@@ -56,9 +56,10 @@ def active_builder() -> Builder:
     return active_trace().builder
 
 
-def _in_this_trace(item: StandIn) -> None:
+def _in_this_trace(item: Tracer | TracedInt) -> None:
     if item.origin is not current_trace():
         raise TracingError("a traced value was used outside the call that made it")
+    item.origin.require_open(item.region)
 
 
 def holds_stand_in(item: Any) -> bool:

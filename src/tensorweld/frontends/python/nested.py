@@ -54,18 +54,22 @@ class NestedArrays:
             for value, kind in zip(values, self._kinds)
         )
 
+    def arrays(self, values: Sequence[Value]) -> Any:
+        """Like `like`, for values of other ranks."""
+        return self._tree.unflatten(as_stand_ins(active_trace(), list(values)))
+
     def matching(self, entries: Sequence[Any], what: str) -> list[Value]:
         """The values of other entries, which must have these ones' nesting, shapes and dtypes."""
         nested: Any = tuple(entries)
         leaves, tree = optree.tree_flatten(nested)
         if tree != self._tree:
-            wanted, given = (", ".join(map(_drawn, each.children())) for each in (self._tree, tree))
+            wanted, given = (", ".join(map(drawn, each.children())) for each in (self._tree, tree))
             raise ArgumentError(f"expected {what}s nested as {wanted}, got {given}")
         subjects = [f"the {what} of {name}" for name in self.names]
         return list(map(_fitted, subjects, leaves, self.values))
 
 
-def _drawn(tree: optree.PyTreeSpec) -> str:
+def drawn(tree: optree.PyTreeSpec) -> str:
     return str(tree).removeprefix("PyTreeSpec(").removesuffix(")")
 
 

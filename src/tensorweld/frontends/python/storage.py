@@ -29,6 +29,9 @@ class Storage:
     _possible_aliases: list[Storage] = field(default_factory=list)
     _clouded_at: list[Location | None] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._region = self.contents.builder.open_regions[-1]
+
     def read(self) -> Value:
         if self._clouded_at:
             raise TracingError(
@@ -41,6 +44,11 @@ class Storage:
     def write(self, value: Value) -> None:
         if self.refusal:
             raise TracingError(self.refusal)
+        if self._region is not value.builder.open_regions[-1]:
+            raise TracingError(
+                "a function that is given to tw.cond, tw.while_loop or tw.scan cannot write to an array from "
+                "outside it; return a new value, such as x + 1 or x.at[i].set(v), and carry it in a loop"
+            )
         self.contents = value
         for other in self._possible_aliases:
             if other is not self:
@@ -50,5 +58,6 @@ class Storage:
         if not self._possible_aliases:
             self._possible_aliases.append(self)
         alias = Storage(value, self.refusal, self.is_callers, self._possible_aliases)
+        alias._region = self._region
         self._possible_aliases.append(alias)
         return alias

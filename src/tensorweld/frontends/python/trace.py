@@ -17,7 +17,7 @@ from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import Condition, equal
 from tensorweld.ir.dtypes import Array, as_dtype
 from tensorweld.ir.errors import Location, TracingError
-from tensorweld.ir.graph import Node, Value, sizes_in
+from tensorweld.ir.graph import Node, Region, Value, sizes_in
 from tensorweld.ir.symbolic import Size, Sym, free
 from tensorweld.ops.creation import from_array
 
@@ -68,7 +68,7 @@ class Trace:
         self.notes: dict[str, None] = {}  # For `explain()`, in order.
         self.differentiated: list[Value] = []  # The inputs of the derivatives that are being traced.
         self._copies_constants = copies_constants
-        self._constants: dict[int, tuple[Array, Value]] = {}
+        self._constants: dict[tuple[Region, int], tuple[Array, Value]] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -104,10 +104,25 @@ class Trace:
             return from_array(self.builder, np.asarray(array, dtype))
         key = hash((array.__array_interface__["data"][0], array.shape, array.strides, dtype))
         snapshot = np.array(array, dtype, order="C")
-        known = self._constants.get(key)
-        if known is None or not _same_bits(known[0], snapshot):
-            known = self._constants[key] = snapshot, from_array(self.builder, snapshot)
+        for region in self.builder.open_regions:
+            known = self._constants.get((region, key))
+            if known is not None and _same_bits(known[0], snapshot):
+                return known[1]
+        known = self._constants[self.region, key] = snapshot, from_array(self.builder, snapshot)
         return known[1]
+
+    @property
+    def region(self) -> Region:
+        """The one being built: a branch, the body of a loop, or else the graph."""
+        return self.builder.open_regions[-1]
+
+    def require_open(self, region: Region) -> None:
+        if region not in self.builder.open_regions:
+            raise TracingError(
+                "a traced value was used outside the function, given to tw.cond, tw.while_loop or tw.scan, that "
+                "made it; return it from that function",
+                user_location(),
+            )
 
     def decide(self, condition: Condition) -> bool:
         """An answer for Python. A call with the other answer traces again."""
@@ -158,7 +173,7 @@ class Trace:
                 self.pinned_at.append(Guard(fresh, builder.location))
             arguments = {each: np.array(self.float_arguments[each]) for each in floats}
             interpreter = Interpreter(arguments, builder.graph.hints.sizes)
-            for node in builder.graph.nodes:
+            for node in builder.nodes:
                 if node in nodes:
                     interpreter.run_node(node)
             return interpreter.values[value]

@@ -18,7 +18,7 @@ from tensorweld.frontends.python.trace import Trace, user_location
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.dtypes import Array, Category, DType, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError, TracingError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph import Region, Value
 from tensorweld.ir.symbolic import Size, Sym, product
 from tensorweld.passes.autodiff import carries_derivative
 
@@ -80,11 +80,12 @@ class _PythonConversions(StandIn):
 class TracedInt(_PythonConversions):
     """A Python int that is symbolic: a size, an int argument, or arithmetic on those."""
 
-    __slots__ = ("size",)
+    __slots__ = ("region", "size")
 
     def __init__(self, trace: Trace, size: Size) -> None:
         self.origin = trace
         self.size = size
+        self.region = trace.builder.graph if trace.builder.is_known_on_entry(size) else trace.region
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -140,7 +141,7 @@ class Tracer(_PythonConversions):
     A view reads its storage through `lens`. `is_row_major` says that NumPy's array would be C-contiguous.
     """
 
-    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "storage")
+    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "region", "storage")
 
     def __init__(
         self,
@@ -155,6 +156,7 @@ class Tracer(_PythonConversions):
     ) -> None:
         self.origin = trace
         self.storage = source if isinstance(source, Storage) else Storage(source)
+        self.region = trace.region
         self.lens = lens
         self.is_weak = is_weak
         self.is_scalar = is_scalar or is_weak
@@ -165,6 +167,7 @@ class Tracer(_PythonConversions):
     def value(self) -> Value:
         """The present contents."""
         with self.origin.at_user_line():
+            self.origin.require_open(self.region)
             return self._seen(self.storage.read())
 
     def _seen(self, contents: Value) -> Value:
@@ -172,18 +175,20 @@ class Tracer(_PythonConversions):
 
     def _typed(self) -> Value:
         """A value with this array's type, whether or not its contents are known."""
+        self.origin.require_open(self.region)
         return self._seen(self.storage.contents)
 
     def viewed(self, move: Callable[[Value], Value], *, is_row_major: bool = False, is_writable: bool = True) -> Tracer:
         """The view that `move` makes of this array. It may only rearrange elements."""
         if self.is_scalar:
             return Tracer(self.origin, (moved := move(self.value)), is_scalar=moved.rank == 0)
-        seen: dict[Value, Value] = {}
+        self.origin.require_open(self.region)
+        seen: dict[Value, tuple[Region, Value]] = {}
 
         def lens(contents: Value) -> Value:
-            if contents not in seen:
-                seen[contents] = move(self._seen(contents))
-            return seen[contents]
+            if contents not in seen or seen[contents][0] not in self.origin.builder.open_regions:
+                seen[contents] = self.origin.region, move(self._seen(contents))
+            return seen[contents][1]
 
         lens(self.storage.contents)  # So that a mistake is reported at this line.
         is_writable &= self.is_writable
