@@ -9,10 +9,12 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-# Only its models are needed. Installing it would bring in OpenCV.
+# Only their models are needed. Installing them would bring in OpenCV and torchaudio.
 RAPIDOCR = "rapidocr==3.10.0"
+SILERO_VAD = "silero-vad==6.3"
 
 
 def from_hub(repository: str, path: str) -> str:
@@ -33,18 +35,26 @@ def _cached(name: str, write: Callable[[Path], object]) -> Path:
     return path
 
 
-def _download_rapidocr(path: Path) -> None:
+def _download_wheel(package: str, path: Path) -> None:
     options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:", "--dest", path.parent]
-    subprocess.run([sys.executable, "-m", "pip", "download", *options, RAPIDOCR], check=True)
+    subprocess.run([sys.executable, "-m", "pip", "download", *options, package], check=True)
     next(path.parent.glob("*.whl")).rename(path)
 
 
-def _from_rapidocr(name: str) -> str:
+def _from_wheel(package: str, folder: str, name: str) -> str:
     def extract(path: Path) -> None:
-        with zipfile.ZipFile(_cached(f"{RAPIDOCR}.zip", _download_rapidocr)) as wheel:
-            path.write_bytes(wheel.read(f"rapidocr/models/{name}"))
+        with zipfile.ZipFile(_cached(f"{package}.zip", partial(_download_wheel, package))) as wheel:
+            path.write_bytes(wheel.read(f"{folder}/{name}"))
 
     return str(_cached(name, extract))
+
+
+def _from_rapidocr(name: str) -> str:
+    return _from_wheel(RAPIDOCR, "rapidocr/models", name)
+
+
+def silero_vad() -> str:
+    return _from_wheel(SILERO_VAD, "silero_vad/data", "silero_vad.onnx")
 
 
 def ocr_detection() -> str:

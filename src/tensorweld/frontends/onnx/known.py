@@ -46,8 +46,7 @@ class Origin:
 def origin_of(x: Value) -> Origin | None:
     """None if `x` depends on more than constants, sizes and inputs that are small enough to pin."""
     builder, origin = x.builder, Origin()
-    definitions = {node.attributes["symbol"]: node for node in builder.graph.nodes if node.op is define_size}
-    definitions |= {node.attributes["symbol"]: node for node in builder.nodes if node.op is define_size}
+    definitions = {node.attributes["symbol"]: node for node in builder.nodes if node.op is define_size}
     pending: list[Value | Node] = [x]  # Not recursion, since a chain may be thousands of nodes long.
     opened: set[Node] = set()
     while pending:

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from tensorweld.frontends.onnx.containers import Item, kind_of
 from tensorweld.frontends.onnx.known import decided_by_sizes, known_array, origin_of
 from tensorweld.frontends.onnx.table import Subgraph, as_scalar, operator
-from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.errors import FileFormatError, TensorweldError, TracingError, UnsupportedError
+from tensorweld.ir.conditions import equal
+from tensorweld.ir.dtypes import bool_, int64
+from tensorweld.ir.errors import (
+    FileFormatError,
+    IndexingError,
+    ShapeError,
+    TensorweldError,
+    TracingError,
+    UnsupportedError,
+)
 from tensorweld.ir.graph import Value
 from tensorweld.ops.control import branch
+from tensorweld.ops.elementwise import astype
 
 
 @operator("If")
@@ -28,18 +38,42 @@ def choose_branch(
         # A flag has two values, but pinning a number could cost a program for each call.
         if origin is None or any(each.dtype != bool_ or each.type.element_count != 1 for each in origin.inputs):
             try:
-                return branch(condition, partial(_tensors, then_branch), partial(_tensors, else_branch))
+                return branch(condition, partial(_tensors, then_branch, True), partial(_tensors, else_branch, False))
+            except _Unsuited as unsuited:
+                if origin is None:
+                    _forbid(condition, unsuited.side, unsuited.error)
+                    return else_branch() if unsuited.side else then_branch()
             except TensorweldError as error:
-                # The branches may differ in type, or only one of them may suit this call's sizes.
+                # The branches may differ in rank or dtype.
                 if origin is None or isinstance(error, TracingError):
                     raise
         answer = bool(known_array(condition, "conditions"))
     return then_branch() if answer else else_branch()
 
 
-def _tensors(body: Subgraph) -> list[Value]:
+@dataclass
+class _Unsuited(Exception):
+    """The branch for this side of the condition cannot be built for these sizes."""
+
+    side: bool
+    error: TensorweldError
+
+
+def _forbid(condition: Value, side: bool, error: TensorweldError) -> None:
+    """Raises the error when the program runs, if the condition is `side`."""
+    builder = condition.builder
+    taken = builder.define_size(astype(condition, int64), "taken")
+    with builder.at(error.location):
+        builder.require(equal(taken, int(not side)), type(error), error.message)
+
+
+def _tensors(body: Subgraph, side: bool) -> list[Value]:
+    try:
+        items = body()
+    except (ShapeError, IndexingError) as error:
+        raise _Unsuited(side, error) from error
     tensors = []
-    for item in body():
+    for item in items:
         if not isinstance(item, Value):
             raise UnsupportedError(f"a branch that depends on the model's input data cannot give {kind_of(item)}")
         tensors.append(item)

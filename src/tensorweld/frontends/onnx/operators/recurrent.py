@@ -1,0 +1,278 @@
+"""`RNN`, `GRU` and `LSTM`: one product for the inputs of all steps, and then a scan for each direction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias
+
+from tensorweld.frontends.onnx.table import OPERATORS, choose, operator, widened
+from tensorweld.ir.errors import FileFormatError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ops import views
+from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.control import scan_along
+from tensorweld.ops.creation import from_size, full, positions
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.indexing import check_index, element_at
+from tensorweld.ops.transcendental import tanh
+
+_Activation: TypeAlias = Callable[[Value], Value]
+
+# Each activation's parameters, with their defaults. Most are the operators of the same names.
+_PARAMETERS: dict[str, dict[str, float | None]] = {
+    "Relu": {},
+    "Tanh": {},
+    "Sigmoid": {},
+    "Softsign": {},
+    "Softplus": {},
+    "LeakyRelu": {"alpha": 0.01},
+    "ThresholdedRelu": {"alpha": 1.0},
+    "Elu": {"alpha": 1.0},
+    "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
+    "Affine": {"alpha": None, "beta": None},
+    "ScaledTanh": {"alpha": None, "beta": None},
+}
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "Affine": lambda x, alpha, beta: x * alpha + beta,
+    "ScaledTanh": lambda x, alpha, beta: tanh(x * beta) * alpha,
+    "ThresholdedRelu": lambda x, alpha: select(x > alpha, x, 0),
+}
+
+
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> Iterator[_Activation]:
+    """Only the functions that have an alpha or a beta use one up."""
+    given = {"alpha": iter(alphas), "beta": iter(betas)}
+    spellings = {each.lower(): each for each in _PARAMETERS}
+    for spelled in names:
+        name = spellings.get(spelled.lower(), spelled)
+        values = {key: next(given[key], usual) for key, usual in choose("an activation", name, _PARAMETERS).items()}
+        if None in values.values():
+            raise FileFormatError(f"the activation {name} needs an activation_alpha and an activation_beta")
+        function: Callable[..., Any] = _FORMULAS.get(name) or OPERATORS[name]
+        yield partial(function, **values)
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """The weights and functions of one direction. A gate is `size` columns of a product."""
+
+    number: int
+    size: Size
+    recurrence: Value
+    functions: Sequence[_Activation]
+    clip: float | None
+
+    def gates(self, x: Value, first: int, count: int = 1) -> Value:
+        return views.narrow(x, x.rank - 1, first * self.size, count * self.size)
+
+    def product(self, hidden: Value, first: int, count: int) -> Value:
+        """The weights stay a view of the model's constant, so they are packed once."""
+        return matmul(hidden, widened(self.gates(self.recurrence, first, count)))
+
+    def activate(self, which: int, x: Value) -> Value:
+        return self.functions[which](x if self.clip is None else minimum(maximum(x, -self.clip), self.clip))
+
+
+# From a direction, a step's projected input and the states to the next states. The hidden state comes first.
+_Cell: TypeAlias = Callable[..., Sequence[Value]]
+
+
+def _shaped(name: str, x: Value, *shape: Size) -> Value:
+    return views.conform(x, shape, f"expected {name} to have shape ", shape, ", got ", x.shape)
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """What the three operators share. `functions` are those of every direction, in turn."""
+
+    x: Value
+    weights: Value
+    recurrence: Value
+    bias: Value | None
+    lengths: Value | None
+    functions: Sequence[_Activation]
+    clip: float | None
+    direction: str
+    hidden_size: int | None
+    layout: int
+
+    def __post_init__(self) -> None:
+        for name, value in (("X", self.x), ("W", self.weights), ("R", self.recurrence)):
+            if value.rank != 3:
+                raise ShapeError(f"expected {name} to have rank 3, got rank {value.rank}")
+
+    @property
+    def reversals(self) -> Sequence[bool]:
+        options = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+        return choose("direction", self.direction, options)
+
+    @property
+    def size(self) -> Size:
+        return self.recurrence.shape[2] if self.hidden_size is None else self.hidden_size
+
+    def per_direction(self, name: str, x: Value, number: int, gate_count: int) -> Value:
+        return widened(element_at(_shaped(name, x, len(self.reversals), gate_count * self.size), 0, number))
+
+    def _swapped(self, x: Value) -> Value:
+        """Between the operator's layout and the one with the batch second."""
+        return views.move_axis(x, 0, 1) if choose("layout", self.layout, {0: False, 1: True}) else x
+
+    def run(
+        self, cell: _Cell, initials: dict[str, Value | None], gate_count: int, function_count: int, late_biases: int = 0
+    ) -> list[Value]:
+        """The cell itself adds the recurrent bias of the last `late_biases` gates."""
+        x, size, count = widened(self._swapped(self.x)), self.size, len(self.reversals)
+        (steps, batch, features), width = x.shape, gate_count * size
+        if len(self.functions) < count * function_count:
+            raise FileFormatError(f"expected {count * function_count} activations, got {len(self.functions)}")
+        weights = _shaped("W", self.weights, count, width, features)
+        recurrence = _shaped("R", self.recurrence, count, width, size)
+        starts = [
+            full(x.builder, (count, batch, size), 0, x.dtype)
+            if each is None
+            else widened(_shaped(name, self._swapped(each), count, batch, size))
+            for name, each in initials.items()
+        ]
+        outputs = []
+        for number, reverse in enumerate(self.reversals):
+            own_weights, own_recurrence = (
+                views.move_axis(element_at(w, 0, number), 0, 1) for w in (weights, recurrence)
+            )
+            functions = self.functions[number * function_count :]
+            direction = _Direction(number, size, own_recurrence, functions, self.clip)
+            projected = matmul(views.reshape(x, shape=(steps * batch, features)), widened(own_weights))
+            if self.bias is not None:
+                bias = self.per_direction("B", self.bias, number, 2 * gate_count)
+                is_early = positions(x.builder, [width], 0) < from_size(x.builder, width - late_biases * size)
+                recurrent = select(is_early, direction.gates(bias, gate_count, gate_count), 0)
+                projected += direction.gates(bias, 0, gate_count) + recurrent
+            rows = views.reshape(projected, shape=(steps, batch, width))
+            states = [element_at(each, 0, number) for each in starts]
+            outputs.append(self._scanned(partial(cell, direction), states, rows, reverse))
+        *finals, y = (
+            views.concat(*(views.expand_dims(each, [-3]) for each in both), axis=-3) for both in zip(*outputs)
+        )
+        results = [views.move_axis(y, 2, 0) if self.layout else y, *map(self._swapped, finals)]
+        return [astype(each, self.x.dtype) for each in results]
+
+    def _scanned(self, cell: _Cell, states: Sequence[Value], rows: Value, reverse: bool) -> Sequence[Value]:
+        """The last states, and the hidden state of each step. Past its length, a sequence keeps its states."""
+        builder, (steps, batch, _) = rows.builder, rows.shape
+        lengths = self.lengths
+        if lengths is not None:
+            lengths = check_index(_shaped("sequence_lens", lengths, batch), extent=steps + 1, wraps=False)
+            lengths = views.expand_dims(lengths, [1])
+
+        def step(*inputs: Value) -> list[Value]:
+            *old, row, time = inputs
+            new = cell(row, *old)
+            if lengths is None:
+                return [*new, new[0]]
+            return [*(select(time < lengths, *pair) for pair in zip(new, old)), select(time < lengths, new[0], 0)]
+
+        *finals, y = scan_along(builder, states, [rows, positions(builder, [steps], 0)], step, steps, reverse=reverse)
+        # As in ONNX Runtime, an empty sequence ends in zeros and not in its initial states.
+        return [*(each if lengths is None else select(lengths > 0, each, 0) for each in finals), y]
+
+
+@operator("RNN")
+def simple(
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    activations: Sequence[str],
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    direction: str,
+    hidden_size: int | None = None,
+    layout: int = 0,
+) -> list[Value]:
+    def cell(own: _Direction, row: Value, hidden: Value) -> list[Value]:
+        return [own.activate(0, row + own.product(hidden, 0, 1))]
+
+    functions = list(_activations(activations, activation_alpha, activation_beta))
+    layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout)
+    return layer.run(cell, {"initial_h": initial_h}, gate_count=1, function_count=1)
+
+
+@operator("GRU")
+def gated(
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    *,
+    activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    direction: str,
+    hidden_size: int | None = None,
+    layout: int = 0,
+    linear_before_reset: int,
+) -> list[Value]:
+    def cell(own: _Direction, row: Value, hidden: Value) -> list[Value]:
+        product = own.product(hidden, 0, 3 if linear_before_reset else 2)
+        update, reset = (own.activate(0, own.gates(row, gate) + own.gates(product, gate)) for gate in (0, 1))
+        if not linear_before_reset:
+            recalled = own.product(reset * hidden, 2, 1)
+        elif bias is None:
+            recalled = reset * own.gates(product, 2)
+        else:
+            recalled = reset * (own.gates(product, 2) + own.gates(layer.per_direction("B", bias, own.number, 6), 5))
+        return [(1 - update) * own.activate(1, own.gates(row, 2) + recalled) + update * hidden]
+
+    functions = list(_activations(activations, activation_alpha, activation_beta))
+    layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout)
+    late_biases = 1 if linear_before_reset else 0
+    return layer.run(cell, {"initial_h": initial_h}, gate_count=3, function_count=2, late_biases=late_biases)
+
+
+@operator("LSTM")
+def long_short_term(
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    peepholes: Value | None = None,
+    *,
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    direction: str,
+    hidden_size: int | None = None,
+    input_forget: int,
+    layout: int = 0,
+) -> list[Value]:
+    def cell(own: _Direction, row: Value, hidden: Value, memory: Value) -> list[Value]:
+        sums = row + own.product(hidden, 0, 4)
+
+        def gate(which: int, seen: Value) -> Value:
+            total = own.gates(sums, which)
+            if peepholes is not None:
+                total += own.gates(layer.per_direction("P", peepholes, own.number, 3), which) * seen
+            return own.activate(0, total)
+
+        admitted = gate(0, memory)
+        kept = 1 - admitted if input_forget else gate(2, memory)
+        memory = kept * memory + admitted * own.activate(1, own.gates(sums, 3))
+        return [gate(1, memory) * own.functions[2](memory), memory]
+
+    functions = list(_activations(activations, activation_alpha, activation_beta))
+    layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout)
+    return layer.run(cell, {"initial_h": initial_h, "initial_c": initial_c}, gate_count=4, function_count=3)
