@@ -65,7 +65,8 @@ def numpy_names():
 
 
 def parameters(function):
-    text = str(inspect.signature(function))[1:-1].replace(", /", "")
+    bare = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+    text = str(inspect.Signature(bare))[1:-1].replace(", /", "")
     ufunc = vars(np).get(function.__name__)
     return text.replace("*operands", "x, *" if ufunc.nin == 1 else "x1, x2, *") if isinstance(ufunc, np.ufunc) else text
 
