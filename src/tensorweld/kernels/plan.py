@@ -99,13 +99,13 @@ class Nested:
     uses: frozenset[Symbol]
 
     def accesses(self) -> tuple[list[Storage], list[Storage]]:
-        updated = [self.storages[position] for position in self.bodies[0].signature.donated]
+        updated = [self.storages[position] for position in self.bodies[0].signature.donated.values()]
         return [each for each in self.storages if each not in updated], [*updated, *self.adopted.values()]
 
 
 @dataclass(eq=False, kw_only=True)
 class Fork(Nested):
-    """Runs the first body if the bool is true, and else the second."""
+    """Runs the first body if the bool is true, and else the second. It may update some of its storages in place."""
 
 
 @dataclass(eq=False, kw_only=True)

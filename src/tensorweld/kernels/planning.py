@@ -70,7 +70,7 @@ class _Planner:
         graph = self._graph
         params = list(self._storages.values())
         timed: list[tuple[float, Step]] = [(group.position, self._launch(group)) for group in self._fusion.groups]
-        timed += [(each.position, self._nested(each)) for each in self._fusion.nested]
+        timed += [(each.position, step) for each in self._fusion.nested for step in self._with_copies(each)]
         scalars, guards = [], []
         known = set(free(*(size for param in graph.params for size in param.shape)))
         for position, node in enumerate(graph.nodes):
@@ -98,15 +98,23 @@ class _Planner:
             self._shared.sites.append(node)
         return self._sites[node]
 
-    def _nested(self, nesting: Nesting) -> Nested:
+    def _with_copies(self, nesting: Nesting) -> list[Step]:
+        """A branch that updates an array does so in a copy, which is dropped later if the original can serve."""
+        node, updated, inputs = nesting.bodies.node, nesting.bodies.updated_params(), list(nesting.inputs)
+        copies: list[Step] = []
+        for at, position in () if node.op is loop else updated.items():
+            copies.append(self._copy(node.results[at], inputs[position]))
+            inputs[position] = node.results[at]
+        return [*copies, self._nested(replace(nesting, inputs=tuple(inputs)), updated)]
+
+    def _nested(self, nesting: Nesting, updated: dict[int, int]) -> Nested:
         node, storages = nesting.bodies.node, tuple(map(self._storage, nesting.inputs))
-        defines, positions = node.attributes.get("defines", ()), range(len(node.results))
-        changing = {at for at, _, _ in defines} if node.op is loop else set(positions)
+        defines, changing = node.attributes.get("defines", ()), set(range(len(node.results))) - updated.keys()
         bodies = []
         for graph in nesting.bodies.graphs:
             pairs = zip(graph.params, nesting.inputs)
             strides = {param: self._strides[value] for param, value in pairs if value in self._strides}
-            signature = replace(Signature.contiguous(graph), donated={at: at for at in positions if at not in changing})
+            signature = replace(Signature.contiguous(graph), donated=updated)
             bodies.append(_Planner(graph, signature, strides, self._shared).run(is_outermost=False))
         inner = [each for graph in nesting.bodies.graphs for each in graph.walk()]
         values = [*(result for each in inner for result in each.results), *nesting.inputs]

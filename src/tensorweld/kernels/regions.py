@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.copying import Copier
 from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.hints import Hints
 from tensorweld.kernels.costs import is_view
+from tensorweld.ops.control import cond, loop
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,35 @@ class Bodies:
     node: Node
     graphs: tuple[Graph, ...]
     captured: tuple[Value, ...]
+
+    def updated_params(self) -> dict[int, int]:
+        """From each result that can be computed in place to the position of the parameter that it replaces."""
+        node = self.node
+        changing = {at for at, _, _ in node.attributes.get("defines", ())}
+        steady = [at for at in range(len(node.results)) if at not in changing]
+        if node.op is loop:
+            return {at: at for at in steady}
+        found: dict[int, int] = {}
+        for at, graph in product(steady, self.graphs):
+            base = _before_updates(graph.results[at])
+            position = graph.params.index(base) if base in graph.params else 0  # The first is the predicate.
+            if position and position not in found.values() and base.type == node.results[at].type:
+                found.setdefault(at, position)
+        return found
+
+
+def _before_updates(value: Value) -> Value:
+    """What the value is made from by indexed updates, loops and branches, which may leave most of it as it is."""
+    while node := value.node:
+        at = node.results.index(value)
+        if node.op is loop or node.op.updates_first_operand:
+            value = node.operands[at]
+        elif node.op is cond:
+            bases = (_before_updates(region.results[at]) for region in node.regions)
+            return next((each for each in bases if each.node is None), value)
+        else:
+            break
+    return value
 
 
 def bodies_of(node: Node, hints: Hints) -> Bodies:

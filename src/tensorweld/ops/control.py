@@ -15,13 +15,14 @@ from tensorweld import ops  # Derivatives are built with the functions here.
 from tensorweld.ir.builder import Builder, broadcasts_in
 from tensorweld.ir.conditions import broadcastable, equal
 from tensorweld.ir.copying import Copier
-from tensorweld.ir.dtypes import Array, bool_
+from tensorweld.ir.dtypes import Array, Category, bool_, is_a, part_dtype
 from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Defines, Region, Value
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size, Symbol, free
 from tensorweld.ir.types import TensorType, with_entry
-from tensorweld.ops.creation import from_size, full, number, require_shape
+from tensorweld.ops.arithmetic import imag, make_complex, real
+from tensorweld.ops.creation import from_size, full, number, positions, require_shape
 from tensorweld.ops.indexing import coordinates, scatter
 from tensorweld.ops.views import conform, narrow, reshape
 
@@ -226,12 +227,23 @@ def with_row(stack: Value, position: Size, row: Value) -> Value:
     return scatter(stack, reshape(row, shape=(1, *row.shape)), *coordinates(stack, place, 0), mode="set")
 
 
+def _is_complex(x: Value) -> bool:
+    return is_a(x.dtype, Category.COMPLEX)
+
+
 def _scan_as_loop(
     *operands: Value, regions: Sequence[Region], carried: int, length: Size, reverse: bool, defines: Defines
 ) -> tuple[Value, ...]:
-    """The stacks are carried too, and each iteration sets its row of them in place."""
-    (body,), builder = regions, (operands or regions[0].results)[0].builder
-    stacks = [full(builder, (length, *each.shape), 0, each.dtype) for each in body.results[carried:]]
+    """The stacks are carried too, and each iteration sets its row of them in place.
+
+    Only a real array is updated in place, so a complex stack is carried as its two parts.
+    """
+    (body,), builder = regions, operands[0].builder
+    stacks = [
+        full(builder, (length, *each.shape), 0, dtype)
+        for each in body.results[carried:]
+        for dtype in ([part_dtype(each.dtype)] * 2 if _is_complex(each) else [each.dtype])
+    ]
     initials = [number(builder, True, bool_), *operands[:carried], *stacks]
     counter, defines = builder.new_symbol("iteration"), tuple((at + 1, axis, size) for at, axis, size in defines)
     row = length - 1 - counter if reverse else counter
@@ -239,9 +251,16 @@ def _scan_as_loop(
         flag, *params = (builder.parameter(None, each) for each in _with_defined_sizes(_types(initials), defines))
         slices = [reshape(narrow(each, 0, row, 1), shape=each.shape[1:]) for each in operands[carried:]]
         results = Copier(builder).inline(body, [*params[:carried], *slices])
-        filled = (with_row(stack, row, output) for stack, output in zip(params[carried:], results[carried:]))
+        outputs = [
+            part for each in results[carried:] for part in ((real(each), imag(each)) if _is_complex(each) else (each,))
+        ]
+        filled = (with_row(stack, row, output) for stack, output in zip(params[carried:], outputs))
         step.results = [flag, *results[:carried], *filled]
-    return builder.emit_node(loop, initials, {"counter": counter, "limit": length, "defines": defines}, [step])[1:]
+    finals = iter(
+        builder.emit_node(loop, initials, {"counter": counter, "limit": length, "defines": defines}, [step])[1:]
+    )
+    is_split = [at >= carried and _is_complex(each) for at, each in enumerate(body.results)]
+    return tuple(make_complex(next(finals), next(finals)) if each else next(finals) for each in is_split)
 
 
 # The first `carried` operands are handed from step to step, and each step gets one row of each of the others.
@@ -265,6 +284,8 @@ def scan_along(
     reverse: bool = False,
 ) -> tuple[Value, ...]:
     """`step(*carried, *row)` gives the next carried values, and then those to stack."""
+    if not initials and not rows:  # Passes find a node's builder through its values, so it needs one.
+        return scan_along(builder, [], [positions(builder, [length], 0)], lambda _: step(), length, reverse=reverse)
     message = ("scan needs ", length, " rows in each array, got shapes ", tuple(each.shape for each in rows))
     rows = [conform(each, (length, *each.shape[1:]), *message) for each in rows]
 

@@ -1,7 +1,8 @@
 """Pullbacks of `cond` and `scan`. Each builds its region again, and differentiates the copy.
 
 A rule gets the node, a cotangent or None for each result, the values that depend on what is being differentiated
-(those inside the regions too), and a `Pull`. It gives gradients for operands and for captured values alike.
+(those inside the regions too), a `Pull`, and `Totals`. It gives gradients for operands and for captured values alike,
+but for a captured value that has a total, it adds to that instead.
 """
 
 from __future__ import annotations
@@ -21,10 +22,14 @@ from tensorweld.ops.creation import full_like, positions, uniform_value
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.indexing import scatter
 from tensorweld.ops.markers import watch
+from tensorweld.ops.sparse import add_n, is_sparse, parts, row_sparse
 from tensorweld.ops.views import assume, concat, conform
 
-# From outputs, their cotangents and watched inputs to the dense terms of each input's gradient.
-Pull: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Value]], list[list[Value]]]
+# Gradients that an enclosing scan sums over its steps. Each term goes straight into the total, however deep in
+# branches and scans it arises, so that reading one row of an array costs one row of its gradient.
+Totals: TypeAlias = dict[Value, Value]
+# From outputs, their cotangents, watched inputs and the totals of some to each input's dense gradient or new total.
+Pull: TypeAlias = Callable[[Sequence[Value], Sequence[Value], Sequence[Value], Totals], list[Value]]
 Gradients: TypeAlias = Iterable[tuple[Value, Value]]
 
 
@@ -44,35 +49,47 @@ def _sources(results: Iterable[Value], active: Collection[Value]) -> set[Value]:
 
 
 def _pulled_through(
-    region: Region, arguments: Sequence[Value], cotangents: dict[int, Value], wanted: Sequence[Value], pull: Pull
-) -> list[list[Value]]:
-    """The terms of the gradients for `wanted`, which are the region's parameters or values that it captures."""
+    region: Region,
+    arguments: Sequence[Value],
+    cotangents: dict[int, Value],
+    wanted: Sequence[Value],
+    pull: Pull,
+    totals: Totals,
+) -> list[Value]:
+    """The gradients for `wanted`, which are the region's parameters or values that it captures."""
     copier = Copier(region.results[0].builder)
     given = dict(zip(region.params, arguments))
     watched = {each: watch(given.get(each, each)) for each in wanted}
     copier.copies |= watched
     results = copier.inline(region, [watched.get(each, given[each]) for each in region.params])
     matching = [_like(cotangent, results[at]) for at, cotangent in cotangents.items()]
-    return pull([results[at] for at in cotangents], matching, list(watched.values()))
+    inner_totals = {watched[each]: totals[each] for each in wanted if each in totals}
+    gradients = pull([results[at] for at in cotangents], matching, list(watched.values()), inner_totals)
+    return list(map(_like, gradients, wanted))
 
 
-def _total(terms: Sequence[Value], model: Value) -> Value:
-    return _like(sum(terms[1:], terms[0]), model) if terms else full_like(model, 0)
+def _beyond_totals(captured: Sequence[Value], gradients: Sequence[Value], totals: Totals) -> Gradients:
+    """Stores the gradients that are new totals, and gives the others."""
+    pairs = list(zip(captured, gradients))
+    totals |= {each: gradient for each, gradient in pairs if each in totals}
+    return [(each, astype(gradient, each.dtype)) for each, gradient in pairs if each not in totals]
 
 
-def through_cond(node: Node, cotangents: Sequence[Value | None], active: Collection[Value], pull: Pull) -> Gradients:
+def through_cond(
+    node: Node, cotangents: Sequence[Value | None], active: Collection[Value], pull: Pull, totals: Totals
+) -> Gradients:
     given = {at: each for at, each in enumerate(cotangents) if each is not None}
     reached = _sources((region.results[at] for region in node.regions for at in given), active)
     wanted = [each for each in node.captured() if each in reached]
-
-    def backward(region: Region) -> list[Value]:
-        return list(map(_total, _pulled_through(region, [], given, wanted, pull), wanted))
-
-    return zip(wanted, branch(node.operands[0], *(partial(backward, region) for region in node.regions)))
+    sides = (partial(_pulled_through, region, [], given, wanted, pull, totals) for region in node.regions)
+    return _beyond_totals(wanted, branch(node.operands[0], *sides), totals)
 
 
-def _plus(total: Value, term: Value) -> Value:
+def accumulated(total: Value, term: Value) -> Value:
     """The gradient of one row is zeros but for that row. Adding all of it in each step would take quadratic time."""
+    if is_sparse(term):
+        rows, values = parts(term)
+        return add_n(total, row_sparse(rows, astype(values, total.dtype), height=total.shape[0]))
     node = term.node
     if node and node.op is scatter and node.attributes["mode"] == "add" and uniform_value(node.operands[0]) == 0:
         return scatter(total, astype(node.operands[1], total.dtype), *node.operands[2:], mode="add")
@@ -105,7 +122,9 @@ def _history(node: Node, param: Value) -> Value:
     return node.results[body.results.index(param, carried)]
 
 
-def through_scan(node: Node, cotangents: Sequence[Value | None], active: Collection[Value], pull: Pull) -> Gradients:
+def through_scan(
+    node: Node, cotangents: Sequence[Value | None], active: Collection[Value], pull: Pull, totals: Totals
+) -> Gradients:
     """A scan the other way, which carries the cotangents of the carried values and the sums for the captured."""
     if node.attributes["defines"]:
         raise UnsupportedError("a gradient cannot flow through a scan whose carried values change their sizes")
@@ -122,7 +141,7 @@ def through_scan(node: Node, cotangents: Sequence[Value | None], active: Collect
     walked = [at for at in range(carried, len(body.params)) if body.params[at] in reached]
     captured = [each for each in node.captured() if each in reached]
     initials = [given[at] if at in given else full_like(node.operands[at], 0) for at in states]
-    initials += [full_like(each, 0, float32 if is_narrow(each.dtype) else None) for each in captured]
+    initials += [totals.get(each, full_like(each, 0, float32 if is_narrow(each.dtype) else None)) for each in captured]
 
     rows: dict[Value, Callable[[], Value]] = {}
 
@@ -141,13 +160,8 @@ def through_scan(node: Node, cotangents: Sequence[Value | None], active: Collect
         inner = dict(zip(states, params))
         inner |= {at: row_like(body.results[at], partial(given.__getitem__, at)) for at in given if at >= carried}
         wanted = [*(body.params[at] for at in states), *captured, *(body.params[at] for at in walked)]
-        terms = _pulled_through(body, list(map(argument, range(len(body.params)))), inner, wanted, pull)
-        backward.results = list(map(_total, terms[: len(states)], params))
-        for total, own_terms in zip(params[len(states) :], terms[len(states) :]):
-            for term in own_terms:
-                total = _plus(total, term)
-            backward.results.append(total)
-        backward.results += map(_total, terms[len(params) :], wanted[len(params) :])
+        arguments, sums = list(map(argument, range(len(body.params)))), dict(zip(captured, params[len(states) :]))
+        backward.results = _pulled_through(body, arguments, inner, wanted, pull, sums)
     # A carried value is stored only if the backward pass reads it.
     builder.prune(backward)
     read = {*backward.results, *(each for inner_node in backward.nodes for each in inner_node.inputs())}
@@ -155,5 +169,5 @@ def through_scan(node: Node, cotangents: Sequence[Value | None], active: Collect
     stacks = [rows[each]() for each in backward.params[len(params) :]]
     attributes = node.attributes | {"carried": len(params), "reverse": not node.attributes["reverse"]}
     gradients = builder.emit_node(scan, [*initials, *stacks], attributes, [backward])
-    targets = [*(node.operands[at] for at in states), *captured, *(node.operands[at] for at in walked)]
-    return [(target, astype(gradient, target.dtype)) for target, gradient in zip(targets, gradients)]
+    own = zip((node.operands[at] for at in states + walked), gradients[: len(states)] + gradients[len(params) :])
+    return [*own, *_beyond_totals(captured, gradients[len(states) :], totals)]

@@ -15,6 +15,7 @@ from tensorweld.ir.dtypes import Category, float32, is_a, is_narrow
 from tensorweld.ir.errors import Location, UnsupportedError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ops.arithmetic import add
+from tensorweld.ops.control_derivatives import Totals, accumulated
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.markers import stop_gradient, watch
@@ -29,13 +30,10 @@ def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequ
     return [merged(each) if is_sparse(each) else each for each in _gradients(outputs, cotangents, inputs)]
 
 
-def _gradients(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
-    found = zip(inputs, _shares(outputs, cotangents, inputs))
-    return [_total(shares) if shares else full_like(each, 0) for each, shares in found]
-
-
-def _dense_shares(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[list[Value]]:
-    return [list(map(to_dense, shares)) for shares in _shares(outputs, cotangents, inputs)]
+def _dense_gradients(
+    outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value], totals: Totals
+) -> list[Value]:
+    return list(map(to_dense, _gradients(outputs, cotangents, inputs, totals)))
 
 
 def _spread(nodes: Iterable[Node], active: set[Value]) -> None:
@@ -56,25 +54,32 @@ def _spread(nodes: Iterable[Node], active: set[Value]) -> None:
                 active.update(result for result, source in zip(node.results, sources) if source in active)
 
 
-def _shares(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[list[Value]]:
-    """The terms of each input's gradient."""
+def _gradients(
+    outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value], totals: Totals | None = None
+) -> list[Value]:
+    """An input that has a total gets its gradient added to that."""
     if not inputs:
         return []
-    nodes, active = inputs[0].builder.nodes, set(inputs)
+    nodes, active, totals = inputs[0].builder.nodes, set(inputs), dict(totals or {})
     _spread(nodes, active)
     shares: dict[Value, list[Value]] = defaultdict(list)
-    for output, cotangent in zip(outputs, cotangents, strict=True):
-        if output in active:
-            shares[output].append(cotangent)
+
+    def credit(found: Iterable[tuple[Value, Value | None]]) -> None:
+        for value, share in found:
+            if share is not None and value in totals:
+                totals[value] = accumulated(totals[value], share)
+            elif share is not None and value in active:
+                shares[value].append(share)
+
+    credit(zip(outputs, cotangents, strict=True))
     for node in reversed(nodes):
         if any(result in shares and result not in inputs for result in node.results):
             location = node.location or Location("")
             name = f"gradient of {location.composite or node.op}"
             with node.results[0].builder.at(replace(location, composite=name)):
-                for operand, share in _shares_of_inputs(node, shares, active):
-                    if share is not None and operand in active:
-                        shares[operand].append(share)
-    return [shares.get(each, []) for each in inputs]
+                credit(_shares_of_inputs(node, shares, active, totals))
+    totals |= {each: _total(shares[each]) for each in inputs if each in shares}
+    return [totals[each] if each in totals else full_like(each, 0) for each in inputs]
 
 
 def pushforward(outputs: Sequence[Value], inputs: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
@@ -108,14 +113,14 @@ def _total(shares: Sequence[Value]) -> Value:
 
 
 def _shares_of_inputs(
-    node: Node, shares: dict[Value, list[Value]], active: set[Value]
+    node: Node, shares: dict[Value, list[Value]], active: set[Value], totals: Totals
 ) -> Iterable[tuple[Value, Value | None]]:
     op = node.op
     if op.derivative is None:
         raise UnsupportedError(f"{op} has no derivative")
     if node.regions:
         cotangents = [to_dense(_total(shares[each])) if each in shares else None for each in node.results]
-        return list(op.derivative(node, cotangents, active, _dense_shares))
+        return list(op.derivative(node, cotangents, active, _dense_gradients, totals))
     if op is watch:  # So that a row-sparse gradient stays one on its way to an enclosing derivative.
         return [(node.operands[0], _total(shares[node.result]))]
     values = [to_dense(_total(shares[node.result])), node.result, *node.operands]

@@ -209,6 +209,20 @@ def test_reports_include_the_kernels_of_bodies():
     assert len(profile.kernels) == len(explanation.kernels)
 
 
+def test_a_branch_in_a_loop_updates_in_place():
+    def step(x, at):
+        return tw.cond(at % 2 == 0, lambda: x.at[at].set(2), lambda: x), None
+
+    compiled, x = tw.jit(lambda x: tw.scan(step, x, tw.arange(20_000))[0]), np.ones((250_000, 8), np.float32)
+    np.testing.assert_array_equal(compiled(x)[:20_002, 0], [2, 1] * 10_000 + [1, 1])
+    assert sum(each.seconds for each in compiled.profile(x).kernels) < 1
+
+
+def test_a_scan_may_do_nothing_but_check(device):
+    checks = tw.jit(lambda x, at: tw.scan(lambda *_: (None, (x[at], None)[1]), None, length=2), device=device)
+    assert checks(noise(3), 2) == (None, None)
+
+
 def test_an_indexed_update_of_a_carried_array_touches_only_its_row():
     """Copying the array in each iteration would move 160 GB."""
 

@@ -128,7 +128,10 @@ def test_the_backward_pass_of_a_long_scan_is_linear():
     def loss(xs):
         def step(state, index):
             at, written = state
-            return (at + 1, written.at[at].set(xs[at] * xs[index])), None
+            mirrored = tw.cond(
+                index >= 0, lambda: tw.scan(lambda *_: (xs[index], None), xs[0], length=1)[0], lambda: xs[0]
+            )
+            return (at + 1, written.at[at].set(xs[at] * mirrored)), None
 
         count = xs.shape[0]
         return tw.scan(step, (0, tw.zeros_like(xs)), tw.arange(count)[::-1])[0][1].sum()

@@ -139,7 +139,12 @@ def _plain_scan(step: Function, initial: Any, row_at: Function, length: int, rev
     for position in range(length)[order]:
         carry, output = _copied(_pair(step(carry, _copied(row_at(position)))))
         outputs.append(output)
-    return carry, optree.tree_map(lambda *column: np.stack(column), *outputs[order])
+    return carry, optree.tree_map(_stacked, *outputs[order])
+
+
+def _stacked(*rows: Any) -> Any:
+    """A Python number, such as a total that has not been added to yet, takes the other rows' dtype."""
+    return np.stack([np.asarray(each) for each in rows], dtype=np.result_type(*rows), casting="unsafe")
 
 
 @in_a_trace
