@@ -26,8 +26,10 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 # OpenVINO depends on a package that reports usage over the network, and runs without it.
+# The source is byte-compiled as pip would have done, and as it did for the peers.
 bench: .venv/installed-bench .venv/paddle/installed
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
+	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 # The peers need their CUDA builds, which are gigabytes, so they get an environment of their own.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import os
 from functools import partial
 from typing import Any, Protocol
@@ -10,6 +12,7 @@ from tensorweld.backends.cuda.runtime import open_device
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.compiler.dump import Dump
 from tensorweld.compiler.options import Options
+from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph import Graph
 from tensorweld.ir.printer import print_graph
@@ -27,6 +30,7 @@ _PASSES = {
     "recognise": recognise,  # Gives composites, where the program spells them out.
     "decompose": decompose,  # Gives primitives over real dtypes, simplified.
 }
+_LAUNCHES_WORTH_TRIMMING = 32  # A smaller compile leaves too little behind.
 
 
 class Executable(Protocol):
@@ -49,7 +53,18 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     dump = Dump(name)
     plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
     dump("plan.txt", plan.__str__)
-    return (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
+    executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
+    if len(plan.launches) >= _LAUNCHES_WORTH_TRIMMING:
+        _return_freed_memory()
+    return executable
+
+
+def _return_freed_memory() -> None:
+    """A large compile leaves tens of megabytes of dead graphs, and of LLVM's heap, which glibc would keep."""
+    symbolic.forget_results()
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:

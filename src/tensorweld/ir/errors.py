@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Location:
     """A line of Python (`model.py:31`) or a model's node (`node 'fc1' (Gemm)`)."""
 

@@ -29,7 +29,7 @@ def _operator(name: str, *, swap: bool = False) -> Callable[[Value, Value | comp
     return lambda self, other: REGISTRY[name](other, self) if swap else REGISTRY[name](self, other)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Value:
     """A node's result or a region's parameter. Operators broadcast, and give numbers the value's dtype."""
 
@@ -78,7 +78,7 @@ class Value:
         raise TypeError("a graph value is neither true nor false; compare it with None")
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     """One use of an op. Attributes are numbers, strings, dtypes, sizes, conditions, constants, or tuples."""
 

@@ -138,7 +138,9 @@ class Rewriter(Builder):
                 self._rules[op].append(each)
 
     def run(self) -> Graph:
-        return self.finish(self.copy_region(self.source))
+        results = self.copy_region(self.source)
+        del self.source, self.copies  # The new values keep their builder alive, and it must not keep the old graph.
+        return self.finish(results)
 
     def copy_region(self, region: Region) -> list[Value]:
         for param in region.params:

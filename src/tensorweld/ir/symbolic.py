@@ -63,6 +63,10 @@ class Sym(metaclass=Interned):
         """A hash that is the same in every process, for a canonical order."""
         raise NotImplementedError
 
+    @cached_property
+    def factors(self) -> tuple[Atom, ...]:
+        return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -299,7 +303,7 @@ def terms(size: Size) -> tuple[Term, ...]:
 
 def factors_of(size: Size) -> list[Atom]:
     """The atoms of the polynomial itself, without those nested in calls."""
-    return list(dict.fromkeys(atom for monomial, _ in terms(size) for atom in monomial))
+    return list(size.factors) if isinstance(size, Sym) else []
 
 
 def atoms_in(*sizes: Size) -> Iterator[Atom]:
@@ -343,8 +347,16 @@ def stride(size: Size, variable: Symbol) -> Size | None:
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:
-        result = result * size
+        result = size if result == 1 else result * size
     return result
+
+
+@lru_cache(maxsize=8192)
+def _with_factors(size: Sym, factors: tuple[Size, ...]) -> Size:
+    if factors == size.factors:
+        return size
+    new = dict(zip(size.factors, factors))
+    return _from_terms(term for atoms, by in size.terms for term in terms(product(new[each] for each in atoms) * by))
 
 
 def rebuild(size: Size, replace: Callable[[Atom], Size | None], memo: dict[Any, Any]) -> Size:
@@ -354,10 +366,10 @@ def rebuild(size: Size, replace: Callable[[Atom], Size | None], memo: dict[Any, 
     if size not in memo:
         result: Size | None
         if not isinstance(size, Atom):
-            parts = [product(rebuild(atom, replace, memo) for atom in atoms) * by for atoms, by in size.terms]
-            result = _from_terms(term for part in parts for term in terms(part))
+            result = _with_factors(size, tuple([rebuild(atom, replace, memo) for atom in size.factors]))
         elif (result := replace(size)) is None and isinstance(size, Call):
-            result = FUNCTIONS[size.function](*(rebuild(inner, replace, memo) for inner in size.arguments))
+            arguments = tuple([rebuild(inner, replace, memo) for inner in size.arguments])
+            result = size if arguments == size.arguments else FUNCTIONS[size.function](*arguments)
         memo[size] = size if result is None else result
     return memo[size]  # type: ignore[no-any-return]
 
@@ -523,6 +535,7 @@ def ceil_div(dividend: Size, divisor: Size) -> Size:
     return (dividend + divisor - 1) // divisor
 
 
+@lru_cache(maxsize=8192)
 def recombine(size: Size) -> Size:
     """Undoes a split into digits: `(x//n)*n + x%n` becomes `x`."""
 
@@ -554,7 +567,8 @@ def _flattened(function: FunctionName, sizes: Iterable[Size]) -> list[Size]:
     return sorted(distinct, key=lambda size: (isinstance(size, int), _digest(size)))
 
 
-def _extreme(function: FunctionName, sign: int, sizes: Iterable[Size]) -> Size:
+@lru_cache(maxsize=8192)
+def _extreme(function: FunctionName, sign: int, sizes: tuple[Size, ...]) -> Size:
     kept: list[Size] = []
     for size in _flattened(function, sizes):
         if not any(is_nonnegative((other - size) * sign) for other in kept):
@@ -599,3 +613,9 @@ FUNCTIONS: dict[FunctionName, Callable[..., Size]] = {
     "max": maximum,
     "broadcast": broadcast,
 }
+
+
+def forget_results() -> None:
+    """Empties the caches of this module, and so lets go of the sizes in them."""
+    for each in (_sum, _product, stride, _with_factors, is_nonnegative, _sample, divide, recombine, _extreme):
+        each.cache_clear()

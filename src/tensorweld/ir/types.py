@@ -13,7 +13,7 @@ Shape: TypeAlias = tuple[Size, ...]
 Index: TypeAlias = tuple[Size, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class TensorType:
     dtype: DType
     shape: Shape

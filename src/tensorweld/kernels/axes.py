@@ -113,7 +113,11 @@ def _cut_at_branches(loop: Loop, names: Names, pieces: int) -> Body:
 def _contiguous_last(loop: Loop) -> Loop:
     """A reduction may visit its terms in any order, so it follows memory."""
     offsets = [access.offset for access in accesses(loop.body)]
-    order = sorted(loop.axes, key=lambda axis: sum(symbolic.stride(offset, axis) == 1 for offset in offsets))
+
+    def merit(axis: Symbol) -> tuple[int, float]:
+        return sum(symbolic.stride(offset, axis) == 1 for offset in offsets), symbolic.interval(extent(axis))[1]
+
+    order = sorted(loop.axes, key=lambda axis: merit(axis) if merit(axis)[0] else (0, 0))
     return replace(loop, axes=tuple(order))
 
 

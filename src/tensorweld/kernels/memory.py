@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeGuard
 
 from tensorweld.ir import symbolic
@@ -133,11 +134,15 @@ def without_self_copies(steps: list[Step]) -> list[Step]:
 
 def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bool, hints: Hints) -> list[Step]:
     """Adds the allocations. A stage starts at the first launch, and after each size that was read mid-run."""
-    last_use = {storage: at for at, step in enumerate(steps) for touched in touched_by(step) for storage in touched}
+    lives: dict[Storage, range] = {}
+    for position, step in enumerate(steps):
+        for storage in (storage for touched in touched_by(step) for storage in touched):
+            lives[storage] = range(lives[storage].start if storage in lives else position, position + 1)
+    tenants: dict[Allocate, list[Storage]] = defaultdict(list)
     placed: set[Storage] = set()
     planned: list[Step] = []
     stage: Allocate | None = None
-    for position, step in enumerate(steps):
+    for step in steps:
         if isinstance(step, ReadSize | Check):
             stage = None  # A check may be what makes the next sizes non-negative.
         elif isinstance(step, Launch | Nested):
@@ -150,28 +155,34 @@ def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bo
                 if storage.is_result or storage.is_apart or not share_memory:
                     stage.separate.append(storage)
                 else:
-                    idle = [slot for slot in stage.slots if last_use[slot.tenants[-1]] < position]
-                    _move_in(storage, idle, stage, hints)
+                    tenants[stage].append(storage)
         if isinstance(step, Nested):
             placed.update(step.adopted.values())
             stage = None if step.defines else stage
         planned.append(step)
+    for stage, storages in tenants.items():
+        stage.slots = _slots(storages, lives, hints)
     # A result that is empty by its very shape has no kernel, but still needs an address.
     unwritten = [storage for storage in results if storage.is_result and storage not in placed]
     return [*planned, Allocate(separate=unwritten)] if unwritten else planned
 
 
-def _move_in(storage: Storage, idle: Sequence[Slot], stage: Allocate, hints: Hints) -> None:
-    """Takes the smallest idle slot that is large enough, or else enlarges the largest."""
+def _slots(storages: Sequence[Storage], lives: Mapping[Storage, range], hints: Hints) -> list[Slot]:
+    """The largest go first, each into the smallest slot that is idle for all of its life."""
 
-    def estimate(size: Size) -> int:
+    def estimate(storage: Storage) -> int:
+        size = storage.type.byte_count
         return symbolic.evaluate(size, {each: hints.sizes.get(each, _TYPICAL_SIZE) for each in free(size)})
 
-    needed = storage.type.byte_count
-    if not idle:
-        stage.slots.append(Slot(needed, [storage]))
-        return
-    spare = {slot: estimate(slot.byte_count) - estimate(needed) for slot in idle}
-    slot = min(idle, key=lambda slot: (spare[slot] < 0, abs(spare[slot])))
-    slot.byte_count = symbolic.maximum(slot.byte_count, needed)
-    slot.tenants.append(storage)
+    slots: list[Slot] = []
+    busy: dict[Slot, int] = {}  # A bit for each step.
+    for storage in sorted(storages, key=estimate, reverse=True):
+        life = (1 << lives[storage].stop) - (1 << lives[storage].start)
+        slot = next((each for each in reversed(slots) if not busy[each] & life), None)
+        if slot is None:
+            slots.append(slot := Slot(0, []))
+        busy[slot] = busy.get(slot, 0) | life
+        slot.tenants.append(storage)
+    for slot in slots:
+        slot.byte_count = symbolic.maximum(*dict.fromkeys(each.type.byte_count for each in slot.tenants))
+    return slots

@@ -7,19 +7,30 @@ from typing import Any
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
+from tensorweld.ir import conditions
 from tensorweld.ir.dtypes import Array, Category, int8, int32, is_a, uint8
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.scalar import Expr
+from tensorweld.ir.symbolic import product
 from tensorweld.ir.types import Index, TensorType
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import cast, conjugate, select, shared_dtype
 from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts
 from tensorweld.ops.reductions import reduce_fmax, reduce_sum
-from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, move_axis, squeeze
+from tensorweld.ops.views import (
+    broadcast,
+    broadcast_shapes,
+    broadcast_to,
+    conform,
+    expand_dims,
+    move_axis,
+    narrow,
+    squeeze,
+)
 
 
 def _infer(name: str, left: TensorType, right: TensorType) -> TensorType:
@@ -54,18 +65,37 @@ def _lower_matmul(lowering: Lowering, node: Node, index: Index) -> Expr:
     )
 
 
-def _is_bytes(value: Value) -> bool:
+def _behind_views(value: Value) -> Value:
     while value.node and value.node.op.kind in (Kind.BROADCAST, Kind.INJECTIVE) and len(value.node.operands) == 1:
         value = value.node.operands[0]
-    return value.node is not None and value.op is cast and value.node.operands[0].dtype in (int8, uint8)
+    return value
+
+
+def _is_bytes(value: Value) -> bool:
+    node = _behind_views(value).node
+    return node is not None and node.op is cast and node.operands[0].dtype in (int8, uint8)
+
+
+def _unpacks_for_one_row(left: Value, right: Value) -> bool:
+    """Whether the weights are computed, as 4-bit ones are, and would be stored only to be read once."""
+    source = _behind_views(right)
+    is_computed = source.op is not None and source.op.kind is Kind.ELEMENTWISE and source.op is not cast
+    if not is_computed or not isinstance(source.type.element_count, int):
+        return False
+    return left.builder.graph.hints.assume(conditions.equal(product(left.shape[:-1]), 1))
 
 
 def _as_reduction(left: Value, right: Value) -> Value | None:
     """Register tiles pay only for floats and bytes, with more than one column and more than one term."""
+    shape = left.shape[:-1] + right.shape[-1:]
     has_tiles = is_a(left.dtype, Category.FLOAT) or (left.dtype == int32 and _is_bytes(left) and _is_bytes(right))
-    if has_tiles and right.shape[-1] != 1 and left.shape[-1] != 1:
+    if _unpacks_for_one_row(left, right):
+        for axis in range(left.rank - 1):
+            left, right = narrow(left, axis, 0, 1), narrow(right, axis, 0, 1) if axis < left.rank - 2 else right
+    elif has_tiles and right.shape[-1] != 1 and left.shape[-1] != 1:
         return None
-    return squeeze(reduce_sum(expand_dims(left, [-1]) * expand_dims(right, [-3]), axes=[-2]), [-2])
+    total = squeeze(reduce_sum(expand_dims(left, [-1]) * expand_dims(right, [-3]), axes=[-2]), [-2])
+    return total if total.shape == shape else broadcast(total, shape=shape)
 
 
 def _matmul_parts(op: Op, left: Parts, right: Parts) -> Parts:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -165,6 +165,7 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
 # Reshaping
 
 
+@lru_cache(maxsize=1024)
 def _matching_runs(source: Shape, target: Shape) -> list[tuple[list[int], list[int]]]:
     """Splits the axes of two shapes with equal element counts into runs whose counts are equal too."""
     left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (source, target))

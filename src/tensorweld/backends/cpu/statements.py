@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensorweld.backends.cpu import tasks
+from tensorweld.backends.cpu.interiors import interior_of
 from tensorweld.backends.cpu.prefetching import prefetch_rows
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.totals import BLOCK_STEPS, Totals
@@ -24,17 +25,20 @@ from tensorweld.ir.loops import (
     Store,
     While,
     defined_in,
+    expressions,
     extent,
 )
-from tensorweld.ir.scalar import Buffer, Local
+from tensorweld.ir.scalar import Branch, Buffer, Local
 from tensorweld.ir.symbolic import Size, Symbol
 from tensorweld.kernels.axes import is_innermost
+from tensorweld.kernels.counting import code_size
 
 # Less work than this is done before another thread could start on it.
 TASK_WORK = 48_000
 TASKS_PER_THREAD = 8
 # A reduction's parts depend on its size alone, so that its rounding does not depend on the thread count.
 _MOST_REDUCTION_TASKS = 64
+_MOST_UNROLLED_CODE = 40
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,11 @@ class Generator:
             self.run(scope.child(), loop.body, totals)
         elif self.forks and not loop.order.is_sequential and (is_innermost(loop) or not self.forks_inside):
             self._fork(scope, loop, vectors, totals)
+        elif totals.is_short and not vectors and (interior := interior_of(loop)) and _is_uniform(scope, interior[0]):
+            sides = (partial(_short_sum, scope.child(), each, totals) for each in (loop, interior[1]))
+            scope.fn.either(scope.index(interior[0]) < 0, *sides)
+        elif totals and totals.is_short and not vectors and not ranges:
+            _short_sum(scope, loop, totals)
         else:
             nest = _Nest(replace(self, private={}), loop, vectors, frozenset(self.private), ranges is None)
             bounds = {axis: (scope.first_index(0), scope.first_index(extent(axis))) for axis in loop.axes}
@@ -138,6 +147,26 @@ class Generator:
 
 
 SERIAL = Generator()
+
+
+def _is_uniform(scope: Scope, size: Size) -> bool:
+    return scope.lanes is None or not scope.lanes.moves(size)
+
+
+def _short_sum(scope: Scope, loop: Loop, totals: Totals, level: int = 0) -> None:
+    """A reduction of a known, small length needs no blocks. A last axis as short as a window's is unrolled."""
+    if level == len(loop.axes):
+        SERIAL.run(scope, loop.body, totals)
+        return
+    axis, length = loop.axes[level], extent(loop.axes[level])
+    assert isinstance(length, int)
+    is_straight = not any(isinstance(expr, Branch) for expr in expressions(loop.body))
+    if axis is loop.axes[-1] and is_straight and length * code_size(loop.body) <= _MOST_UNROLLED_CODE:
+        for position in range(length):
+            _short_sum(scope.child({axis: scope.first_index(position)}), loop, totals, level + 1)
+        return
+    with scope.fn.loop(0, length) as position:
+        _short_sum(scope.child({axis: position}), loop, totals, level + 1)
 
 
 def _neighbouring_stores(scope: Scope, statements: Sequence[Statement]) -> int:
@@ -219,10 +248,6 @@ class _Nest:
         fn = scope.fn
         if not totals:
             self._block(scope, start, stop, None)
-            return
-        if totals.is_short and not self.vectors:
-            with fn.loop(start, stop) as position:
-                self.inner.run(scope.child({self.loop.axes[-1]: position}), self.loop.body, totals)
             return
         block = BLOCK_STEPS * self._unit
         with fn.loop(start, stop, block) as first:

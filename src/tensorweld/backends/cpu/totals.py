@@ -6,6 +6,7 @@ A float32 sum is therefore as accurate at any length as that of one block.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from tensorweld.backends.cpu.scope import Scope
@@ -13,7 +14,6 @@ from tensorweld.backends.llvm.builder import F32, F64, I64, Function, Reg, Type,
 from tensorweld.backends.llvm.scalar_functions import apply, register_type
 from tensorweld.ir.loops import Accumulate, Loop, extent, identity_of
 from tensorweld.ir.scalar import Apply
-from tensorweld.ir.symbolic import product
 
 BLOCK_STEPS = 64
 
@@ -30,8 +30,8 @@ class Totals:
     @classmethod
     def of(cls, scope: Scope, loop: Loop) -> Totals:
         """The totals of a whole loop, with as many lanes as the scope around it."""
-        count = product(map(extent, loop.axes))
-        values, is_short = {}, isinstance(count, int) and count <= BLOCK_STEPS
+        lengths = [each for each in map(extent, loop.axes) if isinstance(each, int)]
+        values, is_short = {}, len(lengths) == len(loop.axes) and math.prod(lengths) <= BLOCK_STEPS
         for each in loop.body:
             if isinstance(each, Accumulate):
                 element = register_type(each.local.dtype)
@@ -44,7 +44,8 @@ class Totals:
         return Totals(self._fn, {each: _identity(self._fn, each, type) for each, type in types.items()})
 
     def accumulate(self, scope: Scope, statement: Accumulate) -> None:
-        total, term = self._totals[statement], statement.value
+        total = next(total for each, total in self._totals.items() if each.local is statement.local)
+        term = statement.value
         is_dot = statement.combiner == "add" and isinstance(term, Apply) and term.function == "multiply"
         if isinstance(term, Apply) and is_dot and total.type.kind == "float":
             updated = self._fn.muladd(scope.value(term.arguments[0]), scope.value(term.arguments[1]), total.get())

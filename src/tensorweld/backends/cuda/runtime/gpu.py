@@ -47,9 +47,10 @@ class _Memory:
         self._gpu, self.address, self.is_used_elsewhere = gpu, address, False
 
     def __del__(self, driver: Any = driver, stream: Any = _STREAM) -> None:  # Globals may be gone at exit.
-        driver.cuCtxPushCurrent(self._gpu.context)
         if self.is_used_elsewhere:
-            driver.cuCtxSynchronize()
+            self._gpu.contested.append(self.address)
+            return
+        driver.cuCtxPushCurrent(self._gpu.context)
         driver.cuMemFreeAsync(self.address, stream)
         driver.cuCtxPopCurrent()
 
@@ -77,6 +78,7 @@ class Gpu(Device):
         self.context = _checked(driver.cuDevicePrimaryCtxRetain(device))
         self._total_bytes = int(_checked(driver.cuDeviceTotalMem(device)))
         self._graphs: OrderedDict[Hashable, Any] = OrderedDict()  # None for what has been seen only once.
+        self.contested: list[int] = []  # Released, but perhaps still being read on another stream.
         super().__init__()
 
     def __enter__(self) -> None:
@@ -101,6 +103,10 @@ class Gpu(Device):
         return pool
 
     def allocate(self, byte_count: int) -> _Memory:
+        if count := len(self.contested):
+            _checked(driver.cuCtxSynchronize())
+            for _ in range(count):
+                _checked(driver.cuMemFreeAsync(self.contested.pop(0), _STREAM))
         if byte_count <= self._total_bytes:
             # Atomics on narrow types touch the whole word.
             outcome = driver.cuMemAllocFromPoolAsync(byte_count + 4 & -4, self._pool, _STREAM)

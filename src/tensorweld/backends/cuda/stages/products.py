@@ -23,7 +23,7 @@ from tensorweld.ir.lowering import Names
 from tensorweld.ir.scalar import Apply, Buffer, Expr, Literal, Load, cast, uncast
 from tensorweld.ir.symbolic import Symbol, free
 from tensorweld.ir.types import offset_of, row_major_strides
-from tensorweld.kernels.axes import merge_axes, substituted
+from tensorweld.kernels.axes import normalise, substituted
 
 MOST_WORK_AS_REDUCTION = 4096  # Per matrix. cuBLASLt's smallest tiles would be mostly padding.
 _LARGEST_SIDE = 2**31 - 1
@@ -51,8 +51,8 @@ def product_stages(contraction: Contraction, facts: Facts, name: str = "product"
         facts.reserve(place.buffer, facts.count((*batch, row, column)))
         result = _Epilogue(place).placed(batch, column, row, facts)
         assert result is not None
-    matrix_a = yield from _operand(a, batch, first, depth, facts, f"{name}.a")
-    matrix_b = yield from _operand(b, batch, depth, second, facts, f"{name}.b")
+    matrix_a = yield from _operand(a, batch, first, depth, depth, facts, f"{name}.a")
+    matrix_b = yield from _operand(b, batch, depth, second, depth, facts, f"{name}.b")
     m, n = facts.count([first]), facts.count([second])
     yield Gemm(facts.count(batch), m, n, sides[2], matrix_a, matrix_b, result.d, dtype, *result[1:])
     if after:
@@ -88,13 +88,13 @@ def _matrix(expr: Expr, batch: Sequence[Symbol], first: Symbol, second: Symbol, 
 
 
 def _operand(
-    expr: Expr, batch: tuple[Symbol, ...], first: Symbol, second: Symbol, facts: Facts, name: str
+    expr: Expr, batch: tuple[Symbol, ...], first: Symbol, second: Symbol, depth: Symbol, facts: Facts, name: str
 ) -> Generator[Stage, None, Matrix]:
     if (matrix := _matrix(expr, batch, first, second, facts)) is None:
-        source = uncast(expr)
-        is_along_first = isinstance(source, Load) and facts.stride(source.offset, first) in (1, 2)
+        source, other = uncast(expr), first if depth is second else second
+        is_along_other = isinstance(source, Load) and facts.stride(source.offset, other) in (1, 2)
         outer = () if expr.free.isdisjoint(batch) else batch
-        axes = (*outer, second, first) if is_along_first else (*outer, first, second)
+        axes = (*outer, depth, other) if is_along_other else (*outer, other, depth)
         place, copy = _copied(expr, axes, name)
         facts.reserve(place.buffer, facts.count(axes))
         yield copy
@@ -107,9 +107,8 @@ def dense_place(name: str, dtype: DType, axes: Sequence[Symbol]) -> Load:
     return Load(Buffer(name, dtype), offset_of(axes, row_major_strides(list(map(extent, axes)))))
 
 
-def _elementwise(axes: Sequence[Symbol], body: Body) -> Stage:
-    merged, body = merge_axes(axes, body, Names("merged"))
-    return as_stage((Loop(Order.PARALLEL, merged, body),))
+def _elementwise(axes: tuple[Symbol, ...], body: Body) -> Stage:
+    return as_stage(normalise((Loop(Order.PARALLEL, axes, body),), Names("copy")))
 
 
 @lru_cache(maxsize=1024)

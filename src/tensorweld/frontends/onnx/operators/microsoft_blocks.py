@@ -24,6 +24,7 @@ from tensorweld.ops import indexing, logic, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, positions
 from tensorweld.ops.elementwise import astype
+from tensorweld.ops.rearranging import dense
 
 
 def _fields(packed: Value, bits: int, axis: int) -> Value:
@@ -91,7 +92,7 @@ def matmul_n_bits(
     outer, rows = a.shape[:-1], widened(a)
     if depth > K:
         rows = views.concat(rows, full(a.builder, (*outer, depth - K), 0, rows.dtype), axis=-1)
-    rows = views.move_axis(views.reshape(rows, shape=(*outer, blocks, block_bytes, per_byte)), -1, -2)
+    rows = dense(views.move_axis(views.reshape(rows, shape=(*outer, blocks, block_bytes, per_byte)), -1, -2))
     columns = views.move_axis(views.reshape(weights, shape=(N, depth)), 0, 1)
     return astype(plus(matmul(views.reshape(rows, shape=(*outer, depth)), columns), bias), a.dtype)
 
