@@ -30,7 +30,7 @@ _PASSES = {
     "recognise": recognise,  # Gives composites, where the program spells them out.
     "decompose": decompose,  # Gives primitives over real dtypes, simplified.
 }
-_LAUNCHES_WORTH_TRIMMING = 32  # A smaller compile leaves too little behind.
+_LARGE_GRAPH = 500  # In nodes. A smaller compile leaves too little behind to be worth tidying up.
 
 
 class Executable(Protocol):
@@ -41,6 +41,8 @@ class Executable(Protocol):
 def optimise(graph: Graph, dump: Dump) -> Graph:
     for name, apply in _PASSES.items():
         graph = apply(graph)
+        if len(graph.nodes) >= _LARGE_GRAPH:
+            gc.collect()  # So that the next graph fills the holes that the last one leaves.
         dump(f"{name}.ir", partial(print_graph, graph))
         if os.environ.get("TENSORWELD_VERIFY"):
             verify(graph, after=name)
@@ -54,7 +56,7 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
     dump("plan.txt", plan.__str__)
     executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
-    if len(plan.launches) >= _LAUNCHES_WORTH_TRIMMING:
+    if len(graph.nodes) >= _LARGE_GRAPH:
         _return_freed_memory()
     return executable
 

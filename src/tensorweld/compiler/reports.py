@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -49,7 +49,7 @@ class KernelReport:
 
 @dataclass(frozen=True)
 class KernelTiming:
-    """The rates are None for a kernel whose sizes depend on the data."""
+    """The rates are None for a kernel whose sizes depend on the data, or that is inside a branch or a loop."""
 
     kernel: KernelReport
     seconds: float
@@ -151,16 +151,18 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
         )
     sizes = bind_sizes(variant.traced.graph, arguments) or {}
 
-    def rate(amount: Size, seconds: float) -> float | None:
-        known = substitute(amount, sizes)
-        return None if isinstance(known, Sym) else known / max(seconds, 1e-9) / 1e9
+    run_once = set(executable.plan.steps)
+
+    def rate(launch: Launch, count: Callable[[Launch], Size], seconds: float) -> float | None:
+        known = substitute(count(launch), sizes)
+        return None if isinstance(known, Sym) or launch not in run_once else known / max(seconds, 1e-9) / 1e9
 
     timings = tuple(
         KernelTiming(
             _describe(launch, executable.plan),
             seconds,
-            rate(operation_count(launch), seconds),
-            rate(traffic_bytes(launch), seconds),
+            rate(launch, operation_count, seconds),
+            rate(launch, traffic_bytes, seconds),
         )
         for launch, seconds in zip(executable.plan.launches, np.median(runs, axis=0).tolist())
     )

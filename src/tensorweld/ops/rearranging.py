@@ -11,6 +11,7 @@ from tensorweld.ir.op import Kind, Op
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import astype, cast
 from tensorweld.ops.evaluation import evaluate_node
+from tensorweld.ops.parts import each_part
 from tensorweld.ops.views import transpose
 
 # The operand, which fusion stores row-major instead of computing it where it is read.
@@ -20,6 +21,8 @@ dense = Op(
     infer=lambda x: x,
     reference=lambda x: x,
     lower=lambda lowering, node, index: lowering.read(node.operands[0], index),
+    derivative=lambda gradient, *_: gradient,
+    on_parts=each_part,
     cost=1,
 )
 

@@ -162,8 +162,8 @@ def _short_sum(scope: Scope, loop: Loop, totals: Totals, level: int = 0) -> None
     assert isinstance(length, int)
     is_straight = not any(isinstance(expr, Branch) for expr in expressions(loop.body))
     if axis is loop.axes[-1] and is_straight and length * code_size(loop.body) <= _MOST_UNROLLED_CODE:
-        for position in range(length):
-            _short_sum(scope.child({axis: scope.first_index(position)}), loop, totals, level + 1)
+        for tap in range(length):
+            _short_sum(scope.child({axis: scope.first_index(tap)}), loop, totals, level + 1)
         return
     with scope.fn.loop(0, length) as position:
         _short_sum(scope.child({axis: position}), loop, totals, level + 1)
