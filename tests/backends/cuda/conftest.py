@@ -1,7 +1,7 @@
 import pytest
 
 from tensorweld.backends.cuda import script
-from tensorweld.backends.cuda.stages import attention, products, sorting, splitting
+from tensorweld.backends.cuda.stages import attention, products, sorting, splitting, tails
 
 
 @pytest.fixture
@@ -12,6 +12,7 @@ def eager_stages(monkeypatch):
     monkeypatch.setattr(products, "MOST_WORK_AS_REDUCTION", 0)
     monkeypatch.setattr(attention, "MOST_SCORES", 600)
     monkeypatch.setattr(sorting, "TILE_LEVELS", (3,))
+    monkeypatch.setattr(tails, "SHORTEST_LOOP", 9)
     script._cut.cache_clear()
     yield
     script._cut.cache_clear()

@@ -109,6 +109,12 @@ def test_elementwise_kernels_move_sixteen_bytes_at_once(dtype, lanes, gpu, sched
     assert len({buffer for buffer, _ in schedules[0].aligned}) == 3
 
 
+def test_an_odd_length_leaves_only_its_tail_without_vectors(gpu, schedules):
+    x = floats(2**20 + 3)
+    np.testing.assert_array_equal(tw.jit(np.negative, device=gpu)(x), -x)
+    assert [each.lanes for each in schedules] == [4, 1]
+
+
 @pytest.mark.parametrize("view", [np.s_[:, 1:33], np.s_[::-1, :32], np.s_[:, ::-1], np.s_[:, ::2]], ids=str)
 def test_rows_that_are_not_aligned(view, gpu):
     x = floats(9, 66)

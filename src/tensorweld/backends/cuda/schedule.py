@@ -15,7 +15,7 @@ from functools import lru_cache
 from tensorweld.backends.cuda.facts import Facts, is_fixed
 from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, WARP, Atomic, Call, Schedule, Stage, Walk
 from tensorweld.ir.dtypes import uint8
-from tensorweld.ir.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
+from tensorweld.ir.loops import If, Loop, Order, While, accesses, expressions, extent, leaves
 from tensorweld.ir.scalar import Apply, Buffer, RandomWord
 from tensorweld.ir.symbolic import Size, Symbol, free, stride
 from tensorweld.kernels.axes import is_innermost
@@ -94,7 +94,6 @@ class _Outline:
     is_serial: bool  # One thread has to run each row.
     scans: bool
     is_plain: bool  # The row is only simple statements and innermost loops.
-    totals: int
 
 
 @lru_cache(maxsize=4096)
@@ -123,7 +122,6 @@ def _outline(stage: Stage) -> _Outline:
         not stage.scratch
         and all(loop.order is not Order.SERIAL and is_innermost(loop) for loop in loops)
         and not any(isinstance(each, If | While) for each in stage.loop.body),
-        sum(isinstance(leaf, Accumulate) for leaf in leaves(stage.loop)),
     )
 
 

@@ -55,6 +55,7 @@ class Script:
         self._setting = setting
         self._misalignments = dict(enumerate(misalignments, FIRST_PARAM))
         self._workspace_bytes = 0
+        self._filled_for: list[int] = []
         bound: list[tuple[Launch, Operation, list[Place]]] = []
         for step in steps:
             if isinstance(step, Check):
@@ -146,7 +147,9 @@ class Script:
         return [(shape, dense_strides(shape, itemsize)) for shape, itemsize in shapes]
 
     def fill_words(self, bases: Sequence[int]) -> None:
-        np.add(np.array(bases, np.int64)[self._bases], self._distances, out=self._words)
+        if bases != self._filled_for:
+            np.add(np.array(bases, np.int64)[self._bases], self._distances, out=self._words)
+            self._filled_for = list(bases)
 
 
 def checked_value(size: Size, sizes: Mapping[Symbol, int]) -> int:

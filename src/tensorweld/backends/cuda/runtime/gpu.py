@@ -7,6 +7,7 @@ told otherwise, so exchanging arrays with them usually needs no synchronisation 
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,11 @@ from tensorweld.ir.errors import AllocationError, DeviceError
 MOST_GRAPHS = 64
 _FEWEST_COMMANDS_IN_A_GRAPH = 3  # Launching fewer takes no longer than launching a graph.
 _KEPT_SHARE = 4  # Up to this part of the GPU's memory stays with us when it is released.
+_LARGEST_SPARE, _MOST_SPARES = (
+    1 << 20,
+    32,
+)  # Small blocks are reused here, since the driver takes longer than their kernels.
+_LARGEST_IMMEDIATE = 16  # Bytes. Numbers and keys go in the queue itself, where a copy would wait for it to drain.
 _STREAM = driver.CUstream(LEGACY_STREAM)
 
 
@@ -41,18 +47,13 @@ def _checked(outcome: tuple[Any, ...]) -> Any:
 
 
 class _Memory:
-    __slots__ = ("_gpu", "address", "is_used_elsewhere")
+    __slots__ = ("_byte_count", "_gpu", "address", "is_used_elsewhere")
 
-    def __init__(self, gpu: Gpu, address: int) -> None:
-        self._gpu, self.address, self.is_used_elsewhere = gpu, address, False
+    def __init__(self, gpu: Gpu, address: int, byte_count: int) -> None:
+        self._gpu, self.address, self._byte_count, self.is_used_elsewhere = gpu, address, byte_count, False
 
-    def __del__(self, driver: Any = driver, stream: Any = _STREAM) -> None:  # Globals may be gone at exit.
-        if self.is_used_elsewhere:
-            self._gpu.contested.append(self.address)
-            return
-        driver.cuCtxPushCurrent(self._gpu.context)
-        driver.cuMemFreeAsync(self.address, stream)
-        driver.cuCtxPopCurrent()
+    def __del__(self) -> None:
+        self._gpu.release(self.address, self._byte_count, self.is_used_elsewhere)
 
 
 class Gpu(Device):
@@ -78,7 +79,8 @@ class Gpu(Device):
         self.context = _checked(driver.cuDevicePrimaryCtxRetain(device))
         self._total_bytes = int(_checked(driver.cuDeviceTotalMem(device)))
         self._graphs: OrderedDict[Hashable, Any] = OrderedDict()  # None for what has been seen only once.
-        self.contested: list[int] = []  # Released, but perhaps still being read on another stream.
+        self._contested: list[int] = []  # Released, but perhaps still being read on another stream.
+        self._spares: dict[int, list[int]] = {1 << power: [] for power in range(_LARGEST_SPARE.bit_length())}
         super().__init__()
 
     def __enter__(self) -> None:
@@ -103,21 +105,39 @@ class Gpu(Device):
         return pool
 
     def allocate(self, byte_count: int) -> _Memory:
-        if count := len(self.contested):
+        if count := len(self._contested):
             _checked(driver.cuCtxSynchronize())
             for _ in range(count):
-                _checked(driver.cuMemFreeAsync(self.contested.pop(0), _STREAM))
-        if byte_count <= self._total_bytes:
-            # Atomics on narrow types touch the whole word.
-            outcome = driver.cuMemAllocFromPoolAsync(byte_count + 4 & -4, self._pool, _STREAM)
+                _checked(driver.cuMemFreeAsync(self._contested.pop(0), _STREAM))
+        room = byte_count + 4 & -4  # Atomics on narrow types touch the whole word.
+        if room <= _LARGEST_SPARE and (spares := self._spares[room := 1 << (room - 1).bit_length()]):
+            return _Memory(self, spares.pop(), room)
+        if room <= self._total_bytes:
+            outcome = driver.cuMemAllocFromPoolAsync(room, self._pool, _STREAM)
             if outcome[0] != driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                return _Memory(self, int(_checked(outcome)))
+                return _Memory(self, int(_checked(outcome)), room)
         free = driver.cuMemGetInfo()[1]
         raise AllocationError(f"cannot allocate {byte_count:,} bytes on the GPU, which has {free:,} free")
 
+    def release(self, address: int, room: int, is_used_elsewhere: bool, is_exiting: Any = sys.is_finalizing) -> None:
+        """Any thread may call this at any moment, so it takes no lock and never waits."""
+        if is_exiting():  # Globals may be gone by then.
+            return
+        if is_used_elsewhere:
+            self._contested.append(address)
+        elif room in self._spares and len(self._spares[room]) < _MOST_SPARES:
+            self._spares[room].append(address)
+        else:
+            driver.cuCtxPushCurrent(self.context)
+            driver.cuMemFreeAsync(address, _STREAM)
+            driver.cuCtxPopCurrent()
+
     def upload(self, address: int, host_address: int, byte_count: int) -> None:
-        # The asynchronous copy would return early if the caller's memory happened to be page-locked.
-        _checked(driver.cuMemcpyHtoD(address, host_address, byte_count))
+        if byte_count <= _LARGEST_IMMEDIATE and byte_count % 4 == 0:
+            for at, word in enumerate((ctypes.c_uint32 * (byte_count // 4)).from_address(host_address)):
+                _checked(driver.cuMemsetD32Async(address + 4 * at, word, 1, _STREAM))
+        else:  # The asynchronous copy would return early if the caller's memory happened to be page-locked.
+            _checked(driver.cuMemcpyHtoD(address, host_address, byte_count))
 
     def download(self, host_address: int, address: int, byte_count: int) -> None:
         _checked(driver.cuMemcpyDtoH(host_address, address, byte_count))

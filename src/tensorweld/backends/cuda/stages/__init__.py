@@ -7,10 +7,10 @@ The rewrites stay symbolic and are remembered, so a new size costs only arithmet
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensorweld.backends.cuda.facts import Facts
-from tensorweld.backends.cuda.operations import Gemm, Operation, Stage
+from tensorweld.backends.cuda.operations import Call, Gemm, Operation, Stage
 from tensorweld.backends.cuda.schedule import call_of, choose
 from tensorweld.backends.cuda.stages.attention import attention_stages
 from tensorweld.backends.cuda.stages.collisions import without_collisions
@@ -18,8 +18,12 @@ from tensorweld.backends.cuda.stages.products import product_stages
 from tensorweld.backends.cuda.stages.rows import as_stage
 from tensorweld.backends.cuda.stages.sorting import sort_stages
 from tensorweld.backends.cuda.stages.splitting import split_long_rows
+from tensorweld.backends.cuda.stages.tails import with_tail_apart
 from tensorweld.backends.cuda.stages.transposing import tiled
 from tensorweld.ir.loops import Attention, Contraction, Kernel, Sort
+
+Cut = Callable[[Stage, Facts], Iterable[Stage]]
+_CUTS: tuple[Cut, ...] = (without_collisions, split_long_rows, with_tail_apart, tiled)
 
 
 def operations_of(kernel: Kernel, facts: Facts) -> Iterator[Operation]:
@@ -27,10 +31,18 @@ def operations_of(kernel: Kernel, facts: Facts) -> Iterator[Operation]:
     for part in _parts(kernel, facts):
         if isinstance(part, Gemm):
             yield part
-        elif facts.count(part.loop.axes):
-            for stage in (each for whole in without_collisions(part, facts) for each in split_long_rows(whole, facts)):
-                if facts.count(stage.loop.axes):
-                    yield call_of(choose(tiled(stage, facts), facts), facts)
+        else:
+            yield from _calls(part, _CUTS, facts)
+
+
+def _calls(stage: Stage, cuts: Sequence[Cut], facts: Facts) -> Iterator[Call]:
+    if not facts.count(stage.loop.axes):
+        return
+    if not cuts:
+        yield call_of(choose(stage, facts), facts)
+        return
+    for piece in cuts[0](stage, facts):
+        yield from _calls(piece, cuts[1:], facts)
 
 
 def _parts(kernel: Kernel, facts: Facts) -> Iterator[Stage | Gemm]:

@@ -35,7 +35,7 @@ def _candidates(stage: Stage) -> list[Load]:
     return [load for load in loads if all(isinstance(each, Symbol) for each in free(load.offset))]
 
 
-def tiled(stage: Stage, facts: Facts) -> Stage:
+def tiled(stage: Stage, facts: Facts) -> tuple[Stage]:
     axes = stage.loop.axes
     jumping = [each for each in _candidates(stage) if abs(facts.stride(each.offset, axes[-1]) or 0) >= _SHORTEST_SIDE]
     for axis in reversed(axes[:-1]) if jumping else ():
@@ -45,8 +45,8 @@ def tiled(stage: Stage, facts: Facts) -> Stage:
             side //= 2
         height, width = (min(side, 1 << facts(extent(each)).bit_length() >> 1) for each in (axis, axes[-1]))
         if loads and min(height, width) >= _SHORTEST_SIDE:
-            return _in_tiles(stage, axis, loads, height, width)
-    return stage
+            return (_in_tiles(stage, axis, loads, height, width),)
+    return (stage,)
 
 
 @lru_cache(maxsize=1024)
