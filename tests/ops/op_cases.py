@@ -410,9 +410,8 @@ def _taps(x, fill=0):
 def _as_patch_product(op, x, y):
     image = views.reshape(views.narrow(x, 1, 0, 2), shape=(x.shape[0], 1, 2, x.shape[2]))
     filters = views.reshape(views.transpose(views.conform(y, (4, 2, 2)), order=(2, 1, 0)), shape=(1, 4, 4))
-    return astype(
-        op(astype(image, np.dtype("f8")), astype(filters, np.dtype("f8")), taps=(2,), **_SLIDING, sizes=(4,)), x.dtype
-    )
+    wide = float32 if is_narrow(x.dtype) else x.dtype
+    return astype(op(astype(image, wide), astype(filters, wide), taps=(2,), **_SLIDING, sizes=(4,)), x.dtype)
 
 
 def _taps_added(taps):
@@ -453,7 +452,6 @@ SLIDING = [
         "patch_product",
         _as_patch_product,
         in_float32(lambda x, y: np.einsum("ncot,mct->nmo", _taps(x)[:, :2], y[:, :2])[:, None]),
-        only=Category.FLOAT,
     ),
     Case("dense", lambda op, x, _: op(views.move_axis(x, 0, -1)), lambda x, _: np.moveaxis(x, 0, -1)),
     Case(

@@ -201,6 +201,9 @@ def cast(operand: Expr, dtype: DType) -> Expr:
 
 
 def uncast(expr: Expr) -> Expr:
+    """What the expression is cast from, if anything. Padding with zeros is the same in any dtype."""
+    if isinstance(expr, Branch) and expr.below is literal(0, expr.dtype):
+        return Branch(expr.boundary, literal(0, (inner := uncast(expr.above)).dtype), inner)
     return expr.arguments[0] if isinstance(expr, Apply) and expr.function == "cast" else expr
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir import conditions
-from tensorweld.ir.dtypes import Array, Category, int8, int32, is_a, uint8
+from tensorweld.ir.dtypes import Array, Category, DType, int8, int16, int32, is_a, uint8
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
@@ -71,9 +71,15 @@ def _behind_views(value: Value) -> Value:
     return value
 
 
-def _is_bytes(value: Value) -> bool:
+def _source_dtype(value: Value) -> DType:
     node = _behind_views(value).node
-    return node is not None and node.op is cast and node.operands[0].dtype in (int8, uint8)
+    return node.operands[0].dtype if node and node.op is cast else value.dtype
+
+
+def has_tiles(left: Value, right: Value) -> bool:
+    """Whether a back end has register tiles for this product: of floats, or of small integers by bytes."""
+    is_small = _source_dtype(left) in (int8, uint8, int16) and _source_dtype(right) in (int8, uint8)
+    return is_a(left.dtype, Category.FLOAT) or (left.dtype == int32 and is_small)
 
 
 def _unpacks_for_one_row(left: Value, right: Value) -> bool:
@@ -86,13 +92,12 @@ def _unpacks_for_one_row(left: Value, right: Value) -> bool:
 
 
 def _as_reduction(left: Value, right: Value) -> Value | None:
-    """Register tiles pay only for floats and bytes, with more than one column and more than one term."""
+    """Register tiles pay only with more than one column and more than one term."""
     shape = left.shape[:-1] + right.shape[-1:]
-    has_tiles = is_a(left.dtype, Category.FLOAT) or (left.dtype == int32 and _is_bytes(left) and _is_bytes(right))
     if _unpacks_for_one_row(left, right):
         for axis in range(left.rank - 1):
             left, right = narrow(left, axis, 0, 1), narrow(right, axis, 0, 1) if axis < left.rank - 2 else right
-    elif has_tiles and right.shape[-1] != 1 and left.shape[-1] != 1:
+    elif has_tiles(left, right) and right.shape[-1] != 1 and left.shape[-1] != 1:
         return None
     total = squeeze(reduce_sum(expand_dims(left, [-1]) * expand_dims(right, [-3]), axes=[-2]), [-2])
     return total if total.shape == shape else broadcast(total, shape=shape)

@@ -14,7 +14,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tensorweld.ir.conditions import at_least, equal
-from tensorweld.ir.dtypes import Array, Category, is_a
+from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
@@ -22,6 +22,7 @@ from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.scalar import Expr, literal
 from tensorweld.ir.symbolic import Size, ceil_div, is_nonnegative, minimum, product
 from tensorweld.ir.types import Index, Shape, TensorType, unravel, with_entry
+from tensorweld.ops.contractions import has_tiles
 from tensorweld.ops.elementwise import shared_dtype
 from tensorweld.ops.rearranging import rearranged
 from tensorweld.ops.reductions import reduce_sum
@@ -134,7 +135,7 @@ patch_product = Op(
     reference=_reference_patch_product,
     lower=_lower_patch_product,
     promotes=slice(None),
-    accepts=Category.FLOAT,
+    accepts=Category.REAL,
 )
 CHANNEL_AXIS = 2
 
@@ -155,7 +156,7 @@ def _conv_as_reduction(x: Value, weight: Value, groups: int, sliding: Sliding) -
 def _decompose_conv(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
     # With one filter in each group, as in a depthwise convolution, tiles have nothing to reuse.
     is_depthwise = groups > 1 and x.builder.graph.hints.choose(equal(weight.shape[0], groups))
-    if is_depthwise or not is_a(x.dtype, Category.FLOAT):
+    if is_depthwise or not has_tiles(x, weight):
         return _conv_as_reduction(x, weight, groups, sliding)
     (count, channels, *taps), batch = weight.shape, x.shape[0]
     channels_last = rearranged(weight, (0, *range(2, weight.rank), 1))

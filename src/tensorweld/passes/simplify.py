@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorweld.ir.dtypes import Array, Category, DType, is_a, is_narrow
+from tensorweld.ir.dtypes import Array, Category, DType, bool_, int32, is_a, is_narrow
 from tensorweld.ir.graph import Graph, Node, Value, sizes_in
 from tensorweld.ir.op import REGISTRY, Kind
 from tensorweld.ir.rewrite import Either, Match, Rule, Var, rewrite, rule
@@ -46,13 +46,13 @@ def known_array(value: Value) -> Array | None:
     return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
 
 
-def _is_narrow_matrix(value: Value) -> bool:
-    """Whether these could be weights that a matmul reads as they are stored."""
-    count = value.type.element_count
-    is_matrix = (
-        sum(size != 1 for size in value.shape) > 1 and isinstance(count, int) and count >= _FEWEST_NARROW_WEIGHTS
-    )
-    return is_matrix and value.dtype.itemsize <= 2
+def _widens_weights(node: Node) -> bool:
+    """Whether the node is a cast of what could be weights, which a product reads as they are stored."""
+    if node.op is not cast or sum(size != 1 for size in node.result.shape) < 2:
+        return False
+    source, count = node.operands[0].dtype, node.result.type.element_count
+    is_large = isinstance(count, int) and count >= _FEWEST_NARROW_WEIGHTS
+    return (source.itemsize == 1 and source != bool_ and node.result.dtype == int32) or (is_narrow(source) and is_large)
 
 
 def _fold(node: Node) -> Value | None:
@@ -62,7 +62,7 @@ def _fold(node: Node) -> Value | None:
         uniform = [uniform_value(operand) for operand in node.operands]
         if all(each is not None for each in uniform) and node.operands[0].shape == node.result.shape:
             return full_like(node.result, evaluate_node(node, list(map(np.asarray, uniform)), node.attributes)[0])
-    if node.op is cast and _is_narrow_matrix(node.operands[0]):
+    if _widens_weights(node):
         return None
     operands = []
     for operand in node.operands:

@@ -5,7 +5,9 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
 from backends.cpu import fenced
+from onnx import TensorProto, helper, numpy_helper
 
 import tensorweld as tw
 from tensorweld.backends.cpu import target
@@ -13,6 +15,7 @@ from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.tiles import Tile, _tile_function
 from tensorweld.backends.llvm.compiling import compile_assembly
 from tensorweld.ir.dtypes import int8, int16, int32, uint8
+from tensorweld.onnx import InferenceSession
 
 generator = np.random.default_rng(0)
 
@@ -69,3 +72,29 @@ def test_narrow_weights_stay_narrow(dtype, instruction_set):
         x = generator.integers(-8, 9, (rows, 450)).astype(np.float32)
         np.testing.assert_array_equal(function(x), x @ weights.astype(np.float32))
     assert [array.dtype for array in function._dispatcher.latest.executable._constants] == [dtype]
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "zero_dtype"),
+    [((20, 3, 3, 3), 1, None), ((9, 100, 3, 3), 1, uint8), ((5, 91, 3, 3), 1, None), ((6, 4, 1, 1), 2, int8)],
+    ids=str,
+)
+def test_integer_convolutions_run_on_tiles(shape, groups, zero_dtype, instruction_set, monkeypatch):
+    fenced.fence_every_buffer(monkeypatch)
+    weight, x = extreme_bytes(shape, zero_dtype or int8), extreme_bytes((2, shape[1] * groups, 5, 7), uint8)
+    weights = {"w": weight, "x_zero": np.uint8(3), "w_zero": weight.dtype.type(9 if zero_dtype else 0)}
+    graph = helper.make_graph(
+        [helper.make_node("ConvInteger", ["x", *weights], ["y"], group=groups, pads=[1, 1, 1, 1])],
+        "conv",
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, ["n", x.shape[1], "h", "w"])],
+        [helper.make_tensor_value_info("y", TensorProto.INT32, None)],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()],
+    )
+    session = InferenceSession(helper.make_model(graph).SerializeToString())
+    operands = (
+        torch.from_numpy(each.astype(np.float64) - zero) for each, zero in ((x, 3), (weight, weights["w_zero"]))
+    )
+    expected = torch.nn.functional.conv2d(*operands, padding=1, groups=groups).numpy()
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], expected)
+    assert "matmul" in [kernel.kind for kernel in session.model.explain().kernels]
+    assert not fenced.overruns

@@ -14,7 +14,7 @@ from tensorweld.backends.llvm.builder import I32, Reg, Type, joined
 from tensorweld.backends.llvm.scalar_functions import convert, register_type
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, int8, int16, int32, is_narrow, uint8
 from tensorweld.ir.loops import Product
-from tensorweld.ir.scalar import Expr, uncast
+from tensorweld.ir.scalar import Branch, Expr, cast, uncast
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Factors:
         total, left, right = product.local.dtype, uncast(product.left).dtype, uncast(product.right).dtype
         if total.kind == "f":
             return cls(total, total, right if has_weights and is_narrow(right) and total.itemsize == 4 else total)
-        if total != int32 or not {left, right} <= {int8, uint8}:
+        if total != int32 or left not in (int8, uint8, int16) or right not in (int8, uint8):
             return None
         return cls(total, uint8 if target.has_vnni and (left, right) == (uint8, int8) else int16, right)
 
@@ -50,6 +50,12 @@ class Factors:
     def right_word(self) -> DType:
         """What a panel holds for one column and one group."""
         return self.right if self.group == 1 else as_dtype(f"u{self.group}")
+
+    def packed_left(self, product: Product) -> Expr:
+        left = product.left if self.group == 1 else uncast(product.left)
+        if isinstance(left, Branch):  # A convolution's padding stays outermost, where packing looks for it.
+            return Branch(left.boundary, cast(left.below, self.left), cast(left.above, self.left))
+        return cast(left, self.left)
 
     def stored_right(self, product: Product) -> Expr:
         return product.right if self.right == self.total else uncast(product.right)

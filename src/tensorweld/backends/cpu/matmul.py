@@ -28,7 +28,7 @@ from tensorweld.backends.llvm.builder import BOOL, I64, Reg, Variable, ceil_div
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.loops import Contraction, Loop, Order, Product, Store, extent
-from tensorweld.ir.scalar import Branch, Buffer, Load, apply, cast, literal, uncast
+from tensorweld.ir.scalar import Branch, Buffer, Expr, Load, apply, cast, literal, uncast
 from tensorweld.ir.symbolic import loop_variable
 from tensorweld.kernels.axes import substituted
 
@@ -60,7 +60,8 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     factors = Factors.of(product, scope.target, has_weights=weights is not None)
     assert factors is not None
     tile, group = Tile(scope.target, factors), factors.group
-    patches = Patches.of(product) if group == 1 else None
+    left = factors.packed_left(product)
+    patches = Patches.of(left, product.depth, _MOST_DEPTH * group, group)
     row_count, column_count, depth = (
         whole(scope, axis).stop for axis in (contraction.row, contraction.column, product.depth)
     )
@@ -76,7 +77,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     block_rows = even_block(row_count, fn.max(row_blocks, wanted // fn.max(column_blocks, 1)), tile.rows)
     block_depth = even_block(depth, ceil_div(depth, _MOST_DEPTH * group), 8)
     if patches:
-        block_depth = patches.block_depth(scope, _MOST_DEPTH)
+        block_depth = patches.block_depth(scope)
     count = batches * ceil_div(row_count, block_rows) * column_blocks
 
     def scratch(rows: Reg, columns: Reg, depth: Reg) -> list[Reg]:
@@ -105,13 +106,11 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
                 right = _packed_right(scope, tile, product, depth, columns, right_room)
             else:
                 right, upcoming = _in_weights(scope.values[weights], tile, depth, full_depth, columns, block_columns)
-            if patches:
-                patches.pack(scope, rows, depth, left_room, _MOST_DEPTH)
             tile.multiply(
                 rows=rows.length,
                 columns=columns.length,
                 depth=ceil_div(depth.length, group),
-                a=(left_room, depth.length) if patches else _left(scope, factors, product, rows, depth, left_room),
+                a=_left(scope, left, patches, group, rows, depth, left_room),
                 b=right,
                 c=total,
                 accumulate=start > 0,
@@ -131,13 +130,18 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     tasks.fork(scope, count, task, rows=block_rows, columns=block_columns, depth=block_depth)
 
 
-def _left(scope: Scope, factors: Factors, product: Product, rows: Span, depth: Span, room: Reg) -> tuple[Reg, Reg]:
+def _left(
+    scope: Scope, left: Expr, patches: Patches | None, group: int, rows: Span, depth: Span, room: Reg
+) -> tuple[Reg, Reg]:
     """What lies past the end of a row's last group is never written. It meets zeros."""
-    if factors.group == 1:
-        return left_operand(scope, product.left, rows, depth, room)
-    groups = ceil_div(depth.length, factors.group)
-    pack(scope, cast(uncast(product.left), factors.left), rows, depth, room, groups * factors.group)
-    return room, groups
+    steps = ceil_div(depth.length, group)
+    if patches:
+        patches.pack(scope, rows, depth, room, steps * group)
+    elif group > 1:
+        pack(scope, left, rows, depth, room, steps * group)
+    else:
+        return left_operand(scope, left, rows, depth, room)
+    return room, steps
 
 
 def _packed_right(scope: Scope, tile: Tile, product: Product, depth: Span, columns: Span, room: Reg) -> tuple[Reg, Reg]:

@@ -14,9 +14,9 @@ from tensorweld.backends.cpu.packing import Span, window
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.llvm.builder import Reg, ceil_div
-from tensorweld.ir.loops import Loop, Order, Product, Store, accesses, extent
+from tensorweld.ir.loops import Loop, Order, Store, accesses, extent
 from tensorweld.ir.scalar import Branch, Buffer, Expr
-from tensorweld.ir.symbolic import Size, Symbol, exact_quotient, free, loop_variable
+from tensorweld.ir.symbolic import Size, Symbol, exact_quotient, free, is_nonnegative, loop_variable
 from tensorweld.kernels.axes import inner_length, substituted
 
 _FEWEST_CHANNELS_IN_A_VECTOR = 4
@@ -24,23 +24,27 @@ _FEWEST_CHANNELS_IN_A_VECTOR = 4
 
 @dataclass(frozen=True)
 class Patches:
-    product: Product
+    left: Expr
     tap: Symbol
     channel: Symbol
+    most: int  # The depth of a block.
 
     @classmethod
-    def of(cls, product: Product) -> Patches | None:
-        channels = inner_length(product.left, product.depth)
-        if channels is None or (taps := exact_quotient(extent(product.depth), channels)) is None:
+    def of(cls, left: Expr, depth: Symbol, most: int, group: int) -> Patches | None:
+        """Each block has to start on a whole `group` of the depth."""
+        channels = inner_length(left, depth)
+        if channels is None or (taps := exact_quotient(extent(depth), channels)) is None:
             return None
-        return cls(product, loop_variable("tap", taps), loop_variable("channel", channels))
+        if channels % group != 0 and not is_nonnegative(most - extent(depth)):
+            return None
+        return cls(left, loop_variable("tap", taps), loop_variable("channel", channels), most)
 
     @property
     def _channels(self) -> Size:
         return extent(self.channel)
 
-    def block_depth(self, scope: Scope, most: int) -> Reg:
-        fn, taps = scope.fn, scope.first_index(extent(self.tap))
+    def block_depth(self, scope: Scope) -> Reg:
+        fn, most, taps = scope.fn, self.most, scope.first_index(extent(self.tap))
         channels = fn.max(scope.first_index(self._channels), 1)
         whole_taps = even_block(taps, ceil_div(taps, fn.max(most // channels, 1)), 1) * channels
         return fn.select(channels <= most, whole_taps, even_block(channels, ceil_div(channels, most), 8))
@@ -50,10 +54,10 @@ class Patches:
         fn, channels = scope.fn, scope.fn.max(scope.first_index(self._channels), 1)
         return fn.select(block_depth >= channels, block_depth, fn.min(block_depth, channels - start % channels))
 
-    def pack(self, scope: Scope, rows: Span, depth: Span, address: Reg, most: int) -> None:
+    def pack(self, scope: Scope, rows: Span, depth: Span, address: Reg, row_stride: Reg) -> None:
         """Goes along one line of the image at a time for each tap, so that addresses only step."""
-        fn, scope, left = scope.fn, scope.child(), self.product.left
-        place = window(scope, "packed", left.dtype, address, depth.length, rows, depth)
+        fn, scope, left = scope.fn, scope.child(), self.left
+        place = window(scope, "packed", left.dtype, address, row_stride, rows, depth)
         line_length = inner_length(left, rows.axis)
         line_count = None if line_length is None else exact_quotient(extent(rows.axis), line_length)
         if line_length is None or line_count is None:
@@ -63,7 +67,7 @@ class Patches:
         store = substituted(Store(place.buffer, place.offset, left), digits)
         channels, width = (fn.max(scope.first_index(each), 1) for each in (self._channels, line_length))
         first = depth.start % channels
-        is_whole = isinstance(self._channels, int) and self._channels <= most
+        is_whole = isinstance(self._channels, int) and self._channels <= self.most
         part = None if is_whole else {self.channel: (first, first + fn.min(depth.length, channels))}
 
         def copy(inner: Scope, value: Expr) -> None:

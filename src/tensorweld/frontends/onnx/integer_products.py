@@ -10,17 +10,19 @@ The two sides are equal even where int32 wraps around.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorweld.ir.dtypes import Array, float32, int8, int32, uint8
+from tensorweld.ir.dtypes import Array, float32, int8, int16, int32, uint8
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value, sizes_in
+from tensorweld.ir.symbolic import product
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import multiply, subtract
 from tensorweld.ops.contractions import matmul
-from tensorweld.ops.creation import constant, from_array, from_size, literal
+from tensorweld.ops.creation import constant, from_array, from_size, full, literal
 from tensorweld.ops.elementwise import astype, cast
 from tensorweld.ops.evaluation import evaluate_node
 from tensorweld.ops.reductions import reduce_sum
@@ -28,6 +30,8 @@ from tensorweld.ops.reductions import reduce_sum
 BYTES = (int8, uint8)
 # No sum of this many products of differences of bytes leaves int32.
 _MOST_EXACT_DEPTH = 2**31 // 255**2
+
+Convolve = Callable[[Value, Value], Value]
 
 
 def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Value:
@@ -42,15 +46,38 @@ def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
         return views.squeeze(row, [-min(b.rank, 2)])
     if b.rank == 1:
         return views.squeeze(integer_matmul(a, views.expand_dims(b, [1]), a_zero, b_zero), [-1])
-    product = matmul(astype(a, int32), astype(b, int32))
+    result = matmul(astype(a, int32), astype(b, int32))
     row_sums = _sums(a, -1)
     if a_zero is not None and not is_zero(a_zero):
         a_zero = astype(per_row(a_zero, a), int32)
-        product -= a_zero * _sums(b, -2)
+        result -= a_zero * _sums(b, -2)
         row_sums -= a_zero * astype(from_size(a.builder, a.shape[-1]), int32)
     if b_zero is not None and not is_zero(b_zero):
-        product -= astype(per_column(b_zero, b), int32) * row_sums
-    return product
+        result -= astype(per_column(b_zero, b), int32) * row_sums
+    return result
+
+
+def integer_conv(x: Value, weight: Value, x_zero: Value | None, weight_zero: Value | None, convolve: Convolve) -> Value:
+    """The padding stands for the number 0, so the image's zero point is subtracted first, in 16 bits.
+
+    That of the weights is one number, or one for each filter. It multiplies the sums of the image's windows.
+    """
+    image = astype(x if x_zero is None else astype(x, int16) - astype(views.reshape(x_zero, shape=()), int16), int32)
+    sums = convolve(image, astype(weight, int32))
+    if weight_zero is None or is_zero(weight_zero):
+        return sums
+    groups = x.builder.pin(x.shape[1] // weight.shape[1])
+    totals = convolve(image, astype(_ones(weight, groups), int32))
+    by_group = (sums.shape[0], groups, sums.shape[1] // groups, *sums.shape[2:])
+    repeated = views.reshape(views.broadcast_to(views.expand_dims(totals, [2]), by_group), shape=sums.shape)
+    return sums - astype(views.reshape_to(weight_zero, (-1, *(1,) * (weight.rank - 2))), int32) * repeated
+
+
+def _ones(weight: Value, groups: int) -> Value:
+    shape = (groups, *weight.shape[1:])
+    fixed = [size for size in shape if isinstance(size, int)]
+    builder = weight.builder
+    return from_array(builder, np.ones(fixed, uint8)) if len(fixed) == len(shape) else full(builder, shape, 1, uint8)
 
 
 def per_row(parameter: Value, a: Value) -> Value:
@@ -120,6 +147,18 @@ def matmul_of_dequantised(a: Value, b: Value) -> Value:
     if varies_with_depth or not depths or depths[0] > _MOST_EXACT_DEPTH:
         return matmul(a, b)
     return astype(integer_matmul(left.codes, right.codes, left.zero, right.zero), float32) * (left.scale * right.scale)
+
+
+def conv_of_dequantised(x: Value, weight: Value, convolve: Convolve) -> Value:
+    """Likewise, for an image with one scale and weights with one for each filter."""
+    image, filters, depth = _as_dequantised(x), _as_dequantised(weight), product(weight.shape[1:])
+    if image is None or filters is None or not isinstance(depth, int) or depth > _MOST_EXACT_DEPTH:
+        return convolve(x, weight)
+    sides = ((image, 0), (filters, 1))
+    if any(each is not None and product(each.shape[first:]) != 1 for side, first in sides for each in side[1:]):
+        return convolve(x, weight)
+    sums = integer_conv(image.codes, filters.codes, image.zero, filters.zero, convolve)
+    return astype(sums, float32) * (image.scale * views.move_axis(filters.scale, 0, 1))
 
 
 def _as_dequantised(x: Value) -> _Dequantised | None:

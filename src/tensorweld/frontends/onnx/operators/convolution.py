@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeAlias
 
+from tensorweld.frontends.onnx.integer_products import conv_of_dequantised
 from tensorweld.frontends.onnx.table import operator, sizes_of, widened
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import equal
@@ -92,15 +94,10 @@ def conv(
     pads: PerAxis = None,
     strides: PerAxis = None,
 ) -> Value:
-    result = convolve(
-        widened(x),
-        widened(weight),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    convolution.kernel_size("Conv", x, weight)
+    result = conv_of_dequantised(
+        widened(x), widened(weight), partial(convolve, auto_pad=auto_pad, group=group, **window)
     )
     return astype(_with_bias(result, bias), x.dtype)
 

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.integer_products import (
     BYTES,
-    constant_array,
+    integer_conv,
     integer_matmul,
     is_zero,
     per_column,
@@ -27,10 +25,9 @@ from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve
 from tensorweld.frontends.onnx.small_types import decoded, is_integer, is_small
 from tensorweld.frontends.onnx.table import as_scalar, operator, widened
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.ir.dtypes import Category, DType, float32, float64, int32, int64, is_a, uint8
+from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, uint8
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
 from tensorweld.ops import views
 from tensorweld.ops.convolution import kernel_size
 from tensorweld.ops.elementwise import astype
@@ -116,29 +113,11 @@ def _per_filter(name: str, parameter: Value, weight: Value, trailing: int) -> Va
 
 
 def _integer_conv(x: Value, weight: Value, x_zero: Value | None, weight_zero: Value | None, **window: Any) -> Value:
-    """The padding stands for the number 0, so here the zero points are subtracted first.
-
-    The sums run in floats, which have tuned kernels, and in a type that holds every partial sum exactly.
-    """
     kernel_size("the convolution", x, weight)
-    if weight_zero is not None:
-        weight_zero = _per_filter("zero point", weight_zero, weight, weight.rank - 1)
-    exact = float32 if _largest_sum(weight, weight_zero) <= 2**24 else float64
-    image, filters = astype(x, exact), astype(weight, exact)
-    if x_zero is not None:
-        image -= astype(as_scalar(x_zero), exact)
     if weight_zero is not None and not is_zero(weight_zero):
-        filters -= astype(weight_zero, exact)
-    return astype(astype(convolve(image, filters, **window), int64), int32)
-
-
-def _largest_sum(weight: Value, zero: Value | None) -> float:
-    """A bound on the partial sums of a filter's products with differences of bytes."""
-    codes, offset = constant_array(weight), 0 if zero is None else constant_array(zero)
-    if codes is None or offset is None:
-        depth = product(weight.shape[1:])
-        return 255 * 255 * depth if isinstance(depth, int) else math.inf
-    return 255 * int(np.abs(codes.astype(np.int16) - offset).sum(tuple(range(1, codes.ndim))).max(initial=0))
+        weight_zero = _per_filter("zero point", weight_zero, weight, 0)
+    x_zero = None if x_zero is None else as_scalar(x_zero)
+    return integer_conv(x, weight, x_zero, weight_zero, partial(convolve, **window))
 
 
 @operator("ConvInteger")
