@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tensorweld.frontends.onnx.integer_products import conv_of_dequantised
 from tensorweld.frontends.onnx.table import operator, sizes_of, widened
@@ -94,7 +94,7 @@ def conv(
     pads: PerAxis = None,
     strides: PerAxis = None,
 ) -> Value:
-    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    window: dict[str, Any] = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     convolution.kernel_size("Conv", x, weight)
     result = conv_of_dequantised(
         widened(x), widened(weight), partial(convolve, auto_pad=auto_pad, group=group, **window)
