@@ -36,6 +36,7 @@ from tensorweld.ir.scalar import (
     Buffer,
     Checked,
     Expr,
+    Indirect,
     Literal,
     Load,
     Local,
@@ -83,6 +84,8 @@ def _merged_padding(branch: Branch) -> Branch:
     outer = as_padding(branch)
     inner = as_padding(outer.above) if outer is not None else None
     if outer is None or inner is None or not isinstance(outer.below, Literal) or inner.below is not outer.below:
+        return branch
+    if any(isinstance(atom, Indirect) for atom in atoms_in(inner.boundary)):  # Only the outer test makes it readable.
         return branch
     return Branch(symbolic.minimum(outer.boundary, inner.boundary), outer.below, inner.above)
 

@@ -98,3 +98,12 @@ def test_a_network_keeps_its_channels_last_and_unfolds_nothing():
     }
     assert [loop.axes[-1].extent for loop in plan.launches[2].kernel.body[0].body] == [8, 8]
     assert {step for _, step in joined} == {1}, "the concatenation copies each pixel's channels as vectors"
+
+
+@pytest.mark.parametrize("at_end", [True, False])
+def test_indices_are_not_read_in_the_padding_around_a_gather(at_end):
+    def pair_sums(x, indices):
+        return np.pad(np.pad(x, 1)[indices], 1).reshape(4, 2).sum(1)
+
+    x, indices = whole_numbers(6), np.array([0, 7, 3, 2, 1, 4])
+    np.testing.assert_array_equal(tw.jit(pair_sums)(x, fenced.fenced_copy(indices, at_end)), pair_sums(x, indices))
