@@ -104,7 +104,9 @@ def _cut_at_branches(loop: Loop, names: Names, pieces: int) -> Body:
             halves: Body = ()
             for side, start, length in (("below", 0, cut), ("above", cut, extent(axis) - cut)):
                 piece = names.axis(length)
-                body = substituted(_side(loop.body, boundary, side), {axis: start + piece})
+                # Pieces of length 1 end up in one body, where a local must still be assigned only once.
+                own = {each.local: names.local(each.local.dtype) for each in loop.body if isinstance(each, Assign)}
+                body = substituted(_side(loop.body, boundary, side), {axis: start + piece, **own})
                 halves += _cut_at_branches(Loop(loop.order, (piece, *loop.axes[at + 1 :]), body), names, pieces // 2)
             return (Loop(loop.order, loop.axes[:at], halves),) if at else halves
     return (loop,)

@@ -107,3 +107,12 @@ def test_indices_are_not_read_in_the_padding_around_a_gather(at_end):
 
     x, indices = whole_numbers(6), np.array([0, 7, 3, 2, 1, 4])
     np.testing.assert_array_equal(tw.jit(pair_sums)(x, fenced.fenced_copy(indices, at_end)), pair_sums(x, indices))
+
+
+def test_padding_that_cuts_a_short_row_into_single_elements():
+    def two_results(x):
+        padded = np.pad(x, [(0, 0), (0, 0), (1, 1)]) + x[:1]
+        return padded + 1, padded * 2
+
+    x = whole_numbers(8, 3, 1)
+    np.testing.assert_array_equal(tw.jit(two_results, shapes={"x": x.shape})(x), two_results(x))
