@@ -330,7 +330,8 @@ class _Fuser:
                 index.append(self._names.axis(size))
             else:
                 return None
-        is_plain = not _irregular_atoms(tuple(index), row_axes)
+        is_picked = any(isinstance(atom, Indirect) for atom in atoms_in(*index))  # The probe only stands in for those.
+        is_plain = not is_picked and not _irregular_atoms(tuple(index), row_axes)
         return tuple(index) if is_plain and row_axes <= free(*index) else None
 
     # Storing a value

@@ -116,3 +116,11 @@ def test_padding_that_cuts_a_short_row_into_single_elements():
 
     x = whole_numbers(8, 3, 1)
     np.testing.assert_array_equal(tw.jit(two_results, shapes={"x": x.shape})(x), two_results(x))
+
+
+def test_one_pooled_channel_picked_by_an_index():
+    def picked(x, channel):
+        return x.sum((1, 2))[channel]
+
+    x, channel = whole_numbers(3, 4, 5), np.array(1)
+    assert tw.jit(picked)(x, channel) == picked(x, channel)
