@@ -58,14 +58,14 @@ class Variant:
         self.traced = traced
         self.hints = hints
         self.executable = executable
+        self._donated, self._names = set(traced.donated.values()), [param.name for param in traced.graph.params]
         self.run = self._checked_run if traced.donated or traced.pinned_floats else executable.run
 
     def _checked_run(self, *arguments: Any) -> tuple[Array, ...] | None:
         if not _has_pinned_floats(self.traced, arguments):
             return None
-        if self.traced.donated:
-            names = [param.name for param in self.traced.graph.params]
-            check_donations(arguments, set(self.traced.donated.values()), names)
+        if self._donated:
+            check_donations(arguments, self._donated, self._names)
         return self.executable.run(*arguments)
 
 

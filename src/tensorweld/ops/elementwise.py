@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir import scalar
-from tensorweld.ir.dtypes import Array, Category, DType, bool_, is_a, part_dtype
+from tensorweld.ir.dtypes import Array, Category, DType, bool_, float32, is_a, is_narrow, part_dtype
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.lowering import Lowering
@@ -154,3 +154,8 @@ cast = Op(
 
 def astype(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
+def widened(x: Value) -> Value:
+    """float16 and bfloat16 as float32, for a computation of several steps that must round only once."""
+    return astype(x, float32) if is_narrow(x.dtype) else x

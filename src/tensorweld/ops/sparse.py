@@ -19,7 +19,7 @@ from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import RowSparseType, TensorType
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.creation import from_size, full, positions
-from tensorweld.ops.elementwise import astype, shared_dtype
+from tensorweld.ops.elementwise import astype, shared_dtype, widened
 from tensorweld.ops.indexing import check_index, coordinates, gather, is_distinct, nonzero, scatter
 from tensorweld.ops.logic import equal, not_equal
 from tensorweld.ops.reductions import reduce_sum
@@ -91,17 +91,13 @@ def _infer_add_n(*terms: TensorType) -> TensorType:
     return RowSparseType(dtype, shape, sum(counts)) if len(counts) == len(terms) else TensorType(dtype, shape)
 
 
-def _wide(x: Value) -> Value:
-    return astype(x, float32) if is_narrow(x.dtype) else x
-
-
 def _decompose_add_n(*terms: Value) -> Value | None:
-    dense = [_wide(term) for term in terms if not is_sparse(term)]
+    dense = [widened(term) for term in terms if not is_sparse(term)]
     if not dense:
         return None
     total = reduce(add, dense)
     for rows, values in (piece for term in terms if is_sparse(term) for piece in _pieces(term)):
-        total = _add_rows(total, rows, _wide(values))
+        total = _add_rows(total, rows, widened(values))
     return astype(total, terms[0].dtype)
 
 
@@ -155,10 +151,10 @@ def merged(x: Value) -> Value:
         full(builder, (count,), 0, int64), cumulative(is_first, axis=0, combiner="add") - 1, order, mode="set"
     )
     slots = check_index(slots, extent=distinct_count, wraps=False)
-    total = _wide(full(builder, (distinct_count, *x.shape[1:]), 0, x.dtype))
+    total = widened(full(builder, (distinct_count, *x.shape[1:]), 0, x.dtype))
     start: Size = 0
     for _, values in _pieces(x):
-        total = _add_rows(total, narrow(slots, 0, start, values.shape[0]), _wide(values))
+        total = _add_rows(total, narrow(slots, 0, start, values.shape[0]), widened(values))
         start += values.shape[0]
     numbers = scatter(full(builder, (distinct_count,), 0, int64), rows, slots, mode="set")
     return row_sparse(distinct(numbers), astype(total, x.dtype), height=x.shape[0])

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from tensorweld.ir.dtypes import Category, float32, is_a, is_narrow
+from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.errors import Location, UnsupportedError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.control_derivatives import Totals, accumulated
 from tensorweld.ops.creation import full_like
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.sparse import add_n, is_sparse, merged, parts, row_sparse, to_dense
 
@@ -125,7 +125,7 @@ def _shares_of_inputs(
         return [(node.operands[0], _total(shares[node.result]))]
     values = [to_dense(_total(shares[node.result])), node.result, *node.operands]
     if op.widens:
-        values = [astype(value, float32) if is_narrow(value.dtype) else value for value in values]
+        values = list(map(widened, values))
     found = op.derivative(
         *values, **{name: node.result.builder.resolve(each) for name, each in node.attributes.items()}
     )

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tensorweld.ir.dtypes import Category, float32, is_a, is_narrow, part_dtype
+from tensorweld.ir.dtypes import Category, is_a, is_narrow, part_dtype
 from tensorweld.ir.errors import DTypeError, Location
 from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.op import REGISTRY
 from tensorweld.ir.rewrite import Replacement, Rule, rewrite
 from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import literal, number
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.parts import Parts
 from tensorweld.passes.simplify import SIMPLIFICATIONS
 
@@ -25,7 +25,7 @@ def _widen(node: Node) -> Value | None:
     """Each op rounds its own result, as in NumPy, so no value depends on what was fused."""
     if not any(is_narrow(operand.dtype) for operand in node.operands):
         return None
-    operands = [astype(operand, float32) if is_narrow(operand.dtype) else operand for operand in node.operands]
+    operands = list(map(widened, node.operands))
     return astype(node.result.builder.emit(node.op, operands, **node.attributes), node.result.dtype)
 
 

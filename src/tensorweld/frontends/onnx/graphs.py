@@ -22,7 +22,7 @@ from tensorweld.ir.errors import FileFormatError, Location, TensorweldError, Uns
 _DEEPEST_CALLS = 50
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class OnnxNode:
     """An empty name stands for an optional input or output that is left out.
 

@@ -7,6 +7,7 @@ functions make of a message refers back to it.
 from __future__ import annotations
 
 import mmap
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,8 +101,8 @@ def domain_of(message: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
 
 
 def text(field: str | bytes) -> str:
-    """Protobuf hands over bytes where a string is not valid UTF-8."""
-    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+    """Protobuf hands over bytes where a string is not valid UTF-8. Each name comes many times, and is kept once."""
+    return sys.intern(field if isinstance(field, str) else field.decode(errors="backslashreplace"))
 
 
 def operator_name(node: NodeProto) -> str:

@@ -30,13 +30,13 @@ from tensorweld.frontends.onnx.known import known_array
 from tensorweld.frontends.onnx.small_types import is_small
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import Category, float32, float64, is_a, is_narrow, uint8
+from tensorweld.ir.dtypes import Category, float64, is_a, uint8
 from tensorweld.ir.errors import ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops.contents import as_sizes, contents
 from tensorweld.ops.creation import constant, from_array
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.views import conform, reshape_to
 
 Translation: TypeAlias = Callable[..., Item | Sequence[Item]]
@@ -124,11 +124,6 @@ def with_fixed_shape(x: Value) -> Value:
 def as_scalar(x: Value) -> Value:
     """Exporters often write a vector of one element where the standard asks for a scalar."""
     return reshape_to(x, ()) if x.rank else x
-
-
-def widened(x: Value) -> Value:
-    """For an operator of several steps, which must round only once."""
-    return astype(x, float32) if is_narrow(x.dtype) else x
 
 
 def as_float(x: Value) -> Value:

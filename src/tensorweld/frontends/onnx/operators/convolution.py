@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.onnx.integer_products import conv_of_dequantised
-from tensorweld.frontends.onnx.table import operator, sizes_of, widened
+from tensorweld.frontends.onnx.table import operator, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
@@ -16,7 +16,7 @@ from tensorweld.ir.symbolic import Size, product
 from tensorweld.ir.types import Shape
 from tensorweld.ops import convolution, views
 from tensorweld.ops.creation import full
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.nn import per_channel
 from tensorweld.ops.sliding import Margins, overlap_add, reach, require_window, same_margins, slide, spatial_axes
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorweld.frontends.onnx.containers import Coded
-from tensorweld.frontends.onnx.table import as_scalar, constant_item, from_constant, operator, sizes_of, widened
+from tensorweld.frontends.onnx.table import as_scalar, constant_item, from_constant, operator, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import at_least
@@ -16,7 +16,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops import arithmetic, logic
 from tensorweld.ops.contents import as_sizes, contents
 from tensorweld.ops.creation import from_array, full, positions
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 
 
 @operator("Constant")

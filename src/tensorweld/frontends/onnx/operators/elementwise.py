@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
-from tensorweld.frontends.onnx.table import (
-    OPERATORS,
-    Translation,
-    as_float,
-    as_scalar,
-    choose,
-    operator,
-    widened,
-)
+from tensorweld.frontends.onnx.table import OPERATORS, Translation, as_float, as_scalar, choose, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
 from tensorweld.ir.errors import DTypeError, UnsupportedError
@@ -21,7 +13,7 @@ from tensorweld.ir.op import Op
 from tensorweld.ops import arithmetic, logic, promotion, transcendental
 from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import full_like, uniform_value
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 
 _SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
 _SINGLE_OPS: dict[str, Op] = {

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.onnx.table import operator, widened
+from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.errors import ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ops import indexing, logic, reductions, views
 from tensorweld.ops.creation import full, positions
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 
 _LARGEST_DETERMINANT = 64  # The elimination is unrolled, so compiling takes a step for each row.
 

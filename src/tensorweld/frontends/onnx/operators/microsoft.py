@@ -7,7 +7,7 @@ from functools import partial, reduce
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, conv
 from tensorweld.frontends.onnx.operators.nn import gemm
-from tensorweld.frontends.onnx.table import OPERATORS, operator, widened
+from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import float32, int32
 from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
@@ -15,7 +15,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops import indexing, logic, nn, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, number
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_sum
 from tensorweld.ops.transcendental import rsqrt
 

@@ -15,7 +15,7 @@ from tensorweld.frontends.onnx.operators.microsoft import (
     require_rank,
 )
 from tensorweld.frontends.onnx.operators.microsoft_quantised import matmul_integer_to_float
-from tensorweld.frontends.onnx.table import as_scalar, sizes_of, widened
+from tensorweld.frontends.onnx.table import as_scalar, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.dtypes import int64
@@ -27,7 +27,7 @@ from tensorweld.ops import indexing, views
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, full, full_like, positions
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.transcendental import rsqrt, tanh
 
 

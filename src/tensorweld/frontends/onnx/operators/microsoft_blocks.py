@@ -15,7 +15,6 @@ from tensorweld.frontends.onnx.operators.microsoft import (
     require_rank,
 )
 from tensorweld.frontends.onnx.small_types import decoded
-from tensorweld.frontends.onnx.table import widened
 from tensorweld.ir.dtypes import float32, int32, uint8
 from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
 from tensorweld.ir.graph import Value
@@ -23,7 +22,7 @@ from tensorweld.ir.symbolic import Size, ceil_div
 from tensorweld.ops import indexing, logic, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, positions
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.rearranging import dense
 
 

@@ -19,14 +19,14 @@ from tensorweld.frontends.onnx.operators.microsoft import (
 )
 from tensorweld.frontends.onnx.operators.pooling import average_pool
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
-from tensorweld.frontends.onnx.table import as_scalar, widened
+from tensorweld.frontends.onnx.table import as_scalar
 from tensorweld.ir.dtypes import DType, float32, int32
 from tensorweld.ir.errors import DTypeError, FileFormatError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
 from tensorweld.ops import nn, views
 from tensorweld.ops.creation import from_size
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import reduce_sum
 
 

@@ -8,14 +8,7 @@ from functools import wraps
 from typing import Any
 
 from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
-from tensorweld.frontends.onnx.table import (
-    OPERATORS,
-    Translation,
-    as_float,
-    choose,
-    operator,
-    widened,
-)
+from tensorweld.frontends.onnx.table import OPERATORS, Translation, as_float, choose, operator
 from tensorweld.ir.dtypes import float32
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
@@ -24,7 +17,7 @@ from tensorweld.ops import nn, views
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.creation import number
 from tensorweld.ops.einsum import einsum
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean
 from tensorweld.ops.transcendental import expm1, logaddexp, rsqrt, tanh
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.onnx.table import choose, operator, widened
+from tensorweld.frontends.onnx.table import choose, operator
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
 from tensorweld.ops import logic, nn, views
 from tensorweld.ops.creation import number
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
 from tensorweld.ops.transcendental import sqrt
 

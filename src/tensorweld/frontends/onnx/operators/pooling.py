@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
-from tensorweld.frontends.onnx.table import operator, sizes_of, widened
+from tensorweld.frontends.onnx.table import operator, sizes_of
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
@@ -14,7 +14,7 @@ from tensorweld.ops import indexing, nn, pooling, views
 from tensorweld.ops.arithmetic import fmod, truncating_divide
 from tensorweld.ops.convolution import spread_out
 from tensorweld.ops.creation import from_size, full, number, positions
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
 from tensorweld.ops.sliding import Margins, Sliding, padded_windows, slide, spatial_axes
 from tensorweld.ops.transcendental import power

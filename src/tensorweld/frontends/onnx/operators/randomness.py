@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.onnx.known import known_array
 from tensorweld.frontends.onnx.randomness import Keys
-from tensorweld.frontends.onnx.table import as_scalar, known_integer, operator, widened
+from tensorweld.frontends.onnx.table import as_scalar, known_integer, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
 from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
@@ -14,7 +14,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import random, reductions, views
 from tensorweld.ops.creation import full_like, number
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.transcendental import log
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from tensorweld.frontends.onnx.table import OPERATORS, choose, operator, widened
+from tensorweld.frontends.onnx.table import OPERATORS, choose, operator
 from tensorweld.ir.errors import FileFormatError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
@@ -16,7 +16,7 @@ from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.control import scan_along
 from tensorweld.ops.creation import from_size, full, positions
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import check_index, element_at
 from tensorweld.ops.transcendental import tanh
 

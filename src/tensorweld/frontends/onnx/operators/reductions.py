@@ -4,15 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorweld.frontends.onnx.table import (
-    OPERATORS,
-    Integers,
-    Translation,
-    as_float,
-    known_integers,
-    operator,
-    widened,
-)
+from tensorweld.frontends.onnx.table import OPERATORS, Integers, Translation, as_float, known_integers, operator
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Category, int64, is_a
 from tensorweld.ir.errors import ShapeError
@@ -23,7 +15,7 @@ from tensorweld.ir.rewrite import Match, Pattern, Var
 from tensorweld.ir.types import with_entry
 from tensorweld.ops import arithmetic, logic, nn, reductions, sequences, views
 from tensorweld.ops.creation import from_size, full, positions
-from tensorweld.ops.elementwise import astype, cast, select
+from tensorweld.ops.elementwise import astype, cast, select, widened
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.transcendental import exp, log, sqrt
 

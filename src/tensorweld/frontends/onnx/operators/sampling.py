@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve, read_pads, read_steps
-from tensorweld.frontends.onnx.table import as_float, choose, operator, sizes_of, widened
+from tensorweld.frontends.onnx.table import as_float, choose, operator, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.dtypes import float32
@@ -19,7 +19,7 @@ from tensorweld.ops.contents import as_sizes
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.convolution import kernel_size
 from tensorweld.ops.creation import from_size, full, full_like, require_shape
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import check_index, element_at, gather
 from tensorweld.ops.nn import per_channel
 from tensorweld.ops.reductions import reduce_max, reduce_sum

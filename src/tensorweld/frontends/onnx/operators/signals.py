@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from tensorweld.frontends.onnx.operators.padding import pad_axis
-from tensorweld.frontends.onnx.table import as_scalar, known_integer, operator, size_of, widened
+from tensorweld.frontends.onnx.table import as_scalar, known_integer, operator, size_of
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.builder import Builder
@@ -23,7 +23,7 @@ from tensorweld.ir.symbolic import Size
 from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_array, from_size, full_like, positions, require_shape
-from tensorweld.ops.elementwise import astype, conjugate, select
+from tensorweld.ops.elementwise import astype, conjugate, select, widened
 from tensorweld.ops.transcendental import expm1, log1p, sin
 
 _LONGEST_DIRECT = 512  # The matrix then takes 2 MiB.

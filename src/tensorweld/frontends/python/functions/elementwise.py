@@ -30,7 +30,6 @@ from tensorweld.ir.dtypes import (
     float32,
     float64,
     is_a,
-    is_narrow,
     limits,
     part_dtype,
     uint64,
@@ -40,7 +39,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like, uniform_value
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.views import broadcast_to
 
@@ -99,10 +98,6 @@ def _op(op: Op) -> ArrayFunction:
 def _composite(ufunc: np.ufunc, formula: Callable[..., Any]) -> ArrayFunction:
     """`formula` gets values of the dtypes in which the ufunc computes."""
     return define_ufunc(ufunc, lambda *operands: formula(*map(convert, operands, loop_dtypes(ufunc, operands))))
-
-
-def widened(x: Value) -> Value:
-    return astype(x, float32) if is_narrow(x.dtype) else x
 
 
 def _in_float32(formula: Callable[..., Value]) -> Callable[..., Value]:

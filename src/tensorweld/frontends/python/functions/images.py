@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from tensorweld.frontends.python.functions.elementwise import widened
 from tensorweld.frontends.python.functions.registry import array_function
 from tensorweld.frontends.python.lifting import Axes, as_shape, is_sequence
 from tensorweld.frontends.python.promotion import common_dtype, convert, numpy_promotion
@@ -19,7 +18,7 @@ from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape
 from tensorweld.ops import convolution, nn, pooling, reductions, sampling
 from tensorweld.ops.arithmetic import floor, maximum
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.sliding import (
     Margins,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorweld.frontends.python.functions.elementwise import widened
 from tensorweld.frontends.python.functions.registry import array_function
 from tensorweld.frontends.python.functions.statistics import reduced_axes
 from tensorweld.frontends.python.lifting import Axes
@@ -15,7 +14,7 @@ from tensorweld.ir.op import Op
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import nn, random
 from tensorweld.ops.contractions import attend
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.views import broadcast_to
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.python.functions import statistics
-from tensorweld.frontends.python.functions.elementwise import define_ufunc, widened
+from tensorweld.frontends.python.functions.elementwise import define_ufunc
 from tensorweld.frontends.python.functions.registry import array_function
 from tensorweld.frontends.python.functions.shaping import diagonal
 from tensorweld.frontends.python.lifting import Axes, as_axes, as_int, as_tracer, is_sequence
@@ -19,7 +19,7 @@ from tensorweld.ir.errors import ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ops import arithmetic, contractions, views
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.reductions import reduce_sum
 

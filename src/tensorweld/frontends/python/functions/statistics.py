@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.python.functions.elementwise import widened
 from tensorweld.frontends.python.functions.registry import ArrayFunction, array_function
 from tensorweld.frontends.python.functions.shaping import moveaxis
 from tensorweld.frontends.python.functions.sorting import sort
@@ -24,7 +23,7 @@ from tensorweld.ir.op import Op
 from tensorweld.ir.types import with_entry
 from tensorweld.ops import arithmetic, logic, reductions, views
 from tensorweld.ops.creation import from_size, full, full_like
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
