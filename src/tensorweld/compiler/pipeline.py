@@ -30,7 +30,7 @@ _PASSES = {
     "recognise": recognise,  # Gives composites, where the program spells them out.
     "decompose": decompose,  # Gives primitives over real dtypes, simplified.
 }
-_LARGE_GRAPH = 500  # In nodes. A smaller compile leaves too little behind to be worth tidying up.
+_LARGE_GRAPH, _MANY_LAUNCHES = 500, 48  # A smaller compile leaves too little behind to be worth tidying up.
 
 
 class Executable(Protocol):
@@ -56,7 +56,7 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
     dump("plan.txt", plan.__str__)
     executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
-    if len(graph.nodes) >= _LARGE_GRAPH:
+    if len(graph.nodes) >= _LARGE_GRAPH or len(plan.launches) >= _MANY_LAUNCHES:
         _return_freed_memory()
     return executable
 
