@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from tensorweld.backends.cpu.linker import Library
-from tensorweld.backends.llvm.compiling import compile_object
 from tensorweld.backends.cpu.target import CACHE_LINE, describe, runnable_targets
 from tensorweld.backends.llvm.builder import F32, I64, PTR, VOID, Module, Type, Variable
+from tensorweld.backends.llvm.compiling import compile_object
 
 ATTEMPTS = 5
 MULTIPLY_ADD_STEPS = 10_000_000
