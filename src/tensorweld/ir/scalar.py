@@ -19,7 +19,7 @@ import numpy as np
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, bool_, int64, uint32
 from tensorweld.ir.interning import Interned
-from tensorweld.ir.symbolic import Atom, Interval, Size, Sym
+from tensorweld.ir.symbolic import Atom, Interval, Size, Sym, Symbol
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +205,11 @@ def uncast(expr: Expr) -> Expr:
     if isinstance(expr, Branch) and expr.below is literal(0, expr.dtype):
         return Branch(expr.boundary, literal(0, (inner := uncast(expr.above)).dtype), inner)
     return expr.arguments[0] if isinstance(expr, Apply) and expr.function == "cast" else expr
+
+
+def is_direct(index: Size) -> bool:
+    """Whether the index comes from loop variables and sizes alone, and not from data."""
+    return all(isinstance(each, Symbol) for each in symbolic.free(index))
 
 
 def as_index(expr: Expr) -> Size:

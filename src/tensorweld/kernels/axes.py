@@ -117,9 +117,10 @@ def _contiguous_last(loop: Loop) -> Loop:
     offsets = [access.offset for access in accesses(loop.body)]
 
     def merit(axis: Symbol) -> tuple[int, float]:
-        return sum(symbolic.stride(offset, axis) == 1 for offset in offsets), symbolic.interval(extent(axis))[1]
+        contiguous = sum(symbolic.stride(offset, axis) == 1 for offset in offsets)
+        return contiguous, symbolic.interval(extent(axis))[1] if contiguous else 0
 
-    order = sorted(loop.axes, key=lambda axis: merit(axis) if merit(axis)[0] else (0, 0))
+    order = sorted(loop.axes, key=merit)
     return replace(loop, axes=tuple(order))
 
 

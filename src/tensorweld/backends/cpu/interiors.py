@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorweld.ir.loops import Accumulate, Loop, Order, expressions, extent
-from tensorweld.ir.scalar import Branch
-from tensorweld.ir.symbolic import Call, Size, Symbol, free, minimum, stride, substitute
+from tensorweld.ir.scalar import Branch, is_direct
+from tensorweld.ir.symbolic import Call, Size, minimum, stride, substitute
 from tensorweld.kernels.axes import substituted
 
 
@@ -15,7 +15,7 @@ def interior_of(loop: Loop) -> tuple[Size, Loop] | None:
     if len(branches) != 1 or not is_plain or not loop.axes:
         return None
     boundary = branches[0].boundary
-    if not all(isinstance(each, Symbol) for each in free(boundary)):
+    if not is_direct(boundary):
         return None
     margins = []
     for margin in boundary.arguments if isinstance(boundary, Call) and boundary.function == "min" else (boundary,):

@@ -100,7 +100,7 @@ class Generator:
             self.run(scope.child(), loop.body, totals)
         elif self.forks and not loop.order.is_sequential and (is_innermost(loop) or not self.forks_inside):
             self._fork(scope, loop, vectors, totals)
-        elif totals.is_short and not vectors and (interior := interior_of(loop)) and _is_uniform(scope, interior[0]):
+        elif totals.is_short and not vectors and (interior := interior_of(loop)) and not scope.moves(interior[0]):
             sides = (partial(_short_sum, scope.child(), each, totals) for each in (loop, interior[1]))
             scope.fn.either(scope.index(interior[0]) < 0, *sides)
         elif totals and totals.is_short and not vectors and not ranges:
@@ -147,10 +147,6 @@ class Generator:
 
 
 SERIAL = Generator()
-
-
-def _is_uniform(scope: Scope, size: Size) -> bool:
-    return scope.lanes is None or not scope.lanes.moves(size)
 
 
 def _short_sum(scope: Scope, loop: Loop, totals: Totals, level: int = 0) -> None:

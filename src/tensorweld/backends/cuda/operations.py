@@ -7,13 +7,17 @@ from functools import cached_property
 from typing import TypeAlias
 
 from tensorweld.ir.dtypes import DType, uint32
-from tensorweld.ir.loops import Kernel, Loop, Store, expressions, leaves, mentioned_in
+from tensorweld.ir.loops import Body, Kernel, Loop, Store, expressions, leaves, mentioned_in
 from tensorweld.ir.scalar import Buffer, Checked
 from tensorweld.ir.symbolic import Size, Symbol, free
 
 WARP = 32
 VECTOR_BYTES = 16  # The widest access. Addresses matter only modulo this.
 RANDOM = Buffer("random", uint32)  # Stands for the stream of random words, which also come four at a time.
+
+
+def checks_data(body: Body) -> bool:
+    return any(isinstance(expr, Checked) for expr in expressions(body))
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Stage:
 
     @cached_property
     def can_fail(self) -> bool:
-        return any(isinstance(expr, Checked) for expr in expressions(self.loop))
+        return checks_data((self.loop,))
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,11 @@ class Gemm:
     def matrices(self) -> tuple[Matrix, ...]:
         """In the order of the call's words. Absent ones stand at `d`."""
         return self.a, self.b, self.c or self.d, self.d, self.bias or self.d
+
+    @property
+    def shapes(self) -> tuple[tuple[int, int], ...]:
+        """Those of `op(a)`, `op(b)`, `c` and `d`."""
+        return (self.m, self.k), (self.k, self.n), (self.m, self.n), (self.m, self.n)
 
 
 Operation: TypeAlias = Call | Gemm

@@ -68,9 +68,8 @@ class Script:
                 bound += [(step, *each) for each in self._operations(step)]
         if self._workspace_bytes:
             self.allocations.append((WORKSPACE, self._workspace_bytes))
-        calls = [operation for _, operation, _ in bound if isinstance(operation, Call)]
         self.launches = [launch for launch, _, _ in bound]
-        self._compile(calls, bound)
+        self._compile(bound)
 
     def value(self, size: Size) -> int:
         return checked_value(size, self.sizes)
@@ -121,8 +120,9 @@ class Script:
 
         return [(operation, words_of(operation)) for operation in operations]
 
-    def _compile(self, calls: Sequence[Call], bound: Sequence[tuple[Launch, Operation, list[Place]]]) -> None:
+    def _compile(self, bound: Sequence[tuple[Launch, Operation, list[Place]]]) -> None:
         device = self._setting.device
+        calls = [operation for _, operation, _ in bound if isinstance(operation, Call)]
         device.compile((call.schedule for call in calls), self._setting.dump)
         self.can_fail = any(call.schedule.stage.can_fail for call in calls)
         places = [place for _, _, words in bound for place in words]

@@ -11,23 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cuda.operations import VECTOR_BYTES
+from tensorweld.backends.cuda.operations import VECTOR_BYTES, checks_data
 from tensorweld.backends.cuda.runtime import arrays
 from tensorweld.backends.cuda.runtime.device import Device, Memory
 from tensorweld.backends.cuda.script import FIRST_PARAM, Script, Setting
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.loops import expressions
-from tensorweld.ir.scalar import Checked
 from tensorweld.ir.symbolic import Symbol
 from tensorweld.kernels.memory import touched_by
 from tensorweld.kernels.plan import Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
 
 MOST_SCRIPTS = 256
 Submit = Callable[[Script, list[int]], None]
-
-
-def _checks_data(step: Step) -> bool:
-    return isinstance(step, Launch) and any(isinstance(expr, Checked) for expr in expressions(step.kernel.body))
 
 
 def _must_follow_checks(step: Step) -> bool:
@@ -44,7 +38,7 @@ def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
         if isinstance(step, ReadSize | Nested) or (last_check is not None and _must_follow_checks(step)):
             cuts |= {position, last_check or 0}
             last_check = None
-        if _checks_data(step):
+        if isinstance(step, Launch) and checks_data(step.kernel.body):
             last_check = position + 1
     stretches = [steps[start:stop] for start, stop in pairwise(sorted(cuts | {last_check or 0}))]
     return stretches if stretches and not isinstance(steps[0], ReadSize | Nested) else [[], *stretches]

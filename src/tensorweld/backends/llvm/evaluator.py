@@ -112,7 +112,7 @@ class Evaluator:
             seen.add(item)
             if changing.isdisjoint(item.free) and isinstance(item, Expr):
                 self.value(item)
-            elif changing.isdisjoint(item.free) and isinstance(item, Sym) and not self._moves(item):
+            elif changing.isdisjoint(item.free) and isinstance(item, Sym) and not self.moves(item):
                 self.first_index(item)
             elif isinstance(item, Expr):
                 pending += [item.boundary] if isinstance(item, Branch) else item.children
@@ -121,7 +121,7 @@ class Evaluator:
             elif not isinstance(item, Symbol):
                 pending += symbolic.factors_of(item)
 
-    def _moves(self, item: Expr | Size) -> bool:
+    def moves(self, item: Expr | Size) -> bool:
         return self.lanes is not None and self.lanes.moves(item)
 
     # Indices

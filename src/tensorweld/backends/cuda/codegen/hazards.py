@@ -6,8 +6,7 @@ from collections.abc import Hashable
 
 from tensorweld.backends.cuda.codegen.team import Team
 from tensorweld.ir.loops import Loop, Statement, Store, accesses
-from tensorweld.ir.scalar import Buffer
-from tensorweld.ir.symbolic import Symbol, free
+from tensorweld.ir.scalar import Buffer, is_direct
 from tensorweld.kernels.axes import is_innermost
 
 # A buffer, whether it is written, and what decides the thread that touches each place, if anything does.
@@ -19,8 +18,8 @@ def _touches(statement: Statement) -> set[Touch]:
     axes = statement.axes if isinstance(statement, Loop) and is_innermost(statement) else None
     found: set[Touch] = set()
     for access in accesses(statement):
-        is_direct = axes is not None and all(isinstance(each, Symbol) for each in free(access.offset))
-        found.add((access.buffer, isinstance(access, Store), (axes, access.offset) if is_direct else None))
+        has_owner = axes is not None and is_direct(access.offset)
+        found.add((access.buffer, isinstance(access, Store), (axes, access.offset) if has_owner else None))
     return found
 
 

@@ -75,8 +75,7 @@ class Blas:
         if gemm.bias:  # The heuristic looks only at the pointer's alignment.
             attributes |= {_DESC_EPILOGUE: c_int(_EPILOGUE_BIAS), _DESC_BIAS_POINTER: c_void_p(int(words[4]))}
         description = self._new("MatmulDesc", (compute, _DATA_TYPES[gemm.dtype]), attributes)
-        shapes = (gemm.m, gemm.k), (gemm.k, gemm.n), (gemm.m, gemm.n), (gemm.m, gemm.n)
-        layouts = [self._layout(matrix, *shape, gemm.batch) for matrix, shape in zip(gemm.matrices, shapes)]
+        layouts = [self._layout(matrix, *shape, gemm.batch) for matrix, shape in zip(gemm.matrices, gemm.shapes)]
         algorithm = self._algorithm(gemm, description, layouts, words)
         alpha, beta = ((c_double if is_double else c_float)(each) for each in (gemm.alpha, gemm.c is not None))
         tail = algorithm, self._workspace.address, WORKSPACE_BYTES

@@ -29,10 +29,8 @@ from tensorweld.ir.errors import AllocationError, DeviceError
 MOST_GRAPHS = 64
 _FEWEST_COMMANDS_IN_A_GRAPH = 3  # Launching fewer takes no longer than launching a graph.
 _KEPT_SHARE = 4  # Up to this part of the GPU's memory stays with us when it is released.
-_LARGEST_SPARE, _MOST_SPARES = (
-    1 << 20,
-    32,
-)  # Small blocks are reused here, since the driver takes longer than their kernels.
+_LARGEST_SPARE = 1 << 20  # Small blocks are reused here, since the driver takes longer than their kernels.
+_MOST_SPARES = 32
 _LARGEST_IMMEDIATE = 16  # Bytes. Numbers and keys go in the queue itself, where a copy would wait for it to drain.
 _STREAM = driver.CUstream(LEGACY_STREAM)
 

@@ -88,8 +88,7 @@ class Simulator(Device):
 
     def _product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command:
         def multiply(_: Any) -> None:
-            shapes = (gemm.m, gemm.k), (gemm.k, gemm.n), (gemm.m, gemm.n), (gemm.m, gemm.n)
-            a, b, c, d = (_view(*each, gemm.batch) for each in zip(gemm.matrices, words.tolist(), shapes))
+            a, b, c, d = (_view(*each, gemm.batch) for each in zip(gemm.matrices, words.tolist(), gemm.shapes))
             with np.errstate(all="ignore"):
                 result = a.astype(gemm.dtype) @ b.astype(gemm.dtype) * gemm.alpha
                 if gemm.c:

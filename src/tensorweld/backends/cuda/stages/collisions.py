@@ -12,11 +12,10 @@ from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Atomic, Stage
-from tensorweld.backends.cuda.stages.rows import as_stage
+from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
 from tensorweld.ir.dtypes import int32, int64
-from tensorweld.ir.loops import Body, If, Loop, Order, Statement, Store, extent, leaves
+from tensorweld.ir.loops import Body, If, Loop, Order, Statement, Store, leaves
 from tensorweld.ir.scalar import Buffer, Expr, Load, SizeValue, apply, cast, literal, subexpressions
-from tensorweld.ir.types import offset_of, row_major_strides
 
 
 def without_collisions(stage: Stage, facts: Facts) -> Iterator[Stage]:
@@ -65,7 +64,7 @@ def _combining(stage: Stage) -> Stage:
 def _last_wins(stage: Stage, turns: Buffer) -> tuple[Stage, ...]:
     loop, _ = _colliding(stage)
     assert loop is not None
-    turn = cast(SizeValue(offset_of(loop.axes, row_major_strides(list(map(extent, loop.axes))))), turns.dtype)
+    turn = cast(SizeValue(turn_of(loop.axes)), turns.dtype)
 
     def latest(store: Store) -> Expr:
         return Load(turns, store.offset)

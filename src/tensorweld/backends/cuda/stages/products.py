@@ -16,13 +16,12 @@ from typing import NamedTuple
 
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Gemm, Matrix, Stage
-from tensorweld.backends.cuda.stages.rows import as_stage
+from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
 from tensorweld.ir.dtypes import DType, is_narrow
-from tensorweld.ir.loops import Body, Contraction, Loop, Order, Store, expressions, extent
+from tensorweld.ir.loops import Body, Contraction, Loop, Order, Store, expressions
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Apply, Buffer, Expr, Literal, Load, cast, uncast
-from tensorweld.ir.symbolic import Symbol, free
-from tensorweld.ir.types import offset_of, row_major_strides
+from tensorweld.ir.scalar import Apply, Buffer, Expr, Literal, Load, cast, is_direct, uncast
+from tensorweld.ir.symbolic import Symbol
 from tensorweld.kernels.axes import normalise, substituted
 
 MOST_WORK_AS_REDUCTION = 4096  # Per matrix. cuBLASLt's smallest tiles would be mostly padding.
@@ -69,7 +68,7 @@ def _stored_operands(contraction: Contraction) -> tuple[Expr, Expr]:
 
 def _matrix(expr: Expr, batch: Sequence[Symbol], first: Symbol, second: Symbol, facts: Facts) -> Matrix | None:
     """The memory that `expr` reads, as a matrix with rows along `first`, if cuBLASLt can address it."""
-    if not isinstance(expr, Load) or not all(isinstance(each, Symbol) for each in free(expr.offset)):
+    if not isinstance(expr, Load) or not is_direct(expr.offset):
         return None
     strides: dict[Symbol, int] = {}
     for axis in (*batch, first, second):
@@ -104,7 +103,7 @@ def _operand(
 
 
 def dense_place(name: str, dtype: DType, axes: Sequence[Symbol]) -> Load:
-    return Load(Buffer(name, dtype), offset_of(axes, row_major_strides(list(map(extent, axes)))))
+    return Load(Buffer(name, dtype), turn_of(axes))
 
 
 def _elementwise(axes: tuple[Symbol, ...], body: Body) -> Stage:
@@ -150,9 +149,8 @@ class _Epilogue:
         c = bias = None
         for addend in self.addends:
             is_vector = addend.free.isdisjoint((*batch, second)) and facts.stride(addend.offset, first) == 1
-            is_direct = all(isinstance(each, Symbol) for each in free(addend.offset))
             matrix = _matrix(addend, batch, first, second, facts)
-            if is_vector and is_direct and bias is None and addend.buffer is not d.buffer:
+            if is_vector and is_direct(addend.offset) and bias is None and addend.buffer is not d.buffer:
                 bias = Matrix(addend.buffer, facts(addend.offset), 0)
             elif c is None and matrix and replace(matrix, buffer=d.buffer, offset=d.offset) == d:
                 c = matrix

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -10,6 +11,7 @@ from tensorweld.backends.cuda.operations import Stage
 from tensorweld.ir.loops import Body, Loop, Order, Store, accesses, defined_in, extent, leaves, mentioned_in
 from tensorweld.ir.scalar import Buffer, Load, Local
 from tensorweld.ir.symbolic import Size, Symbol
+from tensorweld.ir.types import offset_of, row_major_strides
 from tensorweld.kernels.axes import is_innermost, substituted
 
 
@@ -19,6 +21,11 @@ def _sole_parallel_loop(body: Body) -> Loop | None:
     return (
         loop if isinstance(loop, Loop) and is_parallel and all(is_fixed(extent(each)) for each in loop.axes) else None
     )
+
+
+def turn_of(axes: Sequence[Symbol]) -> Size:
+    """The number of an iteration over these axes, in row-major order."""
+    return offset_of(axes, row_major_strides(list(map(extent, axes))))
 
 
 @lru_cache(maxsize=4096)

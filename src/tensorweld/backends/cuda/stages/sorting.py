@@ -11,14 +11,13 @@ from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Stage
-from tensorweld.backends.cuda.stages.rows import as_stage
+from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import DType, int32, int64, uint64
 from tensorweld.ir.loops import Loop, Order, Sort, extent
 from tensorweld.ir.lowering import Names, StatementWriter
 from tensorweld.ir.scalar import Branch, Buffer, Expr, Load, SizeValue, apply, as_index, cast, literal, select
 from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import offset_of, row_major_strides
 from tensorweld.kernels.axes import substituted
 
 TILE_LEVELS = (3, 5, 7, 10)  # Tiles have two to the power of one of these elements.
@@ -74,8 +73,7 @@ def _merge(writer: StatementWriter, source: _Pairs, target: _Pairs, position: Si
 @lru_cache(maxsize=1024)
 def _stages(sort: Sort, levels: int, place_dtype: DType) -> tuple[tuple[Buffer, ...], tuple[Stage, ...]]:
     names, length, size = Names("sort"), extent(sort.column), 1 << levels
-    shape = list(map(extent, sort.batch))
-    row, everything = offset_of(sort.batch, row_major_strides(shape)) * length, symbolic.product(shape) * length
+    row, everything = turn_of(sort.batch) * length, symbolic.product(map(extent, sort.batch)) * length
     buffers = names.buffer(uint64), names.buffer(place_dtype)
     current, other = (_Pairs(*buffers, half * everything + row) for half in (_HALF, 1 - _HALF))
 

@@ -17,7 +17,7 @@ from typing import Any
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Stage
 from tensorweld.backends.cuda.schedule import choose
-from tensorweld.backends.cuda.stages.rows import as_stage
+from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.loops import (
     Accumulate,
@@ -35,7 +35,6 @@ from tensorweld.ir.loops import (
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.scalar import Buffer, Expr, Literal, Load, Local, apply
 from tensorweld.ir.symbolic import Size, Symbol
-from tensorweld.ir.types import offset_of, row_major_strides
 from tensorweld.kernels.axes import substituted
 
 MOST_STEPS_UNSPLIT = 32  # Per thread. Fewer take less time than the launches that a split adds.
@@ -100,8 +99,7 @@ class _Split:
         self.workspace: dict[Buffer, Size] = {}
         self._names = Names("split")
         self._rows = stage.loop.axes
-        shape = list(map(extent, self._rows))
-        self._row, self._row_count = offset_of(self._rows, row_major_strides(shape)), symbolic.product(shape)
+        self._row, self._row_count = turn_of(self._rows), symbolic.product(map(extent, self._rows))
         self._known: dict[Any, Expr] = {}  # Where the locals of earlier stages are now.
         self._scalars: list[Statement] = []  # The row's own statements, until a loop needs their results.
         body, remaining = stage.loop.body, iter(axes)

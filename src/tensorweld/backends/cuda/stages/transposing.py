@@ -13,8 +13,8 @@ from tensorweld.backends.cuda.operations import Stage
 from tensorweld.ir import symbolic
 from tensorweld.ir.loops import Assign, Loop, Order, Store, expressions, extent
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Branch, Load
-from tensorweld.ir.symbolic import Symbol, free
+from tensorweld.ir.scalar import Branch, Load, is_direct
+from tensorweld.ir.symbolic import Symbol
 from tensorweld.kernels.axes import substituted
 
 LONGEST_SIDE = 64
@@ -32,7 +32,7 @@ def _candidates(stage: Stage) -> list[Load]:
         return []
     if any(isinstance(expr, Branch) for expr in found) or any(load.buffer in stage.written for load in loads):
         return []
-    return [load for load in loads if all(isinstance(each, Symbol) for each in free(load.offset))]
+    return [load for load in loads if is_direct(load.offset)]
 
 
 def tiled(stage: Stage, facts: Facts) -> tuple[Stage]:
