@@ -146,6 +146,11 @@ def per_channel(vector: Value, x: Value) -> Value:
     return reshape(conform(astype(vector, x.dtype), channels, *message), shape=channels + (1,) * (x.rank - 2))
 
 
+def with_bias(x: Value, bias: Value | None) -> Value:
+    """Adds one number to each channel, if there is a bias."""
+    return x if bias is None else x + per_channel(bias, x)
+
+
 def batch_statistics(x: Value) -> tuple[Value, Value]:
     """Each channel's mean and variance."""
     axes = [axis for axis in range(x.rank) if axis != 1]
@@ -160,7 +165,7 @@ def batch_norm(
     """For floats of 32 bits or more. With constant statistics, it is folded into a convolution before it."""
     scale = rsqrt(per_channel(variance, x) + epsilon)
     result = (x - per_channel(centre, x)) * (scale if weight is None else per_channel(weight, x) * scale)
-    return result if bias is None else result + per_channel(bias, x)
+    return with_bias(result, bias)
 
 
 def embedding(table: Value, ids: Value, padding: Size | None = None, *, sparse: bool = False) -> Value:

@@ -33,14 +33,13 @@ def read_external(tensor: TensorProto, model_path: Path | None, byte_count: int)
     with path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
             raise ValueError(f"its weights file {location!r} is a Git LFS pointer; run `git lfs pull`")
-    offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
-    if min(offset, length) < 0 or offset + length > path.stat().st_size:
-        raise ValueError(f"expected {length} bytes at offset {offset}, but {location!r} is truncated")
-    with path.open("rb") as file:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
+        status = os.fstat(file.fileno())
+        if min(offset, length) < 0 or offset + length > status.st_size:
+            raise ValueError(f"expected {length} bytes at offset {offset}, but {location!r} is truncated")
         if length < _SMALLEST_MAPPED:
             file.seek(offset)
             return file.read(length)
-        status = os.fstat(file.fileno())
         identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
         if (mapped := _mapped_files.get(identity)) is None:
             mapped = _mapped_files[identity] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

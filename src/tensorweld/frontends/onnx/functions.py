@@ -10,7 +10,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 
 from tensorweld.frontends.onnx.containers import Item
 from tensorweld.frontends.onnx.reader import domain_of
-from tensorweld.frontends.onnx.table import with_fixed_shape
+from tensorweld.frontends.onnx.table import qualified, with_fixed_shape
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
 from tensorweld.ir.graph import Value
 
@@ -49,7 +49,7 @@ def operators_with_bodies() -> frozenset[str]:
     """Their names, spelled as in the table of translations."""
     schemas: Sequence[Any] = defs.get_all_schemas()
     return frozenset(
-        f"{schema.domain}.{schema.name}".lstrip(".")
+        qualified(schema.domain, schema.name)
         for schema in schemas
         if schema.has_function or schema.has_context_dependent_function
     )

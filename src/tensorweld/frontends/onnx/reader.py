@@ -27,6 +27,7 @@ from onnx import (
 
 from tensorweld.frontends.model import Port
 from tensorweld.frontends.onnx.external_data import LFS_POINTER
+from tensorweld.frontends.onnx.table import qualified
 from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
 from tensorweld.frontends.shapes import Dimension
 from tensorweld.ir.constant import Constant
@@ -106,11 +107,11 @@ def text(field: str | bytes) -> str:
 
 
 def operator_name(node: NodeProto) -> str:
-    return f"{domain_of(node)}.{text(node.op_type)}".removeprefix(".")
+    return qualified(domain_of(node), text(node.op_type))
 
 
 def function_name(function: FunctionProto) -> str:
-    return f"{domain_of(function)}.{text(function.name)}".removeprefix(".")
+    return qualified(domain_of(function), text(function.name))
 
 
 def node_name(node: NodeProto) -> str:

@@ -11,7 +11,7 @@ from onnx import AttributeProto, NodeProto, defs
 
 from tensorweld.frontends.onnx.containers import Coded, Item, Maybe, kind_of
 from tensorweld.frontends.onnx.reader import read_attribute
-from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS, StandardBody
+from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS, StandardBody, qualified
 from tensorweld.frontends.onnx.tensors import DTYPES
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
@@ -35,7 +35,7 @@ class Operator:
         self.opset = opset = max(opset, _USED_BEFORE_STANDARDISED.get(name, 0))
         if not defs.has(name, opset, domain):
             raise FileFormatError(f"the operator {name} does not exist in the model's opset, {opset}")
-        self.translate = OPERATORS.get(f"{domain}.{name}".removeprefix("."), _by_standard_body)
+        self.translate = OPERATORS.get(qualified(domain, name), _by_standard_body)
         self.parameters = inspect.signature(self.translate).parameters
         self._schema = defs.get_schema(name, opset, domain)
         if not domain and self._schema.since_version < defs.get_schema(name, max(opset, OPSETS[0])).since_version:
@@ -152,4 +152,4 @@ def find_operator(domain: str, name: str, opset: int) -> Operator | ForeignOpera
     """`opset` is the version of the operator's own domain."""
     if defs.has(name, domain):
         return Operator(domain, name, opset)
-    return ForeignOperator(f"{domain}.{name}".removeprefix("."), opset)
+    return ForeignOperator(qualified(domain, name), opset)

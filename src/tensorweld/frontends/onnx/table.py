@@ -63,8 +63,13 @@ class Subgraph(Protocol):
         """A loop passes its counter, so that random operators draw afresh in each iteration."""
 
 
+def qualified(domain: str, name: str) -> str:
+    """An operator's name as `OPERATORS` spells it."""
+    return f"{domain}.{name}" if domain else name
+
+
 def operator(name: str, *, domain: str = "") -> Callable[[_Function], _Function]:
-    name = f"{domain}.{name}" if domain else name
+    name = qualified(domain, name)
 
     def register(translation: _Function) -> _Function:
         assert name not in OPERATORS, f"{name} is translated twice"

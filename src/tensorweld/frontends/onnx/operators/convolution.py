@@ -17,7 +17,7 @@ from tensorweld.ir.types import Shape
 from tensorweld.ops import convolution, views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.nn import per_channel
+from tensorweld.ops.nn import with_bias
 from tensorweld.ops.sliding import Margins, overlap_add, reach, require_window, same_margins, slide, spatial_axes
 
 PerAxis: TypeAlias = Sequence[int] | None
@@ -58,10 +58,6 @@ def _with_kernel_shape(name: str, x: Value, weight: Value, kernel_shape: PerAxis
     return views.conform(weight, (*weight.shape[:2], *(kernel_shape or taps)), *message)
 
 
-def _with_bias(result: Value, bias: Value | None) -> Value:
-    return result if bias is None else result + per_channel(bias, result)
-
-
 def convolve(
     x: Value,
     weight: Value,
@@ -99,7 +95,7 @@ def conv(
     result = conv_of_dequantised(
         widened(x), widened(weight), partial(convolve, auto_pad=auto_pad, group=group, **window)
     )
-    return astype(_with_bias(result, bias), x.dtype)
+    return astype(with_bias(result, bias), x.dtype)
 
 
 def _margins_leaving(sizes: Sequence[Size], covered: Sequence[Size], *, odd_after: bool) -> Margins:
@@ -143,7 +139,7 @@ def conv_transpose(
     margins = [(before, after - extra) for (before, after), extra in zip(margins, extras)]
     sliding = convolution.spread_out("ConvTranspose", x, taps, strides, dilations, margins)
     result = convolution.conv_transpose(widened(x), widened(weight), groups=group, **sliding)
-    return astype(_with_bias(result, bias), x.dtype)
+    return astype(with_bias(result, bias), x.dtype)
 
 
 @operator("Col2Im")

@@ -99,7 +99,7 @@ def _trailing_axes(x: Value, axis: int) -> range:
     return range(views.normalize_axis(axis, x.rank), x.rank)
 
 
-def _spatial_axes(x: Value) -> range:
+def after_channels(x: Value) -> range:
     if x.rank < 2:
         raise ShapeError(f"expected a batch axis and a channel axis, got {x.type}")
     return range(2, x.rank)
@@ -127,7 +127,7 @@ def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
 @operator("InstanceNormalization")
 @_in_floats
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
-    normal = nn.layer_norm(x, number(x.builder, epsilon, x.dtype), axes=_spatial_axes(x))
+    normal = nn.layer_norm(x, number(x.builder, epsilon, x.dtype), axes=after_channels(x))
     return normal * nn.per_channel(scale, x) + nn.per_channel(bias, x)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
+from tensorweld.frontends.onnx.operators.nn import after_channels
 from tensorweld.frontends.onnx.table import operator, sizes_of
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
@@ -16,7 +17,7 @@ from tensorweld.ops.convolution import spread_out
 from tensorweld.ops.creation import from_size, full, number, positions
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
-from tensorweld.ops.sliding import Margins, Sliding, padded_windows, slide, spatial_axes
+from tensorweld.ops.sliding import Margins, Sliding, padded_windows, slide
 from tensorweld.ops.transcendental import power
 
 
@@ -112,25 +113,19 @@ def lp_pool(
     return _norm(x, p, lambda powers: pooling.sum_pool(powers, taps=kernel_shape, **sliding))
 
 
-def _after_channels(x: Value) -> Sequence[int]:
-    if x.rank < 2:
-        raise ShapeError(f"expected a batch axis and a channel axis, got {x.type}")
-    return spatial_axes(x)
-
-
 @operator("GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
-    return astype(mean(widened(x), _after_channels(x)), x.dtype)
+    return astype(mean(widened(x), after_channels(x)), x.dtype)
 
 
 @operator("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
-    return reduce_max(x, axes=_after_channels(x))
+    return reduce_max(x, axes=after_channels(x))
 
 
 @operator("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int) -> Value:
-    return _norm(x, p, lambda powers: reduce_sum(powers, axes=_after_channels(x)))
+    return _norm(x, p, lambda powers: reduce_sum(powers, axes=after_channels(x)))
 
 
 @operator("MaxUnpool")
@@ -159,7 +154,7 @@ def max_unpool(
 
 @operator("LRN")
 def local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
-    _after_channels(x)
+    after_channels(x)
     if size < 1:
         raise ArgumentError(f"expected a size of at least 1, got {size}")
     wide = widened(x)

@@ -31,7 +31,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops import views
 from tensorweld.ops.convolution import kernel_size
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.nn import per_channel
+from tensorweld.ops.nn import with_bias
 
 
 @operator("QuantizeLinear")
@@ -159,8 +159,7 @@ def quantised_conv(
 ) -> Value:
     window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     sums = _integer_conv(x, weight, x_zero, weight_zero, auto_pad=auto_pad, group=group, **window)
-    if bias is not None:
-        sums += per_channel(bias, sums)
+    sums = with_bias(sums, bias)
     scale = as_scalar(x_scale) * _per_filter("scale", weight_scale, weight, weight.rank - 2)
     return requantise(sums, scale, y_scale, y_zero)
 

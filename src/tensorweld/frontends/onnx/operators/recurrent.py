@@ -39,7 +39,6 @@ _PARAMETERS: dict[str, dict[str, float | None]] = {
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "Affine": lambda x, alpha, beta: x * alpha + beta,
     "ScaledTanh": lambda x, alpha, beta: tanh(x * beta) * alpha,
-    "ThresholdedRelu": lambda x, alpha: select(x > alpha, x, 0),
 }
 
 

@@ -21,7 +21,7 @@ from tensorweld.ops.convolution import kernel_size
 from tensorweld.ops.creation import from_size, full, full_like, require_shape
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import check_index, element_at, gather
-from tensorweld.ops.nn import per_channel
+from tensorweld.ops.nn import with_bias
 from tensorweld.ops.reductions import reduce_max, reduce_sum
 from tensorweld.ops.sampling import LINEAR, Taps, counting, taps_around
 from tensorweld.ops.sliding import require_image, slide
@@ -143,7 +143,7 @@ def deformable_conv(
     samples = samples if mask is None else samples * by_tap("a mask", mask)
     filters = views.reshape(widened(weight), shape=(weight.shape[0], weight.shape[1] * tap_count, *(1,) * len(taps)))
     result = convolve(views.reshape(samples, shape=(batch, channels * tap_count, *sizes)), filters, group=group)
-    return astype(result if bias is None else result + per_channel(bias, result), x.dtype)
+    return astype(with_bias(result, bias), x.dtype)
 
 
 # Regions of interest. Tensors here have the axes (region, channel, row, column), and then axes of taps.

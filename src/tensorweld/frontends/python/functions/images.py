@@ -67,7 +67,7 @@ def _in_floats(x: Value) -> Value:
 def _convolve(op: Op, x: Value, weight: Value, bias: Value | None, groups: int, sliding: Sliding) -> Value:
     dtype = common_dtype([Operand(each) for each in (x, weight, bias) if each is not None])
     result = op(widened(astype(x, dtype)), widened(astype(weight, dtype)), groups=groups, **sliding)
-    return astype(result if bias is None else result + nn.per_channel(bias, result), dtype)
+    return astype(nn.with_bias(result, bias), dtype)
 
 
 @array_function()
