@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-all test-gpu lint bench bench-gpu
+.PHONY: demo test test-all test-gpu lint bench bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -36,6 +36,10 @@ bench: .venv/installed-bench .venv/paddle/installed
 bench-gpu: .venv/gpu/installed
 	@.venv/gpu/bin/python -m benchmarks.gpu $(ARGS)
 
+paddle-data: .venv/paddle/installed .venv/paddle2/installed
+	.venv/paddle/bin/python tools/record_paddle.py $(ARGS)
+	.venv/paddle2/bin/python tools/record_paddle.py $(ARGS)
+
 .venv/gpu/installed: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv .venv/gpu
 	.venv/gpu/bin/python -m pip --quiet --disable-pip-version-check install --editable ".[cuda]" torch "jax[cuda13]"
@@ -45,6 +49,12 @@ bench-gpu: .venv/gpu/installed
 .venv/paddle/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/paddle
 	.venv/paddle/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==3.3.1
+	@touch $@
+
+# Paddle 2 writes the legacy format.
+.venv/paddle2/installed: | $(BIN)/pip
+	$(PYTHON) -m venv .venv/paddle2
+	.venv/paddle2/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==2.6.2 "numpy<2" setuptools
 	@touch $@
 
 # transformers pins an older tokenizers than the examples need, so only the script that exports models sees it.

@@ -13,7 +13,7 @@ from tensorweld.ir import symbolic
 from tensorweld.ir.checks import check, define_size, failure
 from tensorweld.ir.conditions import Condition, broadcastable, equal, less
 from tensorweld.ir.dtypes import BY_SHORT_NAME
-from tensorweld.ir.errors import DTypeError, Location, ShapeError, TensorweldError, TracingError
+from tensorweld.ir.errors import DTypeError, Location, ShapeError, TensorweldError, TracingError, blaming
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes, sizes_in
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.op import Op
@@ -85,10 +85,8 @@ class Builder:
         """Gives this location to the nodes built, and the errors raised, in the block."""
         outer, self.location = self.location, location
         try:
-            yield
-        except TensorweldError as error:
-            error.location = error.location or location
-            raise
+            with blaming(location):
+                yield
         finally:
             self.location = outer
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 
@@ -26,6 +28,16 @@ class TensorweldError(Exception):
 
     def __str__(self) -> str:
         return f"{self.location}: {self.message}" if self.location else self.message
+
+
+@contextmanager
+def blaming(location: Location | None) -> Iterator[None]:
+    """Gives this location to the errors raised in the block that have none."""
+    try:
+        yield
+    except TensorweldError as error:
+        error.location = error.location or location
+        raise
 
 
 class ShapeError(TensorweldError, ValueError):

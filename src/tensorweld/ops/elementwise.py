@@ -125,7 +125,7 @@ select: Op = define_elementwise(
 )
 
 
-def _reference_cast(x: Array, *, dtype: DType) -> Array:
+def cast_array(x: Array, *, dtype: DType) -> Array:
     drops_imaginary = is_a(x.dtype, Category.COMPLEX) and is_a(dtype, Category.REAL)
     return (x.real if drops_imaginary else x).astype(dtype)
 
@@ -143,7 +143,7 @@ cast = Op(
     name="cast",
     kind=Kind.ELEMENTWISE,
     infer=lambda x, dtype: TensorType(dtype, x.shape),
-    reference=_reference_cast,
+    reference=cast_array,
     lower=lambda lowering, node, index: scalar.cast(lowering.read(node.operands[0], index), node.result.dtype),
     on_parts=_cast_parts,
     derivative=lambda gradient, _, x, dtype: astype(gradient, x.dtype),

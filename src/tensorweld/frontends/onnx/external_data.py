@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from onnx import TensorProto
 
-LFS_POINTER = b"version https://git-lfs"
+from tensorweld.frontends.refusals import LFS_POINTER
 
 # Each mapping holds a file descriptor, and some models have a file for every tensor.
 _SMALLEST_MAPPED = 1 << 20

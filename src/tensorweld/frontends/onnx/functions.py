@@ -10,7 +10,8 @@ from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, help
 
 from tensorweld.frontends.onnx.containers import Item
 from tensorweld.frontends.onnx.reader import domain_of
-from tensorweld.frontends.onnx.table import qualified, with_fixed_shape
+from tensorweld.frontends.onnx.table import qualified
+from tensorweld.frontends.operands import with_fixed_shape
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
 from tensorweld.ir.graph import Value
 

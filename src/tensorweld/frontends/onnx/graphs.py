@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,9 @@ from tensorweld.frontends.onnx.operators import OPERATORS
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
 from tensorweld.frontends.onnx.tensors import read_tensor
+from tensorweld.frontends.refusals import refuse_operators
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import FileFormatError, Location, TensorweldError, UnsupportedError
+from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
 
 _DEEPEST_CALLS = 50
 
@@ -72,18 +72,12 @@ class GraphReader:
     _bodies: dict[tuple[Any, ...], OnnxGraph] = field(default_factory=dict)
 
     def require_supported(self, nodes: Iterable[NodeProto]) -> None:
-        """One error for all the operators that are missing, so that a user learns the whole gap at once."""
         users: dict[str, list[str]] = {}
         for node in self._walk(nodes, set()):
             name = reader.operator_name(node)
             if name not in OPERATORS and name not in operators_with_bodies():
-                users.setdefault(name, []).append(reader.node_name(node))
-        if users:
-            listed = (
-                f"\n  {name}: node {first}{f' and {len(others)} more' if others else ''}"
-                for name, (first, *others) in sorted(users.items())
-            )
-            raise UnsupportedError(f"the model uses operators that are not supported:{''.join(listed)}")
+                users.setdefault(name, []).append(f"node {reader.node_name(node)}")
+        refuse_operators(users)
 
     def _walk(self, nodes: Iterable[NodeProto], seen: set[tuple[str, str]]) -> Iterator[NodeProto]:
         for node in nodes:
@@ -179,12 +173,3 @@ def _ordered(inputs: list[str], outputs: list[str], nodes: list[OnnxNode], weigh
 
 def _undefined(name: str, location: Location | None) -> FileFormatError:
     return FileFormatError(f"{name!r} is not an input, a weight or an earlier node's output", location)
-
-
-@contextmanager
-def blaming(location: Location) -> Iterator[None]:
-    try:
-        yield
-    except TensorweldError as error:
-        error.location = error.location or location
-        raise

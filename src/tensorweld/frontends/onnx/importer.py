@@ -11,13 +11,13 @@ from tensorweld.frontends.demands import RANDOM_STATE
 from tensorweld.frontends.model import Port
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
-from tensorweld.frontends.onnx.graphs import GraphReader, blaming
-from tensorweld.frontends.onnx.randomness import Keys
+from tensorweld.frontends.onnx.graphs import GraphReader
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.scope import Scope
 from tensorweld.frontends.onnx.small_types import is_small
+from tensorweld.frontends.randomness import Keys
 from tensorweld.ir.builder import Builder
-from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
+from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
 from tensorweld.ir.graph import Value
 
 

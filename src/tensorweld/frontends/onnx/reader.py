@@ -26,9 +26,9 @@ from onnx import (
 )
 
 from tensorweld.frontends.model import Port
-from tensorweld.frontends.onnx.external_data import LFS_POINTER
 from tensorweld.frontends.onnx.table import qualified
 from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
+from tensorweld.frontends.refusals import LFS_POINTER
 from tensorweld.frontends.shapes import Dimension
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError

@@ -12,8 +12,8 @@ from tensorweld.frontends.onnx.coded_operands import adapted
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.functions import standard_body
 from tensorweld.frontends.onnx.graphs import GraphReader, OnnxGraph, OnnxNode
-from tensorweld.frontends.onnx.randomness import Keys
 from tensorweld.frontends.onnx.table import constant_item
+from tensorweld.frontends.randomness import Keys
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError

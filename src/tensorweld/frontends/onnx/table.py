@@ -22,28 +22,22 @@ the inputs, its keyword-only ones are the attributes, and those with a default a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias, TypeVar
 
 from tensorweld.frontends.onnx.containers import Coded, Item
-from tensorweld.frontends.onnx.known import known_array
 from tensorweld.frontends.onnx.small_types import is_small
+from tensorweld.frontends.operands import from_weight
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import Category, float64, is_a, uint8
-from tensorweld.ir.errors import ShapeError, UnsupportedError
+from tensorweld.ir.dtypes import uint8
+from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops.contents import as_sizes, contents
-from tensorweld.ops.creation import constant, from_array
-from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.views import conform, reshape_to
+from tensorweld.ops.creation import from_array
 
 Translation: TypeAlias = Callable[..., Item | Sequence[Item]]
 StandardBody: TypeAlias = Callable[[], Sequence[Item]]
-Integers: TypeAlias = Value | tuple[int, ...]  # An input in newer opsets, and an attribute in older ones.
 _Function = TypeVar("_Function", bound=Translation)
-_Option = TypeVar("_Option")
 
 OPSETS = range(7, 30)  # Those whose text the translations follow.
 OPERATORS: dict[str, Translation] = {}  # By name, with the domain in front if it is not the standard's.
@@ -88,55 +82,4 @@ def constant_item(builder: Builder, data: Constant) -> Value | Coded:
 def from_constant(builder: Builder, data: Constant) -> Value:
     if is_small(data.dtype):
         raise UnsupportedError(f"the element type {data.dtype} is not supported for this operator")
-    is_one_element = all(size == 1 for size in data.shape)
-    return from_array(builder, data.array) if is_one_element else builder.emit(constant, data=data)
-
-
-def known_integers(operand: Integers, name: str) -> list[int]:
-    """Integers that decide the program's structure, as axes do, and so cannot wait until it runs."""
-    if not isinstance(operand, Value):
-        return list(operand)
-    known = contents(operand)
-    if known is None or not all(map(operand.builder.is_known_on_entry, known.flat)):
-        return [int(each) for each in known_array(operand, name).flat]
-    return [operand.builder.pin(size) for size in known.flat]
-
-
-def known_integer(operand: Value | int, name: str) -> int:
-    """`name` is a plural, as for `known_integers`."""
-    listed = known_integers(operand, name) if isinstance(operand, Value) else [operand]
-    if len(listed) != 1:
-        raise ShapeError(f"expected one of the {name}, got {listed}")
-    return listed[0]
-
-
-def size_of(operand: Value | int, name: str) -> Size:
-    """One integer that may wait until the program runs."""
-    return as_sizes(as_scalar(operand), name)[0] if isinstance(operand, Value) else operand
-
-
-def sizes_of(operand: Integers, name: str) -> list[Size]:
-    """Integers that may wait until the program runs. Only their number must be known."""
-    if not isinstance(operand, Value):
-        return list(operand)
-    return as_sizes(with_fixed_shape(operand), name)
-
-
-def with_fixed_shape(x: Value) -> Value:
-    return conform(x, [x.builder.pin(size) for size in x.shape], "the shape of a list of sizes changed")
-
-
-def as_scalar(x: Value) -> Value:
-    """Exporters often write a vector of one element where the standard asks for a scalar."""
-    return reshape_to(x, ()) if x.rank else x
-
-
-def as_float(x: Value) -> Value:
-    """For a formula that the standard also allows on integers."""
-    return widened(x) if is_a(x.dtype, Category.FLOAT) else astype(x, float64)
-
-
-def choose(name: str, choice: Any, options: Mapping[Any, _Option]) -> _Option:
-    if choice not in options:
-        raise UnsupportedError(f"expected {name} to be one of {list(options)}, got {choice!r}")
-    return options[choice]
+    return from_weight(builder, data)

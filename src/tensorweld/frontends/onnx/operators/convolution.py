@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.onnx.integer_products import conv_of_dequantised
-from tensorweld.frontends.onnx.table import operator, sizes_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from tensorweld.frontends.onnx.table import OPERATORS, Translation, as_float, as_scalar, choose, operator
+from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.frontends.operands import as_float, as_scalar, choose
 from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
 from tensorweld.ir.errors import DTypeError, UnsupportedError
 from tensorweld.ir.graph import Value

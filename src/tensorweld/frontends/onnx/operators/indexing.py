@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.onnx.table import Integers, as_scalar, known_integers, operator, sizes_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import Integers, as_scalar, known_integers, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import int64

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from tensorweld.frontends.known import decided_by_sizes, known_array
 from tensorweld.frontends.onnx.containers import Item, kind_of
-from tensorweld.frontends.onnx.known import decided_by_sizes, known_array
-from tensorweld.frontends.onnx.table import Subgraph, as_scalar, choose, known_integer, operator, size_of
+from tensorweld.frontends.onnx.table import Subgraph, operator
+from tensorweld.frontends.operands import as_scalar, choose, known_integer, size_of
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import any_equal
 from tensorweld.ir.dtypes import bool_

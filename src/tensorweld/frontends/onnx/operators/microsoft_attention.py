@@ -15,7 +15,7 @@ from tensorweld.frontends.onnx.operators.microsoft import (
     require_rank,
 )
 from tensorweld.frontends.onnx.operators.microsoft_quantised import matmul_integer_to_float
-from tensorweld.frontends.onnx.table import as_scalar, sizes_of
+from tensorweld.frontends.operands import as_scalar, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.dtypes import int64

@@ -19,7 +19,7 @@ from tensorweld.frontends.onnx.operators.microsoft import (
 )
 from tensorweld.frontends.onnx.operators.pooling import average_pool
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
-from tensorweld.frontends.onnx.table import as_scalar
+from tensorweld.frontends.operands import as_scalar
 from tensorweld.ir.dtypes import DType, float32, int32
 from tensorweld.ir.errors import DTypeError, FileFormatError
 from tensorweld.ir.graph import Value

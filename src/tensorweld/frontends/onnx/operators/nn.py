@@ -8,7 +8,8 @@ from functools import wraps
 from typing import Any
 
 from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
-from tensorweld.frontends.onnx.table import OPERATORS, Translation, as_float, choose, operator
+from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
+from tensorweld.frontends.operands import as_float, choose
 from tensorweld.ir.dtypes import float32
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.onnx.table import choose, operator
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import choose
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from tensorweld.frontends.onnx.table import Integers, as_scalar, choose, known_integers, operator, sizes_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import Integers, as_scalar, choose, known_integers, sizes_of
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.errors import ShapeError

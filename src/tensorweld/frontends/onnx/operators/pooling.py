@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
 from tensorweld.frontends.onnx.operators.nn import after_channels
-from tensorweld.frontends.onnx.table import operator, sizes_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import sizes_of
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product

@@ -23,8 +23,9 @@ from tensorweld.frontends.onnx.linear_quantisation import (
 )
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve
 from tensorweld.frontends.onnx.small_types import decoded, is_integer, is_small
-from tensorweld.frontends.onnx.table import as_scalar, operator
+from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.frontends.operands import as_scalar
 from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, uint8
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value

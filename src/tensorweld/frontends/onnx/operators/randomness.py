@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorweld.frontends.onnx.known import known_array
-from tensorweld.frontends.onnx.randomness import Keys
-from tensorweld.frontends.onnx.table import as_scalar, known_integer, operator
+from tensorweld.frontends.known import known_array
+from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.frontends.operands import as_scalar, known_integer
+from tensorweld.frontends.randomness import Keys
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
 from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from tensorweld.frontends.onnx.table import OPERATORS, choose, operator
+from tensorweld.frontends.onnx.table import OPERATORS, operator
+from tensorweld.frontends.operands import choose
 from tensorweld.ir.errors import FileFormatError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorweld.frontends.onnx.table import OPERATORS, Integers, Translation, as_float, known_integers, operator
+from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
+from tensorweld.frontends.operands import Integers, as_float, known_integers
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Category, int64, is_a
 from tensorweld.ir.errors import ShapeError

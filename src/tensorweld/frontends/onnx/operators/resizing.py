@@ -9,8 +9,9 @@ from functools import reduce
 
 import numpy as np
 
-from tensorweld.frontends.onnx.known import known_array, origin_of
-from tensorweld.frontends.onnx.table import as_float, choose, operator, sizes_of
+from tensorweld.frontends.known import known_array, origin_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import as_float, choose, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, limits

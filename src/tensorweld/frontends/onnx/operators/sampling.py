@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve, read_pads, read_steps
-from tensorweld.frontends.onnx.table import as_float, choose, operator, sizes_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import as_float, choose, sizes_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.dtypes import float32

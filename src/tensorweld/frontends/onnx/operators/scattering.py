@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorweld.frontends.onnx.operators.indexing import element_coordinates
-from tensorweld.frontends.onnx.table import as_scalar, choose, operator, size_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import as_scalar, choose, size_of
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, float64, int64, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.onnx.containers import Item, Maybe, TensorSequence
 from tensorweld.frontends.onnx.operators.shapes import split
-from tensorweld.frontends.onnx.table import Subgraph, as_scalar, known_integer, operator, with_fixed_shape
+from tensorweld.frontends.onnx.table import Subgraph, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.frontends.operands import as_scalar, known_integer, with_fixed_shape
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, UnsupportedError

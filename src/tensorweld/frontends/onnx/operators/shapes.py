@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tensorweld.frontends.onnx.table import Integers, choose, known_integers, operator, sizes_of, with_fixed_shape
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import Integers, choose, known_integers, sizes_of, with_fixed_shape
 from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import ShapeError

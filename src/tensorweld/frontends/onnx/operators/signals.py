@@ -11,8 +11,9 @@ import math
 import numpy as np
 
 from tensorweld.frontends.onnx.operators.padding import pad_axis
-from tensorweld.frontends.onnx.table import as_scalar, known_integer, operator, size_of
+from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.frontends.operands import as_scalar, known_integer, size_of
 from tensorweld.ir import symbolic
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import at_least

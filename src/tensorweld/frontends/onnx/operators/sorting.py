@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from tensorweld.frontends.onnx.operators.padding import pad_axis
-from tensorweld.frontends.onnx.table import as_scalar, choose, operator, size_of
+from tensorweld.frontends.onnx.table import operator
+from tensorweld.frontends.operands import as_scalar, choose, size_of
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, bool_, float32, int64, is_a
 from tensorweld.ir.errors import ShapeError

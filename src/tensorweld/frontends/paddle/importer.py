@@ -1,0 +1,60 @@
+"""A Paddle export as a source of graph IR."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+
+from tensorweld.frontends.demands import RANDOM_STATE
+from tensorweld.frontends.model import Port
+from tensorweld.frontends.operands import from_weight
+from tensorweld.frontends.paddle import legacy, pir
+from tensorweld.frontends.paddle.files import Export, reading
+from tensorweld.frontends.paddle.items import Item
+from tensorweld.frontends.paddle.program import Program, Statement, Variable, assigned, pruned
+from tensorweld.frontends.paddle.scope import Scope
+from tensorweld.frontends.paddle.weights import SelectedRows, Weight, read_weights
+from tensorweld.frontends.randomness import Keys
+from tensorweld.frontends.refusals import refuse_operators
+from tensorweld.ir.builder import Builder
+from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ops.sparse import row_sparse, to_dense
+
+
+class PaddleSource:
+    def __init__(self, export: Export) -> None:
+        self.name = export.program.name
+        with reading(export.program) as file:
+            self.program = program = (legacy if export.is_legacy else pir).read_program(file.read())
+            refuse_operators(program.unsupported)
+            self._statements, needed = _needed_part(program)
+            weights = read_weights(export.weights, program.weights)
+        self._weights = {variable: weight for variable, weight in weights.items() if variable in needed}
+        self.inputs: Sequence[Port] = [Port(name, each.dtype, each.shape) for name, each in program.inputs.items()]
+        self.optional_inputs: Sequence[Port] = []
+        self.outputs: Sequence[Port] = [Port(name, each.dtype, each.shape) for name, each in program.outputs]
+
+    def build(self, builder: Builder, inputs: Mapping[str, Value]) -> list[Value]:
+        items: dict[Variable, Item] = {each: _weight_value(builder, weight) for each, weight in self._weights.items()}
+        items |= {each.variable: inputs[name] for name, each in self.program.inputs.items()}
+        scope = Scope(builder, Keys(inputs.get(RANDOM_STATE)), ChainMap(items)).run(self._statements)
+        return [to_dense(scope.tensor(each.variable)) for _, each in self.program.outputs]
+
+
+def _needed_part(program: Program) -> tuple[list[Statement], set[Variable]]:
+    """The statements that matter to the outputs, and the inputs and weights that they read."""
+    if not program.outputs:
+        raise FileFormatError("expected a program with outputs, as paddle.jit.save and save_inference_model write")
+    needed = {each.variable for _, each in program.outputs}
+    statements = pruned(program.statements, needed)
+    changed = needed.intersection(assigned(program.statements))
+    if stateful := [each.variable.name for each in program.weights if each.variable in changed]:
+        raise UnsupportedError(f"a model that keeps state between calls is not supported: it changes {stateful}")
+    return statements, needed
+
+
+def _weight_value(builder: Builder, weight: Weight) -> Value:
+    if isinstance(weight, SelectedRows):
+        return row_sparse(from_weight(builder, weight.rows), from_weight(builder, weight.values), height=weight.height)
+    return from_weight(builder, weight)

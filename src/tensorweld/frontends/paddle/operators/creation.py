@@ -1,0 +1,123 @@
+"""Constants, casts, and tensors that are made from sizes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.paddle.arguments import Axes, Numbers, Scalar
+from tensorweld.frontends.paddle.old_names import old
+from tensorweld.frontends.paddle.table import operator
+from tensorweld.ir.builder import Builder
+from tensorweld.ir.dtypes import DType, float32, int32
+from tensorweld.ir.errors import FileFormatError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import product
+from tensorweld.ir.types import Shape, with_entry
+from tensorweld.ops import views
+from tensorweld.ops.contents import from_sizes, shape_of
+from tensorweld.ops.creation import from_array, from_size, full
+from tensorweld.ops.elementwise import astype, cast_array
+from tensorweld.ops.ranges import arange
+
+
+@operator("full", "full_with_tensor")
+def filled(value: Scalar, shape: Shape, *, dtype: DType | None, builder: Builder) -> Value:
+    dtype = float32 if dtype is None else dtype
+    return full(builder, shape, value.to(dtype), dtype)
+
+
+@operator("full_")
+def refilled(_output: None, *, value: Scalar, shape: Shape, dtype: DType | None, builder: Builder) -> Value:
+    return filled(value, shape, dtype=dtype, builder=builder)
+
+
+@operator("full_like", "fill")
+def filled_like(x: Value, value: Scalar | None, *, dtype: DType | None) -> Value:
+    dtype = x.dtype if dtype is None else dtype
+    return full(x.builder, x.shape, 0 if value is None else value.to(dtype), dtype)
+
+
+@operator("full_batch_size_like")
+def filled_per_sample(
+    input: Value, *, value: Scalar, shape: Shape, dtype: DType, input_dim_idx: int = 0, output_dim_idx: int = 0
+) -> Value:
+    batch = input.shape[views.normalize_axis(input_dim_idx, input.rank)]
+    shape = with_entry(shape, views.normalize_axis(output_dim_idx, len(shape)), batch)
+    return filled(value, shape, dtype=dtype, builder=input.builder)
+
+
+@operator("empty")
+def unfilled(shape: Shape, *, dtype: DType, builder: Builder) -> Value:
+    return full(builder, shape, 0, dtype)
+
+
+@operator("empty_like")
+def unfilled_like(x: Value, *, dtype: DType | None) -> Value:
+    return filled_like(x, None, dtype=dtype)
+
+
+@operator("full_int_array")
+def integers(*, value: Axes, dtype: DType, builder: Builder) -> Value:
+    return from_array(builder, np.array(value).astype(dtype))
+
+
+@operator("assign_value", "assign_value_")
+def listed(_output: None, *, values: Numbers, shape: Axes, dtype: DType, builder: Builder) -> Value:
+    if min(shape, default=0) < 0 or math.prod(shape) != len(values):
+        raise FileFormatError(f"expected values for the shape {shape}, got {len(values)}")
+    with np.errstate(all="ignore"):
+        return from_array(builder, cast_array(np.array(values), dtype=dtype).reshape(shape))
+
+
+@operator("arange", "range_v2")
+def steps(start: Scalar, end: Scalar, step: Scalar, *, dtype: DType | None) -> Value:
+    dtype = start.value.dtype if dtype is None else dtype
+    return arange(*(each.to(dtype) for each in (start, end, step)))
+
+
+@operator("cast")
+def converted(x: Value, *, dtype: DType) -> Value:
+    return astype(x, dtype)
+
+
+@operator("shape")
+def narrow_shape(input: Value) -> Value:
+    return astype(shape_of(input), int32)
+
+
+@operator("shape64")
+def wide_shape(input: Value) -> Value:
+    return from_sizes(input.builder, input.shape)
+
+
+@operator("numel")
+def element_count(x: Value) -> Value:
+    return from_size(x.builder, product(x.shape))
+
+
+def _exact_value(given: dict[str, Any]) -> None:
+    """The attribute `value` has only 32 bits, so the number comes as text too."""
+    if text := given.pop("str_value", ""):
+        try:
+            given["value"] = int(text) if text.removeprefix("-").isdecimal() and len(text) < 21 else float(text)
+        except (ValueError, AttributeError):
+            raise FileFormatError(f"expected a number as str_value, got {text!r}") from None
+
+
+def _typed_values(given: dict[str, Any]) -> None:
+    """There is an attribute for the values of each dtype."""
+    lists = [given.pop(name) for name in list(given) if name.endswith("values")]
+    given["values"] = next(filter(None, lists), ())
+
+
+old("fill_constant", "full", adapt=_exact_value)
+old("fill_constant_batch_size_like", "full_batch_size_like", adapt=_exact_value)
+old("fill_any_like", "full_like")
+old("fill_zeros_like", "full_like")
+old("assign_value", adapt=_typed_values)
+old("range", "arange")
+old("cast", dtype="out_dtype", ignores="in_dtype")
+old("size", "numel", x="Input")

@@ -1,0 +1,103 @@
+"""Reads stored weights. They have no names: the program says which they are, and they must fit what it says."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+import numpy as np
+
+from tensorweld.frontends.paddle import messages
+from tensorweld.frontends.paddle.files import reading
+from tensorweld.frontends.paddle.program import Declaration, Variable
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.dtypes import Array, DType, int64, uint8, uint32
+from tensorweld.ir.errors import FileFormatError
+
+_MISMATCH = "the weights do not fit the program"
+
+
+@dataclass(frozen=True)
+class SelectedRows:
+    rows: Constant
+    values: Constant
+    height: int
+
+
+Weight: TypeAlias = Constant | SelectedRows
+
+
+def read_weights(path: Path, declared: Iterable[Declaration]) -> dict[Variable, Weight]:
+    """From one file, where they lie in the order of their names, or from a folder with a file for each."""
+    ordered = sorted(declared, key=lambda each: each.variable.name)
+    if path.is_dir():
+        return {key: item for each in ordered for key, item in _read_file(_own_file(path, each), [each]).items()}
+    return _read_file(path, ordered) if ordered else {}
+
+
+def _own_file(folder: Path, weight: Declaration) -> Path:
+    name = Path(weight.variable.name)
+    if name.is_absolute() or ".." in name.parts or "\0" in weight.variable.name:
+        raise FileFormatError(f"expected each weight's file inside the model's folder, got {weight.variable.name!r}")
+    return folder / name
+
+
+def _read_file(path: Path, declared: Sequence[Declaration]) -> dict[Variable, Weight]:
+    if not path.exists():
+        raise FileFormatError(f"the program has weights, but their file {path.name!r} is missing")
+    with reading(path) as file:
+        if file.read(1) == b"\x80":
+            raise FileFormatError("expected exported weights, got a pickle, such as a training checkpoint")
+        file.seek(0)
+        size = os.fstat(file.fileno()).st_size
+        weights = {each.variable: _Record(file, size, each).weight() for each in declared}
+        if file.tell() != size:
+            raise FileFormatError(f"{_MISMATCH}: {size - file.tell()} bytes follow the {len(declared)} that it uses")
+    return weights
+
+
+@dataclass(frozen=True)
+class _Record:
+    """The next weight in a file."""
+
+    file: BinaryIO
+    file_size: int
+    declared: Declaration
+
+    def weight(self) -> Weight:
+        self._version()
+        if self.declared.is_sparse:
+            rows = self._array(int64, [self._integer(int64)])
+            height = self._integer(int64)
+            return SelectedRows(Constant(rows), Constant(self._tensor(rows.shape + self.declared.shape[1:])), height)
+        for _ in range(self._integer(int64)):  # Levels of sequence offsets, which no supported op reads.
+            self._array(uint8, [self._integer(int64)])
+        return Constant(self._tensor(self.declared.shape))
+
+    def _tensor(self, expected: Sequence[int | None]) -> Array:
+        self._version()
+        described = messages.parse("Tensor", self._array(uint8, [self._integer(uint32)]).tobytes())
+        dtype, shape = messages.dtype_of(described.dtype), list(described.shape)
+        fits = len(shape) == len(expected) and all(wanted in (None, size) for wanted, size in zip(expected, shape))
+        if dtype != self.declared.dtype or not fits:
+            wanted = f"{self.declared.variable.name!r} to be {self.declared.dtype}{list(expected)}"
+            raise FileFormatError(f"{_MISMATCH}: expected {wanted}, got {dtype}{shape}")
+        return self._array(dtype, shape)
+
+    def _version(self) -> None:
+        if version := self._integer(uint32):
+            name = self.declared.variable.name
+            raise FileFormatError(f"{name!r} has version {version}, not 0: the file is damaged, or of a newer format")
+
+    def _integer(self, dtype: DType) -> int:
+        return int(self._array(dtype, []))
+
+    def _array(self, dtype: DType, shape: Sequence[int]) -> Array:
+        """A copy, since the file does not align its data."""
+        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > self.file_size - self.file.tell():
+            raise FileFormatError(f"{_MISMATCH}, or are truncated: they end before {self.declared.variable.name!r}")
+        return np.fromfile(self.file, dtype, math.prod(shape)).reshape(shape)

@@ -1,0 +1,19 @@
+"""What every reader of models refuses in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tensorweld.ir.errors import UnsupportedError
+
+LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
+
+
+def refuse_operators(users: Mapping[str, Sequence[str]]) -> None:
+    """One error for all the operators that are missing, so that a user learns the whole gap at once."""
+    if users:
+        listed = (
+            f"\n  {name}: {first}{f' and {len(others)} more' if others else ''}"
+            for name, (first, *others) in sorted(users.items())
+        )
+        raise UnsupportedError(f"the model uses operators that are not supported:{''.join(listed)}")

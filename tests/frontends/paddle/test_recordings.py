@@ -1,0 +1,49 @@
+"""Every recorded export gives Paddle's results, at two sets of sizes."""
+
+import numpy as np
+import pytest
+from frontends.paddle import recordings
+
+import tensorweld as tw
+
+TOLERANCE = 2e-4
+
+
+def assert_matches(archive, title, folder, device):
+    notes = recordings.notes_of(archive, title)
+    model = tw.load(recordings.unpack(archive, title, folder), device=device)
+    for inputs, expected in recordings.runs(folder):
+        outputs = model.run(inputs)
+        assert [(each.dtype, each.shape) for each in outputs] == [(each.dtype, each.shape) for each in expected]
+        for output, wanted in zip(outputs, () if notes.get("is_random") else expected):
+            if wanted.dtype.kind in "biu":
+                np.testing.assert_array_equal(output, wanted)
+            else:
+                # A deep network with drawn weights has results of any size.
+                scale = np.abs(wanted).max() if "drawn" in notes else 1
+                np.testing.assert_allclose(output, wanted, rtol=TOLERANCE, atol=TOLERANCE * scale)
+    assert model.compile_count == notes.get("programs", 1)
+
+
+def recorded(is_quick):
+    return [
+        pytest.param(
+            archive, title, id=f"{archive}:{title}", marks=() if is_quick(archive, title) else pytest.mark.slow
+        )
+        for archive, title in recordings.listed()
+    ]
+
+
+def is_small(archive, title):
+    return "drawn" not in recordings.notes_of(archive, title)
+
+
+@pytest.mark.parametrize(("archive", "title"), recorded(is_small))
+def test_on_the_reference(archive, title, tmp_path):
+    assert_matches(archive, title, tmp_path, "reference")
+
+
+# Both formats reach the same translations, so compiling one of them is quick and nearly as good.
+@pytest.mark.parametrize(("archive", "title"), recorded(lambda *case: is_small(*case) and "legacy" not in case[0]))
+def test_compiled(archive, title, tmp_path, request):
+    assert_matches(archive, title, tmp_path, request.config.getoption("device") or "cpu")
