@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import accumulate
 
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import Integers, choose, known_integers, sizes_of, with_fixed_shape
+from tensorweld.frontends.operands import Integers, choose, known_integers, sizes_of
+from tensorweld.frontends.reshaping import reshaped
 from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, ceil_div, product
-from tensorweld.ops import arithmetic, logic, views
-from tensorweld.ops.contents import as_sizes, contents, from_sizes
+from tensorweld.ops import views
+from tensorweld.ops.contents import from_sizes
 from tensorweld.ops.creation import from_size, full, require_shape
-from tensorweld.ops.elementwise import select
-from tensorweld.ops.reductions import reduce_prod
 
 
 @operator("Shape")
@@ -31,29 +29,7 @@ def element_count(x: Value) -> Value:
 
 @operator("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    """A size of -1 is inferred. Without `allowzero`, a size of 0 copies the input's."""
-    builder, shape = x.builder, with_fixed_shape(views.flatten(shape))
-    count = builder.pin(shape.shape[0])
-    for_zero = (*(() if allowzero else x.shape), *(0,) * count)[:count]
-    known = contents(shape)
-    if known is None:
-        return views.reshape_to(x, as_sizes(_resolved_shape(x, shape, for_zero)))
-    sizes = []
-    for axis, (size, copied) in enumerate(zip(known, for_zero)):
-        if copied in (0, size):
-            sizes.append(size)
-        elif builder.is_known_on_entry(size):
-            sizes.append(copied if builder.decide(equal(size, 0), likely=False) else size)
-        else:
-            sizes += as_sizes(views.narrow(_resolved_shape(x, shape, for_zero), 0, axis, 1))
-    return views.reshape_to(x, sizes)
-
-
-def _resolved_shape(x: Value, shape: Value, for_zero: Sequence[Size]) -> Value:
-    """Replaces 0 and -1 while the program runs."""
-    shape = select(logic.equal(shape, 0), from_sizes(x.builder, for_zero), shape)
-    inferred = arithmetic.truncating_divide(element_count(x), reduce_prod(abs(shape), axes=[0]))
-    return select(logic.equal(shape, -1), inferred, shape)
+    return reshaped(x, shape, zero_copies=not allowzero)
 
 
 @operator("Flatten")

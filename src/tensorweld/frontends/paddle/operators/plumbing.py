@@ -8,13 +8,12 @@ from tensorweld.frontends.paddle import tensor_arrays
 from tensorweld.frontends.paddle.items import PLACEHOLDER, Item
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.frontends.paddle.tensor_arrays import Empty, Ragged, Stack, TensorArray, as_stack
+from tensorweld.frontends.paddle.tensor_arrays import Empty, Ragged, TensorArray, as_stack
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_
 from tensorweld.ir.errors import ArgumentError, FileFormatError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
 from tensorweld.ops import views
 from tensorweld.ops.contents import from_sizes
 from tensorweld.ops.elementwise import astype
@@ -86,11 +85,6 @@ def array_write(array: TensorArray, x: Value, i: Size) -> TensorArray:
 def array_pop(x: TensorArray, *, index: Size) -> tuple[TensorArray, Value]:
     element = tensor_arrays.read(x, index)
     return tensor_arrays.without(x, index), element
-
-
-@operator("slice_array")
-def slice_array(x: TensorArray, starts: Shape, ends: Shape) -> TensorArray:
-    return Stack(views.slice_axis(as_stack(x), 0, *starts[:1], *ends[:1]))
 
 
 @operator("array_to_tensor")

@@ -1,0 +1,41 @@
+"""Reshaping to the contents of a tensor, in which 0 and -1 stand for other sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorweld.frontends.operands import with_fixed_shape
+from tensorweld.ir.conditions import equal
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size, product
+from tensorweld.ops import arithmetic, logic, views
+from tensorweld.ops.contents import as_sizes, contents, from_sizes
+from tensorweld.ops.creation import from_size
+from tensorweld.ops.elementwise import select
+from tensorweld.ops.reductions import reduce_prod
+
+
+def reshaped(x: Value, shape: Value, *, zero_copies: bool) -> Value:
+    """A size of -1 is inferred. With `zero_copies`, a size of 0 is the input's."""
+    builder, shape = x.builder, with_fixed_shape(views.flatten(shape))
+    count = builder.pin(shape.shape[0])
+    for_zero = (*(x.shape if zero_copies else ()), *(0,) * count)[:count]
+    known = contents(shape)
+    if known is None:
+        return views.reshape_to(x, as_sizes(_resolved_shape(x, shape, for_zero)))
+    sizes = []
+    for axis, (size, copied) in enumerate(zip(known, for_zero)):
+        if copied in (0, size):
+            sizes.append(size)
+        elif builder.is_known_on_entry(size):
+            sizes.append(copied if builder.decide(equal(size, 0), likely=False) else size)
+        else:
+            sizes += as_sizes(views.narrow(_resolved_shape(x, shape, for_zero), 0, axis, 1))
+    return views.reshape_to(x, sizes)
+
+
+def _resolved_shape(x: Value, shape: Value, for_zero: Sequence[Size]) -> Value:
+    """Replaces 0 and -1 while the program runs."""
+    shape = select(logic.equal(shape, 0), from_sizes(x.builder, for_zero), shape)
+    inferred = arithmetic.truncating_divide(from_size(x.builder, product(x.shape)), reduce_prod(abs(shape), axes=[0]))
+    return select(logic.equal(shape, -1), inferred, shape)
