@@ -36,7 +36,7 @@ def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Par
     return each_part(op, x, axis=axis, combiner=combiner)
 
 
-def shifted(x: Value, axis: int, first: int) -> Value:
+def shifted(x: Value, axis: int, first: float) -> Value:
     """Each element's predecessor along the axis."""
     padded = concat(full(x.builder, with_entry(x.shape, axis, 1), first, x.dtype), x, axis=axis)
     return narrow(padded, axis, 0, x.shape[axis])

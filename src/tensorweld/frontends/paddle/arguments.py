@@ -30,7 +30,7 @@ Floats: TypeAlias = tuple[float, ...]
 Numbers: TypeAlias = tuple[complex, ...]
 
 _DTYPES_BY_NAME = {dtype.name: dtype for dtype in SHORT_NAMES}
-_NO_DTYPE = (-1, "Undefined")
+_NO_DTYPE = (-1, "Undefined", "Undefined(ALL_DTYPE)")
 
 
 @dataclass(frozen=True)

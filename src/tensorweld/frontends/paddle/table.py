@@ -18,6 +18,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from keyword import iskeyword
 from typing import Any, TypeAlias, TypeVar
 
 from tensorweld.frontends.paddle.arguments import read_argument
@@ -57,10 +58,11 @@ class Operator:
         return name in self.ignored or name in _INCIDENTAL or f"_{name}" in self.parameters
 
     def arguments(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """By parameter, as an `Operation` holds them."""
+        """By parameter, as an `Operation` holds them. The attribute `lambda` is the parameter `lambda_`."""
         positional = [name for name, each in self.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
         if any(operands[len(positional) :]):
             raise FileFormatError(f"expected at most {len(positional)} operands, got {len(operands)}")
+        attributes = {name + "_" * iskeyword(name): each for name, each in attributes.items()}
         if unknown := [name for name in attributes if not self.takes(name) and not self.ignores(name)]:
             raise UnsupportedError(f"the attributes {unknown} are not supported")
         given = {**attributes, **{name: each for name, each in zip(positional, operands) if each is not None}}

@@ -14,13 +14,13 @@ from tensorweld.ir.dtypes import float32
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
-from tensorweld.ops import nn, views
-from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops import activations, nn, views
+from tensorweld.ops.arithmetic import maximum
 from tensorweld.ops.creation import number
 from tensorweld.ops.einsum import einsum
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean
-from tensorweld.ops.transcendental import expm1, logaddexp, rsqrt, tanh
+from tensorweld.ops.transcendental import rsqrt, tanh
 
 
 def _in_floats(formula: Callable[..., Value]) -> Translation:
@@ -57,28 +57,24 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
 # Activations
 
 
-def _hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
-    return maximum(minimum(x * alpha + beta, 1), 0)
-
-
 def _tanh_gelu(x: Value) -> Value:
     return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
 
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "Celu": lambda x, *, alpha: select(x > 0, x, expm1(x / alpha) * alpha),
-    "Elu": lambda x, *, alpha: select(x < 0, expm1(x) * alpha, x),
+    "Celu": lambda x, *, alpha: activations.celu(x, alpha),
+    "Elu": lambda x, *, alpha: activations.elu(x, alpha),
     "Gelu": lambda x, *, approximate: choose("approximate", approximate, _GELUS)(x),
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": lambda x: x * _hard_sigmoid(x, alpha=1 / 6, beta=0.5),
-    "LeakyRelu": lambda x, *, alpha: select(x < 0, x * alpha, x),
-    "Mish": lambda x: x * tanh(logaddexp(x, 0)),
-    "Selu": lambda x, *, alpha, gamma: select(x > 0, x, expm1(x) * alpha) * gamma,
+    "HardSigmoid": lambda x, *, alpha, beta: activations.hard_sigmoid(x, alpha, beta),
+    "HardSwish": activations.hard_swish,
+    "LeakyRelu": lambda x, *, alpha: activations.leaky_relu(x, alpha),
+    "Mish": lambda x: activations.mish(x),
+    "Selu": lambda x, *, alpha, gamma: activations.selu(x, alpha, gamma),
     "Shrink": lambda x, *, bias, lambd: select(x < -lambd, x + bias, select(x > lambd, x - bias, 0)),
     "Sigmoid": lambda x: nn.sigmoid(x),
-    "Softplus": lambda x: logaddexp(x, 0),
+    "Softplus": lambda x: activations.softplus(x),
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Swish": lambda x, *, alpha: nn.silu(x) if alpha == 1 else x * nn.sigmoid(x * alpha),
+    "Swish": lambda x, *, alpha: activations.swish(x, alpha),
     "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
 }
 _GELUS: dict[str, Callable[[Value], Value]] = {"none": nn.gelu, "tanh": _tanh_gelu}
@@ -137,7 +133,7 @@ OPERATORS.update(
     Einsum=lambda *inputs, equation: einsum(*inputs, equation=equation),
     LogSoftmax=_softmax(nn.log_softmax),
     MatMul=matmul_of_dequantised,
-    PRelu=lambda x, slope: select(x < 0, x * views.broadcast_to(slope, x.shape), x),
+    PRelu=lambda x, slope: activations.leaky_relu(x, views.broadcast_to(slope, x.shape)),
     Relu=lambda x: maximum(x, 0),
     Softmax=_softmax(nn.softmax),
 )

@@ -7,16 +7,14 @@ from collections.abc import Callable, Sequence
 from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
 from tensorweld.frontends.operands import Integers, as_float, known_integers
 from tensorweld.ir import symbolic
-from tensorweld.ir.dtypes import Category, int64, is_a
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.loops import Combiner, identity_of
+from tensorweld.ir.loops import Combiner
 from tensorweld.ir.op import Op
 from tensorweld.ir.rewrite import Match, Pattern, Var
-from tensorweld.ir.types import with_entry
-from tensorweld.ops import arithmetic, logic, nn, reductions, sequences, views
-from tensorweld.ops.creation import from_size, full, positions
-from tensorweld.ops.elementwise import astype, cast, select, widened
+from tensorweld.ops import logic, nn, reductions, statistics, views
+from tensorweld.ops.creation import from_size, positions
+from tensorweld.ops.elementwise import astype, cast, widened
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.transcendental import exp, log, sqrt
 
@@ -29,20 +27,6 @@ def _reduction(combine: Callable[..., Value]) -> Translation:
         return result if keepdims else views.squeeze(result, reduced)
 
     return translate
-
-
-def _mean(x: Value, axes: Sequence[int]) -> Value:
-    if is_a(x.dtype, Category.FLOAT):
-        return reductions.mean(x, axes)
-    total = reduce_sum(x if x.dtype.itemsize == 8 else astype(x, int64), axes=axes)
-    count = from_size(x.builder, symbolic.product(x.shape[axis] for axis in axes))
-    return arithmetic.truncating_divide(total, astype(count, total.dtype))
-
-
-def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    peak = reduce_max(x, axes=axes)
-    shift = select(logic.isfinite(peak), peak, 0)  # Subtracting an infinite peak from itself would give NaN.
-    return log(reduce_sum(exp(x - shift), axes=axes)) + shift
 
 
 def _reduced(op: Op, operand: Pattern) -> Pattern:
@@ -94,12 +78,7 @@ def _running(combiner: Combiner) -> Translation:
         axes = views.normalize_axes(known_integers(axis, "axes"), x.rank)
         if len(axes) != 1:
             raise ShapeError(f"expected one axis, got {axes}")
-        (along,) = axes
-        totals = sequences.cumulative(views.flip(x, along) if reverse else x, axis=along, combiner=combiner)
-        if exclusive:
-            first = full(x.builder, with_entry(x.shape, along, 1), identity_of(combiner, x.dtype), x.dtype)
-            totals = views.narrow(views.concat(first, totals, axis=along), along, 0, x.shape[along])
-        return views.flip(totals, along) if reverse else totals
+        return statistics.running_total(x, axes[0], combiner, exclusive=bool(exclusive), reverse=bool(reverse))
 
     return translate
 
@@ -112,9 +91,9 @@ OPERATORS.update(
     ReduceL1=_reduction(lambda x, axes: reduce_sum(abs(x), axes=axes)),
     ReduceL2=_reduction(lambda x, axes: sqrt(_sum_of_squares(as_float(x), axes))),
     ReduceLogSum=_reduction(lambda x, axes: log(reduce_sum(as_float(x), axes=axes))),
-    ReduceLogSumExp=_reduction(lambda x, axes: _log_sum_exp(as_float(x), axes)),
+    ReduceLogSumExp=_reduction(lambda x, axes: statistics.log_sum_exp(as_float(x), axes)),
     ReduceMax=_reduction(reduce_max),
-    ReduceMean=_reduction(_mean),
+    ReduceMean=_reduction(statistics.truncated_mean),
     ReduceMin=_reduction(reduce_min),
     ReduceProd=_reduction(reduce_prod),
     ReduceSum=_reduction(reduce_sum),

@@ -38,8 +38,9 @@ from tensorweld.ir.errors import ArgumentError, DTypeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
 from tensorweld.ops import arithmetic, logic, transcendental
-from tensorweld.ops.creation import full_like, uniform_value
+from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.formulas import on_each_part, quick_power, round_to_decimals
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.views import broadcast_to
 
@@ -162,21 +163,7 @@ asinh, acosh, atanh = map(_op, (transcendental.asinh, transcendental.acosh, tran
 atan2 = _op(transcendental.atan2)
 
 
-def _power(base: Value, exponent: Value) -> Value:
-    """With the short cuts that NumPy takes too, which differ from `pow` in rounding and at -inf."""
-    known = uniform_value(exponent) if exponent.rank == 0 else None
-    if known == 2:
-        return base * base
-    if known == 1:
-        return base
-    if known == 0.5 and is_a(base.dtype, Category.INEXACT):
-        return transcendental.sqrt(base)
-    if known == -1 and is_a(base.dtype, Category.INEXACT):
-        return 1 / base
-    return transcendental.power(base, exponent)
-
-
-pow = define_ufunc(np.power, lambda *operands: _power(*promote(transcendental.power, *operands)))
+pow = define_ufunc(np.power, lambda *operands: quick_power(*promote(transcendental.power, *operands)))
 
 
 @array_function()
@@ -310,12 +297,6 @@ def clip(
     return astype(result, float32) if result.dtype == bfloat16 and len(bounds) == 2 else result
 
 
-def _on_each_part(x: Value, change: Callable[[Value], Value]) -> Value:
-    if is_a(x.dtype, Category.COMPLEX):
-        return arithmetic.make_complex(change(arithmetic.real(x)), change(arithmetic.imag(x)))
-    return change(x)
-
-
 @array_function(np.round, np.around, takes_out=True)
 def round(x: Value, /, decimals: int = 0) -> Value:
     """Rounds halves to even."""
@@ -325,13 +306,7 @@ def round(x: Value, /, decimals: int = 0) -> Value:
         return apply(arithmetic.rint, x)
     if x.dtype == bool_:
         raise DTypeError("round takes bool only with decimals=0")
-
-    def rounded(part: Value) -> Value:
-        if decimals > 0:
-            return arithmetic.rint(part * 10.0**decimals) / 10.0**decimals
-        return arithmetic.rint(part / 10.0**-decimals) * 10.0**-decimals
-
-    return astype(_on_each_part(astype(x, float64) if is_a(x.dtype, Category.INTEGER) else x, rounded), x.dtype)
+    return astype(round_to_decimals(astype(x, float64) if is_a(x.dtype, Category.INTEGER) else x, decimals), x.dtype)
 
 
 @array_function(np.nan_to_num)
@@ -346,7 +321,7 @@ def nan_to_num(x: Value, /, *, nan: Any = 0.0, posinf: Operand | None = None, ne
         result = select(logic.equal(part, np.inf), convert(posinf or largest, part.dtype), result)
         return select(logic.equal(part, -np.inf), convert(neginf or -largest, part.dtype), result)
 
-    return _on_each_part(x, replaced)
+    return on_each_part(x, replaced)
 
 
 # Complex numbers

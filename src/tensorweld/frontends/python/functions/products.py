@@ -13,7 +13,6 @@ from tensorweld.frontends.python.functions.shaping import diagonal
 from tensorweld.frontends.python.lifting import Axes, as_axes, as_int, as_tracer, is_sequence
 from tensorweld.frontends.python.promotion import apply, convert, in_common_dtype, loop_dtypes
 from tensorweld.frontends.python.stand_in import OVERRIDES
-from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir.dtypes import Category, DType, float64, is_a, part_dtype
 from tensorweld.ir.errors import ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
@@ -21,7 +20,7 @@ from tensorweld.ir.symbolic import Size, product
 from tensorweld.ops import arithmetic, contractions, views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.promotion import Operand
-from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.statistics import norm_along
 
 __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "trace", "vecdot", "vector_norm"]
 
@@ -125,29 +124,17 @@ def _inexact(x: Value) -> Value:
     return x if issubclass(x.dtype.type, np.inexact) else astype(x, float64)
 
 
-def _power(x: Tracer, exponent: Any) -> Tracer:
-    return as_tracer(statistics.flat_at_zero(x.value, lambda base: (as_tracer(base) ** exponent).value))
+def _power(x: Value, exponent: Any) -> Value:
+    return statistics.flat_at_zero(x, lambda base: (as_tracer(base) ** exponent).value)
 
 
 @array_function(np.linalg.vector_norm)
 def vector_norm(x: Value, /, *, axis: Axes | None = None, keepdims: bool = False, ord: Any = 2) -> Any:
     """The `ord`-norm of the vectors over these axes, or all of them."""
     x = _inexact(x)
-    dtype, axes = part_dtype(x.dtype), statistics.reduced_axes(x, axis)
-    magnitude = as_tracer(abs(widened(x)))
-    if ord == 2:
-        squares = statistics.squared_magnitude(widened(x))
-        length = statistics.flat_at_zero(statistics.over_axes(reduce_sum, squares, axes))
-        result = statistics.finished(length, axes, keepdims)
-    elif ord == np.inf:
-        result = statistics.max(magnitude, axes, keepdims=keepdims, initial=0)
-    elif ord == -np.inf:
-        result = statistics.min(magnitude, axes, keepdims=keepdims)
-    elif ord == 0:
-        result = statistics.count_nonzero(x, axes, keepdims=keepdims)
-    else:
-        result = _power(statistics.sum(_power(magnitude, ord), axes, keepdims=keepdims), 1 / ord).value
-    return convert(result, dtype)
+    axes = statistics.reduced_axes(x, axis)
+    result = statistics.finished(norm_along(widened(x), axes, ord, _power), axes, keepdims)
+    return convert(result, part_dtype(x.dtype))
 
 
 @array_function(np.linalg.norm)

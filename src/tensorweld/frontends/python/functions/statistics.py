@@ -22,11 +22,13 @@ from tensorweld.ir.loops import Combiner
 from tensorweld.ir.op import Op
 from tensorweld.ir.types import with_entry
 from tensorweld.ops import arithmetic, logic, reductions, views
-from tensorweld.ops.creation import from_size, full, full_like
+from tensorweld.ops.creation import full, full_like
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.formulas import squared_magnitude
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
+from tensorweld.ops.statistics import count_along
 from tensorweld.ops.transcendental import angle, cos, sin, sqrt
 
 # fmt: off
@@ -79,10 +81,6 @@ def over_axes(op: Op, x: Value, axes: Axes) -> Value:
 def finished(result: Value, axes: Axes, keepdims: bool) -> Value:
     """Drops the reduced axes, which the IR's reductions keep."""
     return result if keepdims or not axes else views.squeeze(result, axes)
-
-
-def _count(x: Value, axes: Axes) -> Value:
-    return from_size(x.builder, symbolic.product(x.shape[axis] for axis in axes))
 
 
 def _accumulator(x: Value, dtype: DType | None) -> Value:
@@ -211,7 +209,7 @@ def _averaged(x: Value, dtype: DType | None) -> Value:
 
 def _counted(x: Value, axes: Axes, where: Value | None) -> Value:
     if where is None:
-        return _count(x, axes)
+        return count_along(x, axes)
     return over_axes(reduce_sum, _masked(full_like(x, 1, int64), where, 0), axes)
 
 
@@ -236,12 +234,6 @@ def mean(
     """The mean over these axes, or all of them."""
     x, axes = _averaged(x, dtype), reduced_axes(x, axis)
     return finished(astype(_mean(widened(x), axes, where), x.dtype), axes, keepdims)
-
-
-def squared_magnitude(x: Value) -> Value:
-    if not is_a(x.dtype, Category.COMPLEX):
-        return x * x
-    return squared_magnitude(arithmetic.real(x)) + squared_magnitude(arithmetic.imag(x))
 
 
 def _spread(name: str, finish: Callable[[Value], Value]) -> ArrayFunction:
