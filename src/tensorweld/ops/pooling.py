@@ -19,11 +19,12 @@ from tensorweld.ops.arithmetic import add, multiply
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, isnan
-from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
-from tensorweld.ops.sampling import over_taps
+from tensorweld.ops.reductions import mean, reduce_max, reduce_min, reduce_sum
+from tensorweld.ops.sampling import adaptive_mean, adaptive_windows, over_taps
 from tensorweld.ops.sliding import (
     Margins,
     Sliding,
+    changes_of_size,
     overlap_add,
     padded_windows,
     reach,
@@ -72,20 +73,29 @@ def _pool(name: str, combiner: Combiner, reduction: Op, tap_shares: Callable[...
     )
 
 
-def _tap_offsets(x: Value, taps: Shape, sliding: Sliding) -> Value:
-    """Where each tap lies in its flattened channel."""
+def _element_offsets(x: Value) -> Value:
+    """Where each element lies in its flattened channel."""
     plane = (1, 1, *x.shape[2:])
     steps = (positions(x.builder, plane, axis, 0, row_major_strides(plane)[axis]) for axis in spatial_axes(x))
-    return padded_windows(reduce(add, steps), spatial_axes(x), taps, _NOWHERE, **sliding)
+    return reduce(add, steps)
+
+
+def _tap_offsets(x: Value, taps: Shape, sliding: Sliding) -> Value:
+    return padded_windows(_element_offsets(x), spatial_axes(x), taps, _NOWHERE, **sliding)
+
+
+def _least_offset_of(maxima: Value, patches: Value, offsets: Value) -> Value:
+    taps = patches.shape[maxima.rank :]
+    is_maximum = equal(patches, _for_each_tap(maxima, taps))
+    if is_a(patches.dtype, Category.FLOAT):
+        is_maximum |= isnan(patches)
+    return over_taps(reduce_min, select(is_maximum, offsets, _NOWHERE), len(taps))
 
 
 def offsets_of_maxima(x: Value, maxima: Value, taps: Shape, sliding: Sliding) -> Value:
     """Where each result of `max_pool` first occurs in its window, as an offset into the flattened channel."""
     patches = padded_windows(x, spatial_axes(x), taps, 0, **sliding)
-    is_maximum = equal(patches, _for_each_tap(maxima, taps))
-    if is_a(x.dtype, Category.FLOAT):
-        is_maximum |= isnan(patches)
-    return over_taps(reduce_min, select(is_maximum, _tap_offsets(x, taps, sliding), _NOWHERE), len(taps))
+    return _least_offset_of(maxima, patches, _tap_offsets(x, taps, sliding))
 
 
 def _to_first_maximum(gradient: Value, maxima: Value, x: Value, taps: Shape, sliding: Sliding) -> Value:
@@ -115,3 +125,27 @@ def average_pool(x: Value, taps: Shape, sliding: Sliding, counted: Margins | Non
         is_counted = (places >= from_size(builder, low)) & (places < from_size(builder, high))
         counts.append(over_taps(reduce_sum, astype(is_counted, int64), 1))
     return sum_pool(x, taps=taps, **sliding) / reduce(multiply, (astype(count, x.dtype) for count in counts))
+
+
+# Adaptive pools choose their windows to give a result of these spatial sizes.
+
+
+def adaptive_average_pool(x: Value, sizes: Shape) -> Value:
+    """For floats of 32 bits or more."""
+    changes = changes_of_size("an adaptive pool", x, sizes)
+    if whole_axes := [axis for axis, size in changes if size == 1]:
+        x = mean(x, whole_axes)
+    for axis, size in changes:
+        x = x if size == 1 else adaptive_mean(x, axis, size)
+    return x
+
+
+def adaptive_max_pool(x: Value, sizes: Shape) -> tuple[Value, Value]:
+    """The maxima, and their offsets as from `offsets_of_maxima`."""
+    changes = changes_of_size("an adaptive pool", x, sizes)
+    offsets = broadcast_to(_element_offsets(x), x.shape)
+    for axis, size in changes:
+        patches = adaptive_windows(x, axis, size)
+        x = over_taps(reduce_max, patches, 1)
+        offsets = _least_offset_of(x, patches, adaptive_windows(offsets, axis, size))
+    return x, offsets

@@ -78,6 +78,12 @@ def as_index(whole: Value) -> Value:
     return astype(arithmetic.minimum(arithmetic.maximum(whole, -_BEYOND_ANY_AXIS), _BEYOND_ANY_AXIS), int64)
 
 
+def rounded_away(x: Value) -> Value:
+    """To the nearest whole number, with ties away from zero, as in C."""
+    whole = arithmetic.trunc(x)
+    return whole + arithmetic.trunc((x - whole) * 2)
+
+
 def clamped(index: Value, extent: Size) -> Value:
     return arithmetic.minimum(arithmetic.maximum(index, 0), from_size(index.builder, extent - 1))
 
@@ -145,18 +151,32 @@ def pick(x: Value, axis: int, whole: Value) -> Value:
     return gather(x, *broadcast_together(*indices))
 
 
-def repeat(x: Value, axis: int, count: int) -> Value:
+def repeat(x: Value, axis: int, count: Size) -> Value:
     """Each element `count` times in a row. Unlike `pick`, it is only a view."""
     column = expand_dims(x, [axis + 1])
     spread = broadcast_to(column, with_entry(column.shape, axis + 1, count))
     return reshape(spread, shape=with_entry(x.shape, axis, x.shape[axis] * count))
 
 
-def adaptive_mean(x: Value, axis: int, size: Size) -> Value:
-    """The means of `size` stretches, which are as even as whole elements allow. For floats of 32 bits or more."""
+def _stretches(x: Value, axis: int, size: Size) -> tuple[Value, Value, Value]:
+    """Of `size` stretches that are as even as whole elements allow: indices that cover each, its start and its end."""
     extent, parts = from_size(x.builder, x.shape[axis]), from_size(x.builder, size)
     part = counting(x, x.rank + 1, axis, size)
     start = arithmetic.truncating_divide(part * extent, parts)
     end = arithmetic.truncating_divide((part + 1) * extent + parts - 1, parts)
-    index = start + counting(x, x.rank + 1, -1, ceil_div(x.shape[axis], maximum(size, 1)) + 1)
+    return start + counting(x, x.rank + 1, -1, ceil_div(x.shape[axis], maximum(size, 1)) + 1), start, end
+
+
+def adaptive_mean(x: Value, axis: int, size: Size) -> Value:
+    """The mean of each of `size` stretches. For floats of 32 bits or more."""
+    index, start, end = _stretches(x, axis, size)
     return resample(x, axis, Taps(index, astype(index < end, x.dtype) / astype(end - start, x.dtype)))
+
+
+def adaptive_windows(x: Value, axis: int, size: Size) -> Value:
+    """The elements of each of `size` stretches, along a new last axis. The shorter ones repeat their last."""
+    _require_readable(x, axis)
+    index, _, end = _stretches(x, axis, size)
+    indices = [expand_dims(each, [-1]) for each in _whole_axes(x)]
+    indices[axis] = arithmetic.minimum(index, end - 1)
+    return gather(x, *broadcast_together(*indices))

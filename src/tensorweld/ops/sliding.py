@@ -78,6 +78,17 @@ def require_window(name: str, x: Value, taps: Sequence[Size], strides: Sequence[
             x.builder.require(at_least(entry, 1), ArgumentError, *message)
 
 
+def changes_of_size(name: str, x: Value, sizes: Sequence[Size]) -> list[tuple[int, Size]]:
+    """Each spatial axis that is to get another size, from the last, with that size."""
+    require_image(name, x)
+    if len(sizes) != x.rank - 2:
+        raise ShapeError(f"{name} needs a size for each spatial axis of {x.type}, got {tuple(sizes)}")
+    message = (f"{name} needs images that are not empty, but would take shape ", x.shape, " to sizes ", tuple(sizes))
+    for each in (*x.shape[2:], *sizes):
+        x.builder.require(at_least(each, 1), ShapeError, *message)
+    return [(axis, size) for axis, size in zip(spatial_axes(x), sizes) if size != x.shape[axis]][::-1]
+
+
 def same_margins(
     x: Value, taps: Sequence[Size], strides: Sequence[int], dilations: Sequence[int], *, odd_after: bool = True
 ) -> Margins:

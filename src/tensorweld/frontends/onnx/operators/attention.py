@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 
 from tensorweld.frontends.onnx.containers import Item
-from tensorweld.frontends.onnx.operators.padding import pad_axis
 from tensorweld.frontends.onnx.table import StandardBody, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir import symbolic
@@ -19,6 +18,7 @@ from tensorweld.ops import views
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.padding import pad_axis
 from tensorweld.ops.transcendental import rsqrt, tanh
 
 

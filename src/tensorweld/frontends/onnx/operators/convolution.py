@@ -10,16 +10,16 @@ from tensorweld.frontends.onnx.integer_products import conv_of_dequantised
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import sizes_of
 from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, product
+from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape
 from tensorweld.ops import convolution, views
+from tensorweld.ops.columns import fold
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.nn import with_bias
-from tensorweld.ops.sliding import Margins, overlap_add, reach, require_window, same_margins, slide, spatial_axes
+from tensorweld.ops.sliding import Margins, reach, require_window, same_margins, slide
 
 PerAxis: TypeAlias = Sequence[int] | None
 
@@ -153,17 +153,9 @@ def columns_to_image(
     pads: PerAxis = None,
     strides: PerAxis = None,
 ) -> Value:
-    if x.rank != 3:
-        raise ShapeError(f"expected columns of shape (batch, channels * taps, windows), got {x.type}")
     sizes: Shape = tuple(sizes_of(image_shape, "image"))
     taps: Shape = tuple(sizes_of(block_shape, "block"))
     image = full(x.builder, (1, 1, *sizes), 0, x.dtype)
     steps = read_steps("Col2Im", image, taps, strides, dilations)
     sliding = slide("Col2Im", image, taps, *steps, read_pads(image, pads))
-    counts, channels = sliding["sizes"], x.shape[1] // product(taps)
-    message = ("expected columns for ", counts, " windows of size ", taps, ", got shape ", x.shape)
-    x.builder.require(equal(x.shape[1] % product(taps), 0), ShapeError, *message)
-    x.builder.require(equal(x.shape[2], product(counts)), ShapeError, *message)
-    blocks = views.reshape(x, shape=(x.shape[0], channels, *taps, *counts))
-    patches = views.transpose(blocks, order=(0, 1, *range(image.rank, blocks.rank), *spatial_axes(image)))
-    return overlap_add(patches, axes=spatial_axes(image), **{**sliding, "sizes": sizes})
+    return fold(x, sizes, taps, sliding)

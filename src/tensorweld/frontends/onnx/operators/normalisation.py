@@ -4,34 +4,22 @@ from __future__ import annotations
 
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import choose
-from tensorweld.ir.conditions import equal
-from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
-from tensorweld.ops import logic, nn, views
-from tensorweld.ops.creation import number
+from tensorweld.ops import channel_norms, logic, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
+from tensorweld.ops.sampling import repeat
 from tensorweld.ops.transcendental import sqrt
 
 
 @operator("GroupNormalization")
 def group_norm(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float, opset: int) -> Value:
-    if x.rank < 2 or num_groups < 1:
-        raise ShapeError(f"expected a channel axis and a positive number of groups, got {x.type} and {num_groups}")
-    channels, wide = x.shape[1], widened(x)
-    x.builder.require(equal(channels % num_groups, 0), ShapeError, f"cannot make {num_groups} groups of ", channels)
-    grouped = views.reshape(wide, shape=(x.shape[0], num_groups, channels // num_groups, product(x.shape[2:])))
-    normal = nn.layer_norm(grouped, number(x.builder, epsilon, wide.dtype), axes=[2, 3])
-    # Before opset 21, there is a scale and a bias for each group, and not for each channel.
-    count, shape = (channels, (*grouped.shape[1:3], 1)) if opset >= 21 else (num_groups, (num_groups, 1, 1))
-    scale, bias = (
-        views.reshape(
-            views.conform(widened(each), (count,), "expected ", count, " values, got ", each.shape), shape=shape
+    if opset < 21 and x.rank > 1 and num_groups > 0:  # There is a scale and a bias for each group, not each channel.
+        message = (f"expected {num_groups} scales and biases, got shapes ", scale.shape, " and ", bias.shape)
+        scale, bias = (
+            repeat(views.conform(each, (num_groups,), *message), 0, x.shape[1] // num_groups) for each in (scale, bias)
         )
-        for each in (scale, bias)
-    )
-    return astype(views.reshape(normal * scale + bias, shape=x.shape), x.dtype)
+    return astype(channel_norms.group_norm(widened(x), num_groups, epsilon, scale, bias), x.dtype)
 
 
 @operator("MeanVarianceNormalization")

@@ -12,13 +12,13 @@ from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
 from tensorweld.ir.types import Shape, row_major_strides
-from tensorweld.ops import indexing, nn, pooling, views
+from tensorweld.ops import channel_norms, indexing, nn, pooling, views
 from tensorweld.ops.arithmetic import fmod, truncating_divide
 from tensorweld.ops.convolution import spread_out
 from tensorweld.ops.creation import from_size, full, number, positions
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
-from tensorweld.ops.sliding import Margins, Sliding, padded_windows, slide
+from tensorweld.ops.sliding import Margins, Sliding, slide
 from tensorweld.ops.transcendental import power
 
 
@@ -155,15 +155,7 @@ def max_unpool(
 
 @operator("LRN")
 def local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
-    after_channels(x)
-    if size < 1:
-        raise ArgumentError(f"expected a size of at least 1, got {size}")
-    wide = widened(x)
-    # The extra window keeps the rule that there is one, even without channels.
-    along_channels = Sliding(strides=(1,), dilations=(1,), padding=((size - 1) // 2,), sizes=(x.shape[1] + 1,))
-    neighbours = views.narrow(padded_windows(wide * wide, [1], (size,), 0, **along_channels), 1, 0, x.shape[1])
-    energy = views.reshape(reduce_sum(neighbours, axes=[-1]), shape=x.shape)
-    return astype(wide / power(energy * (alpha / size) + bias, beta), x.dtype)
+    return astype(channel_norms.local_response_norm(widened(x), size, alpha / max(size, 1), bias, beta), x.dtype)
 
 
 @operator("BatchNormalization")

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import reduce
 
 import numpy as np
 
-from tensorweld.frontends.known import known_array, origin_of
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import as_float, choose, sizes_of
+from tensorweld.frontends.scales import computed_size, scalars_of, scaled_size
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, limits
@@ -20,13 +19,8 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import sampling, views
 from tensorweld.ops.arithmetic import ceil, floor, maximum, minimum, rint
-from tensorweld.ops.contents import as_sizes
-from tensorweld.ops.creation import from_array, number, uniform_value
+from tensorweld.ops.creation import from_array, uniform_value
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.indexing import element_at
-
-# A scale with a denominator up to this multiplies any likely size exactly in float32, so the result stays symbolic.
-_SIMPLEST_DENOMINATOR = 64
 
 
 @dataclass(frozen=True)
@@ -109,33 +103,6 @@ _REPEATING = {
 }
 
 
-def _scalars(vector: Value, count: int, name: str) -> list[Value]:
-    """Constants become literals, so that what is done with them can depend on their values."""
-    vector = views.conform(vector, (count,), f"expected {count} {name}, got shape ", vector.shape)
-    origin = origin_of(vector)
-    if origin is None or origin.inputs or origin.sizes:
-        return [element_at(vector, 0, each) for each in range(count)]
-    return [number(vector.builder, each, vector.dtype) for each in known_array(vector, name)]
-
-
-def _computed_size(whole: Value) -> Size:
-    if (origin := origin_of(whole)) is not None and not origin.inputs and not origin.sizes:
-        return int(known_array(sampling.as_index(whole), "sizes"))
-    return as_sizes(sampling.as_index(whole))[0]
-
-
-def _by_scale(x: Value, axis: int, scale: Value) -> _Axis:
-    extent, known = x.shape[axis], uniform_value(scale)
-    if known is not None and not 0 < known < np.inf:
-        raise ArgumentError(f"expected scales above 0, got {known}")
-    if known is not None and (ratio := Fraction(float(known))).denominator <= _SIMPLEST_DENOMINATOR:
-        return _Axis(axis, extent, extent * ratio.numerator // ratio.denominator, scale)
-    # In float32, as in the standard's shape inference: 10 elements at a scale of 0.7 become 7.
-    size = _computed_size(select(scale > 0, floor(sampling.float_size(x, extent, float32) * scale), -1))
-    x.builder.require(at_least(size, 0), ArgumentError, f"expected a scale above 0 for axis {axis}")
-    return _Axis(axis, extent, size, scale)
-
-
 def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[Size], policy: str) -> list[_Axis]:
     if len(sizes) != len(axes):
         raise ShapeError(f"expected {len(axes)} sizes, got {len(sizes)}")
@@ -146,7 +113,7 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[Size], policy: str)
     combine = choose("keep_aspect_ratio_policy", policy, {"not_larger": minimum, "not_smaller": maximum})
     extents = [sampling.float_size(x, x.shape[axis], float32) for axis in axes]
     scale = reduce(combine, (sampling.float_size(x, size, float32) / each for size, each in zip(sizes, extents)))
-    kept = [symbolic.maximum(_computed_size(floor(each * scale + 0.5)), 0) for each in extents]
+    kept = [symbolic.maximum(computed_size(floor(each * scale + 0.5)), 0) for each in extents]
     return [_Axis(axis, x.shape[axis], size, scale) for axis, size in zip(axes, kept)]
 
 
@@ -159,14 +126,17 @@ def _read_axes(
     x: Value, axes: Sequence[int], scales: Value | None, sizes: Value | None, policy: str, region: Value | None
 ) -> list[_Axis]:
     if scales is not None and sizes is None:
-        found = [_by_scale(x, axis, scale) for axis, scale in zip(axes, _scalars(scales, len(axes), "scales"))]
+        found = [
+            _Axis(axis, x.shape[axis], scaled_size(x, axis, scale), scale)
+            for axis, scale in zip(axes, scalars_of(scales, len(axes), "scales"))
+        ]
     elif sizes is not None and scales is None:
         found = _by_sizes(x, axes, sizes_of(sizes, "size"), policy)
     else:
         raise ArgumentError(f"expected either scales or sizes, got {'neither' if sizes is None else 'both'}")
     if region is None:
         return found
-    ends = _scalars(region, 2 * len(axes), "ends in roi")
+    ends = scalars_of(region, 2 * len(axes), "ends in roi")
     return [replace(axis, region=pair) for axis, pair in zip(found, zip(ends, ends[len(axes) :]))]
 
 

@@ -10,25 +10,22 @@ from tensorweld.frontends.python.lifting import Axes, as_shape, is_sequence
 from tensorweld.frontends.python.promotion import common_dtype, convert, numpy_promotion
 from tensorweld.ir import symbolic
 from tensorweld.ir.conditions import at_least
-from tensorweld.ir.dtypes import float32, float64
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Op
-from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape
-from tensorweld.ops import convolution, nn, pooling, reductions, sampling
-from tensorweld.ops.arithmetic import floor, maximum
+from tensorweld.ops import convolution, nn, pooling, resizing
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.sliding import (
     Margins,
     Sliding,
+    changes_of_size,
     reach,
     require_image,
     require_window,
     same_margins,
     slide,
-    spatial_axes,
 )
 
 _Entry = TypeVar("_Entry")
@@ -177,14 +174,9 @@ def avg_pool(
     return astype(pooling.average_pool(widened(x), taps, sliding, margins if count_include_pad else None), x.dtype)
 
 
-def _new_sizes(name: str, x: Value, size: Shape) -> list[tuple[int, Size]]:
-    """For each spatial axis, from the last."""
+def _new_sizes(name: str, x: Value, size: Shape) -> Shape:
     require_image(name, x)
-    sizes = _per_axis("size", size, x)
-    for each in (*x.shape[2:], *sizes):
-        message = (f"{name} needs images that are not empty, but would take shape ", x.shape, " to sizes ", sizes)
-        x.builder.require(at_least(each, 1), ShapeError, *message)
-    return list(zip(spatial_axes(x), sizes))[::-1]
+    return _per_axis("size", size, x)
 
 
 @array_function()
@@ -192,35 +184,10 @@ def adaptive_avg_pool(x: Value, size: Shape) -> Value:
     """Means over windows that are chosen to give a result of this size. A size of 1 is global pooling."""
     sizes = _new_sizes("adaptive_avg_pool", x, size)
     x = _in_floats(x)
-    result = widened(x)
-    if whole_axes := [axis for axis, count in sizes if count == 1]:
-        result = reductions.mean(result, whole_axes)
-    for axis, count in sizes:
-        result = result if count == result.shape[axis] else sampling.adaptive_mean(result, axis, count)
-    return astype(result, x.dtype)
+    return astype(pooling.adaptive_average_pool(widened(x), sizes), x.dtype)
 
 
 # Resizing
-
-
-def _nearest(x: Value, axis: int, size: Size) -> Value:
-    if isinstance(factor := symbolic.exact_quotient(size, x.shape[axis]), int):
-        return sampling.repeat(x, axis, factor)
-    # In float32, so that a coordinate that is all but a whole number falls as it does in PyTorch.
-    step = sampling.float_size(x, x.shape[axis], float32) / sampling.float_size(x, size, float32)
-    return sampling.pick(x, axis, floor(astype(sampling.counting(x, x.rank, axis, size), float32) * step))
-
-
-def _filtered(x: Value, axis: int, size: Size, mode: str, align_corners: bool, antialias: bool) -> Value:
-    place = astype(sampling.counting(x, x.rank, axis, size), float64)
-    old, new = sampling.float_size(x, x.shape[axis]), sampling.float_size(x, size)
-    coordinate = place * (old - 1) / maximum(new - 1, 1) if align_corners else (place + 0.5) * old / new - 0.5
-    kernel = sampling.LINEAR if mode == "linear" else sampling.cubic(-0.5 if antialias else -0.75)
-    if not antialias:
-        return sampling.resample(x, axis, sampling.taps_around(coordinate, kernel))
-    most = symbolic.ceil_div(x.shape[axis], symbolic.maximum(size, 1))
-    taps = sampling.taps_around(coordinate, kernel, maximum(old / new, 1), most)
-    return sampling.resample(x, axis, taps.inside(x.shape[axis]).normalised())
 
 
 @array_function()
@@ -239,14 +206,16 @@ def resize(
         raise ArgumentError("align_corners and antialias need the mode 'linear' or 'cubic', got 'nearest'")
     if align_corners and antialias:
         raise ArgumentError("expected either align_corners or antialias, got both")
-    changes = [(axis, count) for axis, count in _new_sizes("resize", x, size) if count != x.shape[axis]]
+    changes = changes_of_size("resize", x, _new_sizes("resize", x, size))
     x = x if mode == "nearest" else _in_floats(x)
     result = x if mode == "nearest" else widened(x)
     for axis, count in changes:
         if mode == "nearest":
-            result = _nearest(result, axis, count)
+            result = resizing.nearest(result, axis, count)
         else:
-            result = _filtered(result, axis, count, mode, align_corners, antialias)
+            result = resizing.filtered(
+                result, axis, count, mode, "corners" if align_corners else "edges", antialias=antialias
+            )
     return astype(result, x.dtype)
 
 
