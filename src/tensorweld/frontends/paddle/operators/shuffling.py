@@ -1,0 +1,91 @@
+"""Ops that move an image's elements between its channels, its places and its frames."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorweld.frontends.paddle.arguments import Axes
+from tensorweld.frontends.paddle.images import channels_first, in_format, place_windows
+from tensorweld.frontends.paddle.old_names import old
+from tensorweld.frontends.paddle.table import operator
+from tensorweld.ir.conditions import equal
+from tensorweld.ir.errors import ArgumentError, ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ops import columns, views
+from tensorweld.ops.creation import full
+from tensorweld.ops.padding import pad_axis
+from tensorweld.ops.sliding import Sliding
+
+
+def _divided(x: Value, axis: int, parts: int) -> Size:
+    if parts < 1:
+        raise ArgumentError(f"expected a factor of at least 1, got {parts}")
+    message = (f"expected a multiple of {parts} as the size of axis {axis}, got shape ", x.shape)
+    x.builder.require(equal(x.shape[axis] % parts, 0), ShapeError, *message)
+    return x.shape[axis] // parts
+
+
+@operator("pixel_shuffle")
+def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str = "NCHW") -> Value:
+    image, factor = channels_first(x, data_format, 4), upscale_factor
+    (batch, _, height, width), channels = image.shape, _divided(image, 1, factor * abs(factor))
+    blocks = views.reshape(image, shape=(batch, channels, factor, factor, height, width))
+    woven = views.transpose(blocks, order=(0, 1, 4, 2, 5, 3))
+    return in_format(views.reshape(woven, shape=(batch, channels, height * factor, width * factor)), data_format)
+
+
+@operator("pixel_unshuffle")
+def pixel_unshuffle(x: Value, *, downscale_factor: int, data_format: str = "NCHW") -> Value:
+    image, factor = channels_first(x, data_format, 4), downscale_factor
+    (batch, channels), (height, width) = image.shape[:2], (_divided(image, axis, factor) for axis in (2, 3))
+    woven = views.reshape(image, shape=(batch, channels, height, factor, width, factor))
+    blocks = views.transpose(woven, order=(0, 1, 3, 5, 2, 4))
+    return in_format(views.reshape(blocks, shape=(batch, channels * factor * factor, height, width)), data_format)
+
+
+@operator("channel_shuffle")
+def channel_shuffle(x: Value, *, groups: int, data_format: str = "NCHW") -> Value:
+    image = channels_first(x, data_format)
+    grouped = views.reshape(image, shape=(image.shape[0], groups, _divided(image, 1, groups), *image.shape[2:]))
+    return in_format(views.reshape(views.move_axis(grouped, 1, 2), shape=image.shape), data_format)
+
+
+@operator("temporal_shift")
+def temporal_shift(x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_format: str = "NCHW") -> Value:
+    """The batch is clips of `seg_num` frames. Some channels come from the frame before, and as many from the next."""
+    if not 0 <= shift_ratio <= 0.5:
+        raise ArgumentError(f"expected a shift_ratio from 0 to 0.5, got {shift_ratio}")
+    frames = channels_first(x, data_format, 4)
+    clips = views.reshape(frames, shape=(_divided(frames, 0, seg_num), seg_num, *frames.shape[1:]))
+    channels, padded = x.builder.pin(frames.shape[1]), pad_axis(clips, 1, 1, 1)
+    bounds = [0, *(int(np.float32(channels * count) * np.float32(shift_ratio)) for count in (1, 2)), channels]
+    parts = [
+        views.narrow(views.narrow(padded, 1, first_frame, seg_num), 2, start, end - start)
+        for first_frame, start, end in zip((0, 2, 1), bounds, bounds[1:])
+    ]
+    return in_format(views.reshape(views.concat(*parts, axis=2), shape=frames.shape), data_format)
+
+
+def _place_columns(image: Value, taps: Axes, strides: Axes, paddings: Axes, dilations: Axes) -> Sliding:
+    """Unlike a convolution's, the paddings are top, left, bottom and right."""
+    if len(paddings) != 4 or min(paddings) < 0:
+        raise ShapeError(f"expected four paddings of at least 0, got {paddings}")
+    margins = list(zip(paddings[:2], paddings[2:]))
+    return place_windows("unfolding", channels_first(image, "NCHW", 4), taps, strides, dilations, margins)
+
+
+@operator("unfold")
+def unfold(x: Value, *, kernel_sizes: Axes, strides: Axes, paddings: Axes, dilations: Axes) -> Value:
+    return columns.unfold(x, kernel_sizes, _place_columns(x, kernel_sizes, strides, paddings, dilations))
+
+
+@operator("fold")
+def fold(x: Value, *, output_sizes: Axes, kernel_sizes: Axes, strides: Axes, paddings: Axes, dilations: Axes) -> Value:
+    image = full(x.builder, (1, 1, *output_sizes), 0, x.dtype)
+    return columns.fold(
+        x, output_sizes, kernel_sizes, _place_columns(image, kernel_sizes, strides, paddings, dilations)
+    )
+
+
+old("shuffle_channel", "channel_shuffle", groups="group")
