@@ -160,9 +160,14 @@ def coordinates(x: Value, checked: Mapping[int, Value], place: int) -> list[Valu
     return [result[axis] for axis in range(x.rank)]
 
 
+def picked(x: Value, index: Value, axis: int) -> Value:
+    """`take`, with indices that are known to be in range."""
+    return gather(x, *coordinates(x, {axis: index}, axis))
+
+
 def take(x: Value, index: Value, axis: int, *, wraps: bool = True) -> Value:
     axis = normalize_axis(axis, x.rank)
-    return gather(x, *coordinates(x, {axis: check_index(index, extent=x.shape[axis], wraps=wraps)}, axis))
+    return picked(x, check_index(index, extent=x.shape[axis], wraps=wraps), axis)
 
 
 def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
@@ -180,6 +185,27 @@ def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
 def take_along_axis(x: Value, index: Value, axis: int) -> Value:
     axis = normalize_axis(axis, x.rank)
     return gather(x, *along_axis(x, check_index(index, extent=x.shape[axis]), axis))
+
+
+def element_coordinates(x: Value, indices: Value, axis: int) -> list[Value]:
+    """Off the axis, the indices may cover only the first part of the data. They never broadcast."""
+    axis = normalize_axis(axis, x.rank)
+    if indices.rank != x.rank:
+        raise ShapeError(f"expected indices of rank {x.rank}, like the data, got {indices.type}")
+    message = (
+        f"expected indices no larger than the data off axis {axis}, got ",
+        indices.shape,
+        " for ",
+        x.shape,
+    )
+    result = []
+    for each, (extent, size) in enumerate(zip(x.shape, indices.shape)):
+        if each == axis:
+            result.append(check_index(indices, extent=extent))
+        else:
+            x.builder.require(at_least(extent, size), ShapeError, *message)
+            result.append(positions(x.builder, indices.shape, each))
+    return result
 
 
 def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorweld.ir import scalar
 from tensorweld.ir.dtypes import Array, Category, as_dtype, int64, is_a, uint64
+from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node
 from tensorweld.ir.loops import Order
 from tensorweld.ir.lowering import KernelWriter
@@ -67,10 +68,10 @@ def _lower_search_sorted(writer: KernelWriter, node: Node) -> None:
     ordered, values = node.operands
     with writer.loop(Order.PARALLEL, *values.shape) as index:
         wanted = writer.variable(writer.read(values, index))
-        low, high = writer.variable(scalar.literal(0, int64)), writer.variable(SizeValue(ordered.shape[0]))
+        low, high = writer.variable(scalar.literal(0, int64)), writer.variable(SizeValue(ordered.shape[-1]))
         with writer.repeat(low < high):
             middle = writer.variable(scalar.apply("right_shift", low + high, 1))
-            probe = writer.read(ordered, (as_index(middle),))
+            probe = writer.read(ordered, (*index[: ordered.rank - 1], as_index(middle)))
             is_before = ~_precedes(wanted, probe) if node.attributes["right"] else _precedes(probe, wanted)
             moves_up = writer.variable(is_before)
             writer.assign(low, scalar.select(moves_up, middle + 1, low))
@@ -80,15 +81,25 @@ def _lower_search_sorted(writer: KernelWriter, node: Node) -> None:
 
 def _infer_search_sorted(ordered: TensorType, values: TensorType, *, right: bool) -> TensorType:
     shared_dtype("search_sorted", (ordered, values))
+    if ordered.rank == 0 or ordered.shape[:-1] != values.shape[: ordered.rank - 1]:
+        raise ShapeError(f"search_sorted needs values for each sorted row of {ordered}, got {values}")
     return TensorType(int64, values.shape)
 
 
+def _reference_search_sorted(ordered: Array, values: Array, *, right: bool) -> Array:
+    found = np.empty(values.shape, int64)
+    for row in np.ndindex(ordered.shape[:-1]):
+        found[row] = np.searchsorted(ordered[row], values[row], "right" if right else "left")
+    return found
+
+
 # How many elements of a sorted vector precede each value; with `right`, equal ones count too.
+# Several vectors may be stacked along leading axes, which the values then have too.
 search_sorted = Op(
     name="search_sorted",
     kind=Kind.OPAQUE,
     infer=_infer_search_sorted,
-    reference=lambda ordered, values, right: np.searchsorted(ordered, values, "right" if right else "left"),
+    reference=_reference_search_sorted,
     lower=_lower_search_sorted,
     promotes=slice(None),
     accepts=Category.ORDERED,

@@ -5,14 +5,13 @@ from __future__ import annotations
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import Integers, as_scalar, known_integers, sizes_of
 from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
-from tensorweld.ops import arithmetic, indexing, views
+from tensorweld.ops import arithmetic, arranging, indexing, views
 from tensorweld.ops.contents import contents
-from tensorweld.ops.creation import positions
+from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
 
 # No axis is this long. Exporters write INT64_MAX for "to the end", which must stay out of size arithmetic.
@@ -71,28 +70,7 @@ def gather(x: Value, indices: Value, *, axis: int) -> Value:
 
 @operator("GatherElements")
 def gather_elements(x: Value, indices: Value, *, axis: int) -> Value:
-    return indexing.gather(x, *element_coordinates(x, indices, axis))
-
-
-def element_coordinates(x: Value, indices: Value, axis: int) -> list[Value]:
-    """Off the axis, the indices may cover only the first part of the data. They never broadcast."""
-    axis = views.normalize_axis(axis, x.rank)
-    if indices.rank != x.rank:
-        raise ShapeError(f"expected indices of rank {x.rank}, like the data, got {indices.type}")
-    message = (
-        f"expected indices no larger than the data off axis {axis}, got ",
-        indices.shape,
-        " for ",
-        x.shape,
-    )
-    coordinates = []
-    for each, (extent, size) in enumerate(zip(x.shape, indices.shape)):
-        if each == axis:
-            coordinates.append(indexing.check_index(indices, extent=extent))
-        else:
-            x.builder.require(at_least(extent, size), ShapeError, *message)
-            coordinates.append(positions(x.builder, indices.shape, each))
-    return coordinates
+    return indexing.gather(x, *indexing.element_coordinates(x, indices, axis))
 
 
 @operator("GatherND")
@@ -129,8 +107,4 @@ def reverse_prefixes(x: Value, lengths: Value, *, batch_axis: int, time_axis: in
 
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int) -> Value:
-    if x.rank < 2:
-        raise ShapeError(f"expected a matrix or a batch of them, got {x.type}")
-    diagonal = positions(x.builder, x.shape, x.rank - 1) - positions(x.builder, x.shape, x.rank - 2)
-    limit = 0 if k is None else as_scalar(k)
-    return select(diagonal >= limit if upper else diagonal <= limit, x, 0)
+    return arranging.triangle(x, from_size(x.builder, 0) if k is None else as_scalar(k), upper=bool(upper))

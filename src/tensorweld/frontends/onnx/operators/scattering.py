@@ -4,51 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorweld.frontends.onnx.operators.indexing import element_coordinates
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import as_scalar, choose, size_of
 from tensorweld.ir.conditions import at_least
-from tensorweld.ir.dtypes import Category, float64, int64, is_a
-from tensorweld.ir.errors import DTypeError, ShapeError
+from tensorweld.ir.dtypes import int64
+from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.types import with_entry
 from tensorweld.ops import arithmetic, indexing, logic, views
-from tensorweld.ops.creation import from_size, full, full_like, positions, require_shape
+from tensorweld.ops.creation import from_size, full, positions, require_shape
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.scattering import Reduction, row_coordinates, scatter_reduce
 
-_MODES = {"none": "set", "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "mean"}
+_MODES: dict[str, Reduction] = {
+    "none": "set",
+    "add": "add",
+    "mul": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "mean": "mean",
+}
 
 
 def _scatter(x: Value, updates: Value, coordinates: Sequence[Value], reduction: str) -> Value:
-    shape = coordinates[0].shape
-    updates = views.conform(updates, shape, "expected updates of shape ", shape, ", got ", updates.shape)
-    if (mode := choose("reduction", reduction, _MODES)) != "mean":
-        return indexing.scatter(x, updates, *coordinates, mode=mode)
-    if not is_a(x.dtype, Category.REAL):
-        raise DTypeError(f"a mean needs integers or real floats, got {x.dtype}")
-    is_float = is_a(x.dtype, Category.FLOAT)
-    wide = float64 if is_float else x.dtype if x.dtype.itemsize == 8 else int64
-    totals = indexing.scatter(astype(x, wide), astype(updates, wide), *coordinates, mode="add")
-    counts = indexing.scatter(full_like(x, 1, wide), full_like(updates, 1, wide), *coordinates, mode="add")
-    return astype(totals / counts if is_float else arithmetic.floor_divide(totals, counts), x.dtype)
+    return scatter_reduce(x, updates, coordinates, choose("reduction", reduction, _MODES))
 
 
 @operator("Scatter")
 @operator("ScatterElements")
 def scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int, reduction: str = "none") -> Value:
-    return _scatter(x, updates, element_coordinates(x, indices, axis), reduction)
+    return _scatter(x, updates, indexing.element_coordinates(x, indices, axis), reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    depth = x.builder.pin(indices.shape[-1]) if indices.rank else 0
-    if not 0 < depth <= x.rank:
-        raise ShapeError(f"expected indices whose last size is from 1 to {x.rank}, got {indices.type}")
-    checked = {
-        axis: indexing.check_index(indexing.element_at(indices, indices.rank - 1, axis), extent=x.shape[axis])
-        for axis in range(depth)
-    }
-    return _scatter(x, updates, indexing.coordinates(x, checked, 0), reduction)
+    return _scatter(x, updates, row_coordinates(x, indices), reduction)
 
 
 @operator("TensorScatter")

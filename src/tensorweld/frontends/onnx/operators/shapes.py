@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from itertools import accumulate
-
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import Integers, choose, known_integers, sizes_of
 from tensorweld.frontends.reshaping import reshaped
-from tensorweld.ir.conditions import at_least, equal
+from tensorweld.ir.conditions import equal
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, ceil_div, product
-from tensorweld.ops import views
+from tensorweld.ops import arranging, views
 from tensorweld.ops.contents import from_sizes
-from tensorweld.ops.creation import from_size, full, require_shape
+from tensorweld.ops.creation import from_size, full
 
 
 @operator("Shape")
@@ -78,14 +76,7 @@ def split(
     for count in (len(sizes), num_outputs):
         if count not in (None, output_count):
             raise ShapeError(f"expected a part for each of the {output_count} outputs, got {count}")
-    message = (f"cannot split axis {axis} of shape ", x.shape, " into parts of sizes ", tuple(sizes))
-    for size in sizes:
-        # The upper bound keeps the sum below from wrapping around.
-        x.builder.require(at_least(size, 0), ShapeError, *message)
-        x.builder.require(at_least(extent, size), ShapeError, *message)
-    x.builder.require(equal(sum(sizes), extent), ShapeError, *message)
-    starts = accumulate([0, *sizes])
-    return [views.narrow(x, axis, start, size) for start, size in zip(starts, sizes)]
+    return arranging.split(x, sizes, axis)
 
 
 @operator("Expand")
@@ -129,7 +120,4 @@ def tile(x: Value, repeats: Value) -> Value:
     counts = sizes_of(repeats, "repeats")
     if len(counts) != x.rank:
         raise ShapeError(f"expected a number of repeats for each axis of {x.type}, got {len(counts)}")
-    require_shape(x.builder, counts)
-    pairs = list(zip(counts, x.shape))
-    spread = views.broadcast_to(views.expand_dims(x, range(0, 2 * x.rank, 2)), sum(pairs, ()))
-    return views.reshape(spread, shape=tuple(map(product, pairs)))
+    return arranging.tile(x, counts)

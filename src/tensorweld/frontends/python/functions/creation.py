@@ -27,7 +27,7 @@ from tensorweld.ir.errors import ArgumentError, DTypeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape
-from tensorweld.ops import creation, elementwise, logic, views
+from tensorweld.ops import arranging, creation, elementwise, logic, views
 from tensorweld.ops.arithmetic import ceil, floor, maximum
 from tensorweld.ops.creation import from_size, positions, require_shape
 from tensorweld.ops.elementwise import select
@@ -162,9 +162,7 @@ empty, empty_like = _filled("empty", 0)
 @array_function(np.eye)
 def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DType | None = None) -> Tracer:
     """A matrix with ones on diagonal `k`."""
-    builder, shape = active_builder(), (N, N if M is None else M)
-    require_shape(builder, shape)
-    on_diagonal = logic.equal(positions(builder, shape, 0, k), positions(builder, shape, 1))
+    on_diagonal = arranging.is_on_diagonal(active_builder(), (N, N if M is None else M), k)
     return _fresh(elementwise.astype(on_diagonal, dtype or float64))
 
 
@@ -237,8 +235,5 @@ def meshgrid(*vectors: Value, indexing: str = "xy", sparse: bool = False) -> tup
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
-    lines = [
-        views.expand_dims(views.flatten(vector), [other for other in axes if other != axis])
-        for vector, axis in zip(vectors, axes)
-    ]
+    lines = arranging.grid_lines(vectors, axes)
     return tuple(lines if sparse else views.broadcast_together(*lines))

@@ -19,14 +19,14 @@ from tensorweld.ir.dtypes import Category, DType, bool_, int64, is_a
 from tensorweld.ir.errors import ArgumentError, DTypeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.types import Shape
 from tensorweld.ops import indexing
 from tensorweld.ops.arithmetic import maximum, minimum, remainder
 from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import UpdateMode
 from tensorweld.ops.promotion import Operand
-from tensorweld.ops.views import broadcast_to, flatten, normalize_axis, reshape, squeeze
+from tensorweld.ops.scattering import as_assigned
+from tensorweld.ops.views import flatten, normalize_axis, reshape
 
 __all__ = ["at", "gather_nd", "take", "take_along_axis"]
 
@@ -41,12 +41,6 @@ def _read(x: Tracer, index: Any) -> Tracer:
     return Tracer(x.origin, result, is_scalar=is_scalar)
 
 
-def _assigned(value: Value, shape: Shape) -> Value:
-    """Broadcasts as an assignment does, which also drops leading axes of size 1."""
-    spare = value.rank - len(shape)
-    return broadcast_to(squeeze(value, range(spare)) if spare > 0 else value, shape)
-
-
 def _combined(old: Value, new: Value, mode: UpdateMode) -> Value:
     return new if mode == "set" else REGISTRY[mode](old, new)
 
@@ -58,14 +52,14 @@ def _write(target: Tracer, index: Any, updates: Value, mode: UpdateMode) -> None
     if mask is not None and updates.rank == 0:
         overwrite(target, select(mask, _combined(x, updates, mode), x))
     elif selection.is_everything:
-        overwrite(target, _combined(x, _assigned(updates, x.shape), mode))
+        overwrite(target, _combined(x, as_assigned(updates, x.shape), mode))
     elif x.rank == 0:
         single = Tracer(target.origin, reshape(x, shape=(1,)))
         _write(single, (0, *(index if isinstance(index, tuple) else (index,))), updates, mode)
         overwrite(target, reshape(single.value, shape=()))
     else:
         coordinates = selection.coordinates()
-        update(target, coordinates, _assigned(updates, coordinates[0].shape), mode)
+        update(target, coordinates, as_assigned(updates, coordinates[0].shape), mode)
 
 
 @array_function(operator.setitem, name="assignment")

@@ -19,21 +19,18 @@ from tensorweld.frontends.python.lifting import (
 from tensorweld.frontends.python.promotion import apply, convert, promote
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import any_equal, at_least
-from tensorweld.ir.dtypes import Category, DType, bool_, int64, is_a
+from tensorweld.ir.conditions import any_equal
+from tensorweld.ir.dtypes import DType, bool_
 from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape, with_entry
-from tensorweld.ops import logic, views
-from tensorweld.ops.arithmetic import maximum, minimum, remainder
+from tensorweld.ops import arranging, views
 from tensorweld.ops.creation import from_size, full, positions, require_shape
-from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.indexing import check_index, coordinates, gather
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.indexing import picked
+from tensorweld.ops.padding import SOURCES
 from tensorweld.ops.promotion import Operand
-from tensorweld.ops.reductions import reduce_min, reduce_sum
-from tensorweld.ops.sequences import cumulative
-from tensorweld.ops.sorting import search_sorted
 from tensorweld.ops.views import normalize_axis
 
 __all__ = [
@@ -113,29 +110,10 @@ def append(x: Value, values: Value, axis: int | None = None) -> Any:
 # Repeating and shifting
 
 
-def _spread(x: Value, outer: Shape, inner: Shape) -> Value:
-    """Each axis tiled `outer` times, with each element repeated `inner` times."""
-    require_shape(x.builder, outer + inner)
-    # Only axes that are repeated are split, so that the others need no index arithmetic.
-    groups = [
-        [*([(1, before)] if before != 1 else []), (size, size), *([(1, after)] if after != 1 else [])]
-        for before, size, after in zip(outer, x.shape, inner)
-    ]
-    source, target = (tuple(pair[side] for group in groups for pair in group) for side in (0, 1))
-    stretched = views.broadcast_to(views.reshape(x, shape=source), target)
-    return views.reshape(stretched, shape=tuple(map(symbolic.product, zip(outer, x.shape, inner))))
-
-
 @array_function(np.tile)
 def tile(x: Value, /, reps: Shape) -> Value:
     """The whole array, repeated along each axis."""
-    x = views.expand_dims(x, range(len(reps) - x.rank))
-    return _spread(x, (1,) * (x.rank - len(reps)) + reps, (1,) * x.rank)
-
-
-def _picked(x: Value, axis: int, index: Value) -> Value:
-    """`take`, with indices that are known to be in range."""
-    return gather(x, *coordinates(x, {axis: index}, axis))
+    return arranging.tile(x, reps)
 
 
 @array_function(np.repeat)
@@ -143,40 +121,20 @@ def repeat(x: Value, /, repeats: Any, axis: int | None = None) -> Value:
     """Each element along an axis, repeated one number of times, or each its own."""
     if axis is None:
         x, axis = views.flatten(x), 0
-    builder, axis, ones = x.builder, normalize_axis(axis, x.rank), (1,) * x.rank
-    if not is_sequence(repeats):
-        return _spread(x, ones, with_entry(ones, axis, as_size(repeats)))
-    counts = as_value(repeats)
-    if not is_a(counts.dtype, Category.BITS):
-        raise DTypeError(f"expected integer repeats, got {counts.dtype}")
-    counts = views.broadcast_to(astype(counts, int64), x.shape[axis : axis + 1])
-    least, total = (
-        builder.define_size(views.reshape(op(counts, axes=[0]), shape=()), name, lower=None)
-        for op, name in ((reduce_min, "least"), (reduce_sum, "total"))
-    )
-    builder.require(at_least(least, 0), ArgumentError, "repeats must not be negative, got ", least)
-    require_shape(builder, (total,))
-    ends = cumulative(counts, axis=0, combiner="add")
-    sources = search_sorted(ends, positions(builder, (total,), 0), right=True)
-    return _picked(x, axis, check_index(sources, extent=x.shape[axis], wraps=False))
-
-
-def _rolled(x: Value, shift: Size, axis: int) -> Value:
-    length = x.shape[axis]
-    moved = symbolic.minimum(shift % symbolic.maximum(length, 1), length)
-    parts = views.narrow(x, axis, length - moved, moved), views.narrow(x, axis, 0, length - moved)
-    return views.concat(*parts, axis=axis)
+    if is_sequence(repeats):
+        return arranging.repeat_each(x, as_value(repeats), axis)
+    return arranging.repeat_evenly(x, as_size(repeats), axis)
 
 
 @array_function(np.roll)
 def roll(x: Value, /, shift: Shape, axis: Axes | None = None) -> Value:
     """Shifts elements along axes; those that leave at one end come back at the other."""
     if axis is None:
-        return views.reshape(_rolled(views.flatten(x), sum(shift), 0), shape=x.shape)
+        return arranging.roll(x, sum(shift), None)
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
         raise ShapeError(f"roll needs a shift for each axis, got {len(shift)} for {len(axis)}")
     for step, each in zip(shift * len(axis) if len(shift) == 1 else shift, axis * len(shift)):
-        x = _rolled(x, step, normalize_axis(each, x.rank))
+        x = arranging.roll(x, step, each)
     return x
 
 
@@ -197,14 +155,7 @@ def _margin(x: Value, axis: int, start: Size, size: Size, mode: str) -> Value:
     builder, length = x.builder, x.shape[axis]
     has_source = any_equal((size, 0), (symbolic.minimum(length, 1), 1))
     builder.require(has_source, ShapeError, f"cannot pad the empty axis {axis} with mode={mode!r}")
-    index, last = positions(builder, (size,), 0, start), from_size(builder, length - 1)
-    if mode == "edge":
-        return _picked(x, axis, minimum(maximum(index, 0), last))
-    if mode == "wrap":
-        return _picked(x, axis, remainder(index, last + 1))
-    turn = last * 2 + (1 if mode == "symmetric" else 0)
-    index = remainder(index, turn + 1 if mode == "symmetric" else turn)
-    return _picked(x, axis, minimum(index, turn - index))
+    return picked(x, SOURCES[mode](positions(builder, (size,), 0, start), from_size(builder, length)), axis)
 
 
 @array_function(np.pad)
@@ -231,11 +182,6 @@ def pad(x: Value, /, pad_width: Any, mode: str = "constant", *, constant_values:
 # Triangles, diagonals and differences
 
 
-def column_minus_row(x: Value, shape: Shape) -> Value:
-    rows, columns = (positions(x.builder, shape[-2:], axis) for axis in (0, 1))
-    return columns - rows
-
-
 def _matrices(name: str, x: Value) -> Value:
     if x.rank == 0:
         raise ShapeError(f"{name} needs an array of rank 1 or more, got rank 0")
@@ -245,15 +191,13 @@ def _matrices(name: str, x: Value) -> Value:
 @array_function(np.tril)
 def tril(x: Value, /, k: Size = 0) -> Value:
     """Zeros above diagonal `k` of the last two axes."""
-    x = _matrices("tril", x)
-    return select(column_minus_row(x, x.shape) <= from_size(x.builder, k), x, 0)
+    return arranging.triangle(_matrices("tril", x), from_size(x.builder, k), upper=False)
 
 
 @array_function(np.triu)
 def triu(x: Value, /, k: Size = 0) -> Value:
     """Zeros below diagonal `k` of the last two axes."""
-    x = _matrices("triu", x)
-    return select(column_minus_row(x, x.shape) >= from_size(x.builder, k), x, 0)
+    return arranging.triangle(_matrices("triu", x), from_size(x.builder, k), upper=True)
 
 
 @array_function(np.diag)
@@ -264,8 +208,7 @@ def diag(x: Any, /, k: Size = 0) -> Any:
         return diagonal(x, k)
     if vector.rank != 1:
         raise ShapeError(f"diag needs an array of rank 1 or 2, got rank {vector.rank}")
-    row = as_value(pad(vector, (symbolic.maximum(k, 0), symbolic.maximum(-k, 0))))
-    return select(logic.equal(column_minus_row(row, row.shape * 2), from_size(row.builder, k)), row, 0)
+    return arranging.diagonal_matrices(vector, k)
 
 
 @array_function(np.diff)

@@ -25,9 +25,8 @@ from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape
-from tensorweld.ops import views
-from tensorweld.ops.creation import full, positions, require_shape
-from tensorweld.ops.indexing import coordinates, gather
+from tensorweld.ops import arranging, views
+from tensorweld.ops.creation import full, require_shape
 from tensorweld.ops.views import normalize_axes, normalize_axis
 
 # fmt: off
@@ -162,15 +161,7 @@ array_function(np.fliplr, name="fliplr")(lambda x: flip(x, 1))
 @array_function(np.diagonal)
 def diagonal(x: Tracer, /, offset: Size = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     """A diagonal of the matrices over two axes, as a new last axis."""
-    rows, columns = normalize_axes((axis1, axis2), x.ndim)
-    starts = {rows: symbolic.maximum(-offset, 0), columns: symbolic.maximum(offset, 0)}
-
-    def move(value: Value) -> Value:
-        length = symbolic.maximum(symbolic.minimum(*(value.shape[axis] - starts[axis] for axis in starts)), 0)
-        picks = {axis: positions(value.builder, (length,), 0, start) for axis, start in starts.items()}
-        return gather(value, *coordinates(value, picks, value.rank - 2))
-
-    return x.viewed(move, is_writable=False)
+    return x.viewed(partial(arranging.diagonal, offset=offset, axes=(axis1, axis2)), is_writable=False)
 
 
 # Broadcasting

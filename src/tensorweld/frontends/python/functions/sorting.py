@@ -9,17 +9,11 @@ import numpy as np
 from tensorweld.frontends.python.functions.registry import array_function
 from tensorweld.frontends.python.promotion import in_common_dtype
 from tensorweld.frontends.python.writing import overwrite, writable
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.dtypes import Category, bool_, int64, is_a
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
-from tensorweld.ops import indexing, logic, sequences, sorting, views
-from tensorweld.ops.arithmetic import imag, real
-from tensorweld.ops.creation import from_size, full, full_like
-from tensorweld.ops.elementwise import astype
-from tensorweld.ops.views import flatten, move_axis, narrow, normalize_axis
+from tensorweld.ops import indexing, logic, ordering, sorting, views
+from tensorweld.ops.views import flatten, narrow
 
 # fmt: off
 __all__ = [
@@ -29,37 +23,12 @@ __all__ = [
 # fmt: on
 
 
-def _reordered(x: Value, order: Value, axis: int = -1) -> Value:
-    return indexing.gather(x, *indexing.along_axis(x, order, normalize_axis(axis, x.rank)))
-
-
-def _ascending(x: Value) -> Value:
-    """The stable order along the last axis."""
-    if not is_a(x.dtype, Category.COMPLEX):
-        return sorting.argsort(x)
-    # The least significant key goes first. Numbers with a NaN imaginary part come after those without.
-    order = sorting.argsort(imag(x))
-    for key in (real(x), astype(logic.isnan(real(x)), int64) * 2 + astype(logic.isnan(imag(x)), int64)):
-        order = _reordered(order, sorting.argsort(_reordered(key, order)))
-    return order
-
-
-def _order(x: Value, axis: int, descending: bool) -> Value:
-    x = move_axis(x, axis, -1)
-    if not descending:
-        return move_axis(_ascending(x), -1, axis)
-    # Flipping before and after keeps equal elements in their order.
-    last = x.rank - 1
-    order = from_size(x.builder, x.shape[last] - 1) - views.flip(_ascending(views.flip(x, last)), last)
-    return move_axis(order, -1, axis)
-
-
 @array_function(np.argsort)
 def argsort(
     x: Value, /, axis: int | None = -1, kind: Any = None, *, stable: Any = True, descending: bool = False
 ) -> Value:
     """The positions that sort an axis. The sort is always stable, and NaN is the largest value."""
-    return _order(flatten(x) if axis is None or x.rank == 0 else x, axis or 0, descending)
+    return ordering.order_along(flatten(x) if axis is None or x.rank == 0 else x, axis or 0, descending=descending)
 
 
 @array_function(np.sort)
@@ -69,7 +38,7 @@ def sort(
     """The elements in order along an axis. NaN is the largest value."""
     if axis is None:
         x, axis = flatten(x), 0
-    return _reordered(x, _order(x, axis, descending), axis)
+    return ordering.in_order(x, ordering.order_along(x, axis, descending=descending), axis)
 
 
 @array_function(np.ndarray.sort, name="sort")
@@ -85,11 +54,7 @@ class TopK(NamedTuple):
 @array_function()
 def top_k(x: Value, /, k: Size, axis: int = -1, *, largest: bool = True) -> TopK:
     """The `k` largest or smallest elements along an axis, best first, and their positions."""
-    axis = normalize_axis(axis, x.rank)
-    message = ("top_k needs k from 0 to the axis's size, ", x.shape[axis], ", got ", k)
-    x.builder.require(at_least(symbolic.minimum(k, x.shape[axis] - k), 0), ShapeError, *message)
-    order = narrow(_order(x, axis, largest), axis, 0, k)
-    return TopK(_reordered(x, order, axis), order)
+    return TopK(*ordering.top_k(x, k, axis, largest=largest))
 
 
 # Searching
@@ -129,7 +94,7 @@ def searchsorted(x: Value, v: Value, side: str = "left", sorter: Value | None = 
 def isin(x: Value, test_elements: Value, /, assume_unique: Any = False, invert: bool = False) -> Value:
     """Whether each element of `x` is among the others."""
     x, wanted = in_common_dtype(x, flatten(test_elements))
-    ordered = _reordered(wanted, _ascending(wanted))
+    ordered = ordering.in_order(wanted, ordering.ascending_order(wanted))
     first, beyond = (sorting.search_sorted(ordered, x, right=right) for right in (False, True))
     found = (first < beyond) & ~logic.isnan(x)
     return ~found if invert else found
@@ -157,26 +122,9 @@ class UniqueInverseResult(NamedTuple):
 
 def _distinct(x: Value, equal_nan: bool = False) -> UniqueAllResult:
     """Everything about the distinct values. What the caller leaves unused is never computed."""
-    builder, flat = x.builder, flatten(x)
-    (length,) = flat.shape
-    order = _ascending(flat)
-    ordered = _reordered(flat, order)
-    head = symbolic.minimum(length, 1)
-    later, earlier = narrow(ordered, 0, 1, length - head), narrow(ordered, 0, 0, length - head)
-    differs = logic.not_equal(later, earlier)
-    if equal_nan:
-        differs &= ~logic.isnan(earlier)
-    is_first = views.concat(full(builder, (head,), True, bool_), differs, axis=0)
-    (starts,) = indexing.nonzero(is_first)
-    bounds = views.concat(starts, full(builder, (1,), from_size(builder, length), int64), axis=0)
-    groups = sequences.cumulative(astype(is_first, int64), axis=0, combiner="add") - 1
-    inverse = indexing.scatter(full_like(order, 0), groups, order, mode="set")
-    return UniqueAllResult(
-        indexing.gather(ordered, starts),
-        indexing.gather(order, starts),
-        views.reshape(inverse, shape=x.shape),
-        narrow(bounds, 0, 1, starts.shape[0]) - starts,
-    )
+    flat = flatten(x)
+    firsts, inverse, counts = ordering.distinct_values(flat, equal_nan=equal_nan)
+    return UniqueAllResult(indexing.gather(flat, firsts), firsts, views.reshape(inverse, shape=x.shape), counts)
 
 
 @array_function(np.unique_all)
