@@ -107,7 +107,7 @@ def _exact_value(given: dict[str, Any]) -> None:
             raise FileFormatError(f"expected a number as str_value, got {text!r}") from None
 
 
-def _typed_values(given: dict[str, Any]) -> None:
+def typed_values(given: dict[str, Any]) -> None:
     """There is an attribute for the values of each dtype."""
     lists = [given.pop(name) for name in list(given) if name.endswith("values")]
     given["values"] = next(filter(None, lists), ())
@@ -117,7 +117,7 @@ old("fill_constant", "full", adapt=_exact_value)
 old("fill_constant_batch_size_like", "full_batch_size_like", adapt=_exact_value)
 old("fill_any_like", "full_like")
 old("fill_zeros_like", "full_like")
-old("assign_value", adapt=_typed_values)
+old("assign_value", adapt=typed_values)
 old("range", "arange")
 old("cast", dtype="out_dtype", ignores="in_dtype")
 old("size", "numel", x="Input")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensorweld.frontends.paddle import tensor_arrays
 from tensorweld.frontends.paddle.arguments import Axes
@@ -14,7 +15,7 @@ from tensorweld.frontends.reshaping import reshaped
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import FileFormatError, ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, product
+from tensorweld.ir.symbolic import Size, maximum, minimum, product
 from tensorweld.ir.types import Shape
 from tensorweld.ops import views
 from tensorweld.ops.contents import from_sizes
@@ -92,6 +93,20 @@ def slice_range_of(extent: Size, start: Size, end: Size, step: int) -> tuple[Siz
     return views.slice_range(extent, bound(start, -1 if step > 0 else 1), bound(end, 1 if step > 0 else -1), step)
 
 
+def from_old_ends(x: Value, axes: Axes, ends: Shape, steps: Axes) -> Shape:
+    """Paddle 2 exports `x[::-1]` with an end of -1, so there that lies before the first element."""
+
+    def converted(axis: int, end: Size) -> Size:
+        is_other = minimum(maximum(end + 1, -end - 1), 1)
+        return end if is_other == 1 else end - x.shape[views.normalize_axis(axis, x.rank)] * (1 - is_other)
+
+    return tuple(converted(axis, end) if step < 0 else end for axis, end, step in zip(axes, ends, steps))
+
+
+def with_old_ends(given: dict[str, Any]) -> None:
+    given["has_old_ends"] = True
+
+
 def _sliced(x: Value, axes: Axes, starts: Shape, ends: Shape, steps: Sequence[int], dropped: Axes) -> Value:
     """A dropped axis is one that Python indexed with a number. Its end means nothing, since that of -1 is 0."""
     if len(lengths := {len(each) for each in (axes, starts, ends, steps)}) > 1:
@@ -111,8 +126,18 @@ def slice_axes(input: Item, starts: Shape, ends: Shape, *, axes: Axes = (0,), de
 
 
 @operator("strided_slice", ignores="infer_flags")
-def strided_slice(x: Item, starts: Shape, ends: Shape, strides: Axes, *, axes: Axes, decrease_axis: Axes = ()) -> Item:
+def strided_slice(
+    x: Item,
+    starts: Shape,
+    ends: Shape,
+    strides: Axes,
+    *,
+    axes: Axes,
+    decrease_axis: Axes = (),
+    has_old_ends: bool = False,
+) -> Item:
     if isinstance(x, Value):
+        ends = from_old_ends(x, axes, ends, strides) if has_old_ends else ends
         return _sliced(x, axes, starts, ends, strides, decrease_axis)
     if not isinstance(x, TensorArray) or axes != (0,) or len(starts) != 1:
         raise FileFormatError(f"expected a tensor, or one slice of a tensor array, got {kind_of(x)} and axes {axes}")
@@ -128,4 +153,4 @@ for _suffix in ("", "2"):
     old(f"transpose{_suffix}", "transpose", perm="axis", ignores="data_format")
 old("flatten", "flatten2")
 old("flatten_contiguous_range", "flatten")
-old("strided_slice", x="Input")
+old("strided_slice", x="Input", adapt=with_old_ends)
