@@ -10,7 +10,7 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
 
-test: .venv/installed-test
+test: .venv/installed-test .venv/exporters/installed
 	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
 
 test-all: .venv/installed-test .venv/exporters/installed
@@ -27,7 +27,7 @@ lint: .venv/installed-lint
 
 # OpenVINO depends on a package that reports usage over the network, and runs without it.
 # The source is byte-compiled as pip would have done, and as it did for the peers.
-bench: .venv/installed-bench .venv/paddle/installed
+bench: .venv/installed-bench .venv/paddle/installed .venv/exporters/installed
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
 	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python -m benchmarks $(ARGS)
@@ -57,7 +57,7 @@ paddle-data: .venv/paddle/installed .venv/paddle2/installed
 	.venv/paddle2/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==2.6.2 "numpy<2" setuptools
 	@touch $@
 
-# transformers pins an older tokenizers than the examples need, so only the script that exports models sees it.
+# transformers pins an older tokenizers than the examples need, so only the processes that use it see it.
 .venv/exporters/installed: | $(BIN)/pip
 	$(PIP) install --upgrade --target .venv/exporters transformers onnxscript
 	@touch $@

@@ -110,7 +110,7 @@ def update_in_a_loop(x):
 
 
 def appending(x):
-    rows = [x[0]]
+    rows = [x[0] * 2]
     for i in range(paddle.shape(x)[0]):
         rows.append(x[i] + rows[-1])
     return paddle.stack(rows, 1), paddle.concat(rows), rows[1]
@@ -152,8 +152,10 @@ def switching(x, index):
 
 
 def asserting(x):
-    assert x.abs().max() < 100
-    return x + 1
+    for i in range(paddle.shape(x)[0]):  # Outside a region, the export drops it.
+        assert x[i, 0] < 100
+        x = x + 1
+    return x
 
 
 STEPS = given([3], [6])
@@ -174,8 +176,8 @@ CASES = [
     function("jit.to_static, break", leaving_early, floats("h", 3)),
     function("jit.to_static, nested loops", nested_loops, MATRIX, STEPS),
     function("jit.to_static, update in a loop", update_in_a_loop, MATRIX),
-    function("jit.to_static, appending", appending, floats("t", "m")),
-    function("jit.to_static, appending unevenly", appending_unevenly, floats("t", "m")),
+    function("jit.to_static, appending", appending, floats("t", "m"), formats="pir"),
+    function("jit.to_static, appending unevenly", appending_unevenly, floats("t", "m"), formats="legacy"),
     function("jit.to_static, appending sometimes", appending_sometimes, floats("h", 3)),
     function("jit.to_static, popping", popping, floats("t", 3)),
     function("jit.to_static, assert", asserting, MATRIX),

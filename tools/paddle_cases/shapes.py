@@ -21,6 +21,35 @@ def old_op(name, *unused, **attributes):
     return paddle.jit.not_to_static(append)
 
 
+def selected_rows(ids, other_ids, table):
+    """The sparse gradients of two lookups, summed with each other and with a dense one."""
+    helper, kinds = paddle.base.layer_helper.LayerHelper("rows"), paddle.base.core.VarDesc.VarType
+
+    def append(name, is_sparse, slot="Out", attributes=None, **inputs):
+        kind = kinds.SELECTED_ROWS if is_sparse else kinds.LOD_TENSOR
+        result = helper.create_variable(name=paddle.utils.unique_name.generate(name), dtype="float32", type=kind)
+        op = helper.append_op(type="assign", inputs={"X": table}, outputs={"Out": result}).desc
+        op.set_type(name)  # Python refuses to append the ops of a backward pass.
+        result.desc.set_type(kind)
+        op.remove_input("X")
+        op.remove_output("Out")
+        op.set_output(slot, [result.name])
+        for key, given in inputs.items():
+            op.set_input(key, [each.name for each in (given if isinstance(given, list) else [given])])
+        for key, value in (attributes or {}).items():
+            (op._set_attr if isinstance(value, bool) else op._set_int64_attr)(key, value)
+        return result
+
+    def gradient(ids, is_sparse):
+        inputs = {"Ids": ids, "W": table, "Out@GRAD": paddle.nn.functional.embedding(ids, table) * 2}
+        return append("lookup_table_v2_grad", is_sparse, "W@GRAD", {"is_sparse": is_sparse, "padding_idx": 1}, **inputs)
+
+    first, second, dense = gradient(ids, True), gradient(other_ids, True), gradient(ids, False)
+    sparse = append("sum", True, X=[first, second]), append("merge_selected_rows", True, X=first), second
+    values = [append("get_tensor_from_selected_rows", False, X=each) for each in sparse]
+    return *values, append("sum", False, X=[first, dense, second])
+
+
 def einsum(equation, *inputs, **options):
     return function(f"einsum, {equation}", lambda *operands: paddle.einsum(equation, *operands), *inputs, **options)
 
@@ -43,7 +72,7 @@ CASES = [
         lambda x, a, b: paddle.slice(x, [0, 2], a, b),
         CUBE,
         given([1, -3], [0, 4]),
-        given([9, 5], [-1, 2]),
+        given([9, 5], [-1, 6]),
     ),
     function("strided_slice", lambda x: paddle.strided_slice(x, [1, 2], [0, -1], [9, 1], [2, -2]), CUBE),
     function("Tensor.__getitem__, by a number", lambda x, i: [x[-1], x[:, i], x[1:, -2, ::2]], CUBE, given(2, -1)),
@@ -58,6 +87,14 @@ CASES = [
     function("legacy op, elementwise_add", old_op("elementwise_add", axis=1), CUBE, floats("m"), **LEGACY),
     function("legacy op, elementwise_sub", old_op("elementwise_sub", axis=0), MATRIX, CUBE, **LEGACY),
     function("legacy op, flatten2", old_op("flatten2", "XShape", axis=2), CUBE, **LEGACY),
+    function(
+        "legacy op, SelectedRows",
+        paddle.jit.not_to_static(selected_rows),
+        integers("n", "m"),
+        integers("k"),
+        floats(10, 3),
+        **LEGACY,
+    ),
     einsum("nmi,nki->nmk", CUBE, floats("n", "k", 6)),
     einsum("...J, jK", CUBE, floats(6, 2)),
     einsum("ii", floats("n", "n")),
@@ -65,5 +102,5 @@ CASES = [
     einsum("i->ii", floats("m")),
     einsum("ij->jii", MATRIX),
     einsum("ij,jk,kl->il", floats("n", 3), floats(3, 4), floats(4, "m")),
-    einsum("ij,ij->ij", floats("n", 1), floats("n", 4)),
+    einsum("ij,ij->ij", floats("n", 1), floats("n", 4), formats="pir"),
 ]

@@ -157,7 +157,7 @@ class _Reader:
             return Operation(location, name, {"parts": operands}, results)
         if name == "builtin.split":
             return Operation(location, name, {"parts": operands[0]}, [results])
-        if name.endswith("_") and operator.overwrites is not None:
+        if (name.endswith("_") or name == "array_pop") and operator.overwrites is not None:
             results[0] = self._define(op["O"][0]["%"], operands[operator.overwrites])
         return Operation(location, operator.name, operator.arguments(operands, attributes), results)
 
