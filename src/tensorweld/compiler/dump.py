@@ -22,6 +22,10 @@ class Dump:
         self._timings: list[str] = []
         self._started = time.perf_counter()
 
+    @property
+    def is_on(self) -> bool:
+        return self._folder is not None
+
     def __call__(self, file_name: str, text: Callable[[], str]) -> None:
         """Records a stage that has just finished. `text` is called only if there is a folder to write to."""
         if self._folder is None:

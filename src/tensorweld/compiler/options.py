@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tensorweld.backends import MOST_THREADS
+from tensorweld.backends import MOST_THREADS, HostThreads
 from tensorweld.backends.cuda.runtime import GPU_DEVICES
 from tensorweld.ir.errors import ArgumentError
 
@@ -14,11 +14,11 @@ DEVICES = ("cpu", *GPU_DEVICES, "reference")
 @dataclass(frozen=True)
 class Options:
     device: str = "cpu"
-    threads: int | None = None
+    threads: int | HostThreads | None = None
     tf32: bool = False
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
             raise ArgumentError(f"expected a device among {DEVICES}, got {self.device!r}")
-        if self.threads is not None and self.threads not in range(1, MOST_THREADS + 1):
+        if not isinstance(self.threads, HostThreads | None) and self.threads not in range(1, MOST_THREADS + 1):
             raise ArgumentError(f"expected threads from 1 to {MOST_THREADS}, got {self.threads!r}")

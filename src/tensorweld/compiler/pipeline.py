@@ -82,7 +82,7 @@ def build_for_cpu(plan: Plan, options: Options, dump: Dump) -> Executable:
     from tensorweld.backends.llvm import compiling
 
     processor, threads = target.host_target(), options.threads or runtime.default_thread_count()
-    generated = codegen.generate(plan, processor)
+    generated = codegen.generate(plan, processor, None if dump.is_on else executable.LOADED_KERNELS)
     dump("kernels.ll", lambda: generated.text)
     code = compiling.compile_object(generated.text, processor)
     dump("kernels.s", lambda: compiling.compile_assembly(generated.text, processor))

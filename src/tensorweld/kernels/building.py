@@ -52,6 +52,8 @@ from tensorweld.kernels.groups import Group, Output
 from tensorweld.ops.convolution import patch_product
 from tensorweld.ops.creation import constant
 
+_FEWEST_OPEN_ROWS = 32  # Code for fewer gains from knowing how many.
+
 
 @dataclass
 class BoundKernel:
@@ -101,6 +103,7 @@ class _GroupLowering:
         self._buffers: dict[Value, Buffer] = {}
         self._scratch: dict[Buffer, Size] = {}
         self._passed_sizes: dict[Size, Symbol] = {}
+        self._open_length: dict[Symbol, Size] = {}
         self._elements: dict[tuple[Value, Index], Expr] = {}
         self._rows: dict[Value, Callable[[Index], Expr]] = {}
         self._row_statements: list[Statement] = []
@@ -299,8 +302,17 @@ class _GroupLowering:
         self._scratch = {buffer: Substitution(plain)(size) for buffer, size in self._scratch.items()}
         return substituted(body, plain)
 
+    def _with_open_length(self, body: Body) -> Body:
+        """Passes the number of rows at run time even where it is fixed, so that the code serves any other too."""
+        match body:
+            case (Contraction(row=axis),) | (Loop(order=Order.PARALLEL, axes=(axis, *_)),):
+                if isinstance(length := extent(axis), int) and length >= _FEWEST_OPEN_ROWS:
+                    self._open_length = {symbolic.symbol(self._names.fresh(), _FEWEST_OPEN_ROWS): length}
+                    return substituted(body, {axis: symbolic.loop_variable(axis.name, *self._open_length)})
+        return body
+
     def _bind(self, body: Body) -> BoundKernel:
-        body = self._with_plain_sizes(body)
+        body = self._with_plain_sizes(self._with_open_length(body))
         used = mentioned_in(body) | free(*self._scratch.values()) | defined_in(body)
         used |= free(*(axis.extent for axis in used if isinstance(axis, Symbol) and axis.extent is not None))
         by_age = sorted(used, key=lambda item: item.name)
@@ -320,5 +332,5 @@ class _GroupLowering:
             rename(scratch),
             substituted(body, renamed),
         )
-        meanings = {symbol: size for size, symbol in self._passed_sizes.items()}
+        meanings = {symbol: size for size, symbol in self._passed_sizes.items()} | self._open_length
         return BoundKernel(kernel, tuple(arguments), tuple(meanings.get(size, size) for size in sizes))

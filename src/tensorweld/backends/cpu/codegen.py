@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tensorweld.backends.cpu.entry import generate_entry
 from tensorweld.backends.cpu.kernel import generate_kernel
+from tensorweld.backends.cpu.linker import Library
 from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.schedule import Schedule, schedule
 from tensorweld.backends.cpu.target import Target
@@ -14,18 +17,34 @@ from tensorweld.ir.constant import Constant
 from tensorweld.kernels.memory import touched_by
 from tensorweld.kernels.plan import Launch, Plan
 
+KernelKey: TypeAlias = tuple[Schedule, Target]
+
+
+@dataclass(frozen=True)
+class LoadedKernel:
+    """Holding it keeps its library loaded."""
+
+    library: Library
+    address: int
+
 
 @dataclass(frozen=True)
 class Generated:
-    """`constants` are the entries of the table that the entry point takes."""
+    """`constants` are the entries of the table that the entry point takes.
+
+    The module defines the `kernels`, and calls those that are `borrowed` from earlier programs. Both are by name.
+    """
 
     text: str
     constants: list[Constant | Weights]
     routines: list[Routine]
+    kernels: dict[str, KernelKey]
+    borrowed: dict[str, LoadedKernel]
 
 
-def generate(plan: Plan, target: Target) -> Generated:
+def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, LoadedKernel] | None = None) -> Generated:
     module = target.new_module()
+    borrowed: dict[str, LoadedKernel] = {}
     names: dict[Schedule, str] = {}
     table: dict[Constant | Weights, int] = {}
     calls: dict[Launch, tuple[str, list[int | None]]] = {}
@@ -33,7 +52,10 @@ def generate(plan: Plan, target: Target) -> Generated:
         chosen, weights = schedule(launch, target, plan.hints)
         if chosen not in names:
             names[chosen] = f"kernel{len(names)}"
-            generate_kernel(module, names[chosen], chosen, target)
+            if loaded and (earlier := loaded.get((chosen, target))):
+                borrowed[names[chosen]] = earlier
+            else:
+                generate_kernel(module, names[chosen], chosen, target)
         entries = (
             weights if weights and buffer is weights.buffer else storage.constant
             for buffer, storage in zip(launch.kernel.buffers, launch.storages)
@@ -43,4 +65,5 @@ def generate(plan: Plan, target: Target) -> Generated:
     sources = (storage for step in others for storage in touched_by(step)[0])
     read = {storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant}
     generate_entry(module, plan, calls, read)
-    return Generated(str(module), list(table), list(module.libraries.values()))
+    own = {name: (chosen, target) for chosen, name in names.items() if name not in borrowed}
+    return Generated(str(module), list(table), list(module.libraries.values()), own, borrowed)

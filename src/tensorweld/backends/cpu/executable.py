@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tensorweld.backends import MOST_THREADS, HostThreads
 from tensorweld.backends.cpu.abi import Context, Status, Times
-from tensorweld.backends.cpu.codegen import Generated
+from tensorweld.backends.cpu.codegen import Generated, KernelKey, LoadedKernel
 from tensorweld.backends.cpu.entry import ENTRY
 from tensorweld.backends.cpu.linker import Library
-from tensorweld.backends.cpu.runtime import CLOCK, allocator, pool, routine_address, runtime
+from tensorweld.backends.cpu.runtime import CLOCK, allocator, routine_address, runtime
 from tensorweld.backends.cpu.weights import Weights, pack_weights
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import AllocationError
 from tensorweld.kernels.plan import Plan
 
+# A later program calls these and does not compile its equal kernels again.
+LOADED_KERNELS: WeakValueDictionary[KernelKey, LoadedKernel] = WeakValueDictionary()
+
 
 class CpuExecutable:
     """Any number of threads may run it at once. Setting `cancel` stops them at their next kernel."""
 
-    def __init__(self, plan: Plan, generated: Generated, code: bytes, threads: int) -> None:
+    def __init__(self, plan: Plan, generated: Generated, code: bytes, threads: int | HostThreads) -> None:
         self.plan = plan
         self.cancel = ctypes.c_int64(0)
         shared = runtime()
-        shared.start_workers(threads)
-        self._library = Library(code, [ENTRY], {each.name: routine_address(each) for each in generated.routines})
+        self._host = threads if isinstance(threads, HostThreads) else None
+        imports = {each.name: routine_address(each) for each in generated.routines}
+        imports |= {name: each.address for name, each in generated.borrowed.items()}
+        self._library = Library(code, [ENTRY, *generated.kernels], imports)
+        own = {key: LoadedKernel(self._library, self._library[name]) for name, key in generated.kernels.items()}
+        self._kernels = [*own.values(), *generated.borrowed.values()]
+        LOADED_KERNELS.update(own)
         packed = [entry for entry in generated.constants if isinstance(entry, Weights)]
         pack_weights(packed, {entry for entry in generated.constants if not isinstance(entry, Weights)})
         self._constants = [
@@ -36,8 +47,7 @@ class CpuExecutable:
         ]
         self._table = np.array([array.ctypes.data for array in self._constants], np.uint64)
         self._context = {
-            Context.THREADS: threads,
-            Context.PARALLEL: shared.library[pool.PARALLEL],
+            **self._threading(threads if isinstance(threads, int) else threads.count()),
             Context.ALLOCATE: shared.library[allocator.ALLOCATE],
             Context.RELEASE: shared.library[allocator.RELEASE],
             Context.CANCEL: ctypes.addressof(self.cancel),
@@ -46,6 +56,20 @@ class CpuExecutable:
         }
         self._record = self._call_record({})
         self._native = shared.make_function(ctypes.addressof(self._record))
+        self._records_by_threads: dict[int, tuple[Any, Callable[..., Any]]] = {}
+        if self._host is not None:
+            self._native = partial(self._on_host_threads, self._host)
+
+    def _threading(self, count: int) -> dict[Context, int]:
+        count = min(count, MOST_THREADS)
+        parallel = runtime().parallel_function(count, self._host and self._host.openmp_library)
+        return {Context.THREADS: count, Context.PARALLEL: parallel}
+
+    def _on_host_threads(self, host: HostThreads, *arguments: Any) -> Any:
+        if (count := host.count()) not in self._records_by_threads:
+            record = self._call_record(self._threading(count))
+            self._records_by_threads.setdefault(count, (record, runtime().make_function(ctypes.addressof(record))))
+        return self._records_by_threads[count][1](*arguments)
 
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
         results, donated = self.plan.results, self.plan.signature.donated

@@ -19,7 +19,7 @@ from tensorweld.ir.scalar import Buffer
 
 def generate_kernel(module: Module, name: str, schedule: Schedule, target: Target) -> None:
     kernel = schedule.kernel
-    fn = module.define(name, VOID, [PTR, PTR])
+    fn = module.define(name, VOID, [PTR, PTR], exported=True)
     (context, words), function_count = fn.params, len(module.functions)
     values: dict[Any, Reg] = {CONTEXT: context}
     for position, item in enumerate((*kernel.buffers, *kernel.sizes)):

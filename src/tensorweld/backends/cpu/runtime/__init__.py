@@ -59,6 +59,8 @@ class Runtime:
         target = describe(runnable_targets()[0])
         exports = [
             pool.PARALLEL,
+            pool.PARALLEL_IN_OPENMP,
+            pool.USE_OPENMP,
             pool.WORKER,
             pool.RESET,
             allocator.ALLOCATE,
@@ -79,6 +81,15 @@ class Runtime:
             ctypes.CFUNCTYPE(None)(self.library[name])()
         self._lock, self._threads = threading.Lock(), 1
         self.start_workers(self._wanted_threads)
+
+    def parallel_function(self, threads: int, openmp: str | None) -> int:
+        """The address of what runs a job. `openmp` is a loaded library whose pool to use, if it has one."""
+        calls = [getattr(ctypes.CDLL(openmp), name, None) for name in pool.OPENMP_CALLS] if openmp else [None]
+        if None in calls:
+            self.start_workers(threads)
+            return self.library[pool.PARALLEL]
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(self.library[pool.USE_OPENMP])(*calls)
+        return self.library[pool.PARALLEL_IN_OPENMP]
 
     def start_workers(self, threads: int) -> None:
         """A worker that the system refuses costs only speed: the others take its tasks."""

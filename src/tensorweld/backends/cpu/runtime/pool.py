@@ -4,16 +4,22 @@ The caller works too. Each thread starts on its own share of the tasks, so it te
 touched in the kernel before, and then steals from the others. The caller waits only for workers that have
 joined the job, so one that is asleep or descheduled delays nothing. A caller that finds the pool busy runs
 its tasks alone.
+
+In a process that has an OpenMP pool, as PyTorch does, the same jobs can run on that pool's threads. Two pools
+would each spin on the cores that the other wants.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import IntEnum
 
 from tensorweld.backends import MOST_THREADS
 from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
 PARALLEL, WORKER, RESET, STATE = (f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", ""))
+PARALLEL_IN_OPENMP, USE_OPENMP, OPENMP = (f"tensorweld_openmp{suffix}" for suffix in ("_parallel", "_use", ""))
+OPENMP_CALLS = ("GOMP_parallel", "omp_get_thread_num")  # `USE_OPENMP` takes their addresses.
 
 _LINE_WORDS = 16  # Words that different threads write lie two cache lines apart.
 # A few hundred microseconds: longer than the gap between kernels, or between calls in a Python loop.
@@ -40,7 +46,8 @@ _STATE_BYTES = 8 * (_Word.CURSORS + MOST_THREADS * _LINE_WORDS)
 def define_pool(module: Module, is_x86: bool) -> None:
     module.zeroed(STATE, _STATE_BYTES)
     _define_work(module)
-    _define_parallel(module, is_x86)
+    _define_parallel(module, PARALLEL, lambda fn, _: _run_with_workers(fn, is_x86))
+    _define_openmp(module)
     _define_worker(module, is_x86)
     fn = module.define(RESET, VOID, [], exported=True)
     fn.fill(fn.address(STATE), 0, fn.const(_STATE_BYTES, I64))
@@ -76,8 +83,8 @@ def _define_work(module: Module) -> None:
     fn.ret()
 
 
-def _define_parallel(module: Module, is_x86: bool) -> None:
-    fn = module.define(PARALLEL, VOID, [I64, PTR, PTR, I64], exported=True)
+def _define_parallel(module: Module, name: str, run_job: Callable[[Function, Reg], None]) -> None:
+    fn = module.define(name, VOID, [I64, PTR, PTR, I64], exported=True)
     threads, task, frame, count = fn.params
     threads = fn.min(threads, count)
     is_alone = Variable(threads <= 1)
@@ -97,6 +104,30 @@ def _define_parallel(module: Module, is_x86: bool) -> None:
         (_Word.THREADS, threads),
     ):
         fn.store(value, _at(fn, word))
+    run_job(fn, threads)
+    fn.atomic_store(0, _at(fn, _Word.BUSY))
+    fn.ret()
+
+
+def _define_openmp(module: Module) -> None:
+    module.zeroed(OPENMP, 16)
+    fn = module.define(USE_OPENMP, VOID, [I64, I64], exported=True)
+    for word, address in enumerate(fn.params):
+        fn.set_word(fn.address(OPENMP), word, address)
+    fn.ret()
+
+    member = module.define("team_member", VOID, [PTR])
+    member.call("work", VOID, member.call(member.word(member.address(OPENMP), 1, PTR), I32).to(I64))
+    member.ret()
+
+    def run_job(fn: Function, threads: Reg) -> None:
+        start_team = fn.word(fn.address(OPENMP), 0, PTR)
+        fn.call(start_team, VOID, fn.address(member.name), fn.const(0, PTR), threads.to(I32), fn.const(0, I32))
+
+    _define_parallel(module, PARALLEL_IN_OPENMP, run_job)
+
+
+def _run_with_workers(fn: Function, is_x86: bool) -> None:
     fn.atomic("add", _at(fn, _Word.EPOCH), 1)
     with fn.when(fn.atomic_load(_at(fn, _Word.SLEEPERS)) > 0):
         fn.call("pthread_mutex_lock", I32, _at(fn, _Word.MUTEX))
@@ -108,8 +139,6 @@ def _define_parallel(module: Module, is_x86: bool) -> None:
     with fn.repeat(lambda: fn.atomic_load(_at(fn, _Word.JOINED)) > 0):
         spins.set(spins.get() + 1)
         fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), lambda: fn.call("sched_yield", I32))
-    fn.atomic_store(0, _at(fn, _Word.BUSY))
-    fn.ret()
 
 
 def _define_worker(module: Module, is_x86: bool) -> None:
