@@ -1,4 +1,4 @@
-"""The ONNX files of real models, for the benchmark and the tests. Each is fetched or made once, and then cached.
+"""The files of real models, for the benchmark and the tests. Each is fetched or made once, and then cached.
 
 Heavy imports are inside the functions, since every contestant's process imports this module.
 """
@@ -11,6 +11,8 @@ import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+
+from benchmarks.contestants import CONTESTANTS
 
 # Only their models are needed. Installing them would bring in OpenCV and torchaudio.
 RAPIDOCR = "rapidocr==3.10.0"
@@ -92,3 +94,9 @@ def _export_resnet_50(path: Path) -> None:
 
 def resnet_50() -> str:
     return str(_cached("resnet-50.onnx", _export_resnet_50))
+
+
+def paddle_export(name: str) -> str:
+    python = CONTESTANTS["paddle"].python
+    command = [python, "-m", "benchmarks.programs.paddle_exports", name]
+    return str(_cached(f"paddle-{name}", lambda path: subprocess.run([*command, path], check=True, stdout=sys.stderr)))

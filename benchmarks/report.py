@@ -36,6 +36,9 @@ TRAINING_LEGEND = """
 - **SimNet** cycles through batches of uniform random ids, and is timed after a whole cycle. Its share of peak
   counts each id's row of the table and of both moments, read and written. The check compares the losses of
   repeated steps on one batch, with the step count of Paddle's table set back by one to match the others'.
+- **`torch.compile` models** are loaded before the clock starts. Their peak memory is that of the whole process.
+  "Own" is tensorweld's part of the time to the first result, and nearly all the rest is Dynamo and AOTAutograd.
+  Fine-tuning is timed with dropout, and the losses of five steps are checked without it.
 - **The encoder layer** is timed with dropout, and each gradient is checked without it."""
 
 
@@ -99,7 +102,9 @@ def _summary(results: Sequence[Result]) -> str:
 
 def _first_times(result: Result) -> list[str]:
     times = [None if entry.error else entry.first_run.seconds for entry in result.entries.values()]
-    return [result.row.name, *map(_duration, times)]
+    owns = [entry.first_run and entry.first_run.own_seconds for entry in result.entries.values()]
+    cells = (_duration(time) + (f" (own {_duration(own)})" if own else "") for time, own in zip(times, owns))
+    return [result.row.name, *cells]
 
 
 def _memory(results: Sequence[Result]) -> list[list[str]]:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from benchmarks import model_files
+
 Output = np.ndarray | dict[str, np.ndarray]
 
 
@@ -104,13 +106,46 @@ class Steps(Training):
 
 @dataclass(frozen=True, kw_only=True)
 class Model(Row):
-    """Runs the ONNX file that `fetch` provides. Rows with the same file share one loaded model."""
+    """Runs the ONNX file or Paddle export that `fetch` provides. Rows with the same file share one loaded model."""
 
     fetch: Callable[[], str]
     path: str = ""
 
     def resolved(self) -> Self:
         return replace(self, path=self.fetch())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Module(Training):
+    """Runs a model of the transformers library, as the function `program` of `in_transformers.py` does."""
+
+    kind: str
+    repository: str
+    check_settings: Mapping[str, Any] = field(default_factory=dict)  # Those that take the randomness out of it.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def resolved(self) -> Self:
+        for name in ("config.json", "model.safetensors"):
+            model_files.from_hub(self.repository, name)
+        return self
+
+    def load(self) -> None:
+        from benchmarks.programs import in_transformers
+
+        _loaded[:] = [in_transformers.load(self.kind, self.repository, **self.settings)]
+
+    def bound(self, compiled: Callable[..., Any], inputs: Mapping[str, np.ndarray], threads: int) -> Callable[[], Any]:
+        """For the model that was loaded last, since loading is not what is timed."""
+        import torch
+
+        from benchmarks.programs import in_transformers
+
+        torch.set_num_threads(threads)
+        tensors = {name: torch.tensor(array) for name, array in inputs.items()}
+        return getattr(in_transformers, self.program)(_loaded.pop(), compiled, tensors, **self.constants)
+
+
+_loaded: list[Any] = []
 
 
 @dataclass(frozen=True)

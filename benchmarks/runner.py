@@ -5,7 +5,7 @@ import importlib
 import os
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -14,7 +14,7 @@ from types import ModuleType
 import numpy as np
 
 from benchmarks import memory
-from benchmarks.rows import Gradients, Model, Output, Row, Steps
+from benchmarks.rows import Gradients, Model, Module, Output, Row, Steps
 
 WARM_UP_SECONDS = 0.03  # After a pause, caches are cold and pools are asleep.
 TURN_SECONDS = 0.15
@@ -27,6 +27,7 @@ class FirstRun:
     output: Output
     seconds: float
     memory_bytes: dict[str, int]  # By the name that the report gives the figure.
+    own_seconds: float | None = None  # The part that was not taken by Dynamo, AOTAutograd or the run itself.
 
 
 class Runner:
@@ -42,11 +43,20 @@ class Runner:
 
     def first_run(self, row: Row) -> FirstRun:
         prepare, inputs = self._module.prepare, row.draw_inputs()
+        if isinstance(row, Module):
+            row.load()
         start = time.perf_counter()
         self._call = prepare(row, inputs, self._threads)
         bytes_before = memory.anonymous_bytes()
         output = self._call()
         seconds = time.perf_counter() - start
+        if isinstance(row, Module):
+            own_seconds = self._module.own_seconds() if hasattr(self._module, "own_seconds") else None
+            memory.return_freed_memory()
+            figures = {"Peak memory": self._peak_bytes()}
+            return FirstRun(
+                self._checked_losses(row) if row.check_settings else np.asarray(output), seconds, figures, own_seconds
+            )
         if isinstance(row, Steps):
             losses = self._warm_up_steps(row, first_loss=output)
             return FirstRun(losses, seconds, {"Scratch memory": self._scratch_bytes()})
@@ -63,6 +73,11 @@ class Runner:
         losses = [first_loss, *(self._call() for _ in range(row.CHECKED_STEPS - 1))]
         self._time_calls(0, row.inputs["batches"].shape[0])
         return np.array([np.asarray(loss) for loss in losses])
+
+    def _checked_losses(self, row: Module) -> np.ndarray:
+        (row := replace(row, settings=row.check_settings)).load()
+        step = self._module.prepare(row, row.draw_inputs(), self._threads)
+        return np.array([np.asarray(step()) for _ in range(Steps.CHECKED_STEPS)])
 
     def _gradients(self, row: Gradients) -> Output:
         call = self._module.prepare(row, row.draw_inputs(), self._threads)

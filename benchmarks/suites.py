@@ -6,11 +6,12 @@ from functools import partial
 
 from benchmarks import model_files
 from benchmarks.checks import expected_dropout_norm
-from benchmarks.rows import Array, Gradients, Kernel, Model, Steps, Suite
+from benchmarks.rows import Array, Gradients, Kernel, Model, Module, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
 SPARSE_TRAINERS = ("tensorweld", "torch", "paddle")
+PADDLE_RUNTIMES = ("tensorweld", "paddle_inference", "paddle_onednn")
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
@@ -113,6 +114,55 @@ QUANTISED_MINILM = replace(
     least_cosine=0.985,  # ONNX Runtime differs from itself about this much, between its levels of optimisation.
 )
 
+
+def paddle_model(name: str, export: str, *shape: int, multiply_adds: int) -> Model:
+    return image_model(name, partial(model_files.paddle_export, export), *shape, multiply_adds=multiply_adds)
+
+
+PADDLE_ROWS = [
+    paddle_model("Paddle ResNet-50", "resnet50", 1, 3, 224, 224, multiply_adds=4_089_184_256),
+    paddle_model("Paddle MobileNetV3", "mobilenet_v3_large", 1, 3, 224, 224, multiply_adds=216_589_760),
+    paddle_model("Paddle encoder", "encoder", 1, 128, 768, multiply_adds=128 * 6 * (12 * 768 * 768 + 2 * 128 * 768)),
+]
+
+SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
+TORCH_ROWS = [
+    Module(
+        name="torch MiniLM 1x128",
+        program="infer",
+        kind="AutoModel",
+        repository=SENTENCES,
+        inputs=minilm(1, 128).inputs,
+        flops=minilm(1, 128).flops,
+    ),
+    Module(
+        name="torch ResNet-50 1x3x224x224",
+        program="infer",
+        kind="AutoModelForImageClassification",
+        repository="microsoft/resnet-50",
+        inputs=RESNET.inputs,
+        flops=RESNET.flops,
+    ),
+    Module(
+        name="torch SmolLM2-135M, 32 tokens in and 24 out",
+        program="generate",
+        kind="AutoModelForCausalLM",
+        repository="HuggingFaceTB/SmolLM2-135M-Instruct",
+        inputs={"input_ids": integers(1, 32, low=100, high=10_000), "attention_mask": integers(1, 32, low=1, high=2)},
+        constants={"new_tokens": 24},
+        flops=2 * (106_168_320 * (32 + 23) + 28_311_552 * 24),  # The layers for each token, and the head for each step.
+    ),
+    Module(
+        name="torch MiniLM fine-tuning step 8x128",
+        program="fine_tune",
+        kind="AutoModelForSequenceClassification",
+        repository=SENTENCES,
+        inputs={**minilm(8, 128).inputs, "labels": integers(8, low=0, high=2)},
+        check_settings={"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0},
+        flops=3 * minilm(8, 128).flops,
+    ),
+]
+
 FUSED_ROWS = [
     kernel("RMS norm 1024x768", "rms_norm", x=floats(1024, 768), weight=floats(768)),
     kernel("RMS norm 1x768", "rms_norm", x=floats(1, 768), weight=floats(768)),
@@ -178,6 +228,8 @@ SUITES = [
     Suite("model", "PP-OCRv6 text detection, from `rapidocr`", RUNTIMES, [DETECTION]),
     Suite("model", "PP-OCRv6 text recognition, from `rapidocr`", RUNTIMES, [RECOGNITION]),
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, quantised to 8 bits", RUNTIMES, [QUANTISED_MINILM]),
+    *(Suite("paddle", f"{row.name}, exported by Paddle 3.3.1", PADDLE_RUNTIMES, [row]) for row in PADDLE_ROWS),
+    Suite("compile", "`torch.compile` on models of the transformers library", COMPILERS[:3], TORCH_ROWS),
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),

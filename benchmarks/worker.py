@@ -14,7 +14,7 @@ from benchmarks.rows import Row
 from benchmarks.runner import FirstRun
 
 ROOT = Path(__file__).parent.parent
-REPLY_SECONDS = 300
+REPLY_SECONDS = 900
 EXIT_SECONDS = 5
 
 

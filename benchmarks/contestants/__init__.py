@@ -4,6 +4,7 @@ A module offers `prepare(row, inputs, threads)`. That converts the NumPy inputs 
 and returns a function of no arguments that makes the public call and returns its finished result.
 
 A system that keeps freed memory for itself also offers `forget_freed_memory()`, so that its reuse is counted.
+One that compiles inside another offers `own_seconds()`, the time that it has taken itself.
 """
 
 import sys
@@ -32,4 +33,6 @@ CONTESTANTS = {
     "inductor": Contestant("Inductor", "torch"),
     "jax": Contestant("JAX", "jax"),
     "paddle": Contestant("Paddle", "paddlepaddle", environment="paddle"),
+    "paddle_inference": Contestant("Paddle Inference", "paddlepaddle", environment="paddle"),
+    "paddle_onednn": Contestant("with oneDNN", "paddlepaddle", environment="paddle"),
 }

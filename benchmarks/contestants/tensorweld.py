@@ -1,12 +1,14 @@
-"""`tw.load` and `tw.jit`, on ordinary NumPy arrays and with no sizes pinned."""
+"""`tw.load` and `tw.jit`, on ordinary NumPy arrays and with no sizes pinned, and `torch.compile` in strict mode."""
 
 import ctypes
-from functools import cache
+import time
+from functools import cache, partial
 
 import tensorweld as tw
 from benchmarks.programs import in_tensorweld
-from benchmarks.rows import Gradients, Model, Steps
+from benchmarks.rows import Gradients, Model, Module, Steps
 from tensorweld.backends.cpu.runtime import allocator, runtime
+from tensorweld.compiler import dispatch
 
 
 @cache
@@ -18,7 +20,36 @@ def forget_freed_memory():
     ctypes.CFUNCTYPE(None)(runtime().library[allocator.RESET])()
 
 
+_compile_times = []
+
+
+def _timed(function):
+    def call(*arguments):
+        start = time.perf_counter()
+        result = function(*arguments)
+        _compile_times.append(time.perf_counter() - start)
+        return result
+
+    return call
+
+
+def own_seconds():
+    return sum(_compile_times)
+
+
+@cache
+def _torch_compile():
+    import torch
+
+    from tensorweld.frontends.torch import backend
+
+    backend.assemble, dispatch.build = _timed(backend.assemble), _timed(dispatch.build)
+    return partial(torch.compile, backend="tensorweld", options={"strict": True})
+
+
 def prepare(row, inputs, threads):
+    if isinstance(row, Module):
+        return row.bound(lambda function: _torch_compile()(function), inputs, threads)
     if isinstance(row, Model):
         model = load(row.path, threads)
         return lambda: model.run(inputs)[0]

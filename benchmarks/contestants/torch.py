@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.programs import in_torch
-from benchmarks.rows import Gradients, Steps
+from benchmarks.rows import Gradients, Module, Steps
 
 
 def bind(row, function, inputs, threads):
@@ -26,4 +26,6 @@ def as_leaves(tensors):
 
 
 def prepare(row, inputs, threads):
+    if isinstance(row, Module):
+        return row.bound(lambda function: function, inputs, threads)
     return bind(row, row.function(in_torch), inputs, threads)

@@ -82,3 +82,7 @@ class DeviceError(TensorweldError, RuntimeError):
 
 class InternalError(TensorweldError):
     """The compiler broke one of its own rules."""
+
+
+class FallbackWarning(UserWarning):
+    """Under `torch.compile`, an op that tensorweld lacks runs in PyTorch."""

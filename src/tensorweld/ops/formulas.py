@@ -9,6 +9,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops.arithmetic import copysign, imag, make_complex, real, rint, trunc
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import select
+from tensorweld.ops.logic import not_equal
 from tensorweld.ops.transcendental import power, sqrt
 
 
@@ -53,3 +54,9 @@ def round_half_away(x: Value) -> Value:
     """As C's `round`. Adding a half first would round up the float that is just below it."""
     whole = trunc(x)
     return select(abs(x - whole) >= 0.5, whole + copysign(1, x), whole)
+
+
+def truncated_power(base: Value, exponent: Value) -> Value:
+    """For integers. A negative power is a fraction, which is truncated to 0 unless the base is 1 or -1."""
+    whole = power(base, select(exponent < 0, exponent & 1, exponent))
+    return select((exponent < 0) & not_equal(abs(base), 1), 0, whole)

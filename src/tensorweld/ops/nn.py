@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir import conditions, symbolic
-from tensorweld.ir.dtypes import Category, bool_, float32, int64, is_a, is_narrow
+from tensorweld.ir.dtypes import Category, bool_, int64, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Kind, Op
@@ -17,7 +17,7 @@ from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import TensorType
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, positions
-from tensorweld.ops.elementwise import astype, select, shared_dtype
+from tensorweld.ops.elementwise import astype, select, shared_dtype, widened
 from tensorweld.ops.indexing import check_index, element_position, take
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
@@ -197,18 +197,27 @@ def attention(
     keys up to its own position. A query that sees no key gives zeros.
     """
     _check_attention(query, key, value, mask)
-    builder, stored = query.builder, query.dtype
-    wide = float32 if is_narrow(stored) else stored
-    if scale is None:
-        scale = rsqrt(astype(from_size(builder, symbolic.maximum(query.shape[-1], 1)), wide))
-    scores = matmul(astype(query, wide), move_axis(astype(key, wide), -1, -2)) * astype(scale, wide)
+    scores = attention_scores(query, key, mask, scale, causal)
+    return astype(attend(scores, widened(value), zero_if_masked=True), query.dtype)
+
+
+def default_scale(query: Value) -> Value:
+    return rsqrt(astype(from_size(query.builder, symbolic.maximum(query.shape[-1], 1)), query.dtype))
+
+
+def attention_scores(query: Value, key: Value, mask: Value | None, scale: Value | None, causal: bool) -> Value:
+    """What `attention` takes the softmax of, in 32 bits or more."""
+    query, key = widened(query), widened(key)
+    scores = matmul(query, move_axis(key, -1, -2)) * (
+        default_scale(query) if scale is None else astype(scale, query.dtype)
+    )
     if mask is not None:
-        mask = broadcast_to(mask if mask.dtype == bool_ else astype(mask, wide), scores.shape)
+        mask = broadcast_to(mask if mask.dtype == bool_ else astype(mask, scores.dtype), scores.shape)
         scores = select(mask, scores, -np.inf) if mask.dtype == bool_ else scores + mask
     if causal:
-        rows, columns = (positions(builder, scores.shape, axis) for axis in (scores.rank - 2, scores.rank - 1))
+        rows, columns = (positions(query.builder, scores.shape, axis) for axis in (scores.rank - 2, scores.rank - 1))
         scores = select(columns <= rows, scores, -np.inf)
-    return astype(attend(scores, astype(value, wide), zero_if_masked=True), stored)
+    return scores
 
 
 def _check_attention(query: Value, key: Value, value: Value, mask: Value | None) -> None:

@@ -15,6 +15,7 @@ from tensorweld.ops import arithmetic, logic, promotion, transcendental
 from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.formulas import truncated_power
 
 _SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
 _SINGLE_OPS: dict[str, Op] = {
@@ -76,18 +77,12 @@ def divide(a: Value, b: Value) -> Value:
 def power(base: Value, exponent: Value) -> Value:
     """The result has the base's dtype, whatever the exponent's is."""
     if is_a(base.dtype, Category.INTEGER) and is_a(exponent.dtype, Category.INTEGER):
-        return astype(_integer_power(astype(base, int64), astype(exponent, int64)), base.dtype)
+        return astype(truncated_power(astype(base, int64), astype(exponent, int64)), base.dtype)
     known = uniform_value(exponent)
     is_exact_in_any_float = known is not None and abs(float(known)) <= 64 and float(known) * 2 % 1 == 0
     keeps_dtype = is_a(base.dtype, Category.FLOAT) and (exponent.dtype == base.dtype or is_exact_in_any_float)
     working = base.dtype if keeps_dtype else float64
     return astype(transcendental.power(astype(base, working), astype(exponent, working)), base.dtype)
-
-
-def _integer_power(base: Value, exponent: Value) -> Value:
-    """A negative power is a fraction, which is truncated to 0 unless the base is 1 or -1."""
-    whole = transcendental.power(base, select(exponent < 0, exponent & 1, exponent))
-    return select((exponent < 0) & logic.not_equal(abs(base), 1), 0, whole)
 
 
 @operator("Clip")

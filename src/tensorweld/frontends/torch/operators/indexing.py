@@ -1,0 +1,205 @@
+"""Reading and writing at positions that come from data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorweld.frontends.operands import choose
+from tensorweld.frontends.torch.table import Number, as_value, axis_of, operator
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import bool_, int64, uint8
+from tensorweld.ir.errors import ShapeError, UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size, product
+from tensorweld.ops import arranging, indexing, logic, nn, scattering, sparse, views
+from tensorweld.ops.creation import from_size, full, full_like, positions
+from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.sequences import cumulative
+
+_REDUCTIONS: dict[str | None, scattering.Reduction] = {
+    None: "set",
+    **dict.fromkeys(["add", "sum"], "add"),
+    **dict.fromkeys(["multiply", "prod"], "multiply"),
+    "amax": "maximum",
+    "amin": "minimum",
+    "mean": "mean",
+}
+
+
+def _is_mask(index: Value | None) -> bool:
+    return index is not None and index.dtype in (bool_, uint8)
+
+
+def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
+    """NumPy's advanced indexing, where None is a whole axis."""
+    checked: dict[int, Value] = {}
+    axis = 0
+    for index in indices:
+        if index is not None and _is_mask(index):
+            if index.rank == 0:
+                raise UnsupportedError("an index is a single bool")
+            message = ("cannot index shape ", x.shape, " with a mask of shape ", index.shape)
+            checked.update(
+                enumerate(indexing.nonzero(views.conform(index, x.shape[axis:][: index.rank], *message)), axis)
+            )
+        elif index is not None:
+            checked[axis] = indexing.check_index(index, extent=x.shape[axis])
+        axis += index.rank if index is not None and _is_mask(index) else 1
+    are_adjacent = max(checked) - min(checked) < len(checked)
+    return indexing.coordinates(x, checked, min(checked) if are_adjacent else 0)
+
+
+@operator("index.Tensor", "_unsafe_index")
+def index(x: Value, indices: Sequence[Value | None]) -> Value:
+    return indexing.gather(x, *_coordinates(x, indices))
+
+
+@operator("index_put", "_unsafe_index_put", "_index_put_impl", ignores="unsafe")
+def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
+    values, (first, *others) = astype(values, x.dtype), indices
+    if first is not None and _is_mask(first) and not others and values.type.element_count == 1:
+        mask = views.expand_dims(astype(first, bool_), range(first.rank, x.rank))
+        return select(mask, x + views.reshape(values, shape=()) if accumulate else views.reshape(values, shape=()), x)
+    places = _coordinates(x, indices)
+    updates = scattering.as_assigned(values, places[0].shape)
+    return indexing.scatter(x, updates, *places, mode="add" if accumulate else "set")
+
+
+def _as_vector(x: Value) -> Value:
+    return x if x.rank else views.flatten(x)
+
+
+def _element_coordinates(x: Value, index: Value, dim: int) -> list[Value]:
+    """Unlike ONNX's, these indices cannot count from the end."""
+    axis, x = axis_of(x, dim), _as_vector(x)
+    return indexing.element_coordinates(
+        x, indexing.check_index(_as_vector(index), extent=x.shape[axis], wraps=False), axis
+    )
+
+
+@operator("gather", ignores="sparse_grad")
+def gather(x: Value, dim: int, index: Value) -> Value:
+    if index.type.element_count == 0:
+        return full_like(index, 0, x.dtype)
+    return views.reshape(indexing.gather(_as_vector(x), *_element_coordinates(x, index, dim)), shape=index.shape)
+
+
+@operator("scatter", "scatter_reduce")
+def scatter(
+    x: Value,
+    dim: int,
+    index: Value,
+    src: Value | None = None,
+    value: Number = 0,
+    reduce: str | None = None,
+    include_self: bool = True,
+) -> Value:
+    """The source may be larger than the index."""
+    if index.type.element_count == 0:
+        return x
+    places = _element_coordinates(x, index, dim)
+    updates = (
+        full(x.builder, places[0].shape, as_value(x.builder, value, x.dtype), x.dtype)
+        if src is None
+        else _as_vector(src)
+    )
+    for axis, size in enumerate(places[0].shape):
+        x.builder.require(at_least(updates.shape[axis], size), ShapeError, "the index is larger than the source")
+        updates = views.narrow(updates, axis, 0, size)
+    reduction = choose("reduce", reduce, _REDUCTIONS)
+    result = scattering.scatter_reduce(_as_vector(x), updates, places, reduction, include_self=include_self)
+    return views.reshape(result, shape=x.shape)
+
+
+@operator("scatter_add")
+def scatter_add(x: Value, dim: int, index: Value, src: Value) -> Value:
+    return scatter(x, dim, index, src, reduce="add")
+
+
+@operator("index_select")
+def take(x: Value, dim: int, index: Value) -> Value:
+    taken = indexing.take(_as_vector(x), _as_vector(index), axis_of(x, dim), wraps=False)
+    return taken if x.rank else views.reshape_to(taken, ())
+
+
+@operator("index_reduce")
+def reduce_rows(x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool) -> Value:
+    axis, rows = axis_of(x, dim), _as_vector(x)
+    places = indexing.coordinates(
+        rows, {axis: indexing.check_index(_as_vector(index), extent=rows.shape[axis], wraps=False)}, axis
+    )
+    reduction = choose("reduce", reduce, _REDUCTIONS)
+    result = scattering.scatter_reduce(rows, _as_vector(source), places, reduction, include_self=include_self)
+    return views.reshape(result, shape=x.shape)
+
+
+@operator("masked_scatter")
+def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
+    x, mask = views.broadcast_together(x, mask)
+    counts = views.reshape(cumulative(astype(views.flatten(mask), int64), axis=0, combiner="add"), shape=x.shape)
+    padded = views.concat(full(x.builder, [1], 0, x.dtype), views.flatten(source), axis=0)
+    return select(mask, indexing.take(padded, counts, 0), x)
+
+
+@operator("masked_select")
+def masked_select(x: Value, mask: Value) -> Value:
+    x, mask = map(views.flatten, views.broadcast_together(x, mask))
+    return indexing.gather(x, *indexing.nonzero(mask))
+
+
+@operator("nonzero")
+def nonzero(x: Value) -> Value:
+    return views.narrow(
+        views.concat(*(views.expand_dims(each, [1]) for each in indexing.nonzero(x)), axis=1), 1, 0, x.rank
+    )
+
+
+@operator("repeat_interleave.Tensor")
+def repeated_positions(repeats: Value, output_size: Size | None) -> Value:
+    result = arranging.repeat_each(positions(repeats.builder, repeats.shape, 0), repeats, 0)
+    return (
+        result
+        if output_size is None
+        else views.conform(result, [output_size], "the repeats do not add up to output_size")
+    )
+
+
+# Embeddings
+
+
+@operator("embedding", ignores="padding_idx scale_grad_by_freq sparse")
+def embedding(weight: Value, indices: Value) -> Value:
+    return nn.embedding(weight, indices)
+
+
+def _rows_of(gradient: Value, ids: Value) -> tuple[Value, Value]:
+    return views.flatten(ids), views.reshape(gradient, shape=(product(ids.shape), gradient.shape[-1]))
+
+
+@operator("embedding_dense_backward")
+def embedding_gradient(
+    grad_output: Value, indices: Value, num_weights: Size, padding_idx: Size, scale_grad_by_freq: bool
+) -> Value:
+    rows, values = _rows_of(widened(grad_output), astype(indices, int64))
+    if scale_grad_by_freq:
+        counts = sparse.to_dense(sparse.row_sparse(rows, full_like(rows, 1, values.dtype), height=num_weights))
+        values /= views.expand_dims(indexing.take(counts, rows, 0), [1])
+    if padding_idx != -1:
+        values = select(views.expand_dims(logic.equal(rows, from_size(rows.builder, padding_idx)), [1]), 0, values)
+    return sparse.to_dense(sparse.row_sparse(rows, values, height=num_weights))
+
+
+@operator("tensorweld.sparse_embedding_gradient")
+def sparse_embedding_gradient(gradient: Value, ids: Value, height: Size, padding: int) -> Value:
+    rows, values = _rows_of(gradient, ids)
+    if padding != -1:
+        (kept,) = indexing.nonzero(logic.not_equal(rows, padding))
+        rows, values = (indexing.picked(each, kept, 0) for each in (rows, values))
+    return sparse.row_sparse(rows, values, height=height)
+
+
+@operator("_sparse_coo_tensor_with_dims_and_tensors", ignores="dense_dim")
+def row_sparse(sparse_dim: int, size: Sequence[Size], indices: Value, values: Value) -> Value:
+    if sparse_dim != 1:
+        raise UnsupportedError("it is sparse along several axes")
+    return sparse.row_sparse(views.flatten(indices), values, height=size[0])

@@ -1,0 +1,91 @@
+"""Softmax and the norms. The statistics that they also return are computed only if something reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorweld.frontends.torch.table import Number, as_value, axes_of, operator
+from tensorweld.ir.dtypes import DType
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size, product
+from tensorweld.ops import channel_norms, logic, nn, statistics, views
+from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.reductions import mean, reduce_max
+from tensorweld.ops.transcendental import rsqrt
+
+
+@operator("_softmax", ignores="half_to_float")
+def softmax(x: Value, dim: int, dtype: DType) -> Value:
+    return nn.softmax(astype(x, dtype), axes=axes_of(x, dim))
+
+
+@operator("_log_softmax", ignores="half_to_float")
+def log_softmax(x: Value, dim: int, dtype: DType) -> Value:
+    return nn.log_softmax(astype(x, dtype), axes=axes_of(x, dim))
+
+
+@operator("_safe_softmax")
+def masked_softmax(x: Value, dim: int, dtype: DType) -> Value:
+    """A row that is masked whole gives zeros."""
+    return select(logic.equal(reduce_max(x, axes=axes_of(x, dim)), -np.inf), 0, softmax(x, dim, dtype))
+
+
+def _moments(x: Value, axes: Sequence[int], epsilon: Value) -> tuple[Value, Value]:
+    """The mean, and the inverse of the deviation."""
+    centre = mean(x, axes)
+    return centre, rsqrt(mean((x - centre) * (x - centre), axes) + epsilon)
+
+
+@operator("native_layer_norm")
+def layer_norm(
+    x: Value, normalized_shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: Number
+) -> tuple[Value, ...]:
+    x, axes = widened(x), range(x.rank - len(normalized_shape), x.rank)
+    epsilon = as_value(x.builder, eps, x.dtype)
+    result = nn.layer_norm(x, epsilon, axes=axes)
+    result = result if weight is None else result * astype(weight, x.dtype)
+    return result if bias is None else result + astype(bias, x.dtype), *_moments(x, axes, epsilon)
+
+
+@operator("native_group_norm", ignores="N C HxW")
+def group_norm(x: Value, weight: Value | None, bias: Value | None, group: int, eps: float) -> tuple[Value, ...]:
+    grouped = views.reshape(widened(x), shape=(x.shape[0], group, x.shape[1] // group * product(x.shape[2:])))
+    moments = _moments(grouped, [2], as_value(x.builder, eps, grouped.dtype))
+    return channel_norms.group_norm(x, group, eps, weight, bias), *(views.squeeze(each, [2]) for each in moments)
+
+
+@operator("_native_batch_norm_legit_no_training", ignores="momentum")
+def batch_norm(
+    x: Value, weight: Value | None, bias: Value | None, running_mean: Value, running_var: Value, eps: Number
+) -> tuple[Value, ...]:
+    x = widened(x)
+    epsilon = as_value(x.builder, eps, x.dtype)
+    result = nn.batch_norm(x, running_mean, running_var, weight, bias, epsilon)
+    return result, running_mean, rsqrt(astype(running_var, x.dtype) + epsilon)
+
+
+@operator("_native_batch_norm_legit.no_stats", "_native_batch_norm_legit_functional")
+def training_batch_norm(
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    training: bool,
+    momentum: Number,
+    eps: Number,
+    running_mean: Value | None = None,
+    running_var: Value | None = None,
+) -> Sequence[Value]:
+    """The new running statistics come last. The variance in them is the unbiased one."""
+    x, running = widened(x), [each for each in (running_mean, running_var) if each is not None]
+    if not training:
+        return [*batch_norm(x, weight, bias, *running, eps), *running]  # type: ignore[call-arg, arg-type]
+    centre, variance = nn.batch_statistics(x)
+    count = astype(statistics.count_along(x, [0, *range(2, x.rank)]), x.dtype)
+    share = as_value(x.builder, momentum, x.dtype)
+    updated = (
+        astype(old, x.dtype) * (1 - share) + new * share
+        for old, new in zip(running, (centre, variance * count / (count - 1)))
+    )
+    return [*batch_norm(x, weight, bias, centre, variance, eps), *updated]

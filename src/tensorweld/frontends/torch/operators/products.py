@@ -1,0 +1,127 @@
+"""Matrix products and attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
+from tensorweld.frontends.torch.table import Context, Number, as_value, operator
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.types import Shape
+from tensorweld.ops import logic, nn, statistics, views
+from tensorweld.ops.contractions import attend, matmul
+from tensorweld.ops.creation import uniform_value
+from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.transcendental import exp
+
+
+def _unflattened(x: Value, kept: int) -> Value:
+    """The tensor before its leading axes were merged into one, as PyTorch does on the way to `mm` and `bmm`."""
+    found = x
+    while x.node and x.op is views.reshape and (x := x.node.operands[0]).shape[-kept:] == found.shape[-kept:]:
+        found = x if x.rank > kept else found
+    return found
+
+
+def _product(left: Value, right: Value) -> Value:
+    """With the leading axes that the operands had, so that no reshape parts it from its neighbours."""
+    if left.rank == 2:
+        return matmul(widened(_unflattened(left, 1)), widened(right))
+    batch = max((_unflattened(each, 2).shape[:-2] for each in (left, right)), key=len)
+    return matmul(*(widened(views.reshape(each, shape=batch + each.shape[-2:])) for each in (left, right)))
+
+
+def _flat_shape(left: Value, right: Value) -> Shape:
+    return (*left.shape[:-1], right.shape[-1])
+
+
+@operator("mm.default", "bmm.default")
+def multiply(x: Value, mat2: Value) -> Value:
+    return views.reshape(astype(_product(x, mat2), x.dtype), shape=_flat_shape(x, mat2))
+
+
+@operator("addmm.default")
+def multiply_add(x: Value, mat1: Value, mat2: Value, beta: Number, alpha: Number, context: Context) -> Value:
+    result, factor = scaled(_product(mat1, mat2), in_dtype(context, alpha, x.dtype)), in_dtype(context, beta, x.dtype)
+    shape = _flat_shape(mat1, mat2)
+    if uniform_value(factor) != 0:  # Else even a NaN in the addend is passed over.
+        result = (result if x.rank < 2 else views.reshape(result, shape=shape)) + scaled(widened(x), factor)
+    return views.reshape(astype(result, x.dtype), shape=shape)
+
+
+# Attention. Where several query heads share a key head, they get an axis of their own.
+
+
+def _grouped(x: Value, key_heads: Any) -> Value:
+    return views.reshape(widened(x), shape=(x.shape[0], key_heads, x.shape[1] // key_heads, *x.shape[2:]))
+
+
+def _scores(query: Value, key: Value, mask: Value | None, scale: Number | None, is_causal: bool) -> Value:
+    heads = key.shape[1]
+    if mask is not None:
+        mask = _grouped(views.broadcast_to(mask, (*query.shape[:-1], key.shape[-2])), heads)
+    factor = None if scale is None else as_value(query.builder, scale, widened(query).dtype)
+    return nn.attention_scores(_grouped(query, heads), _grouped(key, heads), mask, factor, is_causal)
+
+
+def _require_no_dropout(share: float) -> None:
+    if share:
+        raise UnsupportedError("it has dropout")
+
+
+@operator("_scaled_dot_product_flash_attention_for_cpu")
+def attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Value | None,
+    scale: Number | None,
+) -> tuple[Value, Value]:
+    """With the logarithm of each row's total, which is 0 for a row that sees no key."""
+    _require_no_dropout(dropout_p)
+    scores = _scores(query, key, attn_mask, scale, is_causal)
+    result = attend(scores, _grouped(value, key.shape[1]), zero_if_masked=True)
+    totals = statistics.log_sum_exp(scores, [-1])
+    totals = views.reshape(select(logic.equal(totals, -np.inf), 0, totals), shape=query.shape[:-1])
+    return views.reshape(result, shape=(*query.shape[:-1], value.shape[-1])), totals
+
+
+@operator("_scaled_dot_product_flash_attention_for_cpu_backward")
+def attention_gradients(
+    grad_out: Value,
+    query: Value,
+    key: Value,
+    value: Value,
+    out: Value,
+    logsumexp: Value,
+    dropout_p: float,
+    is_causal: bool,
+    attn_mask: Value | None,
+    scale: Number | None,
+) -> Sequence[Value]:
+    _require_no_dropout(dropout_p)
+    operands = query, key, value
+    queries, keys, values, gradient, result = (_grouped(each, key.shape[1]) for each in (*operands, grad_out, out))
+    weights = exp(
+        _scores(query, key, attn_mask, scale, is_causal) - views.expand_dims(_grouped(logsumexp, key.shape[1]), [-1])
+    )
+    factor = nn.default_scale(queries) if scale is None else as_value(query.builder, scale, queries.dtype)
+    along_scores = weights * (matmul(gradient, _swapped(values)) - reduce_sum(gradient * result, axes=[-1])) * factor
+    shared = (
+        reduce_sum(matmul(_swapped(left), right), axes=[2])
+        for left, right in ((along_scores, queries), (weights, gradient))
+    )
+    return [
+        views.reshape(each, shape=like.shape) for each, like in zip((matmul(along_scores, keys), *shared), operands)
+    ]
+
+
+def _swapped(x: Value) -> Value:
+    return views.move_axis(x, -1, -2)

@@ -1,0 +1,156 @@
+"""Reductions, running totals and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorweld.frontends.torch.operators.elementwise import common_dtype
+from tensorweld.frontends.torch.table import Context, Number, as_value, axes_of, axis_of, operator
+from tensorweld.ir.dtypes import DType, bool_, float64
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.loops import Combiner
+from tensorweld.ir.op import Op
+from tensorweld.ir.symbolic import Size
+from tensorweld.ops import arithmetic, formulas, logic, ordering, reductions, sorting, statistics, views
+from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.indexing import element_position
+from tensorweld.ops.reductions import mean, reduce_max, reduce_min, reduce_prod, reduce_sum
+from tensorweld.ops.sequences import cumulative
+
+_Dims: TypeAlias = int | Sequence[int] | None
+
+
+def _kept(result: Value, axes: Sequence[int], keepdim: bool) -> Value:
+    return result if keepdim else views.squeeze(result, axes)
+
+
+def _define_reduction(name: str, combine: Callable[..., Value], *, as_bool: bool = False) -> None:
+    @operator(name)
+    def translate(x: Value, dtype: DType, dim: _Dims = None, keepdim: bool = False) -> Value:
+        axes = [] if as_bool and dim == [] else axes_of(x, dim)
+        x = widened(astype(x, bool_ if as_bool else dtype))
+        return _kept(combine(x, axes=axes), axes, keepdim) if axes else x
+
+
+_define_reduction("sum", reduce_sum)
+_define_reduction("nansum", lambda x, axes: reduce_sum(select(logic.isnan(x), 0, x), axes=axes))
+_define_reduction("prod", reduce_prod)
+_define_reduction("mean", mean)
+_define_reduction("logsumexp", statistics.log_sum_exp)
+_define_reduction("any", reduce_max, as_bool=True)
+_define_reduction("all", reduce_min, as_bool=True)
+for _name, _op in (("max", reduce_max), ("min", reduce_min)):
+    _define_reduction(f"a{_name}", _op)
+    _define_reduction(f"{_name}.default", _op)
+
+
+@operator("var_mean.correction")
+def variance_and_mean(x: Value, dim: _Dims, correction: Number | None, keepdim: bool) -> tuple[Value, Value]:
+    x, axes = widened(x), axes_of(x, dim)
+    centre = mean(x, axes)
+    squares = reduce_sum(formulas.squared_magnitude(x - centre), axes=axes)
+    lost = as_value(x.builder, 1 if correction is None else correction, squares.dtype)
+    variance = squares / arithmetic.maximum(astype(statistics.count_along(x, axes), squares.dtype) - lost, 0)
+    return _kept(variance, axes, keepdim), _kept(centre, axes, keepdim)
+
+
+@operator("var.correction")
+def variance(x: Value, dim: _Dims, correction: Number | None, keepdim: bool) -> Value:
+    return variance_and_mean(x, dim, correction, keepdim)[0]
+
+
+@operator("linalg_vector_norm")
+def norm(x: Value, ord: Any, dim: _Dims, keepdim: bool, dtype: DType) -> Value:
+    if not isinstance(ord, int | float):
+        raise UnsupportedError("its order is symbolic")
+    x, axes = widened(astype(x, np.promote_types(widened(x).dtype, dtype)) if dtype == float64 else x), axes_of(x, dim)
+    return _kept(statistics.norm_along(x, axes, ord), axes, keepdim)
+
+
+# Along one axis
+
+
+def _along(function: Callable[..., Any], x: Value, dim: int, keepdim: bool = True) -> Any:
+    """`function(x, axis)` gives a value or a tuple of them, which keep the axis. A scalar counts as a vector."""
+    axis = axis_of(x, dim)
+    given = function(x if x.rank else views.flatten(x), axis)
+    results = [_kept(each, [axis], keepdim and x.rank > 0) for each in (given if isinstance(given, tuple) else [given])]
+    return results if isinstance(given, tuple) else results[0]
+
+
+def _define_extreme(name: str, position_of: Op, extreme: Op, combiner: Combiner) -> None:
+    @operator(f"arg{name}")
+    def position(x: Value, dim: int | None, keepdim: bool) -> Any:
+        if dim is None:
+            return views.reshape(position_of(views.flatten(x), axis=0), shape=(1,) * x.rank * keepdim)
+        return _along(lambda x, axis: position_of(x, axis=axis), x, dim, keepdim)
+
+    @operator(f"{name}.dim")
+    def with_position(x: Value, dim: int, keepdim: bool) -> Any:
+        return _along(lambda x, axis: (extreme(x, axes=[axis]), position_of(x, axis=axis)), x, dim, keepdim)
+
+    @operator(f"cum{name}")
+    def running(x: Value, dim: int) -> Any:
+        return _along(partial(statistics.running_extreme, combiner=combiner), x, dim)
+
+
+_define_extreme("max", reductions.argmax, reduce_max, "maximum")
+_define_extreme("min", reductions.argmin, reduce_min, "minimum")
+
+
+def _define_running(name: str, combiner: Combiner) -> None:
+    @operator(name)
+    def translate(x: Value, dim: int, dtype: DType) -> Any:
+        return _along(lambda x, axis: cumulative(x, axis=axis, combiner=combiner), widened(astype(x, dtype)), dim)
+
+
+_define_running("cumsum", "add")
+_define_running("cumprod", "multiply")
+
+
+@operator("logcumsumexp")
+def running_log_sum_exp(x: Value, dim: int) -> Any:
+    return _along(statistics.running_log_sum_exp, widened(x), dim)
+
+
+def _ranked(x: Value, axis: int, start: Size, count: Size, descending: bool = False) -> tuple[Value, Value]:
+    order = views.narrow(ordering.order_along(x, axis, descending=descending), axis, start, count)
+    return ordering.in_order(x, order, axis), order
+
+
+@operator("sort", ignores="stable")
+def sort(x: Value, dim: int, descending: bool) -> Any:
+    return _along(lambda x, axis: _ranked(x, axis, 0, x.shape[axis], descending), x, dim)
+
+
+@operator("topk", ignores="sorted")
+def top_k(x: Value, k: Size, dim: int, largest: bool) -> Any:
+    return _along(lambda x, axis: tuple(ordering.top_k(x, k, axis, largest=largest)), x, dim)
+
+
+@operator("kthvalue")
+def kth_smallest(x: Value, k: Size, dim: int, keepdim: bool) -> Any:
+    return _along(lambda x, axis: _ranked(x, axis, element_position(x, axis, k - 1), 1), x, dim, keepdim)
+
+
+@operator("searchsorted", "bucketize", ignores="out_int32")
+def search_sorted(
+    x: Number,
+    right: bool,
+    context: Context,
+    side: str | None = None,
+    sorted_sequence: Value | None = None,
+    boundaries: Value | None = None,
+) -> Value:
+    ordered = boundaries if sorted_sequence is None else sorted_sequence
+    if ordered is None or ordered.rank != 1:
+        raise UnsupportedError("it searches several rows")
+    dtype = common_dtype(context)
+    return sorting.search_sorted(
+        astype(ordered, dtype), as_value(ordered.builder, x, dtype), right=right or side == "right"
+    )

@@ -1,0 +1,86 @@
+"""Python's arithmetic on symbolic numbers. Integers stay sizes, and anything else is computed as a scalar."""
+
+from __future__ import annotations
+
+import math
+import operator as python
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tensorweld.frontends.operands import as_scalar
+from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
+from tensorweld.ir import symbolic
+from tensorweld.ir.conditions import less
+from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ops import arithmetic, logic, transcendental
+from tensorweld.ops.contents import as_sizes
+from tensorweld.ops.elementwise import astype
+
+
+@operator("sym_size.int")
+def size(x: Value, dim: int) -> Size:
+    return x.shape[axis_of(x, dim)]
+
+
+@operator("sym_numel")
+def element_count(x: Value) -> Size:
+    return x.type.element_count
+
+
+@operator("_local_scalar_dense")
+def item(x: Value) -> Number:
+    x = as_scalar(x)
+    return as_sizes(x, "item")[0] if is_a(x.dtype, Category.INTEGER) else x if x.dtype == bool_ else astype(x, float64)
+
+
+def _define(target: Any, on_scalars: Callable[..., Value], on_sizes: Callable[..., Size | None] | None = None) -> None:
+    @operator(target)
+    def translate(context: Context, *operands: Any) -> Number:
+        are_sizes = all(isinstance(each, Sym) or type(each) is int for each in operands)
+        if are_sizes and on_sizes and (result := on_sizes(context, *operands)) is not None:
+            return result
+        is_float = any(isinstance(each, float) or getattr(each, "dtype", None) == float64 for each in operands)
+        is_flag = all(isinstance(each, bool) or getattr(each, "dtype", None) == bool_ for each in operands)
+        dtype = float64 if is_float or isinstance(context.example, torch.SymFloat) else bool_ if is_flag else int64
+        scalar = on_scalars(*(as_value(context.builder, each, dtype) for each in operands))
+        return as_sizes(astype(scalar, int64))[0] if isinstance(context.example, torch.SymInt | int) else scalar
+
+
+def _by_positive(combine: Callable[[Size, Size], Size]) -> Callable[..., Size | None]:
+    """The algebra of sizes divides only by positive numbers."""
+
+    def on_sizes(context: Context, dividend: Size, divisor: Size) -> Size | None:
+        builder = context.builder
+        is_positive = builder.is_known_on_entry(divisor) and builder.decide(less(0, divisor), likely=True)
+        return combine(dividend, divisor) if is_positive else None
+
+    return on_sizes
+
+
+def _always(combine: Callable[..., Size]) -> Callable[..., Size]:
+    return lambda _, *sizes: combine(*sizes)
+
+
+def _power(_: Context, base: Size, exponent: Size) -> Size | None:
+    return symbolic.product([base] * exponent) if isinstance(exponent, int) and 0 <= exponent <= 8 else None
+
+
+for _target in (python.add, python.sub, python.mul, python.neg):
+    _define(_target, _target, _always(_target))
+for _target in (python.truediv, python.lt, python.le, python.gt, python.ge, python.and_, python.or_):
+    _define(_target, _target)
+_define(python.floordiv, arithmetic.floor_divide, _by_positive(python.floordiv))
+_define(python.mod, arithmetic.remainder, _by_positive(python.mod))
+_define(python.pow, transcendental.power, _power)
+_define(python.eq, logic.equal)
+_define(python.ne, logic.not_equal)
+_define(torch.sym_min, arithmetic.minimum, _always(symbolic.minimum))
+_define(torch.sym_max, arithmetic.maximum, _always(symbolic.maximum))
+_define(torch.sym_float, lambda x: x)
+_define(torch.sym_not, python.invert)
+for _target in (math.floor, math.ceil, math.trunc):
+    _define(_target, getattr(arithmetic, _target.__name__), _always(lambda size: size))

@@ -1,0 +1,133 @@
+"""The table of PyTorch's ops.
+
+A translation is a plain function whose parameters have the names of the op's schema, except that `self` and `input`
+are `x`. It is listed under an op's name, for all its overloads, or under one overload:
+
+    @operator("max.dim")
+    def largest(x: Value, dim: int, keepdim: bool) -> tuple[Value, Value]: ...
+
+A tensor arrives as a value, a `SymInt` as a size, and a symbolic float or bool as a value of rank 0. A parameter
+`dtype` gets the dtype of the result, and `context` what else there is to know. The result is cast to that dtype.
+A node with an argument that its translation does not name is refused, unless that only concerns memory.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+
+from tensorweld.frontends.randomness import Keys
+from tensorweld.frontends.torch.nodes import example_of
+from tensorweld.frontends.torch.tensors import dtype_of
+from tensorweld.ir.builder import Builder
+from tensorweld.ir.dtypes import DType
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ops import views
+from tensorweld.ops.creation import from_array, from_size
+from tensorweld.ops.elementwise import astype, cast_array
+
+Number: TypeAlias = "Value | Size | complex"  # Whatever a schema calls a `Scalar`, or lets a tensor stand for.
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_RENAMED = {"self": "x", "input": "x", "from": "start"}
+_ABOUT_MEMORY = frozenset("dtype layout device pin_memory memory_format non_blocking requires_grad implicit".split())
+
+
+@dataclass(frozen=True)
+class Context:
+    """`memory()` is the storage that the first argument lies in, as a vector."""
+
+    builder: Builder
+    keys: Keys
+    node: Node
+    memory: Callable[[], Value]
+
+    @property
+    def example(self) -> Any:
+        """What tracing gave as the first result."""
+        example = example_of(self.node)
+        return next(each for each in example if each is not None) if isinstance(example, list | tuple) else example
+
+
+@dataclass(frozen=True)
+class Translation:
+    function: Callable[..., Any]
+    ignored: frozenset[str]
+    draws: bool
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    def __call__(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if not isinstance(op := context.node.target, OpOverload):
+            return self.function(context, *arguments)
+        given = {}
+        for position, argument in enumerate(op._schema.arguments):
+            name = _RENAMED.get(argument.name, argument.name)
+            item = (
+                arguments[position]
+                if position < len(arguments)
+                else keywords.get(argument.name, argument.default_value)
+            )
+            if name in self._parameters:
+                given[name] = item
+            elif item is not None and name not in _ABOUT_MEMORY and name not in self.ignored:
+                raise UnsupportedError(f"its argument {argument.name} is given")
+        if "dtype" in self._parameters:
+            given["dtype"] = dtype_of(context.example.dtype)
+        if "context" in self._parameters:
+            given["context"] = context
+        return self.function(**given)
+
+
+OPERATORS: dict[Any, Translation] = {}  # By name, and Python's functions on sizes by themselves.
+
+
+def operator(*names: Any, ignores: str = "", draws: bool = False) -> Callable[[_Function], _Function]:
+    """Names outside ATen have their namespace in front. With `draws`, it takes random keys from its context."""
+
+    def register(function: _Function) -> _Function:
+        for name in names:
+            assert name not in OPERATORS, f"{name} is translated twice"
+            OPERATORS[name] = Translation(function, frozenset(ignores.split()), draws)
+        return function
+
+    return register
+
+
+def translation_of(target: Any) -> Translation | None:
+    if not isinstance(target, OpOverload):
+        return None if isinstance(target, str) else OPERATORS.get(target)
+    name = str(target).removeprefix("aten.")
+    is_out_variant = torch.Tag.out in target.tags or any(each.is_out for each in target._schema.arguments)
+    return None if is_out_variant else OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])
+
+
+def as_value(builder: Builder, item: Number, dtype: DType) -> Value:
+    """An integer that is too large for the dtype wraps around."""
+    if isinstance(item, Value | Sym):
+        return astype(item if isinstance(item, Value) else from_size(builder, item), dtype)
+    with np.errstate(all="ignore"):
+        return from_array(builder, cast_array(np.array(item), dtype=dtype))
+
+
+def axis_of(x: Value, dim: Size) -> int:
+    """PyTorch lets a scalar have the axes 0 and -1."""
+    return views.normalize_axis(x.builder.pin(dim), max(x.rank, 1))
+
+
+def axes_of(x: Value, dim: Size | Sequence[Size] | None) -> list[int]:
+    """None, and an empty list, mean all of them."""
+    listed = [] if dim is None else dim if isinstance(dim, Sequence) else [dim]
+    return sorted(axis_of(x, each) for each in listed) if listed and x.rank else list(range(x.rank))

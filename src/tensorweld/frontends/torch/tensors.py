@@ -1,0 +1,51 @@
+"""Between tensors and arrays, without copies."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorweld.backends.cuda.runtime import arrays as gpu_arrays
+from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, bfloat16, int16
+from tensorweld.ir.errors import UnsupportedError
+from tensorweld.ir.types import strides_in_order
+
+DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT_NAMES}
+# All of memory as one buffer. `Tensor.numpy` would forbid ever resizing the tensor, and DLPack is ten times slower.
+_MEMORY = (ctypes.c_char * sys.maxsize).from_address(1)
+
+
+def dtype_of(dtype: torch.dtype) -> DType:
+    if dtype not in DTYPES:
+        raise UnsupportedError(f"the dtype {dtype} is not supported")
+    return DTYPES[dtype]
+
+
+def as_array(tensor: torch.Tensor) -> Any:
+    """The memory as it is, whatever the tensor's flags for a lazy conjugate or sign. It does not keep that alive."""
+    if not tensor.is_cpu:
+        plain = tensor.detach().conj() if tensor.is_conj() else tensor.detach()
+        return gpu_arrays.borrowed(plain._neg_view() if plain.is_neg() else plain)
+    dtype, address = DTYPES[tensor.dtype], tensor.data_ptr()
+    if not address:  # It is empty, or one of the zeros that autograd makes without memory.
+        return np.zeros(tensor.shape, dtype)
+    strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
+    return np.ndarray(tensor.shape, dtype, _MEMORY, address - 1, strides)
+
+
+def as_tensor(array: Array, order: Sequence[int]) -> torch.Tensor:
+    """The array has the tensor's axes in this order. The tensor is no view, which autograd would not let change."""
+    shape = [array.shape[order.index(axis)] for axis in range(array.ndim)]
+    strides = strides_in_order([max(size, 1) for size in shape], order)
+    if not isinstance(array, np.ndarray):
+        return torch.from_dlpack(array).as_strided(shape, strides).detach()  # type: ignore[attr-defined, arg-type]
+    dtype = int16 if array.dtype == bfloat16 else array.dtype
+    if not array.size:
+        return torch.empty_strided(shape, strides, dtype=getattr(torch, array.dtype.name))
+    tensor = torch.from_numpy(np.ndarray(shape, dtype, array, 0, [stride * dtype.itemsize for stride in strides]))
+    return tensor if dtype == array.dtype else tensor.view(torch.bfloat16).detach()

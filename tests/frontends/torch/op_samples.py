@@ -1,0 +1,102 @@
+"""Runs PyTorch's own operator samples through the back end, and compares them with eager mode."""
+
+import warnings
+from enum import Enum
+from functools import cache
+from itertools import islice
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from tensorweld.frontends.torch import assembly
+
+MOST_SAMPLES = 5
+TOLERANCE = {"rtol": 2e-4, "atol": 2e-5}
+# Their results are undefined or random, so only dtypes and shapes can be compared.
+_UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
+
+
+class Outcome(Enum):
+    """From the best to the worst."""
+
+    STRICT = "compiles strictly"
+    FALLBACK = "runs an op in PyTorch"
+    UNTRACED = "is not captured whole by Dynamo and AOTAutograd"
+
+
+@cache
+def float_ops():
+    from torch.testing._internal import common_methods_invocations as samples
+
+    # Random ops are wrapped to seed them, in a way that Dynamo cannot trace.
+    samples.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
+    return {op.full_name: op for op in samples.op_db if torch.float32 in op.supported_dtypes("cpu")}
+
+
+def samples_of(op, dtype=torch.float32, requires_grad=False):
+    """Spread over all that it has, since neighbours tend to be alike."""
+    torch.manual_seed(0)
+    samples = list(islice(op.sample_inputs("cpu", dtype, requires_grad=requires_grad), 200))
+    count = min(len(samples), MOST_SAMPLES)
+    return [samples[at * (len(samples) - 1) // max(count - 1, 1)] for at in range(count)]
+
+
+def _copy(item):
+    if not isinstance(item, torch.Tensor) or item.layout != torch.strided:
+        return item
+    size = item.untyped_storage().nbytes() // item.element_size()
+    whole = item.detach().as_strided([size], [1], 0).clone()
+    return (
+        whole.as_strided(item.shape, item.stride(), item.storage_offset()).detach().requires_grad_(item.requires_grad)
+    )
+
+
+def _call(function, sample, seed):
+    arguments, keywords = tree_map(_copy, ((sample.input, *sample.args), sample.kwargs))
+    torch.manual_seed(seed)
+    results = tree_leaves(function(*arguments, **keywords))
+    leaves = [each for each in tree_leaves((arguments, keywords)) if getattr(each, "requires_grad", False)]
+    outputs = [each for each in results if getattr(each, "requires_grad", False)]
+    if not outputs:
+        return results
+    weights = [torch.linspace(0.5, 1.5, each.numel()).reshape(each.shape).to(each.dtype) for each in outputs]
+    return [*results, *torch.autograd.grad(outputs, leaves, weights, allow_unused=True)]
+
+
+def outcome_of(op, sample, dynamic=False, tolerance=TOLERANCE, **options):
+    """Raises if a value is wrong, or if the back end fails where PyTorch's own tracing does not."""
+
+    def function(*arguments, **keywords):
+        return op.op(*arguments, **keywords)
+
+    expected = _call(function, sample, 0)
+
+    def compiled(backend, **settings):
+        torch._dynamo.reset()
+        assembly._warned_about.clear()
+        return _call(torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic, **settings), sample, 0)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            results = compiled("tensorweld", options=options)
+            _compare(op, results, expected, _call(function, sample, 1), tolerance)
+            return Outcome.FALLBACK if assembly._warned_about else Outcome.STRICT
+        except Exception:
+            try:
+                _compare(op, compiled("aot_eager"), expected, _call(function, sample, 1), tolerance)
+            except Exception:
+                return Outcome.UNTRACED
+            raise
+
+
+def _compare(op, results, expected, reseeded, tolerance):
+    assert len(results) == len(expected)
+    for result, wanted, other in zip(results, expected, reseeded):
+        if not isinstance(wanted, torch.Tensor):
+            assert result == wanted or (result != result and wanted != wanted)
+            continue
+        assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
+        is_random = wanted.layout == torch.strided and not torch.equal(wanted.nan_to_num(), other.nan_to_num())
+        if not is_random and not op.name.startswith(_UNDEFINED):
+            torch.testing.assert_close(result, wanted, equal_nan=True, **tolerance)
