@@ -16,11 +16,12 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops.arithmetic import add, copysign, multiply, rint
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.logic import equal, isinf
-from tensorweld.ops.transcendental import erf, exp, log, log1p, normal_cdf, sin, sqrt, tan
+from tensorweld.ops.transcendental import erf, exp, log, log1p, sin, sqrt, tan
 
 # The Bernoulli numbers by index. With these, Stirling's series is exact in float64 from `_STIRLING_START` on.
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _STIRLING_START = 10
+_FRACTION_DEPTH = 24
 _WINITZKI = 0.147  # The constant of his approximation of `erf`, whose inverse is right to 0.2%.
 
 
@@ -66,6 +67,15 @@ def digamma(x: Value) -> Value:
     return astype(select(wide < 0, select(equal(turn, 0), np.nan, result - math.pi / tan(turn)), result), x.dtype)
 
 
+def _tail_over_slope(x: Value) -> Value:
+    """`1 - erf(x)` divided by the slope of `erf`, as a continued fraction that is exact from 2 on."""
+    base = x * x * 2 + 1
+    fraction = base + 4 * _FRACTION_DEPTH
+    for level in range(_FRACTION_DEPTH, 0, -1):
+        fraction = base + 4 * (level - 1) - (2 * level - 1) * 2 * level / fraction
+    return x / fraction
+
+
 def inverse_erf(x: Value) -> Value:
     """By Halley's method, which triples the digits at each step."""
     target = abs(astype(x, float64))
@@ -73,8 +83,9 @@ def inverse_erf(x: Value) -> Value:
     middle = 2 / (math.pi * _WINITZKI) - depth * 0.5
     root = sqrt(abs(depth / _WINITZKI / (sqrt(middle * middle + depth / _WINITZKI) + middle)))
     for _ in range(3 if x.dtype == float64 else 2):
-        # Near 1, only the complements have digits left to compare.
-        excess = select(target < 0.5, erf(root) - target, (1 - target) - normal_cdf(root * -math.sqrt(2)) * 2)
-        step = excess * exp(root * root) * (math.sqrt(math.pi) / 2)
+        inverse_slope = exp(root * root) * (math.sqrt(math.pi) / 2)
+        step = (erf(root) - target) * inverse_slope
+        if x.dtype == float64:  # Near 1, only the complements have enough digits left to compare.
+            step = select(root < 2, step, (1 - target) * inverse_slope - _tail_over_slope(root))
         root -= step / (1 + root * step)
     return copysign(astype(select(equal(target, 1), np.inf, root), x.dtype), x)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tensorweld.frontends.known import known_array
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.frontends.operands import as_scalar, known_integer
 from tensorweld.frontends.randomness import Keys
-from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
+from tensorweld.ir.dtypes import Category, DType, bool_, float32, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops import random, reductions, views
+from tensorweld.ops import distributions, random
 from tensorweld.ops.creation import full_like, number
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.transcendental import log
 
 
 def _float_dtype(code: int | None, default: DType = float32) -> DType:
@@ -26,40 +22,32 @@ def _float_dtype(code: int | None, default: DType = float32) -> DType:
     return dtype
 
 
-def _uniform(key: Value, shape: Sequence[Size], dtype: DType, low: float, high: float) -> Value:
-    return random.uniform_between(key, tuple(shape), *(number(key.builder, end, dtype) for end in (low, high)))
-
-
-def _normal(key: Value, shape: Sequence[Size], dtype: DType, mean: float, scale: float) -> Value:
-    return astype(random.normal(key, tuple(shape), float32 if is_narrow(dtype) else dtype) * scale + mean, dtype)
-
-
 @operator("RandomUniform")
 def uniform(
     *, keys: Keys, shape: tuple[int, ...], dtype: int, low: float, high: float, seed: float | None = None
 ) -> Value:
-    return _uniform(keys.new(seed), shape, _float_dtype(dtype), low, high)
+    return distributions.uniform(keys.new(seed), shape, _float_dtype(dtype), low, high)
 
 
 @operator("RandomUniformLike")
 def uniform_like(
     x: Value, *, keys: Keys, low: float, high: float, dtype: int | None = None, seed: float | None = None
 ) -> Value:
-    return _uniform(keys.new(seed), x.shape, _float_dtype(dtype, x.dtype), low, high)
+    return distributions.uniform(keys.new(seed), x.shape, _float_dtype(dtype, x.dtype), low, high)
 
 
 @operator("RandomNormal")
 def normal(
     *, keys: Keys, shape: tuple[int, ...], dtype: int, mean: float, scale: float, seed: float | None = None
 ) -> Value:
-    return _normal(keys.new(seed), shape, _float_dtype(dtype), mean, scale)
+    return distributions.normal(keys.new(seed), shape, _float_dtype(dtype), mean, scale)
 
 
 @operator("RandomNormalLike")
 def normal_like(
     x: Value, *, keys: Keys, mean: float, scale: float, dtype: int | None = None, seed: float | None = None
 ) -> Value:
-    return _normal(keys.new(seed), x.shape, _float_dtype(dtype, x.dtype), mean, scale)
+    return distributions.normal(keys.new(seed), x.shape, _float_dtype(dtype, x.dtype), mean, scale)
 
 
 @operator("Bernoulli")
@@ -71,13 +59,9 @@ def bernoulli(p: Value, *, keys: Keys, dtype: int | None = None, seed: float | N
 
 @operator("Multinomial")
 def multinomial(logits: Value, *, keys: Keys, dtype: int, sample_size: int, seed: float | None = None) -> Value:
-    """The largest of the logits plus Gumbel noise."""
     if logits.rank != 2:
         raise ShapeError(f"expected logits by batch and class, got {logits.type}")
-    batch, classes = logits.shape
-    noise = -log(-log(random.uniform(keys.new(seed), (batch, sample_size, classes), float64)))
-    drawn = reductions.argmax(views.expand_dims(astype(logits, float64), [1]) + noise, axis=2)
-    return astype(views.squeeze(drawn, [2]), dtype_of(dtype, "the result"))
+    return astype(distributions.categorical(keys.new(seed), logits, sample_size), dtype_of(dtype, "the result"))
 
 
 @operator("Dropout")

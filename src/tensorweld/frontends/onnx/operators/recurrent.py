@@ -15,10 +15,10 @@ from tensorweld.ir.symbolic import Size
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.contractions import matmul
-from tensorweld.ops.control import scan_along
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.indexing import check_index, element_at
+from tensorweld.ops.indexing import element_at
+from tensorweld.ops.recurrent import scan_sequences
 from tensorweld.ops.transcendental import tanh
 
 _Activation: TypeAlias = Callable[[Value], Value]
@@ -160,23 +160,12 @@ class _Layer:
         return [astype(each, self.x.dtype) for each in results]
 
     def _scanned(self, cell: _Cell, states: Sequence[Value], rows: Value, reverse: bool) -> Sequence[Value]:
-        """The last states, and the hidden state of each step. Past its length, a sequence keeps its states."""
-        builder, (steps, batch, _) = rows.builder, rows.shape
-        lengths = self.lengths
-        if lengths is not None:
-            lengths = check_index(_shaped("sequence_lens", lengths, batch), extent=steps + 1, wraps=False)
-            lengths = views.expand_dims(lengths, [1])
-
-        def step(*inputs: Value) -> list[Value]:
-            *old, row, time = inputs
-            new = cell(row, *old)
-            if lengths is None:
-                return [*new, new[0]]
-            return [*(select(time < lengths, *pair) for pair in zip(new, old)), select(time < lengths, new[0], 0)]
-
-        *finals, y = scan_along(builder, states, [rows, positions(builder, [steps], 0)], step, steps, reverse=reverse)
+        lengths = None if self.lengths is None else _shaped("sequence_lens", self.lengths, rows.shape[1])
+        *finals, y = scan_sequences(cell, states, rows, lengths, reverse=reverse)
+        if lengths is None:
+            return [*finals, y]
         # As in ONNX Runtime, an empty sequence ends in zeros and not in its initial states.
-        return [*(each if lengths is None else select(lengths > 0, each, 0) for each in finals), y]
+        return [*(select(views.expand_dims(lengths, [1]) > 0, each, 0) for each in finals), y]
 
 
 @operator("RNN")

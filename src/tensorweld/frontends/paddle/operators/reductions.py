@@ -98,9 +98,9 @@ def distance(x: Value, y: Value, *, p: float = 2) -> Value:
 
 
 @operator("norm", ignores="is_test")
-def normalized(x: Value, *, axis: int, epsilon: float = 1e-10) -> tuple[Value, Value]:
+def normalized(x: Value, *, axis: int, epsilon: float = 1e-10) -> Value:
     length = sqrt(reduce_sum(squared_magnitude(widened(x)), axes=[axis]) + epsilon)
-    return astype(widened(x) / length, x.dtype), astype(length, x.dtype)
+    return astype(widened(x) / length, x.dtype)
 
 
 @operator("renorm")
@@ -179,6 +179,5 @@ for _name in ("sum", "mean", "prod", "max", "min", "amax", "amin", "all", "any")
     old(f"reduce_{_name}", _name, axis=_OLD_AXES, keepdim="keep_dim", dtype="out_dtype", ignores="in_dtype")
 old("frobenius_norm", axis=_OLD_AXES, ignores="in_dtype out_dtype")
 old("mean", "mean_all")
-old("norm", results="Out Norm")
 old("arg_max", "argmax")
 old("arg_min", "argmin")

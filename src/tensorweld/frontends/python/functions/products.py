@@ -19,6 +19,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ops import arithmetic, contractions, views
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.linalg import kronecker
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.statistics import norm_along
 
@@ -105,10 +106,7 @@ def outer(a: Value, b: Value) -> Value:
 
 @array_function(np.kron)
 def kron(a: Value, b: Value) -> Value:
-    rank = max(a.rank, b.rank)
-    a, b = (views.expand_dims(each, range(rank - each.rank)) for each in (a, b))
-    spaced = (views.expand_dims(each, range(first, 2 * rank, 2)) for each, first in ((a, 1), (b, 0)))
-    return views.reshape(apply(arithmetic.multiply, *spaced), shape=tuple(map(product, zip(a.shape, b.shape))))
+    return kronecker(*in_common_dtype(a, b))
 
 
 @array_function(np.trace)

@@ -9,7 +9,7 @@ import numpy as np
 import optree
 
 from tensorweld.frontends.python.functions.registry import array_function
-from tensorweld.frontends.python.functions.statistics import flat_at_zero, squared_magnitude
+from tensorweld.frontends.python.functions.statistics import flat_at_zero
 from tensorweld.frontends.python.lifting import active_builder, active_trace, as_items, as_operand, as_sparse, as_value
 from tensorweld.frontends.python.promotion import apply, common_dtype, convert
 from tensorweld.frontends.python.row_sparse import SPARSE_OVERRIDES, RowSparse, refusal
@@ -23,6 +23,7 @@ from tensorweld.ir.symbolic import Size
 from tensorweld.ops import arithmetic, sparse
 from tensorweld.ops.creation import number, uniform_value
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.formulas import squared_magnitude
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.views import reshape
 

@@ -1,0 +1,101 @@
+"""Normalisation over trailing axes, embeddings, and encodings of labels and lengths."""
+
+from __future__ import annotations
+
+from tensorweld.frontends.operands import size_of
+from tensorweld.frontends.paddle.old_names import old
+from tensorweld.frontends.paddle.table import operator
+from tensorweld.ir.dtypes import DType, float32, int64
+from tensorweld.ir.errors import ShapeError
+from tensorweld.ir.graph import Value
+from tensorweld.ir.symbolic import Size
+from tensorweld.ops import logic, nn, views
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.creation import from_size, number, positions, require_shape
+from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.indexing import check_index
+from tensorweld.ops.reductions import reduce_max, reduce_sum
+
+
+@operator("layer_norm")
+def layer_norm(
+    x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
+) -> Value:
+    """The scale and the bias are flat, however many axes are normalised."""
+    wide, first = widened(x), views.normalize_axis(begin_norm_axis, x.rank)
+    result = nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=range(first, x.rank))
+    if scale is not None:
+        result *= views.reshape_to(astype(scale, wide.dtype), x.shape[first:])
+    if bias is not None:
+        result += views.reshape_to(astype(bias, wide.dtype), x.shape[first:])
+    return astype(result, x.dtype)
+
+
+def _without_last_axis(ids: Value) -> Value:
+    """Paddle 1 gives ids a last axis of size 1."""
+    return views.squeeze(ids, [-1])
+
+
+@operator("embedding", ignores="sparse")
+def embedding(x: Value, weight: Value, *, padding_idx: int = -1) -> Value:
+    return nn.embedding(weight, x, None if padding_idx == -1 else padding_idx)
+
+
+@operator("lookup_table", ignores="entry entry_config table_class")
+def old_embedding(w: Value, ids: Value, *, padding_idx: int = -1) -> Value:
+    return embedding(_without_last_axis(ids), w, padding_idx=padding_idx)
+
+
+def _counting_up(x: Value, count: Size) -> tuple[Value, Value]:
+    """`x` with a new last axis, and the positions along that."""
+    require_shape(x.builder, [count])
+    return views.expand_dims(astype(x, int64), [-1]), positions(x.builder, [count], 0)
+
+
+@operator("one_hot")
+def one_hot(x: Value, num_classes: Size, *, dtype: DType | None, allow_out_of_range: bool = False) -> Value:
+    labels = x if allow_out_of_range else check_index(x, extent=num_classes, wraps=False)
+    return astype(logic.equal(*_counting_up(labels, num_classes)), float32 if dtype is None else dtype)
+
+
+@operator("one_hot_v1")
+def old_one_hot(x: Value, depth: Size, *, dtype: DType | None, allow_out_of_range: bool = False) -> Value:
+    return one_hot(_without_last_axis(x), depth, dtype=dtype, allow_out_of_range=allow_out_of_range)
+
+
+@operator("label_smooth")
+def smoothed(label: Value, prior_dist: Value | None, *, epsilon: float = 0) -> Value:
+    wide, classes = widened(label), label.shape[views.normalize_axis(-1, label.rank)]
+    if prior_dist is None:
+        prior = 1 / astype(from_size(label.builder, classes), wide.dtype)
+    else:
+        prior = views.reshape_to(widened(prior_dist), [classes])
+    return astype(wide * (1 - epsilon) + prior * epsilon, label.dtype)
+
+
+@operator("sequence_mask")
+def sequence_mask(x: Value, max_len: Size = -1, *, out_dtype: DType) -> Value:
+    """A negative `max_len` stands for the longest length."""
+    if isinstance(max_len, int) and max_len < 0:
+        max_len = size_of(reduce_max(x, axes=range(x.rank)), "lengths")
+    lengths, steps = _counting_up(x, max_len)
+    return astype(steps < lengths, out_dtype)
+
+
+@operator("bilinear")
+def bilinear(x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    """Column `k` of the result is `x @ weight[k] @ y`, for each pair of rows."""
+    if (x.rank, y.rank, weight.rank) != (2, 2, 3):
+        raise ShapeError(f"expected two matrices and a weight of rank 3, got {x.type}, {y.type} and {weight.type}")
+    shape = (x.shape[0], weight.shape[2])
+    y = views.conform(y, shape, "expected y to have shape ", shape, ", got ", y.shape)
+    sums = reduce_sum(matmul(widened(x), widened(weight)) * widened(y), axes=[2])
+    result = views.move_axis(views.squeeze(sums, [2]), 0, 1)
+    return astype(result if bias is None else result + widened(bias), x.dtype)
+
+
+old("lookup_table_v2", "embedding", x="Ids", weight="W")
+old("one_hot", "one_hot_v1")
+old("one_hot_v2", "one_hot", num_classes="depth_tensor depth")
+old("label_smooth", label="X")
+old("bilinear_tensor_product", "bilinear")
