@@ -134,6 +134,12 @@ def test_an_offset_unravels_to_its_index():
     assert offset_of(unravel(flat, shape), row_major_strides(shape)) == flat
 
 
+def test_a_loop_variable_is_within_a_long_extent():
+    anchors = sum(2 * ((m + stride - 1) // stride) * ((n + stride - 1) // stride) for stride in (2, 4))
+    anchor = symbolic.loop_variable("anchor", anchors)
+    assert symbolic.divide(anchor, anchors) == (0, anchor)
+
+
 @pytest.mark.parametrize("step", [1, 2, 3, -1, -2])
 def test_slices_follow_python(step):
     start_symbol, stop_symbol = symbolic.symbol("start", None), symbolic.symbol("stop", None)

@@ -451,6 +451,9 @@ def _worst_cases(size: Size, atom: Atom) -> list[list[Size]]:
 
 
 def is_within(size: Size, extent: Size) -> bool:
+    # Splitting loops ends only if this holds, and the search for a proof may give up on a long extent.
+    if isinstance(size, Symbol) and size.extent == extent:
+        return True
     return is_nonnegative(size) and is_nonnegative(extent - 1 - size)
 
 
