@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import paddle
 from paddle import nn
+from paddle.base.layer_helper import LayerHelper
 
 # Each case is run twice. A size that is named here is exported as dynamic, and differs between the runs.
 SIZES = {"n": (2, 3), "m": (5, 4), "k": (3, 6), "t": (4, 7), "d": (5, 6), "h": (9, 12), "w": (11, 8)}
@@ -93,3 +95,21 @@ def _forward(made, *inputs):
 def layer(title, make, *inputs, call=_forward, **options):
     """`call(layer, *inputs)` runs what `make()` gives."""
     return Case(title, lambda: _Call(call, [make()]), inputs, **options)
+
+
+def raw_op(name, inputs, outputs="Out", **attributes):
+    """An op that Paddle 2.6 runs but has no function for. `outputs` lists its slots, each as `Name` or `Name:dtype`."""
+    helper = LayerHelper(name)
+    slots = [each.partition(":") for each in outputs.split()]
+    results = {slot: helper.create_variable_for_type_inference(dtype or "float32") for slot, _, dtype in slots}
+    helper.append_op(type=name, inputs=inputs, outputs=results, attrs=attributes)
+    return list(results.values())
+
+
+def each_of(title, makers, *inputs, **options):
+    """Several layers side by side."""
+
+    def call(made, *xs):
+        return paddle.utils.flatten([each(*xs) for each in made])
+
+    return layer(title, lambda: nn.LayerList(makers()), *inputs, call=call, **options)

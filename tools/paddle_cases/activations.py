@@ -5,8 +5,7 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddle_cases import floats, function, given, layer
-from paddle_cases.images import raw_op
+from paddle_cases import floats, function, given, layer, raw_op
 
 WIDE, IMAGES = floats("n", "m", low=-7, high=7), floats("n", 4, "k", 6)
 EDGES = given([-100, -30, -1, -0.5, 0, 0.5, 1, 30, 100], [np.nan, 2], "float32")

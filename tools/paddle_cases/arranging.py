@@ -2,8 +2,7 @@
 
 import paddle
 
-from paddle_cases import floats, function, given, integers
-from paddle_cases.images import raw_op
+from paddle_cases import floats, function, given, integers, raw_op
 
 MATRIX, ROW, CUBE = floats("n", "m"), floats("m"), floats("n", "k", "m")
 TALL, SCALAR = integers("h", "k"), floats()

@@ -3,7 +3,7 @@
 import numpy as np
 import paddle
 
-from paddle_cases import complexes, flags, floats, function, given, integers
+from paddle_cases import complexes, flags, floats, function, given, integers, raw_op
 
 MATRIX, ROW = floats("n", "m"), floats("m")
 WHOLE, DIVISOR = integers("n", "m", low=-9), given([3, -2, 4, -5, 1], [-3, 2, 7, -1])
@@ -18,7 +18,33 @@ def named(names, *inputs, note="", **options):
     ]
 
 
+def older_ops(x, weight, bias):
+    batch_like = {"shape": [-1, 2], "value": 2.0, "dtype": 5}
+    return [
+        *raw_op("fill_constant_batch_size_like", {"Input": x}, **batch_like),
+        *raw_op("fill_zeros_like", {"X": x}),
+        *raw_op("share_data", {"X": x}),
+        *raw_op("memcpy", {"X": x}, dst_place_type=0),
+        *raw_op("fc", {"Input": x, "W": weight, "Bias": bias}, activation_type="relu"),
+    ]
+
+
+def newer_ops(x, weight, bias):
+    ops, place = paddle._C_ops, paddle.CPUPlace()
+    return [
+        ops.full_batch_size_like(x, [-1, 2], paddle.float32, 2.0, 0, 0, place),
+        ops.linear_v2(x, weight, bias, False),
+        ops.fill(x * 1, 3.0),
+        ops.empty_like(x, paddle.float32, place)[:0],
+    ]
+
+
+LINEAR = floats("n", 3), floats(3, 2), floats(2)
+
 CASES = [
+    function("legacy op, filling and copying", older_ops, *LINEAR, formats="legacy"),
+    function("op, filling and copying", newer_ops, *LINEAR, formats="pir"),
+    function("static.Print", lambda x: paddle.static.Print(x, summarize=0) * 2, floats("n")),
     *named(["add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum"], MATRIX, ROW),
     *named(["add", "subtract", "multiply", "divide"], complexes("n", "m"), complexes("m"), note=", complex"),
     *named(["divide", "remainder", "floor_divide", "maximum"], WHOLE, DIVISOR, note=", integers"),

@@ -113,7 +113,7 @@ def appending(x):
     rows = [x[0] * 2]
     for i in range(paddle.shape(x)[0]):
         rows.append(x[i] + rows[-1])
-    return paddle.stack(rows, 1), paddle.concat(rows), rows[1]
+    return paddle.stack(rows, 1), paddle.concat(rows[1:3]), rows[1]
 
 
 def appending_unevenly(x):

@@ -5,8 +5,7 @@ import paddle
 from paddle import nn
 from paddle.vision import ops
 
-from paddle_cases import Input, floats, function, given, integers, layer
-from paddle_cases.images import raw_op
+from paddle_cases import Input, floats, function, given, integers, layer, raw_op
 
 IS_LEGACY = paddle.__version__.startswith("2.")
 ANCHORS = [4, 6, 9, 7]

@@ -2,32 +2,13 @@
 
 import paddle
 from paddle import nn
-from paddle.base.layer_helper import LayerHelper
 from paddle.nn import functional as F
 
-from paddle_cases import floats, function, layer
+from paddle_cases import each_of, floats, function, layer, raw_op
 
 LINE, IMAGE, VOLUME = floats("n", 4, "w"), floats("n", 4, "h", "w"), floats("n", 2, "d", "t", "m")
 LAST_LINE, LAST_IMAGE, LAST_VOLUME = floats("n", "w", 4), floats("n", "h", "w", 4), floats("n", "d", "t", "m", 2)
 PLANE, POSITIVE = floats("n", 1, "h", "w"), floats("n", 2, "h", "w", low=0.1)
-
-
-def raw_op(name, inputs, outputs="Out", **attributes):
-    """An op that Paddle 2.6 runs but has no function for. `outputs` lists its slots, each as `Name` or `Name:dtype`."""
-    helper = LayerHelper(name)
-    slots = [each.partition(":") for each in outputs.split()]
-    results = {slot: helper.create_variable_for_type_inference(dtype or "float32") for slot, _, dtype in slots}
-    helper.append_op(type=name, inputs=inputs, outputs=results, attrs=attributes)
-    return list(results.values())
-
-
-def each_of(title, makers, *inputs, **options):
-    """Several layers side by side."""
-
-    def call(made, *xs):
-        return paddle.utils.flatten([each(*xs) for each in made])
-
-    return layer(title, lambda: nn.LayerList(makers()), *inputs, call=call, **options)
 
 
 def unpooled(rank, **options):

@@ -4,8 +4,7 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from paddle_cases import floats, function, given, integers, layer
-from paddle_cases.images import raw_op
+from paddle_cases import floats, function, given, integers, layer, raw_op
 
 TOKENS, MATRIX, IDS = floats("n", "t", 6), floats("n", "m"), integers("n", "t", high=5)
 SHARES = floats("n", "m", low=0.1, high=0.9)

@@ -3,8 +3,7 @@
 from paddle import nn
 from paddle.nn import functional
 
-from paddle_cases import floats, function, given, integers, layer
-from paddle_cases.images import raw_op
+from paddle_cases import floats, function, given, integers, layer, raw_op
 
 SCORES, LABELS, WEIGHTS = floats("n", 4), integers("n", high=4), floats(4, low=0.1)
 SHARES, FLAGS = floats("n", 4, low=0.01, high=0.99), integers("n", 4, high=2, dtype="float32")

@@ -3,8 +3,7 @@
 import numpy as np
 import paddle
 
-from paddle_cases import complexes, flags, floats, function, given, integers
-from paddle_cases.images import raw_op
+from paddle_cases import complexes, flags, floats, function, given, integers, raw_op
 
 CUBE, WHOLE, FLAGS = floats("n", 3, "m"), integers("n", 3, "m", low=-3, high=4, dtype="int32"), flags("n", 3, "m")
 WITH_NAN = given([[1, np.nan, 3, np.nan], [2, 5, 5, -np.inf]], [[np.nan, 0, 1], [4, 4, 2], [1, 2, 3]], "float32")

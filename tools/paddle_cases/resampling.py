@@ -5,8 +5,7 @@ import paddle
 from paddle import nn
 from paddle.nn import functional as F
 
-from paddle_cases import floats, function, given, integers, layer
-from paddle_cases.images import each_of, raw_op
+from paddle_cases import each_of, floats, function, given, integers, layer, raw_op
 
 LINE, IMAGE, VOLUME = floats("n", 2, "w"), floats("n", 1, "d", "t"), floats("n", 1, "k", "m", "t")
 MODES = ("constant", "reflect", "replicate", "circular")

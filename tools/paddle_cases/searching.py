@@ -3,8 +3,7 @@
 import numpy as np
 import paddle
 
-from paddle_cases import flags, floats, function, given, integers
-from paddle_cases.images import raw_op
+from paddle_cases import flags, floats, function, given, integers, raw_op
 
 MATRIX, CUBE, SCALAR = floats("n", "m"), floats("n", "k", "m"), floats()
 TIES = integers("n", "h", high=4)

@@ -3,22 +3,14 @@
 import paddle
 from paddle import nn
 
-from paddle_cases import complexes, floats, function, given, integers, layer
+from paddle_cases import complexes, floats, function, given, integers, layer, raw_op
 
 CUBE, MATRIX = floats("n", "m", 6), floats("n", "m")
 LEGACY = {"formats": "legacy"}
 
 
 def old_op(name, *unused, **attributes):
-    """An op that Paddle 1 wrote, and for which Paddle 2 has no function."""
-
-    def append(*operands):
-        helper = paddle.base.layer_helper.LayerHelper(name)
-        outputs = {slot: helper.create_variable_for_type_inference("float32") for slot in ("Out", *unused)}
-        helper.append_op(type=name, inputs=dict(zip("XY", operands)), outputs=outputs, attrs=attributes)
-        return outputs["Out"]
-
-    return paddle.jit.not_to_static(append)
+    return lambda *operands: raw_op(name, dict(zip("XY", operands)), " ".join(["Out", *unused]), **attributes)[0]
 
 
 def selected_rows(ids, other_ids, table):
@@ -34,8 +26,8 @@ def selected_rows(ids, other_ids, table):
         op.remove_input("X")
         op.remove_output("Out")
         op.set_output(slot, [result.name])
-        for key, given in inputs.items():
-            op.set_input(key, [each.name for each in (given if isinstance(given, list) else [given])])
+        for key, slot_inputs in inputs.items():
+            op.set_input(key, [each.name for each in paddle.utils.flatten(slot_inputs)])
         for key, value in (attributes or {}).items():
             (op._set_attr if isinstance(value, bool) else op._set_int64_attr)(key, value)
         return result

@@ -3,9 +3,8 @@
 import numpy as np
 import paddle
 
-from paddle_cases import complexes, floats, function, given, integers
+from paddle_cases import complexes, floats, function, given, integers, raw_op
 from paddle_cases.basics import MATRIX, ROW, WHOLE, named
-from paddle_cases.images import raw_op
 
 POSITIVE, UNIT = floats("n", "m", low=0.05, high=9), floats("n", "m", low=-0.99, high=0.99)
 SPECIAL = given([np.nan, np.inf, -np.inf, 0, 1.5], [-0.0, np.nan, -2], "float32")

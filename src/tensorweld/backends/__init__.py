@@ -9,5 +9,5 @@ MOST_THREADS = 256
 class HostThreads(NamedTuple):
     """Another library's threads, for kernels to run on. It may change their number between calls."""
 
-    count: Callable[[], int]
+    current_count: Callable[[], int]
     openmp_library: str

@@ -152,3 +152,32 @@ def diagonal_matrices(x: Value, offset: Size, fill: Value | int = 0) -> Value:
     before, after = ([] if size == 0 else [full(x.builder, (*x.shape[:-1], size), 0, x.dtype)] for size in margins)
     rows = views.expand_dims(views.concat(*before, x, *after, axis=-1), [-2])
     return select(is_on_diagonal(x.builder, rows.shape[-1:] * 2, offset), rows, fill)
+
+
+# Between channels and places. With `blocks_first`, the place in a block varies slowest among the channels.
+
+
+def _require_blocks(x: Value, size: int, *divided: Size) -> None:
+    if x.rank != 4 or size < 1:
+        raise ShapeError(f"expected a batch of images and a positive block size, got {x.type} and {size}")
+    for extent in divided:
+        x.builder.require(equal(extent % size, 0), ShapeError, f"cannot make blocks of {size} from shape ", x.shape)
+
+
+def depth_to_space(x: Value, side: int, *, blocks_first: bool = False) -> Value:
+    _require_blocks(x, side * abs(side), *x.shape[1:2])
+    batch, channels, height, width = x.shape
+    depth = channels // (side * side)
+    parts, order = (
+        ((side, side, depth), (0, 3, 4, 1, 5, 2)) if blocks_first else ((depth, side, side), (0, 1, 4, 2, 5, 3))
+    )
+    moved = views.transpose(views.reshape(x, shape=(batch, *parts, height, width)), order=order)
+    return views.reshape(moved, shape=(batch, depth, height * side, width * side))
+
+
+def space_to_depth(x: Value, side: int, *, blocks_first: bool = False) -> Value:
+    _require_blocks(x, side, *x.shape[2:])
+    batch, channels, height, width = (*x.shape[:2], x.shape[2] // side, x.shape[3] // side)
+    order = (0, 3, 5, 1, 2, 4) if blocks_first else (0, 1, 3, 5, 2, 4)
+    moved = views.transpose(views.reshape(x, shape=(batch, channels, height, side, width, side)), order=order)
+    return views.reshape(moved, shape=(batch, channels * side * side, height, width))

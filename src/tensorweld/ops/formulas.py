@@ -9,8 +9,9 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops.arithmetic import copysign, imag, make_complex, real, rint, trunc
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import select
-from tensorweld.ops.logic import not_equal
+from tensorweld.ops.logic import isnan, not_equal
 from tensorweld.ops.transcendental import power, sqrt
+from tensorweld.ops.views import concat, conform, expand_dims, narrow, squeeze
 
 
 def on_each_part(x: Value, change: Callable[[Value], Value]) -> Value:
@@ -60,3 +61,17 @@ def truncated_power(base: Value, exponent: Value) -> Value:
     """For integers. A negative power is a fraction, which is truncated to 0 unless the base is 1 or -1."""
     whole = power(base, select(exponent < 0, exponent & 1, exponent))
     return select((exponent < 0) & not_equal(abs(base), 1), 0, whole)
+
+
+def passing_over_nan(extreme: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    return lambda x, y: select(isnan(y), x, select(isnan(x), y, extreme(x, y)))
+
+
+def as_pairs(z: Value) -> Value:
+    """The real and the imaginary part, along a new last axis."""
+    return concat(*(expand_dims(part(z), [-1]) for part in (real, imag)), axis=-1)
+
+
+def from_pairs(x: Value) -> Value:
+    pairs = conform(x, (*x.shape[:-1], 2), "expected a last axis of size 2, got shape ", x.shape)
+    return squeeze(make_complex(*(narrow(pairs, x.rank - 1, half, 1) for half in (0, 1))), [-1])

@@ -31,8 +31,11 @@ from tensorweld.ops.views import (
     broadcast,
     broadcast_shapes,
     broadcast_to,
+    broadcast_together,
+    concat,
     conform,
     distinct,
+    expand_dims,
     flatten,
     flip,
     from_either_end,
@@ -402,3 +405,14 @@ def nonzero(x: Value) -> list[Value]:
         indices.append(fmod(offsets, from_size(builder, size)))
         offsets = truncating_divide(offsets, from_size(builder, size))
     return [offsets, *reversed(indices)]
+
+
+def nonzero_rows(x: Value) -> Value:
+    """A row of indices for each non-zero element."""
+    return narrow(concat(*(expand_dims(each, [1]) for each in nonzero(x)), axis=1), 1, 0, x.rank)
+
+
+def masked(x: Value, mask: Value) -> Value:
+    """The elements where the mask is true, after broadcasting both."""
+    x, mask = map(flatten, broadcast_together(x, mask))
+    return gather(x, *nonzero(mask))

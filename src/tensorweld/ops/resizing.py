@@ -14,6 +14,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import sampling
 from tensorweld.ops.arithmetic import floor, maximum
+from tensorweld.ops.arranging import repeat_evenly
 from tensorweld.ops.elementwise import astype
 
 # What stays in place: the image's outer edges, the centres of its corner elements, or that of its first element.
@@ -32,7 +33,7 @@ def places(x: Value, axis: int, size: Size, dtype: DType) -> Value:
 def nearest(x: Value, axis: int, size: Size, step: Value | None = None) -> Value:
     """The element at or before each coordinate."""
     if step is None and isinstance(factor := symbolic.exact_quotient(size, x.shape[axis]), int):
-        return sampling.repeat(x, axis, factor)
+        return repeat_evenly(x, factor, axis)
     # In float32, so that a coordinate that is all but a whole number falls as it does in PyTorch and Paddle.
     step = even_step(x, axis, size, "origin", float32) if step is None else astype(step, float32)
     return sampling.pick(x, axis, floor(places(x, axis, size, float32) * step))

@@ -22,7 +22,7 @@ from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import gather
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.views import broadcast_to, broadcast_together, expand_dims, reshape
+from tensorweld.ops.views import broadcast_together, expand_dims, reshape
 
 _BEYOND_ANY_AXIS = 2.0**48
 
@@ -149,13 +149,6 @@ def pick(x: Value, axis: int, whole: Value) -> Value:
     indices = _whole_axes(x)
     indices[axis] = clamped(as_index(whole), x.shape[axis])
     return gather(x, *broadcast_together(*indices))
-
-
-def repeat(x: Value, axis: int, count: Size) -> Value:
-    """Each element `count` times in a row. Unlike `pick`, it is only a view."""
-    column = expand_dims(x, [axis + 1])
-    spread = broadcast_to(column, with_entry(column.shape, axis + 1, count))
-    return reshape(spread, shape=with_entry(x.shape, axis, x.shape[axis] * count))
 
 
 def _stretches(x: Value, axis: int, size: Size) -> tuple[Value, Value, Value]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
-from tensorweld.ir.dtypes import Category, float64, int64, is_a
+from tensorweld.ir.conditions import at_least
+from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.loops import identity_of
@@ -13,8 +14,8 @@ from tensorweld.ir.types import Shape
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import floor_divide
 from tensorweld.ops.creation import full_like
-from tensorweld.ops.elementwise import astype
-from tensorweld.ops.indexing import UpdateMode, check_index, coordinates, element_at, scatter
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.indexing import UpdateMode, check_index, coordinates, element_at, nonzero, scatter
 
 Reduction: TypeAlias = UpdateMode | Literal["mean"]
 
@@ -60,3 +61,52 @@ def _scatter_mean(x: Value, updates: Value, places: Sequence[Value], *, include_
         full_like(x, 1, wide), full_like(updates, 1, wide), places, "add", include_self=include_self
     )
     return astype(totals / counts if is_float else floor_divide(totals, counts), x.dtype)
+
+
+def first_part(updates: Value, shape: Shape) -> Value:
+    """Updates beyond those that the indices place are passed over."""
+    if updates.rank != len(shape):
+        raise ShapeError(f"expected updates of rank {len(shape)}, got {updates.type}")
+    for size, extent in zip(shape, updates.shape):
+        updates.builder.require(
+            at_least(extent, size), ShapeError, "expected updates of ", shape, ", got ", updates.shape
+        )
+    return views.strided_slice(updates, starts=(0,) * len(shape), steps=(1,) * len(shape), shape=shape)
+
+
+def _conformed_mask(mask: Value, x: Value, axis: int) -> Value:
+    shape = x.shape[axis : axis + mask.rank]
+    return views.conform(mask, shape, "a bool index has shape ", mask.shape, ", but its axes have ", shape)
+
+
+def listed_coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
+    """Advanced indexing of the first axes. None stands for a whole axis, and a mask for as many as it has."""
+    checked: dict[int, Value] = {}
+    axis = 0
+    for index in indices:
+        if axis >= x.rank:
+            raise ShapeError(f"too many indices for {x.type}")
+        if index is None:
+            axis += 1
+            continue
+        if index.dtype == bool_:
+            found = nonzero(_conformed_mask(index if index.rank else views.flatten(index), x, axis))
+        else:
+            found = [check_index(index, extent=x.shape[axis])]
+        checked.update(enumerate(found, axis))
+        axis += len(found)
+    are_adjacent = max(checked) - min(checked) < len(checked)
+    return coordinates(x, checked, min(checked) if are_adjacent else 0)
+
+
+def put(x: Value, indices: Sequence[Value | None], value: Value, *, accumulate: bool) -> Value:
+    """Sets or adds to `x` at `listed_coordinates`. One number under one mask needs no positions."""
+    value, (first, *others) = astype(value, x.dtype), indices
+    if first is not None and first.dtype == bool_ and not others and value.type.element_count == 1:
+        mask, value = (
+            views.expand_dims(_conformed_mask(first, x, 0), range(first.rank, x.rank)),
+            views.reshape(value, shape=()),
+        )
+        return select(mask, x + value if accumulate else value, x)
+    places = listed_coordinates(x, indices)
+    return scatter(x, as_assigned(value, places[0].shape), *places, mode="add" if accumulate else "set")

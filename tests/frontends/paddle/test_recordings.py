@@ -1,5 +1,8 @@
 """Every recorded export gives Paddle's results, at two sets of sizes."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from frontends.paddle import recordings
@@ -47,3 +50,9 @@ def test_on_the_reference(archive, title, tmp_path):
 @pytest.mark.parametrize(("archive", "title"), recorded(lambda *case: is_small(*case) and "legacy" not in case[0]))
 def test_compiled(archive, title, tmp_path, request):
     assert_matches(archive, title, tmp_path, request.config.getoption("device") or "cpu")
+
+
+def test_the_list_in_the_docs_is_current_and_has_200_ops():
+    tool = runpy.run_path(Path(__file__).parents[3] / "tools" / "generate_paddle_table.py")
+    assert tool["PAGE"].read_text() == tool["page"](), "run tools/generate_paddle_table.py"
+    assert all(len(names) >= 200 for names in tool["recorded_ops"]())

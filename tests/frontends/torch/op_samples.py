@@ -17,11 +17,9 @@ _UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")
 
 
 class Outcome(Enum):
-    """From the best to the worst."""
-
-    STRICT = "compiles strictly"
-    FALLBACK = "runs an op in PyTorch"
-    UNTRACED = "is not captured whole by Dynamo and AOTAutograd"
+    STRICT = "Compiles strictly"
+    FALLBACK = "Runs an op in PyTorch"
+    UNTRACED = "Left out"
 
 
 @cache
@@ -30,7 +28,8 @@ def float_ops():
 
     # Random ops are wrapped to seed them, in a way that Dynamo cannot trace.
     samples.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
-    return {op.full_name: op for op in samples.op_db if torch.float32 in op.supported_dtypes("cpu")}
+    on_the_cpu = (op for op in samples.op_db if not op.name.startswith("jiterator"))
+    return {op.full_name: op for op in on_the_cpu if torch.float32 in op.supported_dtypes("cpu")}
 
 
 def samples_of(op, dtype=torch.float32, requires_grad=False):
@@ -87,6 +86,7 @@ def outcome_of(op, sample, dynamic=False, tolerance=TOLERANCE, **options):
                 _compare(op, compiled("aot_eager"), expected, _call(function, sample, 1), tolerance)
             except Exception:
                 return Outcome.UNTRACED
+            print(f"in {op.full_name}: {sample.summary()}")
             raise
 
 

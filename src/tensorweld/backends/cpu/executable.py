@@ -47,7 +47,7 @@ class CpuExecutable:
         ]
         self._table = np.array([array.ctypes.data for array in self._constants], np.uint64)
         self._context = {
-            **self._threading(threads if isinstance(threads, int) else threads.count()),
+            **self._threading(threads if isinstance(threads, int) else threads.current_count()),
             Context.ALLOCATE: shared.library[allocator.ALLOCATE],
             Context.RELEASE: shared.library[allocator.RELEASE],
             Context.CANCEL: ctypes.addressof(self.cancel),
@@ -66,7 +66,7 @@ class CpuExecutable:
         return {Context.THREADS: count, Context.PARALLEL: parallel}
 
     def _on_host_threads(self, host: HostThreads, *arguments: Any) -> Any:
-        if (count := host.count()) not in self._records_by_threads:
+        if (count := host.current_count()) not in self._records_by_threads:
             record = self._call_record(self._threading(count))
             self._records_by_threads.setdefault(count, (record, runtime().make_function(ctypes.addressof(record))))
         return self._records_by_threads[count][1](*arguments)

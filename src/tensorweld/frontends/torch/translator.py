@@ -150,7 +150,9 @@ class Translator:
         context = Context(self._builder, self._keys, node, lambda: self._memory_of(source_of(node)))
         result = translation(context, arguments, keywords)
         if isinstance(example, list | tuple):
-            return [self._checked(*pair) for pair in zip(result, example, strict=True)]
+            if any(user.args[1] >= len(result) for user in node.users if user.users):
+                raise UnsupportedError("one of its further results is used")
+            return [self._checked(*pair) for pair in zip(result, example)]
         return self._checked(result, example)
 
     def _checked(self, result: Any, example: Any) -> Any:

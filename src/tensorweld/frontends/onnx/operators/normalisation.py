@@ -6,9 +6,9 @@ from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import choose
 from tensorweld.ir.graph import Value
 from tensorweld.ops import channel_norms, logic, views
+from tensorweld.ops.arranging import repeat_evenly
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
-from tensorweld.ops.sampling import repeat
 from tensorweld.ops.transcendental import sqrt
 
 
@@ -17,7 +17,8 @@ def group_norm(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon:
     if opset < 21 and x.rank > 1 and num_groups > 0:  # There is a scale and a bias for each group, not each channel.
         message = (f"expected {num_groups} scales and biases, got shapes ", scale.shape, " and ", bias.shape)
         scale, bias = (
-            repeat(views.conform(each, (num_groups,), *message), 0, x.shape[1] // num_groups) for each in (scale, bias)
+            repeat_evenly(views.conform(each, (num_groups,), *message), x.shape[1] // num_groups, 0)
+            for each in (scale, bias)
         )
     return astype(channel_norms.group_norm(widened(x), num_groups, epsilon, scale, bias), x.dtype)
 

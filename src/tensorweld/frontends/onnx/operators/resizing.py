@@ -19,6 +19,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import sampling, views
 from tensorweld.ops.arithmetic import ceil, floor, maximum, minimum, rint
+from tensorweld.ops.arranging import repeat_evenly
 from tensorweld.ops.creation import from_array, uniform_value
 from tensorweld.ops.elementwise import astype, select
 
@@ -148,7 +149,7 @@ def _is_unchanged(axis: _Axis) -> bool:
 def _nearest(x: Value, axis: _Axis, transformation: str, rounding: str) -> Value:
     scale = axis.fixed_scale()
     if scale is not None and scale == int(scale) and (transformation, rounding) in _REPEATING:
-        return sampling.repeat(x, axis.number, int(scale))
+        return repeat_evenly(x, int(scale), axis.number)
     # In float32, so that a coordinate that is all but a tie falls as it does in ONNX Runtime.
     ruler = _ruler(x, axis, float32)
     coordinate = _COORDINATES[transformation](ruler)

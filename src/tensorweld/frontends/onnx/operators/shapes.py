@@ -9,7 +9,7 @@ from tensorweld.ir.conditions import equal
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, ceil_div, product
+from tensorweld.ir.symbolic import ceil_div, product
 from tensorweld.ops import arranging, views
 from tensorweld.ops.contents import from_sizes
 from tensorweld.ops.creation import from_size, full
@@ -85,34 +85,17 @@ def expand(x: Value, shape: Value) -> Value:
     return views.broadcast_together(x, full(x.builder, sizes_of(shape, "size"), 0, int64))[0]
 
 
-def _require_blocks(x: Value, size: int, *divided: Size) -> None:
-    if x.rank != 4 or size < 1:
-        raise ShapeError(f"expected a batch of images and a positive block size, got {x.type} and {size}")
-    for extent in divided:
-        x.builder.require(equal(extent % size, 0), ShapeError, f"cannot make blocks of {size} from shape ", x.shape)
+_ARE_BLOCKS_FIRST = {"DCR": True, "CRD": False}
 
 
 @operator("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    _require_blocks(x, blocksize * abs(blocksize), *x.shape[1:2])
-    batch, channels, height, width = x.shape
-    depth = channels // (blocksize * blocksize)
-    layouts = {
-        "DCR": ((blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)),
-        "CRD": ((depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)),
-    }
-    parts, order = choose("mode", mode, layouts)
-    moved = views.transpose(views.reshape(x, shape=(batch, *parts, height, width)), order=order)
-    return views.reshape(moved, shape=(batch, depth, height * blocksize, width * blocksize))
+    return arranging.depth_to_space(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
 
 
 @operator("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    _require_blocks(x, blocksize, *x.shape[2:])
-    batch, channels, height, width = (*x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize)
-    order = choose("mode", mode, {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)})
-    moved = views.transpose(views.reshape(x, shape=(batch, channels, height, blocksize, width, blocksize)), order=order)
-    return views.reshape(moved, shape=(batch, channels * blocksize * blocksize, height, width))
+    return arranging.space_to_depth(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
 
 
 @operator("Tile")

@@ -13,6 +13,7 @@ from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ops import arithmetic, logic, sparse, transcendental, views
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.formulas import passing_over_nan
 from tensorweld.ops.promotion import Operand, transfer
 
 
@@ -54,10 +55,6 @@ def _in_floats(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Val
     )
 
 
-def _passing_over_nan(extreme: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    return lambda x, y: select(logic.isnan(x), y, select(logic.isnan(y), x, extreme(x, y)))
-
-
 def _truncated_quotient(x: Value, y: Value) -> Value:
     return arithmetic.truncating_divide(x, y) if is_a(x.dtype, Category.INTEGER) else arithmetic.trunc(x / y)
 
@@ -78,8 +75,8 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "elementwise_pow": transcendental.power,
     "maximum": arithmetic.maximum,
     "minimum": arithmetic.minimum,
-    "fmax": _passing_over_nan(arithmetic.maximum),
-    "fmin": _passing_over_nan(arithmetic.minimum),
+    "fmax": passing_over_nan(arithmetic.maximum),
+    "fmin": passing_over_nan(arithmetic.minimum),
     "heaviside": lambda x, y: select(logic.equal(x, 0), y, astype(x > 0, x.dtype)),
     "atan2": transcendental.atan2,
     "copysign": arithmetic.copysign,

@@ -72,7 +72,7 @@ def listed(_output: None, *, values: Numbers, shape: Axes, dtype: DType, builder
         return from_array(builder, cast_array(np.array(values), dtype=dtype).reshape(shape))
 
 
-@operator("arange", "range_v2")
+@operator("arange")
 def steps(start: Scalar, end: Scalar, step: Scalar, *, dtype: DType | None) -> Value:
     dtype = start.value.dtype if dtype is None else dtype
     return arange(*(each.to(dtype) for each in (start, end, step)))

@@ -58,13 +58,12 @@ def multiplex(x: list[Value], index: Value) -> Value:
 
 @operator("masked_select")
 def masked_select(x: Value, mask: Value) -> Value:
-    x, mask = map(views.flatten, views.broadcast_together(x, mask))
-    return indexing.gather(x, *indexing.nonzero(mask))
+    return indexing.masked(x, mask)
 
 
 @operator("nonzero")
 def nonzero(condition: Value) -> Value:
-    return views.narrow(stack(indexing.nonzero(condition), axis=1), 1, 0, condition.rank)
+    return indexing.nonzero_rows(condition)
 
 
 @operator("is_empty")

@@ -11,8 +11,6 @@ from tensorweld.frontends.paddle.operators.creation import listed, typed_values
 from tensorweld.frontends.paddle.operators.indexing import as_index_list
 from tensorweld.frontends.paddle.operators.shapes import from_old_ends, slice_range_of, with_old_ends
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.dtypes import bool_
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
@@ -20,7 +18,7 @@ from tensorweld.ir.types import Shape
 from tensorweld.ops import indexing, views
 from tensorweld.ops.creation import positions
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.scattering import Reduction, as_assigned, row_coordinates, scatter_reduce
+from tensorweld.ops.scattering import Reduction, as_assigned, first_part, put, row_coordinates, scatter_reduce
 
 _REDUCTIONS: dict[str, Reduction] = {
     "assign": "set",
@@ -104,29 +102,9 @@ def masked_fill(x: Value, mask: Value, value: Value) -> Value:
     return select(mask, astype(value, x.dtype), x)
 
 
-def _conformed_mask(mask: Value, x: Value, axis: int) -> Value:
-    shape = x.shape[axis : axis + mask.rank]
-    return views.conform(mask, shape, "a bool index has shape ", mask.shape, ", but its axes have ", shape)
-
-
 @operator("index_put")
 def index_put(x: Value, indices: list[Value], value: Value, *, accumulate: bool = False) -> Value:
-    """The indices are for the first axes, and a mask stands for as many as it has."""
-    value = astype(value, x.dtype)
-    if [each.dtype for each in indices] == [bool_] and value.type.element_count == 1:
-        mask = views.expand_dims(_conformed_mask(indices[0], x, 0), range(indices[0].rank, x.rank))
-        value = views.reshape(value, shape=())
-        return select(mask, x + value if accumulate else value, x)
-    if (used := sum(max(each.rank, 1) if each.dtype == bool_ else 1 for each in indices)) > x.rank:
-        raise ShapeError(f"too many indices: {used} axes of {x.type} are indexed")
-    checked: list[Value] = []
-    for index in indices:
-        if index.dtype == bool_:
-            checked += indexing.nonzero(_conformed_mask(index if index.rank else views.flatten(index), x, len(checked)))
-        else:
-            checked.append(indexing.check_index(index, extent=x.shape[len(checked)]))
-    places = indexing.coordinates(x, dict(enumerate(checked)), 0)
-    return indexing.scatter(x, as_assigned(value, places[0].shape), *places, mode="add" if accumulate else "set")
+    return put(x, indices, value, accumulate=accumulate)
 
 
 # Indices
@@ -137,24 +115,13 @@ def _slices_at(x: Value, index: Value, axis: int) -> list[Value]:
     return indexing.coordinates(x, {axis: indexing.check_index(index, extent=x.shape[axis])}, axis)
 
 
-def _first_part(updates: Value, shape: Shape) -> Value:
-    """Updates beyond those that the indices place are passed over."""
-    if updates.rank != len(shape):
-        raise ShapeError(f"expected updates of rank {len(shape)}, got {updates.type}")
-    for size, extent in zip(shape, updates.shape):
-        updates.builder.require(
-            at_least(extent, size), ShapeError, "expected updates of ", shape, ", got ", updates.shape
-        )
-    return views.strided_slice(updates, starts=(0,) * len(shape), steps=(1,) * len(shape), shape=shape)
-
-
 @operator("scatter")
 def scatter(x: Value, index: Value, updates: Value, *, overwrite: bool = True) -> Value:
     """Without `overwrite`, a row becomes the sum of its updates. Its old value is lost either way."""
     places = _slices_at(x, views.flatten(as_index_list(index)), 0)
     if index.rank == 0 and updates.rank < x.rank:
         updates = views.expand_dims(updates, [0])
-    updates = _first_part(updates, places[0].shape[:1] + updates.shape[1:])
+    updates = first_part(updates, places[0].shape[:1] + updates.shape[1:])
     return scatter_reduce(x, updates, places, "set" if overwrite else "add", include_self=False)
 
 
@@ -173,7 +140,7 @@ def put_along_axis(
     x: Value, indices: Value, values: Value, *, axis: int, reduce: str = "assign", include_self: bool = True
 ) -> Value:
     places, reduction = indexing.element_coordinates(x, indices, axis), choose("reduce", reduce, _REDUCTIONS)
-    return scatter_reduce(x, _first_part(values, indices.shape), places, reduction, include_self=include_self)
+    return scatter_reduce(x, first_part(values, indices.shape), places, reduction, include_self=include_self)
 
 
 def _old_assignment(given: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ from tensorweld.ir.conditions import equal
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
-from tensorweld.ops import columns, views
+from tensorweld.ops import arranging, columns, views
 from tensorweld.ops.creation import full
 from tensorweld.ops.padding import pad_axis
 from tensorweld.ops.sliding import Sliding
@@ -28,20 +28,12 @@ def _divided(x: Value, axis: int, parts: int) -> Size:
 
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str = "NCHW") -> Value:
-    image, factor = channels_first(x, data_format, 4), upscale_factor
-    (batch, _, height, width), channels = image.shape, _divided(image, 1, factor * abs(factor))
-    blocks = views.reshape(image, shape=(batch, channels, factor, factor, height, width))
-    woven = views.transpose(blocks, order=(0, 1, 4, 2, 5, 3))
-    return in_format(views.reshape(woven, shape=(batch, channels, height * factor, width * factor)), data_format)
+    return in_format(arranging.depth_to_space(channels_first(x, data_format), upscale_factor), data_format)
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Value, *, downscale_factor: int, data_format: str = "NCHW") -> Value:
-    image, factor = channels_first(x, data_format, 4), downscale_factor
-    (batch, channels), (height, width) = image.shape[:2], (_divided(image, axis, factor) for axis in (2, 3))
-    woven = views.reshape(image, shape=(batch, channels, height, factor, width, factor))
-    blocks = views.transpose(woven, order=(0, 1, 3, 5, 2, 4))
-    return in_format(views.reshape(blocks, shape=(batch, channels * factor * factor, height, width)), data_format)
+    return in_format(arranging.space_to_depth(channels_first(x, data_format), downscale_factor), data_format)
 
 
 @operator("channel_shuffle")

@@ -132,15 +132,8 @@ def from_parts(real: Value, imag: Value) -> Value:
     return arithmetic.make_complex(real, imag)
 
 
-@operator("as_complex")
-def from_pairs(x: Value) -> Value:
-    pairs = views.conform(x, (*x.shape[:-1], 2), "expected a last axis of size 2, got shape ", x.shape)
-    return views.squeeze(from_parts(*(views.narrow(pairs, x.rank - 1, half, 1) for half in (0, 1))), [-1])
-
-
-@operator("as_real")
-def to_pairs(x: Value) -> Value:
-    return views.concat(*(views.expand_dims(part(x), [-1]) for part in (arithmetic.real, arithmetic.imag)), axis=-1)
+_define("as_complex", formulas.from_pairs)
+_define("as_real", formulas.as_pairs)
 
 
 # Tests of whole tensors

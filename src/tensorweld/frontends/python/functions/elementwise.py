@@ -40,7 +40,7 @@ from tensorweld.ir.op import Op
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.formulas import on_each_part, quick_power, round_to_decimals
+from tensorweld.ops.formulas import on_each_part, passing_over_nan, quick_power, round_to_decimals
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.views import broadcast_to
 
@@ -123,10 +123,6 @@ def _reciprocal(x: Value) -> Value:
     return arithmetic.truncating_divide(1, x)
 
 
-def _ignoring_nan(extreme: Op) -> Callable[[Value, Value], Value]:
-    return lambda a, b: select(logic.isnan(b), a, select(logic.isnan(a), b, extreme(a, b)))
-
-
 def _heaviside(x: Value, at_zero: Value) -> Value:
     return select(logic.equal(x, 0), at_zero, select(logic.isnan(x), x, astype(x > 0, x.dtype)))
 
@@ -140,8 +136,8 @@ positive = _composite(np.positive, lambda x: x)
 square = _composite(np.square, lambda x: x * x)
 reciprocal = _composite(np.reciprocal, _reciprocal)
 _composite(np.fabs, arithmetic.absolute)
-_composite(np.fmax, _ignoring_nan(arithmetic.maximum))
-_composite(np.fmin, _ignoring_nan(arithmetic.minimum))
+_composite(np.fmax, passing_over_nan(arithmetic.maximum))
+_composite(np.fmin, passing_over_nan(arithmetic.minimum))
 _composite(np.divmod, lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.remainder(a, b)))
 _composite(np.heaviside, _heaviside)
 _composite(np.float_power, transcendental.power)

@@ -13,7 +13,7 @@ from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import indexing, logic, ordering, sorting, views
-from tensorweld.ops.views import flatten, narrow
+from tensorweld.ops.views import flatten
 
 # fmt: off
 __all__ = [
@@ -75,8 +75,7 @@ def flatnonzero(x: Value, /) -> Value:
 
 @array_function(np.argwhere)
 def argwhere(x: Value, /) -> Value:
-    columns = views.concat(*(views.expand_dims(each, [1]) for each in indexing.nonzero(x)), axis=1)
-    return narrow(columns, 1, 0, x.rank)
+    return indexing.nonzero_rows(x)
 
 
 @array_function(np.searchsorted)

@@ -18,10 +18,9 @@ from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
-from tensorweld.ops import activations, arithmetic, formulas, logic, nn, sparse, special, transcendental, views
+from tensorweld.ops import activations, arithmetic, formulas, logic, nn, sparse, special, transcendental
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import astype, conjugate, select, widened
-from tensorweld.ops.indexing import element_at
 
 _Formula = Callable[..., Value]
 _FLAGS = (str, type(None))  # Arguments that are no operands.
@@ -81,10 +80,6 @@ def scaled(x: Value, factor: Value | None) -> Value:
     return x if factor is None or uniform_value(factor) == 1 else x * factor
 
 
-def _passing_over_nan(extreme: _Formula) -> _Formula:
-    return lambda x, other: select(logic.isnan(x), other, select(logic.isnan(other), x, extreme(x, other)))
-
-
 def _sign(x: Value) -> Value:
     return x if x.dtype == bool_ else astype(x > 0, x.dtype) - astype(x < 0, x.dtype)
 
@@ -119,8 +114,8 @@ _BINARY: dict[str, _Formula] = {
     **dict.fromkeys(["bitwise_left_shift", "__lshift__"], logic.left_shift),
     **dict.fromkeys(["bitwise_right_shift", "__rshift__"], logic.right_shift),
     "atan2": transcendental.atan2,
-    "fmax": _passing_over_nan(arithmetic.maximum),
-    "fmin": _passing_over_nan(arithmetic.minimum),
+    "fmax": formulas.passing_over_nan(arithmetic.maximum),
+    "fmin": formulas.passing_over_nan(arithmetic.minimum),
     "mul": arithmetic.multiply,
 }
 _COMPARISONS: dict[str, _Formula] = {
@@ -276,11 +271,5 @@ def lazy_negative(x: Value) -> Value:
     return -x
 
 
-@operator("view_as_real")
-def as_pairs(x: Value) -> Value:
-    return views.concat(*(views.expand_dims(part(x), [-1]) for part in (arithmetic.real, arithmetic.imag)), axis=-1)
-
-
-@operator("view_as_complex")
-def from_pairs(x: Value) -> Value:
-    return arithmetic.make_complex(*(element_at(x, x.rank - 1, half) for half in (0, 1)))
+operator("view_as_real")(_unary(formulas.as_pairs))
+operator("view_as_complex")(_unary(formulas.from_pairs))

@@ -149,6 +149,14 @@ def _define_pools(rank: int) -> None:
         )
         return grids.grid_sample(x, grid, mode, outside, align_corners)
 
+    @operator(f"grid_sampler_{rank}d_backward", ignores="output_mask")
+    def sample_gradients(
+        grad_output: Value, x: Value, grid: Value, interpolation_mode: int, padding_mode: int, align_corners: bool
+    ) -> tuple[Value, Value]:
+        modes = interpolation_mode, padding_mode, align_corners
+        along_x = pulled_back(lambda x: sample(x, grid, *modes), x, grad_output)
+        return along_x, pulled_back(lambda grid: sample(x, grid, *modes), grid, grad_output)
+
 
 _define_pools(2)
 _define_pools(3)

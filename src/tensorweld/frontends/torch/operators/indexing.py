@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.operands import choose
 from tensorweld.frontends.torch.table import Number, as_value, axis_of, operator
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import bool_, int64, uint8
-from tensorweld.ir.errors import ShapeError, UnsupportedError
+from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ops import arranging, indexing, logic, nn, scattering, sparse, views
 from tensorweld.ops.creation import from_size, full, full_like, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.sequences import cumulative
+from tensorweld.ops.sorting import search_sorted
 
 _REDUCTIONS: dict[str | None, scattering.Reduction] = {
     None: "set",
@@ -26,43 +26,21 @@ _REDUCTIONS: dict[str | None, scattering.Reduction] = {
 }
 
 
-def _is_mask(index: Value | None) -> bool:
-    return index is not None and index.dtype in (bool_, uint8)
-
-
-def _coordinates(x: Value, indices: Sequence[Value | None]) -> list[Value]:
-    """NumPy's advanced indexing, where None is a whole axis."""
-    checked: dict[int, Value] = {}
-    axis = 0
-    for index in indices:
-        if index is not None and _is_mask(index):
-            if index.rank == 0:
-                raise UnsupportedError("an index is a single bool")
-            message = ("cannot index shape ", x.shape, " with a mask of shape ", index.shape)
-            checked.update(
-                enumerate(indexing.nonzero(views.conform(index, x.shape[axis:][: index.rank], *message)), axis)
-            )
-        elif index is not None:
-            checked[axis] = indexing.check_index(index, extent=x.shape[axis])
-        axis += index.rank if index is not None and _is_mask(index) else 1
-    are_adjacent = max(checked) - min(checked) < len(checked)
-    return indexing.coordinates(x, checked, min(checked) if are_adjacent else 0)
+def _listed(indices: Sequence[Value | None]) -> list[Value | None]:
+    """A uint8 index is a mask too."""
+    if any(each is not None and each.rank == 0 and each.dtype in (bool_, uint8) for each in indices):
+        raise UnsupportedError("an index is a single bool")
+    return [astype(each, bool_) if each is not None and each.dtype == uint8 else each for each in indices]
 
 
 @operator("index.Tensor", "_unsafe_index")
 def index(x: Value, indices: Sequence[Value | None]) -> Value:
-    return indexing.gather(x, *_coordinates(x, indices))
+    return indexing.gather(x, *scattering.listed_coordinates(x, _listed(indices)))
 
 
 @operator("index_put", "_unsafe_index_put", "_index_put_impl", ignores="unsafe")
 def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
-    values, (first, *others) = astype(values, x.dtype), indices
-    if first is not None and _is_mask(first) and not others and values.type.element_count == 1:
-        mask = views.expand_dims(astype(first, bool_), range(first.rank, x.rank))
-        return select(mask, x + views.reshape(values, shape=()) if accumulate else views.reshape(values, shape=()), x)
-    places = _coordinates(x, indices)
-    updates = scattering.as_assigned(values, places[0].shape)
-    return indexing.scatter(x, updates, *places, mode="add" if accumulate else "set")
+    return scattering.put(x, _listed(indices), values, accumulate=accumulate)
 
 
 def _as_vector(x: Value) -> Value:
@@ -103,9 +81,7 @@ def scatter(
         if src is None
         else _as_vector(src)
     )
-    for axis, size in enumerate(places[0].shape):
-        x.builder.require(at_least(updates.shape[axis], size), ShapeError, "the index is larger than the source")
-        updates = views.narrow(updates, axis, 0, size)
+    updates = scattering.first_part(updates, places[0].shape)
     reduction = choose("reduce", reduce, _REDUCTIONS)
     result = scattering.scatter_reduce(_as_vector(x), updates, places, reduction, include_self=include_self)
     return views.reshape(result, shape=x.shape)
@@ -120,6 +96,11 @@ def scatter_add(x: Value, dim: int, index: Value, src: Value) -> Value:
 def take(x: Value, dim: int, index: Value) -> Value:
     taken = indexing.take(_as_vector(x), _as_vector(index), axis_of(x, dim), wraps=False)
     return taken if x.rank else views.reshape_to(taken, ())
+
+
+@operator("take")
+def take_flat(x: Value, index: Value) -> Value:
+    return indexing.take(views.flatten(x), index, 0)
 
 
 @operator("index_reduce")
@@ -143,15 +124,12 @@ def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
 
 @operator("masked_select")
 def masked_select(x: Value, mask: Value) -> Value:
-    x, mask = map(views.flatten, views.broadcast_together(x, mask))
-    return indexing.gather(x, *indexing.nonzero(mask))
+    return indexing.masked(x, mask)
 
 
 @operator("nonzero")
 def nonzero(x: Value) -> Value:
-    return views.narrow(
-        views.concat(*(views.expand_dims(each, [1]) for each in indexing.nonzero(x)), axis=1), 1, 0, x.rank
-    )
+    return indexing.nonzero_rows(x)
 
 
 @operator("repeat_interleave.Tensor")
@@ -170,6 +148,34 @@ def repeated_positions(repeats: Value, output_size: Size | None) -> Value:
 @operator("embedding", ignores="padding_idx scale_grad_by_freq sparse")
 def embedding(weight: Value, indices: Value) -> Value:
     return nn.embedding(weight, indices)
+
+
+@operator("_embedding_bag", "_embedding_bag_forward_only", ignores="scale_grad_by_freq sparse")
+def embedding_bag(
+    weight: Value,
+    indices: Value,
+    offsets: Value,
+    mode: int,
+    per_sample_weights: Value | None,
+    include_last_offset: bool,
+    padding_idx: int,
+) -> list[Value]:
+    """An empty bag gives zeros. The padding goes to a bag after the last, which is dropped."""
+    builder, count, rows = (
+        weight.builder,
+        offsets.shape[0] - include_last_offset,
+        widened(nn.embedding(weight, indices)),
+    )
+    if per_sample_weights is not None:
+        rows *= views.expand_dims(widened(per_sample_weights), [1])
+    bags = search_sorted(astype(offsets, int64), positions(builder, indices.shape, 0), right=True) - 1
+    bags = select(logic.equal(indices, padding_idx), from_size(builder, count), bags)
+    totals = full(builder, (count + 1, weight.shape[1]), 0, rows.dtype)
+    places = indexing.coordinates(totals, {0: indexing.check_index(bags, extent=count + 1, wraps=False)}, 0)
+    reduction = _REDUCTIONS[("sum", "mean", "amax")[mode]]
+    return [
+        views.narrow(scattering.scatter_reduce(totals, rows, places, reduction, include_self=mode == 0), 0, 0, count)
+    ]
 
 
 def _rows_of(gradient: Value, ids: Value) -> tuple[Value, Value]:

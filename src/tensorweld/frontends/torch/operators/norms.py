@@ -80,7 +80,7 @@ def training_batch_norm(
     """The new running statistics come last. The variance in them is the unbiased one."""
     x, running = widened(x), [each for each in (running_mean, running_var) if each is not None]
     if not training:
-        return [*batch_norm(x, weight, bias, *running, eps), *running]  # type: ignore[call-arg, arg-type]
+        return [*batch_norm(x, weight, bias, running[0], running[1], eps), *running]
     centre, variance = nn.batch_statistics(x)
     count = astype(statistics.count_along(x, [0, *range(2, x.rank)]), x.dtype)
     share = as_value(x.builder, momentum, x.dtype)

@@ -54,6 +54,22 @@ def multiply_add(x: Value, mat1: Value, mat2: Value, beta: Number, alpha: Number
     return views.reshape(astype(result, x.dtype), shape=shape)
 
 
+@operator("addbmm")
+def add_batch(x: Value, batch1: Value, batch2: Value, beta: Number, alpha: Number, context: Context) -> Value:
+    rows, depth = batch1.shape[1], batch1.shape[0] * batch1.shape[2]
+    left, right = (
+        views.reshape(views.move_axis(batch1, 0, 1), shape=(rows, depth)),
+        views.reshape(batch2, shape=(depth, batch2.shape[2])),
+    )
+    return multiply_add(x, left, right, beta, alpha, context)
+
+
+@operator("_cdist_forward", ignores="compute_mode")
+def distances(x1: Value, x2: Value, p: float) -> Value:
+    differences = views.expand_dims(widened(x1), [-2]) - views.expand_dims(widened(x2), [-3])
+    return views.squeeze(statistics.norm_along(differences, [differences.rank - 1], p), [-1])
+
+
 # Attention. Where several query heads share a key head, they get an axis of their own.
 
 
@@ -91,6 +107,23 @@ def attention(
     totals = statistics.log_sum_exp(scores, [-1])
     totals = views.reshape(select(logic.equal(totals, -np.inf), 0, totals), shape=query.shape[:-1])
     return views.reshape(result, shape=(*query.shape[:-1], value.shape[-1])), totals
+
+
+@operator(
+    *(f"_scaled_dot_product_{kind}_attention.default" for kind in ("flash", "efficient", "cudnn")),
+    ignores="compute_log_sumexp return_debug_mask",
+)
+def gpu_attention(
+    query: Value,
+    key: Value,
+    value: Value,
+    dropout_p: float,
+    is_causal: bool,
+    scale: Number | None,
+    attn_bias: Value | None = None,
+) -> Sequence[Value]:
+    """The other results are in the private formats of PyTorch's own backward kernels."""
+    return attention(query, key, value, dropout_p, is_causal, attn_bias, scale)[:1]
 
 
 @operator("_scaled_dot_product_flash_attention_for_cpu_backward")

@@ -138,6 +138,18 @@ def kth_smallest(x: Value, k: Size, dim: int, keepdim: bool) -> Any:
     return _along(lambda x, axis: _ranked(x, axis, element_position(x, axis, k - 1), 1), x, dim, keepdim)
 
 
+def _middle(x: Value, axis: int) -> tuple[Value, Value]:
+    """The lower of the middle two, or else the first NaN."""
+    _, position = _ranked(x, axis, element_position(x, axis, (x.shape[axis] - 1) // 2), 1)
+    position = select(reduce_max(logic.isnan(x), axes=[axis]), reductions.argmax(x, axis=axis), position)
+    return ordering.in_order(x, position, axis), position
+
+
+@operator("median")
+def median(x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _along(_middle, views.flatten(x), 0, False)[0] if dim is None else _along(_middle, x, dim, keepdim)
+
+
 @operator("searchsorted", "bucketize", ignores="out_int32")
 def search_sorted(
     x: Number,
@@ -148,8 +160,7 @@ def search_sorted(
     boundaries: Value | None = None,
 ) -> Value:
     ordered = boundaries if sorted_sequence is None else sorted_sequence
-    if ordered is None or ordered.rank != 1:
-        raise UnsupportedError("it searches several rows")
+    assert ordered is not None
     dtype = common_dtype(context)
     return sorting.search_sorted(
         astype(ordered, dtype), as_value(ordered.builder, x, dtype), right=right or side == "right"

@@ -76,7 +76,7 @@ def unsqueeze(x: Value, dim: int) -> Value:
 def _slice_range(x: Value, axis: int, start: Size | None, end: Size | None, step: Size) -> tuple[Size, Size, int]:
     """PyTorch has guarded on how the bounds lie, so the same guards cost nothing, and they keep the sizes simple."""
     builder, extent, step = x.builder, x.shape[axis], x.builder.pin(step)
-    start, end = start or 0, extent if end is None or (isinstance(end, int) and end >= _OPEN_END) else end
+    start, end = 0 if start is None else start, extent if end is None or (isinstance(end, int) and end >= _OPEN_END) else end
     if not all(
         builder.is_known_on_entry(each) and isinstance(builder.with_hints(each), int) for each in (start, end, extent)
     ):
