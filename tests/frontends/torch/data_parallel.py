@@ -7,6 +7,13 @@ import torch
 from torch import distributed, nn
 
 
+class Network(nn.Sequential):
+    def forward(self, x):
+        for layer in self:
+            x = layer(x)
+        return x
+
+
 def trained(wrap, rank):
     torch.manual_seed(0)
     layers = (
@@ -18,7 +25,7 @@ def trained(wrap, rank):
         nn.Linear(600, 3),
     )
     # Small buckets make Dynamo split the graph, so that each part's gradients are exchanged early.
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers), bucket_cap_mb=1)
+    model = nn.parallel.DistributedDataParallel(Network(*layers), bucket_cap_mb=1)
     forward, optimizer = wrap(model), torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
     torch.manual_seed(1 + rank)
     for _ in range(4):

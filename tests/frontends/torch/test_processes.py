@@ -8,9 +8,9 @@ from pathlib import Path
 THREADS = """
 import os, sys, torch
 assert "tensorweld" not in sys.modules
+torch.set_num_threads(1)
 count_threads = lambda: len(os.listdir("/proc/self/task"))
 compiled, x = torch.compile(lambda x: (x @ x).sin(), backend="tensorweld"), torch.rand(512, 512) / 50
-torch.set_num_threads(1)
 expected, _ = (x @ x).sin(), compiled(x)
 torch.set_num_threads(5)
 alone = count_threads()

@@ -53,7 +53,7 @@ def _attribute(entry: dict[str, Any]) -> Any:
     if kind == "0.a_array":
         return tuple(map(_attribute, data or ()))
     if kind in ("0.a_c64", "0.a_c128"):
-        return complex(*data)
+        return complex(*entry["D"])
     return tuple(data) if isinstance(data, list) else data
 
 

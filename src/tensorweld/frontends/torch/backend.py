@@ -32,7 +32,7 @@ def compile_graph(
     *,
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
-) -> Callable[..., Any]:
+) -> Any:
     """Inductor's modes choose how hard it tunes, and mean nothing here."""
     settings = Settings.read(options or {})
     make_sparse_lookups_traceable(graph)

@@ -101,6 +101,7 @@ def frozen_piece(piece: Piece, weights: Collection[Node]) -> _Run:
     def run(arguments: Sequence[Any]) -> list[Any]:
         tensors = [arguments[position] for position in chosen]
         state = [(each.data_ptr(), each.shape, each.is_inference() or each._version) for each in tensors]
+        frozen: Piece
         known_state, frozen = by_first_weight.get(tensors[0], (None, piece))
         if state != known_state:
             constants = {node: _constant(each) for node, each in zip(chosen.values(), tensors)}

@@ -30,7 +30,7 @@ _library.impl("sparse_embedding_gradient", _in_pytorch, "CompositeExplicitAutogr
 torch.library.register_fake("tensorweld::sparse_embedding_gradient", _traced, lib=_library)
 
 
-class _Lookup(torch.autograd.Function):
+class _Lookup(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, table: torch.Tensor, ids: torch.Tensor, padding: int | None) -> torch.Tensor:
         context.save_for_backward(ids)

@@ -17,7 +17,7 @@ from tensorweld.ir.types import strides_in_order
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT_NAMES}
 # All of memory as one buffer. `Tensor.numpy` would forbid ever resizing the tensor, and DLPack is ten times slower.
-_MEMORY = (ctypes.c_char * sys.maxsize).from_address(1)
+_MEMORY: Any = (ctypes.c_char * sys.maxsize).from_address(1)
 
 
 def dtype_of(dtype: torch.dtype) -> DType:
@@ -41,9 +41,9 @@ def as_array(tensor: torch.Tensor) -> Any:
 def as_tensor(array: Array, order: Sequence[int]) -> torch.Tensor:
     """The array has the tensor's axes in this order. The tensor is no view, which autograd would not let change."""
     shape = [array.shape[order.index(axis)] for axis in range(array.ndim)]
-    strides = strides_in_order([max(size, 1) for size in shape], order)
+    strides: Any = strides_in_order([max(size, 1) for size in shape], order)
     if not isinstance(array, np.ndarray):
-        return torch.from_dlpack(array).as_strided(shape, strides).detach()  # type: ignore[attr-defined, arg-type]
+        return torch.from_dlpack(array).as_strided(shape, strides).detach()
     dtype = int16 if array.dtype == bfloat16 else array.dtype
     if not array.size:
         return torch.empty_strided(shape, strides, dtype=getattr(torch, array.dtype.name))

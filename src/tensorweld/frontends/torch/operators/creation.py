@@ -14,7 +14,15 @@ from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.sorting import argsort
 
 
-@operator("full", "new_full", "empty", "empty_strided", "empty_permuted", ignores="x stride physical_layout")
+@operator(
+    "full",
+    "new_full",
+    "empty",
+    "empty_strided",
+    "empty_permuted",
+    "_efficientzerotensor",
+    ignores="x stride physical_layout",
+)
 def filled(size: Sequence[Size], dtype: DType, context: Context, fill_value: Number = 0) -> Value:
     return full(context.builder, size, as_value(context.builder, fill_value, dtype), dtype)
 
@@ -89,8 +97,8 @@ def normal(
 def integers(
     high: Number, context: Context, low: Number = 0, size: Sequence[Size] = (), x: Value | None = None
 ) -> Value:
-    bounds = (as_value(context.builder, each, int64) for each in (low, high))
-    return random.integers(context.keys.new(None), tuple(size) if x is None else x.shape, *bounds, int64)
+    first, beyond = (as_value(context.builder, each, int64) for each in (low, high))
+    return random.integers(context.keys.new(None), tuple(size) if x is None else x.shape, first, beyond, int64)
 
 
 @operator("randperm", draws=True)

@@ -176,7 +176,7 @@ def subtract_from(x: Value, other: Value, alpha: Value) -> Value:
     return other - scaled(x, alpha)
 
 
-@pointwise("div")
+@pointwise("div", "true_divide")
 def divide(x: Value, other: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "trunc" and is_a(x.dtype, Category.INTEGER):
         return arithmetic.truncating_divide(x, other)

@@ -82,5 +82,5 @@ _define(torch.sym_min, arithmetic.minimum, _always(symbolic.minimum))
 _define(torch.sym_max, arithmetic.maximum, _always(symbolic.maximum))
 _define(torch.sym_float, lambda x: x)
 _define(torch.sym_not, python.invert)
-for _target in (math.floor, math.ceil, math.trunc):
-    _define(_target, getattr(arithmetic, _target.__name__), _always(lambda size: size))
+for _name in ("floor", "ceil", "trunc"):
+    _define(getattr(math, _name), getattr(arithmetic, _name), _always(lambda size: size))

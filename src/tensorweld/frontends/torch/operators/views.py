@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+from tensorweld.frontends.torch.gradients import pulled_back
 from tensorweld.frontends.torch.nodes import example_of, source_of
 from tensorweld.frontends.torch.table import Context, Number, as_value, axes_of, axis_of, operator
 from tensorweld.ir.conditions import at_least, equal, less
@@ -76,7 +77,10 @@ def unsqueeze(x: Value, dim: int) -> Value:
 def _slice_range(x: Value, axis: int, start: Size | None, end: Size | None, step: Size) -> tuple[Size, Size, int]:
     """PyTorch has guarded on how the bounds lie, so the same guards cost nothing, and they keep the sizes simple."""
     builder, extent, step = x.builder, x.shape[axis], x.builder.pin(step)
-    start, end = 0 if start is None else start, extent if end is None or (isinstance(end, int) and end >= _OPEN_END) else end
+    start, end = (
+        0 if start is None else start,
+        extent if end is None or (isinstance(end, int) and end >= _OPEN_END) else end,
+    )
     if not all(
         builder.is_known_on_entry(each) and isinstance(builder.with_hints(each), int) for each in (start, end, extent)
     ):
@@ -211,8 +215,17 @@ def flip(x: Value, dims: Sequence[int]) -> Value:
     return reduce(views.flip, axes_of(x, dims) if dims else [], x)
 
 
+def _padded(x: Value, amounts: Sequence[Size], mode: str, fill: Number = 0) -> Value:
+    """The amounts start with the last axis."""
+    margins = {x.rank - 1 - at: pair for at, pair in enumerate(zip(amounts[::2], amounts[1::2])) if pair != (0, 0)}
+    return padding.pad(x, margins, mode, as_value(x.builder, fill, x.dtype))
+
+
 @operator("constant_pad_nd")
 def pad(x: Value, pad: Sequence[Size], value: Number) -> Value:
-    """The amounts start with the last axis."""
-    margins = {x.rank - 1 - at: pair for at, pair in enumerate(zip(pad[::2], pad[1::2])) if pair != (0, 0)}
-    return padding.pad(x, margins, "constant", as_value(x.builder, value, x.dtype))
+    return _padded(x, pad, "constant", value)
+
+
+@operator(*(f"replication_pad{rank}d_backward" for rank in (1, 2, 3)))
+def edge_padding_gradient(grad_output: Value, x: Value, padding: Sequence[Size]) -> Value:
+    return pulled_back(lambda x: _padded(x, padding, "edge"), x, grad_output)
