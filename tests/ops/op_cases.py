@@ -485,6 +485,25 @@ BOXES = [
 ]
 
 
+def tile_values(dtype):
+    return [whole_values(dtype, (36, 2, 5), 0)]
+
+
+def _interpolated_tiles(values):
+    powers = np.vstack([np.vander([0, 0.625, -0.625, 1.5, -1.5], 4, increasing=True), [0, 0, 0, 1]])
+    return np.einsum("pr,qs,pqtc->rtsc", powers, powers, values.reshape(6, 6, 2, 5)).reshape(1, 4, 8, 5)
+
+
+TILES = [
+    Case(
+        "winograd_transform",
+        lambda op, x: op(views.conform(x, (36, 2, x.shape[2])), tiles=(1, 1, 2), inverse=True),
+        in_float64(_interpolated_tiles),
+        {"ulps": 8, "floor": 100},
+    )
+]
+
+
 # Ops with dtypes of their own
 
 
@@ -532,5 +551,6 @@ FAMILIES = {
     "combining": Family(COMBINING, whole_blocks),
     "control": Family(CONTROL, block_and_indices),
     "boxes": Family(BOXES, boxes, tuple(map(BY_SHORT_NAME.get, ["f16", "bf16", "f32", "f64"]))),
+    "tiles": Family(TILES, tile_values, tuple(map(BY_SHORT_NAME.get, ["f16", "f32", "f64"]))),
     "counting": Family(COUNTING, indices, (int64,)),
 }

@@ -1,11 +1,10 @@
-"""Turns a fused group into a kernel, and names what is in it so that equal kernels are equal."""
+"""Turns a fused group into a kernel."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Category, is_a, part_dtype
@@ -16,17 +15,13 @@ from tensorweld.ir.loops import (
     Attention,
     Body,
     Combiner,
-    Contraction,
     Kernel,
     Loop,
     Order,
     Product,
     Statement,
     Store,
-    accesses,
-    defined_in,
     extent,
-    mentioned_in,
 )
 from tensorweld.ir.lowering import KernelWriter, Names, axes_of
 from tensorweld.ir.op import Kind
@@ -41,18 +36,16 @@ from tensorweld.ir.scalar import (
     Load,
     Local,
     SizeValue,
-    Substitution,
     as_index,
     known_side,
 )
-from tensorweld.ir.symbolic import Call, Size, Symbol, atoms_in, free, stride, substitute
-from tensorweld.ir.types import Index, Shape, offset_of, row_major_strides, unravel
-from tensorweld.kernels.axes import indices_in, join_neighbours, merge_axes, normalise, substituted
+from tensorweld.ir.symbolic import Size, Symbol, atoms_in, free
+from tensorweld.ir.types import Index, Shape, offset_of, row_major_strides
+from tensorweld.kernels.axes import join_neighbours
+from tensorweld.kernels.finishing import Draft, DraftContraction, Finished, finish
 from tensorweld.kernels.groups import Group, Output
 from tensorweld.ops.convolution import patch_product
 from tensorweld.ops.creation import constant
-
-_FEWEST_OPEN_ROWS = 32  # Code for fewer gains from knowing how many.
 
 
 @dataclass
@@ -65,10 +58,18 @@ class BoundKernel:
 
 
 def build_kernel(
-    group: Group, names: Names, strides: Mapping[Value, Shape], site_of: Callable[[Node], int]
+    group: Group, strides: Mapping[Value, Shape], site_of: Callable[[Node], int], finished: dict[Draft, Finished]
 ) -> BoundKernel:
     """`strides` are those of the values that are not contiguous. `site_of` numbers the nodes that can fail."""
-    return _GroupLowering(group, names, strides, site_of).run()
+    names = Names()
+    lowering = _GroupLowering(group.renamed(names), names, strides, site_of)
+    draft = lowering.draft()
+    kernel, buffers, sizes = finished.get(draft) or finished.setdefault(draft, finish(draft, names))
+    values = {buffer: value for value, buffer in lowering.buffers.items()}
+    meanings: dict[Size, Size] = {symbol: size for size, symbol in lowering.passed_sizes.items()}
+    return BoundKernel(
+        kernel, tuple(values[each] for each in buffers), tuple(meanings.get(each, each) for each in sizes)
+    )
 
 
 def _merged_padding(branch: Branch) -> Branch:
@@ -100,24 +101,29 @@ class _GroupLowering:
         self._names = names
         self._strides = strides
         self._site_of = site_of
-        self._buffers: dict[Value, Buffer] = {}
+        self.buffers: dict[Value, Buffer] = {}
         self._scratch: dict[Buffer, Size] = {}
-        self._passed_sizes: dict[Size, Symbol] = {}
-        self._open_length: dict[Symbol, Size] = {}
+        self.passed_sizes: dict[Size, Symbol] = {}
         self._elements: dict[tuple[Value, Index], Expr] = {}
         self._rows: dict[Value, Callable[[Index], Expr]] = {}
         self._row_statements: list[Statement] = []
         self._product: Product | None = None
         self._attention: Callable[..., Attention] | None = None
 
-    def run(self) -> BoundKernel:
+    def draft(self) -> Draft:
+        body = self._body()
+        return Draft(
+            body, tuple(self.buffers.values()), tuple(self._scratch.items()), tuple(self.passed_sizes.values())
+        )
+
+    def _body(self) -> Body | DraftContraction | Attention:
         group = self._group
         if group.anchor and group.anchor.op.kind is Kind.OPAQUE:
             writer = KernelWriter(self._names, self.read, self._place)
             assert group.anchor.op.lower is not None
             group.anchor.op.lower(writer, group.anchor)
             self._scratch |= writer.scratch_sizes
-            return self._bind(normalise(tuple(writer.statements), self._names))
+            return tuple(writer.statements)
         stores = self._stores(
             [(each.target, self._target_index(each), self.read(each.source, each.index)) for each in group.outputs]
         )
@@ -125,23 +131,25 @@ class _GroupLowering:
             if row.home is value:
                 self.read(value, row.index)
         if self._attention is not None:
-            return self._bind((self._attention(body=stores),))
+            return self._attention(body=stores)
         if self._product is not None:
-            return self._bind((self._contraction(self._product, stores),))
+            weights = {buffer for value, buffer in self.buffers.items() if value.op is constant}
+            is_convolution = group.anchor is not None and group.anchor.op is patch_product
+            may_swap = weights.isdisjoint(self._product.right.free) and not is_convolution
+            return DraftContraction(group.axes, self._product, stores, may_swap, is_convolution)
         rows = group.axes if group.row_axes is None else group.row_axes
         main = Loop(Order.PARALLEL, tuple(axis for axis in group.axes if axis not in rows), stores)
         body = (*join_neighbours(tuple(self._row_statements)), *((main,) if main.axes else stores))
-        outer = Loop(Order.PARALLEL, tuple(axis for axis in group.axes if axis in rows), body)
-        return self._bind(normalise((outer,), self._names))
+        return (Loop(Order.PARALLEL, tuple(axis for axis in group.axes if axis in rows), body),)
 
     # Memory
 
     def _place(self, value: Value, index: Index) -> Load:
         """Where an element lives. A complex one is two neighbouring reals, and this is the first."""
-        if value not in self._buffers:
-            self._buffers[value] = self._names.buffer(part_dtype(value.dtype))
+        if value not in self.buffers:
+            self.buffers[value] = self._names.buffer(part_dtype(value.dtype))
         offset = offset_of(index, self._strides.get(value) or row_major_strides(value.shape))
-        return Load(self._buffers[value], offset * (2 if is_a(value.dtype, Category.COMPLEX) else 1))
+        return Load(self.buffers[value], offset * (2 if is_a(value.dtype, Category.COMPLEX) else 1))
 
     def _target_index(self, output: Output) -> Index:
         if output.places:
@@ -210,7 +218,7 @@ class _GroupLowering:
         return SizeValue(size if isinstance(size, int | Symbol) else self._passed(size))
 
     def _passed(self, size: Size) -> Symbol:
-        return self._passed_sizes.setdefault(size, symbolic.symbol(self._names.fresh(), None))
+        return self.passed_sizes.setdefault(size, symbolic.symbol(self._names.fresh(), None))
 
     def checked(self, node: Node, index: Expr, extent: Size, wraps: bool) -> Expr:
         return Checked(index, extent, wraps, self._passed(self._site_of(node)))
@@ -254,83 +262,3 @@ class _GroupLowering:
             Attention, axes_of(index[:-2]), row, column, key, product, scores, values, zero, result
         )
         return result
-
-    # Contractions
-
-    def _contraction(self, product: Product, body: Body) -> Contraction:
-        """Sorts the axes by the operands that depend on them, and leaves one row axis and one column axis."""
-        names = self._names
-        written = next(access.offset for access in accesses(body) if isinstance(access, Store))
-        weights = {buffer for value, buffer in self._buffers.items() if value.op is constant}
-        along_rows = [axis for axis in self._group.axes if axis not in product.right.free]
-        is_convolution = self._group.anchor is not None and self._group.anchor.op is patch_product
-        may_swap = weights.isdisjoint(product.right.free) and not is_convolution
-        if may_swap and any(stride(written, axis) in (1, 2) for axis in along_rows):
-            # Vectors lie along columns, so the result's contiguous axis should be one.
-            product = Product(product.depth, product.right, product.left, product.local)
-        rows = [axis for axis in self._group.axes if axis not in product.right.free]
-        columns = [axis for axis in self._group.axes if axis not in product.left.free and axis not in rows]
-        batch = tuple(axis for axis in self._group.axes if axis not in (*rows, *columns))
-        merged_rows, (product, body) = merge_axes(rows, (product, body), names)
-        merged_columns, (product, body) = merge_axes(columns, (product, body), names)
-        *spare_columns, column = merged_columns or (names.axis(1),)
-        *spare_rows, row = merged_rows or (names.axis(1),)
-        is_row_major = all(stride(load.offset, product.depth) == 1 for load in accesses(product.left))
-        if spare_rows and (is_row_major or is_convolution):
-            row = names.axis(symbolic.product(map(extent, merged_rows)))
-            digits = dict(zip(merged_rows, unravel(row, list(map(extent, merged_rows)))))
-            (product, body), spare_rows = substituted((product, body), digits), []
-        return Contraction((*batch, *spare_rows, *spare_columns), row, column, product, body)
-
-    # Naming
-
-    def _with_plain_sizes(self, body: Body) -> Body:
-        """Leaves divisions of sizes to the plan. The layers of a network at different scales then share their code."""
-        symbols = sorted((each for each in mentioned_in(body) if isinstance(each, Symbol)), key=lambda each: each.name)
-        axes = [each for each in symbols if each.extent is not None]
-        sizes = [*map(extent, axes), *indices_in(body)]
-        own = set(symbols) - set(axes) - set(self._passed_sizes.values())
-        plain: dict[Any, Any] = {}
-        for atom in (each for size in sizes for each in atoms_in(size)):
-            is_division = isinstance(atom, Call) and atom.function == "floordiv" and atom.interval[0] >= 0
-            if is_division and atom.free <= own:
-                plain.setdefault(atom, self._passed_sizes.setdefault(atom, symbolic.symbol(self._names.fresh())))
-        if not plain:
-            return body
-        for axis in axes:
-            plain[axis] = symbolic.loop_variable(axis.name, Substitution(plain)(extent(axis)))
-        self._scratch = {buffer: Substitution(plain)(size) for buffer, size in self._scratch.items()}
-        return substituted(body, plain)
-
-    def _with_open_length(self, body: Body) -> Body:
-        """Passes the number of rows at run time even where it is fixed, so that the code serves any other too."""
-        match body:
-            case (Contraction(row=axis),) | (Loop(order=Order.PARALLEL, axes=(axis, *_)),):
-                if isinstance(length := extent(axis), int) and length >= _FEWEST_OPEN_ROWS:
-                    self._open_length = {symbolic.symbol(self._names.fresh(), _FEWEST_OPEN_ROWS): length}
-                    return substituted(body, {axis: symbolic.loop_variable(axis.name, *self._open_length)})
-        return body
-
-    def _bind(self, body: Body) -> BoundKernel:
-        body = self._with_plain_sizes(self._with_open_length(body))
-        used = mentioned_in(body) | free(*self._scratch.values()) | defined_in(body)
-        used |= free(*(axis.extent for axis in used if isinstance(axis, Symbol) and axis.extent is not None))
-        by_age = sorted(used, key=lambda item: item.name)
-        sizes = [item for item in by_age if isinstance(item, Symbol) and item.extent is None]
-        renamed: dict[Any, Any] = {size: symbolic.symbol(f"n{at}", size.lower) for at, size in enumerate(sizes)}
-        for at, axis in enumerate(item for item in by_age if isinstance(item, Symbol) and item.extent is not None):
-            renamed[axis] = symbolic.loop_variable(f"i{at}", substitute(extent(axis), renamed))
-        for kind, prefix in ((Local, "t"), (Buffer, "b")):
-            items = (item for item in by_age if isinstance(item, kind))
-            renamed |= {item: kind(f"{prefix}{at}", item.dtype) for at, item in enumerate(items)}
-        rename = Substitution(renamed)
-        arguments = {value: buffer for value, buffer in self._buffers.items() if buffer in used}
-        scratch = tuple(item for item in self._scratch.items() if item[0] in used)
-        kernel = Kernel(
-            rename(tuple(arguments.values())),
-            rename(tuple(sizes)),
-            rename(scratch),
-            substituted(body, renamed),
-        )
-        meanings = {symbol: size for size, symbol in self._passed_sizes.items()} | self._open_length
-        return BoundKernel(kernel, tuple(arguments), tuple(meanings.get(size, size) for size in sizes))

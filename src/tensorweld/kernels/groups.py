@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import Any
 
 from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.loops import extent
 from tensorweld.ir.lowering import Names, axes_of
-from tensorweld.ir.symbolic import Symbol
+from tensorweld.ir.symbolic import Symbol, free, substitute
 from tensorweld.ir.types import Index
 from tensorweld.kernels.regions import Bodies
 
@@ -56,6 +58,27 @@ class Group:
         """Its loops follow the order of the target's axes in memory, which is row-major unless one is given."""
         index = names.index(source.shape)
         return cls(position, axes_of(tuple(index[axis] for axis in order) or index), [Output(target, source, index)])
+
+    def renamed(self, names: Names) -> Group:
+        """With fresh loop variables, which are as old relative to each other as its own."""
+        indices = [self.axes, *(each.index for each in (*self.outputs, *self.rows.values()))]
+        own = {
+            each for index in indices for each in free(*index) if isinstance(each, Symbol) and each.extent is not None
+        }
+        fresh: dict[Any, Any] = {}
+        for axis in sorted(own, key=lambda axis: axis.name):
+            fresh[axis] = names.axis(substitute(extent(axis), fresh))
+
+        def spelled(index: Index) -> Any:
+            return tuple(substitute(position, fresh) for position in index)
+
+        return replace(
+            self,
+            axes=spelled(self.axes),
+            outputs=[replace(each, index=spelled(each.index)) for each in self.outputs],
+            row_axes=None if self.row_axes is None else frozenset(map(fresh.__getitem__, self.row_axes)),
+            rows={value: replace(row, index=spelled(row.index)) for value, row in self.rows.items()},
+        )
 
 
 class Role(Enum):

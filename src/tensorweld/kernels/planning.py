@@ -15,6 +15,7 @@ from tensorweld.ir.symbolic import Symbol, free
 from tensorweld.ir.types import Shape, strides_in_order, with_entry
 from tensorweld.kernels import memory
 from tensorweld.kernels.building import build_kernel
+from tensorweld.kernels.finishing import Draft, Finished
 from tensorweld.kernels.fusion import fuse
 from tensorweld.kernels.groups import Group, Nesting
 from tensorweld.kernels.layouts import choose_orders
@@ -52,6 +53,7 @@ class _Shared:
     checks_early: bool
     sites: list[Node] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
+    finished: dict[Draft, Finished] = field(default_factory=dict)
 
 
 class _Planner:
@@ -144,7 +146,7 @@ class _Planner:
         return self._storages[value]
 
     def _launch(self, group: Group) -> Launch:
-        bound = build_kernel(group, self._fusion.names, self._strides, self._site_of)
+        bound = build_kernel(group, self._strides, self._site_of, self._shared.finished)
         storages = tuple(map(self._storage, bound.values))
         return Launch(bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members)))
 

@@ -24,6 +24,7 @@ from tensorweld.ops import (
     suppression,
     transcendental,
     views,
+    winograd,
 )
 
 __all__ = [
@@ -50,4 +51,5 @@ __all__ = [
     "suppression",
     "transcendental",
     "views",
+    "winograd",
 ]

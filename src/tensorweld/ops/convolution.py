@@ -38,6 +38,7 @@ from tensorweld.ops.sliding import (
     spatial_axes,
 )
 from tensorweld.ops.views import conform, move_axis, narrow, reshape, transpose
+from tensorweld.ops.winograd import winograd_conv
 
 
 def kernel_size(name: str, x: Value, weight: Value) -> Shape:
@@ -158,6 +159,8 @@ def _decompose_conv(x: Value, weight: Value, *, groups: int, **sliding: Unpack[S
     is_depthwise = groups > 1 and x.builder.graph.hints.choose(equal(weight.shape[0], groups))
     if is_depthwise or not has_tiles(x, weight):
         return _conv_as_reduction(x, weight, groups, sliding)
+    if groups == 1 and (tiled := winograd_conv(x, weight, sliding)) is not None:
+        return tiled
     (count, channels, *taps), batch = weight.shape, x.shape[0]
     channels_last = rearranged(weight, (0, *range(2, weight.rank), 1))
     filters = move_axis(reshape(channels_last, shape=(groups, count // groups, product(taps) * channels)), 1, 2)

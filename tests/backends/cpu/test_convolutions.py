@@ -124,3 +124,28 @@ def test_one_pooled_channel_picked_by_an_index():
 
     x, channel = whole_numbers(3, 4, 5), np.array(1)
     assert tw.jit(picked)(x, channel) == picked(x, channel)
+
+
+@pytest.mark.parametrize(("channels", "filters", "padding"), [(64, 48, 1), (50, 71, (0, 2))])
+def test_winograd_keeps_its_stated_error(channels, filters, padding):
+    weight = generator.standard_normal((filters, channels, 3, 3), np.float32)
+    function = tw.jit(lambda x: tw.nn.conv(x, weight, padding=padding))
+    for batch, height, width in [(2, 13, 8), (1, 3, 3), (0, 5, 6)]:
+        x = generator.standard_normal((batch, channels, height, width), np.float32)
+        expected = functional.conv2d(torch.tensor(x).double(), torch.tensor(weight).double(), padding=padding).numpy()
+        np.testing.assert_allclose(
+            function(fenced.fenced_copy(x)), expected, atol=5e-6 * expected.max(initial=0), rtol=0
+        )
+    assert "loops: conv" in str(function.explain())
+    assert function.compile_count == 1
+    assert not fenced.overruns
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
+def test_a_stack_of_constant_matrices_is_packed(order):
+    stack = whole_numbers(*np.take([3, 7, 21], np.argsort(order))).transpose(order)
+    function = tw.jit(lambda x: x @ tw.permute_dims(tw.asarray(stack.transpose(np.argsort(order))), order))
+    for rows in (1, 9):
+        x = whole_numbers(2, 3, rows, 7)
+        np.testing.assert_array_equal(function(fenced.fenced_copy(x)), x @ stack)
+    assert not fenced.overruns

@@ -24,6 +24,7 @@ from tensorweld.backends.cpu.patches import Patches
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import Tile
+from tensorweld.backends.cpu.weights import stacking_axis
 from tensorweld.backends.llvm.builder import BOOL, I64, Reg, Variable, ceil_div
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import uint8
@@ -105,7 +106,9 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
             if weights is None:
                 right = _packed_right(scope, tile, product, depth, columns, right_room)
             else:
-                right, upcoming = _in_weights(scope.values[weights], tile, depth, full_depth, columns, block_columns)
+                right, upcoming = _in_weights(
+                    _own_weights(scope, contraction, weights, tile), tile, depth, full_depth, columns, block_columns
+                )
             tile.multiply(
                 rows=rows.length,
                 columns=columns.length,
@@ -156,6 +159,14 @@ def _packed_right(scope: Scope, tile: Tile, product: Product, depth: Span, colum
         shifted = apply("left_shift", cast(byte, factors.right_word), 8 * place)
         word |= substituted(Branch(axis * group + place - length, shifted, zero), {})
     return pack_panels(scope, tile, word, Span(axis, depth.start // group, ceil_div(depth.stop, group)), columns, room)
+
+
+def _own_weights(scope: Scope, contraction: Contraction, weights: Buffer, tile: Tile) -> Reg:
+    if (axis := stacking_axis(contraction)) not in contraction.batch:
+        return scope.values[weights]
+    columns = symbolic.ceil_div(extent(contraction.column), tile.columns) * tile.columns
+    steps = symbolic.ceil_div(extent(contraction.product.depth), tile.factors.group)
+    return scope.values[weights].offset(scope.first_index(axis * columns * steps), tile.right_element)
 
 
 def _in_weights(

@@ -18,30 +18,32 @@ from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.loops import Contraction, extent, mentioned_in
 from tensorweld.ir.scalar import Buffer, Load
-from tensorweld.ir.symbolic import stride, substitute
+from tensorweld.ir.symbolic import Symbol, loop_variable, stride, substitute
 from tensorweld.kernels.plan import Launch
 
 
 @dataclass(frozen=True)
 class Panels:
-    """A matrix inside a flat array, and the width of the panels that it is cut into."""
+    """A stack of matrices inside a flat array, and the width of the panels that each is cut into."""
 
     start: int
-    shape: tuple[int, int]
-    strides: tuple[int, int]
+    shape: tuple[int, ...]  # The count, the depth and the columns.
+    strides: tuple[int, ...]
     width: int
     group: int  # How many neighbours along the depth lie side by side.
 
     @property
-    def packed_shape(self) -> tuple[int, int, int, int]:
-        return -(-self.shape[1] // self.width), -(-self.shape[0] // self.group), self.width, self.group
+    def packed_shape(self) -> tuple[int, ...]:
+        count, depth, columns = self.shape
+        return count, -(-columns // self.width), -(-depth // self.group), self.width, self.group
 
-    def matrix_in(self, flat: Array) -> Array:
+    def matrices_in(self, flat: Array) -> Array:
         return as_strided(flat[self.start :], self.shape, [step * flat.itemsize for step in self.strides])
 
     def is_all_of(self, element_count: int) -> bool:
-        depth, columns = self.shape
-        return depth * columns == element_count and self.strides in ((columns, 1), (1, depth))
+        count, depth, columns = self.shape
+        is_dense = self.strides[1:] in ((columns, 1), (1, depth)) and (count == 1 or self.strides[0] == depth * columns)
+        return is_dense and count * depth * columns == element_count
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,18 @@ class Weights:
     panels: Panels
 
 
+def stacking_axis(contraction: Contraction) -> Symbol:
+    """The batch axis that picks one of several right operands, or else an axis of length 1."""
+    picking = (axis for axis in contraction.batch if axis in contraction.product.right.free)
+    return next(picking, loop_variable("matrix", 1))
+
+
 def packable_weights(contraction: Contraction, launch: Launch, target: Target) -> Weights | None:
-    """The right operand, if it is a fixed matrix inside a constant."""
+    """The right operand, if it is a fixed matrix or a stack of them inside a constant."""
     if (factors := Factors.of(contraction.product, target, has_weights=True)) is None:
         return None
-    right, axes = factors.stored_right(contraction.product), (contraction.product.depth, contraction.column)
+    right = factors.stored_right(contraction.product)
+    axes = (stacking_axis(contraction), contraction.product.depth, contraction.column)
     if not isinstance(right, Load) or right.buffer in mentioned_in((contraction.product.left, contraction.body)):
         return None
     constant = launch.storages[launch.kernel.buffers.index(right.buffer)].constant
@@ -65,9 +74,9 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
         *(stride(right.offset, axis) for axis in axes),
     )
     fixed = [number for number in numbers if isinstance(number, int)]
-    if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:3]:
+    if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:4]:
         return None
-    panels = Panels(fixed[0], (fixed[1], fixed[2]), (fixed[3], fixed[4]), Tile(target, factors).columns, factors.group)
+    panels = Panels(fixed[0], tuple(fixed[1:4]), tuple(fixed[4:]), Tile(target, factors).columns, factors.group)
     return Weights(right.buffer, constant, panels)
 
 
@@ -87,7 +96,7 @@ def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) 
     for ((constant, panels), dtype), size in zip(missing.items(), sizes):
         packed = np.ndarray(panels.packed_shape, dtype, memory, offset)
         flat = np.ascontiguousarray(constant.array).reshape(-1).view(dtype)
-        for plain, panel in _pieces(panels.matrix_in(flat), packed):
+        for plain, panel in _pieces(panels.matrices_in(flat), packed):
             panel[...] = plain
         constant.layouts[panels] = packed
         offset += size + -size % CACHE_LINE
@@ -95,19 +104,19 @@ def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) 
             constant.recover_with(partial(_unpacked, packed, panels, constant.shape))
 
 
-def _pieces(matrix: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
+def _pieces(matrices: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
     """Matching views of the two layouts: the whole panels and the partial one, for each place in a group."""
-    width, group = packed.shape[2:]
-    whole, rest = divmod(matrix.shape[1], width)
+    width, group = packed.shape[3:]
+    whole, rest = divmod(matrices.shape[2], width)
     for place in range(group):
-        rows = matrix[place::group]
-        panels = packed[:, : len(rows), :, place]
-        yield rows[:, : whole * width].reshape(len(rows), whole, width).transpose(1, 0, 2), panels[:whole]
-        yield rows[:, whole * width :], panels[-1, :, :rest]
+        rows = matrices[:, place::group]
+        panels = packed[:, :, : rows.shape[1], :, place]
+        yield rows[..., : whole * width].reshape(*rows.shape[:2], whole, width).swapaxes(1, 2), panels[:, :whole]
+        yield rows[..., whole * width :], panels[:, -1, :, :rest]
 
 
 def _unpacked(packed: Array, panels: Panels, shape: tuple[int, ...]) -> Array:
     array = np.empty(shape, packed.dtype)
-    for plain, panel in _pieces(panels.matrix_in(array.reshape(-1)), packed):
+    for plain, panel in _pieces(panels.matrices_in(array.reshape(-1)), packed):
         plain[...] = panel
     return array
