@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import os
+import sys
 from functools import partial
 from typing import Any, Protocol
 
@@ -31,6 +32,7 @@ _PASSES = {
     "decompose": decompose,  # Gives primitives over real dtypes, simplified.
 }
 _LARGE_GRAPH, _MANY_LAUNCHES = 500, 48  # A smaller compile leaves too little behind to be worth tidying up.
+_LARGE_HEAP = 1_000_000  # Objects. With a library such as PyTorch loaded, a collection takes longer than our passes.
 
 
 class Executable(Protocol):
@@ -42,7 +44,7 @@ def optimise(graph: Graph, dump: Dump) -> Graph:
     for name, apply in _PASSES.items():
         graph = apply(graph)
         if len(graph.nodes) >= _LARGE_GRAPH:
-            gc.collect()  # So that the next graph fills the holes that the last one leaves.
+            _collect_garbage()  # So that the next graph fills the holes that the last one leaves.
         dump(f"{name}.ir", partial(print_graph, graph))
         if os.environ.get("TENSORWELD_VERIFY"):
             verify(graph, after=name)
@@ -61,10 +63,15 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     return executable
 
 
+def _collect_garbage() -> None:
+    if sys.getallocatedblocks() < _LARGE_HEAP:
+        gc.collect()
+
+
 def _return_freed_memory() -> None:
     """A large compile leaves tens of megabytes of dead graphs, and of LLVM's heap, which glibc would keep."""
     symbolic.forget_results()
-    gc.collect()
+    _collect_garbage()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -61,7 +61,7 @@ class Group:
 
     def renamed(self, names: Names) -> Group:
         """With fresh loop variables, which are as old relative to each other as its own."""
-        indices = [self.axes, *(each.index for each in (*self.outputs, *self.rows.values()))]
+        indices = [self.axes, *(each.index for each in self.outputs), *(each.index for each in self.rows.values())]
         own = {
             each for index in indices for each in free(*index) if isinstance(each, Symbol) and each.extent is not None
         }

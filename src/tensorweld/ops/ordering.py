@@ -50,7 +50,7 @@ def order_along(x: Value, axis: int, *, descending: bool = False) -> Value:
 def top_k(x: Value, count: Size, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
     """The best elements along an axis, best first, and their positions."""
     axis = views.normalize_axis(axis, x.rank)
-    message = ("expected k to be from 0 to ", x.shape[axis], ", got ", count)
+    message = ("top_k needs k from 0 to the axis's size, ", x.shape[axis], ", got ", count)
     x.builder.require(at_least(count, 0), ShapeError, *message)
     x.builder.require(at_least(x.shape[axis], count), ShapeError, *message)
     if count == 1 and largest and is_a(x.dtype, Category.ORDERED):

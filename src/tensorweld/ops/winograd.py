@@ -20,7 +20,7 @@ from tensorweld.ir.loops import Order
 from tensorweld.ir.lowering import KernelWriter
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import ceil_div, product
-from tensorweld.ir.types import Shape, TensorType, offset_of, row_major_strides
+from tensorweld.ir.types import Shape, TensorType
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import shared_dtype
@@ -71,7 +71,7 @@ def _infer(x: TensorType, *, tiles: Shape, inverse: bool) -> TensorType:
 
 def _transform(tiles: Shape, index: Sequence[Any], read: Callable[..., Any], hold: _Hold, *, inverse: bool) -> Any:
     """Yields the places and the elements that the tile at `index` has in the result."""
-    (sample, down, across, channel), number = index, offset_of(index[:3], row_major_strides(tiles))
+    (sample, down, across, channel), number = index, (index[0] * tiles[1] + index[1]) * tiles[2] + index[2]
 
     def among_points(row: int, column: int) -> tuple[Any, ...]:
         return row * _POINTS + column, number, channel
@@ -144,7 +144,8 @@ def winograd_conv(x: Value, weight: Value, sliding: Sliding) -> Value | None:
         return None
     tiles = (x.shape[0], *(ceil_div(size, _TILE) for size in sliding["sizes"]))
     sizes = tuple(count * _TILE + _POINTS - _TILE for count in tiles[1:])
-    padded = reshape(padded_windows(x, (2, 3), (1, 1), 0, **{**sliding, "sizes": sizes}), shape=x.shape[:2] + sizes)
+    whole_tiles = Sliding(strides=(1, 1), dilations=(1, 1), padding=sliding["padding"], sizes=sizes)
+    padded = reshape(padded_windows(x, (2, 3), (1, 1), 0, **whole_tiles), shape=x.shape[:2] + sizes)
     values = winograd_transform(dense(move_axis(padded, 1, -1)), tiles=tiles, inverse=False)
     products = matmul(values, x.builder.emit(constant, data=_evaluated_filters(data)))
     image = move_axis(winograd_transform(products, tiles=tiles, inverse=True), -1, 1)

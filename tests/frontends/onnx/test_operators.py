@@ -176,7 +176,7 @@ def test_top_k_keeps_the_order_of_ties(attributes, device, tmp_path):
     )
     feeds = [{"x": ties(n, n), "k": np.array([k])} for n, k in ((5, 3), (5, 0), (130, 130))]
     model = assert_matches_runtime(path, device, feeds)
-    with pytest.raises(ShapeError, match="expected k to be from 0 to 2, got 3"):
+    with pytest.raises(ShapeError, match="from 0 to the axis's size, 2, got 3"):
         model(x=ties(2, 2), k=[3])
     assert model.compile_count == 1
 

@@ -34,7 +34,7 @@ def first_inputs(folder):
         ("images", "nn.MaxPool2D", {"adaptive": True}, tw.UnsupportedError, "adaptive=True"),
         ("images", "nn.GroupNorm", {"groups": 3}, tw.ShapeError, "3 groups"),
         ("resampling", "nn.Upsample", {"interp_method": "lanczos"}, tw.UnsupportedError, "interp_method"),
-        ("resampling", "nn.PixelShuffle", {"upscale_factor": 3}, tw.ShapeError, "multiple of 9"),
+        ("resampling", "nn.PixelShuffle", {"upscale_factor": 3}, tw.ShapeError, "blocks of 9"),
         ("resampling", "nn.functional.pad, cropping", {"mode": "circular"}, tw.UnsupportedError, "negative"),
         ("detection", "vision.ops.yolo_box", {"class_num": 3}, tw.ShapeError, "features of shape"),
         ("detection", "_C_ops.multiclass_nms3", {"nms_threshold": 0.7, "nms_eta": 0.9}, tw.UnsupportedError, "eta"),

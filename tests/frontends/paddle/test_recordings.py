@@ -10,6 +10,7 @@ from frontends.paddle import recordings
 import tensorweld as tw
 
 TOLERANCE = 2e-4
+QUICK_ON_A_GPU = [case for case in recordings.listed() if case[0] == "models"][::3]
 
 
 def assert_matches(archive, title, folder, device):
@@ -50,6 +51,11 @@ def test_on_the_reference(archive, title, tmp_path):
 @pytest.mark.parametrize(("archive", "title"), recorded(lambda *case: is_small(*case) and "legacy" not in case[0]))
 def test_compiled(archive, title, tmp_path, request):
     assert_matches(archive, title, tmp_path, request.config.getoption("device") or "cpu")
+
+
+@pytest.mark.parametrize(("archive", "title"), QUICK_ON_A_GPU)
+def test_on_a_gpu(archive, title, tmp_path, gpu):
+    assert_matches(archive, title, tmp_path, gpu)
 
 
 def test_the_list_in_the_docs_is_current_and_has_200_ops():

@@ -15,6 +15,7 @@ from tensorweld.backends.cpu.packing import (
     dense_rows,
     has_plain_rows,
     left_operand,
+    next_columns,
     pack,
     pack_panels,
     ranges,
@@ -105,6 +106,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
             depth, upcoming = full_depth.part(start, length), None
             if weights is None:
                 right = _packed_right(scope, tile, product, depth, columns, right_room)
+                upcoming = next_columns(scope, product.right, depth, columns)
             else:
                 right, upcoming = _in_weights(
                     _own_weights(scope, contraction, weights, tile), tile, depth, full_depth, columns, block_columns
@@ -118,6 +120,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
                 c=total,
                 accumulate=start > 0,
                 upcoming=upcoming,
+                is_whole=weights is None and upcoming is not None,
             )
             done.set(start + length)
         if is_direct and isinstance(width := extent(contraction.column), int) and width % tile.lanes == 0:

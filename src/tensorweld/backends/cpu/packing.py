@@ -159,6 +159,14 @@ def pack_panels(scope: Scope, tile: Tile, expr: Expr, depth: Span, columns: Span
     return address, depth.length * tile.columns
 
 
+def next_columns(scope: Scope, expr: Expr, depth: Span, columns: Span) -> Reg | None:
+    """This block's share of the next columns, if the operand lies column by column as a linear layer's does."""
+    if (block := _dense_block(scope, expr, depth, columns)) is None or not block[0]:
+        return None
+    _, corner, column_stride = block
+    return corner.offset(columns.length * (column_stride + depth.start) - depth.start, memory_type(expr.dtype))
+
+
 def has_plain_rows(expr: Expr, row: Symbol, depth: Symbol) -> bool:
     """Whether `Tile.multiply` can read this left operand where it lies."""
     return isinstance(expr, Load) and stride(expr.offset, depth) == 1 and stride(expr.offset, row) is not None

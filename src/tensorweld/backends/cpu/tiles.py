@@ -1,9 +1,10 @@
 """The innermost loops of every matrix product.
 
-    multiply(rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming)
+    multiply(rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming, is_whole)
 
 computes `c = a @ b`, or adds to `c`. `a` has contiguous rows. `b` is cut into panels of a tile's width, each
-stored row after row. `c` has room for whole vectors. `upcoming` is the panel that the caller will want next.
+stored row after row. `c` has room for whole vectors. `upcoming` is the panel that the caller will want next,
+or with `is_whole` as much memory as all of `b`. It is prefetched meanwhile.
 A tile of `c` stays in registers for the whole depth.
 """
 
@@ -75,17 +76,28 @@ class Tile:
         c: tuple[Reg, Reg],
         accumulate: Reg,
         upcoming: Reg | None = None,
+        is_whole: bool = False,
     ) -> None:
         """Each matrix is its address and its stride, in elements."""
         vectors = ceil_div(columns, self.lanes)
-        arguments = (rows, vectors, depth, *a, *b, *c, accumulate, b[0] if upcoming is None else upcoming)
+        arguments = (
+            rows,
+            vectors,
+            depth,
+            *a,
+            *b,
+            *c,
+            accumulate,
+            b[0] if upcoming is None else upcoming,
+            rows.fn.const(is_whole, BOOL),
+        )
         call_routine(f"multiply_{self.factors}", _write_multiply, self.target, (self.factors,), *arguments)
 
 
 def _write_multiply(fn: Function, target: Target, factors: Factors) -> None:
     tile = Tile(target, factors)
     element, word = tile.element, tile.right_element
-    rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming = fn.params
+    rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming, is_whole = fn.params
     panels, no_step = vectors // _TILE_VECTORS, fn.const(0, I64)
 
     def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Reg, ahead_step: Reg) -> None:
@@ -105,7 +117,8 @@ def _write_multiply(fn: Function, target: Target, factors: Factors) -> None:
     ahead_step = ceil_div(fn.const(tile.columns * word.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
     with fn.loop(done.get(), panels) as panel:
         is_last = (panel + 1) * _TILE_VECTORS >= vectors
-        ahead = Variable(fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, word)))
+        following = fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, word))
+        ahead = Variable(fn.select(is_whole, upcoming.offset(panel * panel_stride, word), following))
         row = Variable(fn.const(0, I64))
         with fn.repeat(lambda: row.get() < rows):
             left = rows - row.get()

@@ -14,7 +14,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.types import Shape
 from tensorweld.ops import logic, nn, statistics, views
 from tensorweld.ops.contractions import attend, matmul
-from tensorweld.ops.creation import uniform_value
+from tensorweld.ops.creation import positions, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.transcendental import exp
@@ -110,7 +110,7 @@ def attention(
 
 
 @operator(
-    *(f"_scaled_dot_product_{kind}_attention.default" for kind in ("flash", "efficient", "cudnn")),
+    *(f"_scaled_dot_product_{kind}_attention.default" for kind in ("efficient", "cudnn")),
     ignores="compute_log_sumexp return_debug_mask",
 )
 def gpu_attention(
@@ -124,6 +124,17 @@ def gpu_attention(
 ) -> Sequence[Value]:
     """The other results are in the private formats of PyTorch's own backward kernels."""
     return attention(query, key, value, dropout_p, is_causal, attn_bias, scale)[:1]
+
+
+@operator("_scaled_dot_product_flash_attention.default", ignores="return_debug_mask")
+def flash_attention(
+    query: Value, key: Value, value: Value, dropout_p: float, is_causal: bool, scale: Number | None
+) -> Sequence[Value]:
+    """Unlike the others, it aligns the last query with the last key."""
+    shape = query.shape[-2], key.shape[-2]
+    rows, columns = (positions(query.builder, shape, axis) for axis in (0, 1))
+    mask = columns <= rows + as_value(query.builder, shape[1] - shape[0], rows.dtype) if is_causal else None
+    return attention(query, key, value, dropout_p, False, mask, scale)[:1]
 
 
 @operator("_scaled_dot_product_flash_attention_for_cpu_backward")
