@@ -27,7 +27,7 @@ lint: .venv/installed-lint
 
 # OpenVINO depends on a package that reports usage over the network, and runs without it.
 # The source is byte-compiled as pip would have done, and as it did for the peers.
-bench: .venv/installed-bench .venv/paddle/installed .venv/exporters/installed
+bench: .venv/installed-bench .venv/paddle/installed .venv/exporters/installed .venv/llama/installed
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
 	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python -m benchmarks $(ARGS)
@@ -56,6 +56,10 @@ paddle-data: .venv/paddle/installed .venv/paddle2/installed
 	$(PYTHON) -m venv .venv/paddle2
 	.venv/paddle2/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==2.6.2 "numpy<2" setuptools
 	@touch $@
+
+# Without micromamba, llama.cpp's one row is reported as failed and the others still run.
+.venv/llama/installed: | $(BIN)/pip
+	-@micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama -c conda-forge "llama.cpp=*=cpu*" >&2 && touch $@
 
 # transformers pins an older tokenizers than the examples need, so only the processes that use it see it.
 .venv/exporters/installed: | $(BIN)/pip

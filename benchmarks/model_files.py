@@ -96,7 +96,20 @@ def resnet_50() -> str:
     return str(_cached("resnet-50.onnx", _export_resnet_50))
 
 
+def _exported(name: str, python: str, module: str, *arguments: str) -> str:
+    command = [python, "-m", f"benchmarks.programs.{module}", *arguments]
+    return str(_cached(name, lambda path: subprocess.run([*command, path], check=True, stdout=sys.stderr)))
+
+
 def paddle_export(name: str) -> str:
-    python = CONTESTANTS["paddle"].python
-    command = [python, "-m", "benchmarks.programs.paddle_exports", name]
-    return str(_cached(f"paddle-{name}", lambda path: subprocess.run([*command, path], check=True, stdout=sys.stderr)))
+    return _exported(f"paddle-{name}", CONTESTANTS["paddle"].python, "paddle_exports", name)
+
+
+def onnx_export(name: str) -> str:
+    return _exported(f"{name}.onnx", sys.executable, "onnx_exports", name)
+
+
+def gguf_export(repository: str) -> str:
+    from benchmarks.programs.gguf_export import write
+
+    return str(_cached(f"{Path(repository).name}.gguf", partial(write, repository)))

@@ -1,4 +1,4 @@
-"""Measures what this machine can do at best, with two tiny kernels on every thread at once."""
+"""Measures what this machine can do at best, with tiny kernels on every thread at once."""
 
 import ctypes
 import os
@@ -18,6 +18,7 @@ ATTEMPTS = 5
 MULTIPLY_ADD_STEPS = 10_000_000
 BYTES_PER_ATTEMPT = 200_000_000  # Per thread: long enough that starting the threads does not count.
 COPY_STEP = 4 * CACHE_LINE
+READ_STREAMS = 4
 
 
 def _define_multiply_add(module: Module, vector: Type, chain_count: int) -> None:
@@ -46,6 +47,19 @@ def _define_copy(module: Module, vector: Type) -> None:
     fn.ret()
 
 
+def _define_read(module: Module, vector: Type) -> None:
+    """Sums `count` vectors from each of several stretches at once, which keeps more reads in flight than one does."""
+    fn = module.define("read", VOID, [PTR, I64], exported=True)
+    data, count = fn.params
+    totals = [Variable(fn.const(0, vector)) for _ in range(READ_STREAMS)]
+    with fn.loop(0, count) as position:
+        for stream, total in enumerate(totals):
+            total.set(total.get() + fn.load(vector, data.offset(count * stream + position, vector)))
+    for stream, total in enumerate(totals):
+        fn.store(total.get(), data.offset(stream, vector))
+    fn.ret()
+
+
 class Peaks:
     def __init__(self, cpus: Sequence[int]) -> None:
         self.cpus = cpus
@@ -56,7 +70,8 @@ class Peaks:
         module = target.new_module()
         _define_multiply_add(module, self._vector, chain_count)
         _define_copy(module, self._vector)
-        self._library = Library(compile_object(str(module), target), ["multiply_add", "copy"])
+        _define_read(module, self._vector)
+        self._library = Library(compile_object(str(module), target), ["multiply_add", "copy", "read"])
 
         seconds = self._best_seconds("multiply_add", (chain_count + 1) * self._vector.bytes, MULTIPLY_ADD_STEPS)
         self.flops_per_second = len(cpus) * MULTIPLY_ADD_STEPS * chain_count * self._vector.lanes * 2 / seconds
@@ -67,6 +82,10 @@ class Peaks:
         repeats = max(1, BYTES_PER_ATTEMPT // half)
         seconds = self._best_seconds("copy", 2 * half, half // self._vector.bytes, repeats)
         return len(self.cpus) * repeats * 2 * half / seconds
+
+    def read_bytes_per_second(self, footprint: int) -> float:
+        share = footprint // len(self.cpus)
+        return footprint / self._best_seconds("read", share, share // (READ_STREAMS * self._vector.bytes))
 
     def _best_seconds(self, name: str, buffer_bytes: int, *counts: int) -> float:
         signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * len(counts))

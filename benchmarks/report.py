@@ -3,16 +3,14 @@
 import platform
 import re
 import statistics
-import subprocess
-import sys
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.contest import Entry, Result
-from benchmarks.contestants import CONTESTANTS, SUBJECT
+from benchmarks.contestants import CONTESTANTS, SUBJECT, Contestant
 from benchmarks.peaks import Peaks
-from benchmarks.rows import Suite, Training
+from benchmarks.rows import Decoding, Start, Suite, Training
 
 MISSING = "-"
 
@@ -44,8 +42,8 @@ TRAINING_LEGEND = """
 
 def heading(command: str, suites: Sequence[Suite], peaks: Peaks, rounds: int) -> str:
     contestants = [CONTESTANTS[name] for suite in suites for name in suite.contestants]
-    pythons = {each.package: each.python for each in contestants} | dict.fromkeys(["numpy", "llvmlite"], sys.executable)
-    versions = [f"{package} {_version(package, python)}" for package, python in pythons.items()]
+    packages = {each.package: each for each in (*contestants, CONTESTANTS["numpy"], Contestant("", "llvmlite"))}
+    versions = [f"{package} {each.version()}" for package, each in packages.items()]
     has_training = any(isinstance(row, Training) for suite in suites for row in suite.rows)
     facts = [
         ["Command", f"`{command}`"],
@@ -86,8 +84,12 @@ def _share(result: Result, peaks: Peaks) -> str:
         return MISSING
     if result.row.flops:
         return f"{result.row.flops / entry.seconds / peaks.flops_per_second:.0%} of FMA"
-    footprint = result.row.footprint(entry.first_run.output)
-    bandwidth = peaks.bytes_per_second(footprint)
+    if isinstance(row := result.row, Start):
+        return MISSING
+    if isinstance(row, Decoding):
+        footprint, bandwidth = row.weight_bytes * row.new_tokens, peaks.read_bytes_per_second(row.weight_bytes)
+    else:
+        bandwidth = peaks.bytes_per_second(footprint := row.footprint(entry.first_run.output))
     return f"{footprint / entry.seconds / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s"
 
 
@@ -150,11 +152,3 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "-
 def _processor() -> str:
     name = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return name[1] if name else platform.machine()
-
-
-def _version(package: str, python: str) -> str:
-    command = [python, "-c", f"from importlib.metadata import version; print(version({package!r}))"]
-    try:
-        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
-    except (FileNotFoundError, subprocess.CalledProcessError):
-        return "not installed"

@@ -116,6 +116,25 @@ class Model(Row):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Start(Model):
+    """Each call is a new process, which imports the contestant, loads the model and runs it once."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decoding(Row):
+    """Continues a prompt greedily, with the model of `examples/chat.py`. `path` is the same model for llama.cpp."""
+
+    repository: str
+    prompt: tuple[int, ...]
+    new_tokens: int
+    weight_bytes: int  # All of them are read for each token.
+    path: str = ""
+
+    def resolved(self) -> Self:
+        return replace(self, path=model_files.gguf_export(self.repository))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Module(Training):
     """Runs a model of the transformers library, as the function `program` of `in_transformers.py` does."""
 

@@ -5,8 +5,9 @@ import importlib
 import os
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +15,8 @@ from types import ModuleType
 import numpy as np
 
 from benchmarks import memory
-from benchmarks.rows import Gradients, Model, Module, Output, Row, Steps
+from benchmarks.rows import Gradients, Model, Module, Output, Row, Start, Steps
+from benchmarks.starting import result_of_new_process
 
 WARM_UP_SECONDS = 0.03  # After a pause, caches are cold and pools are asleep.
 TURN_SECONDS = 0.15
@@ -42,7 +44,7 @@ class Runner:
         return importlib.import_module(f"benchmarks.contestants.{self._contestant}")
 
     def first_run(self, row: Row) -> FirstRun:
-        prepare, inputs = self._module.prepare, row.draw_inputs()
+        prepare, inputs = self._new_processes if isinstance(row, Start) else self._module.prepare, row.draw_inputs()
         if isinstance(row, Module):
             row.load()
         start = time.perf_counter()
@@ -65,8 +67,16 @@ class Runner:
             figures = {"Peak memory": self._peak_bytes() - bytes_before, "Scratch memory": self._scratch_bytes()}
             return FirstRun(self._gradients(row.without_dropout()), seconds, figures)
         # Without weights, the figure would only show the size of each library.
-        figures = {"Memory": memory.resident_bytes([self._scratch, Path(row.path)])} if isinstance(row, Model) else {}
+        figures = self._model_memory(row) if type(row) is Model else {}
         return FirstRun(np.asarray(output), seconds, figures)
+
+    def _new_processes(self, row: Start, _: object, threads: int) -> Callable[[], np.ndarray]:
+        return partial(result_of_new_process, self._contestant, row, threads)
+
+    def _model_memory(self, row: Model) -> dict[str, int]:
+        resident = memory.resident_bytes([self._scratch, Path(row.path)])
+        mapped = resident - memory.anonymous_bytes()
+        return {"Memory": resident, "Peak memory": self._peak_bytes() + mapped}
 
     def _warm_up_steps(self, row: Steps, first_loss: object) -> np.ndarray:
         """Gives the losses to check, after a cycle of the batches has touched every page that later steps will."""
@@ -120,6 +130,7 @@ def serve(descriptor: int, contestant: str, threads: int, folder: str) -> None:
     os.dup2(2, 1)  # Standard output is for the tables.
     os.environ.update(
         OMP_NUM_THREADS=str(threads),
+        OPENBLAS_NUM_THREADS=str(threads),
         MKL_NUM_THREADS=str(threads),
         TENSORWELD_THREADS=str(threads),
         TENSORWELD_CACHE=str(scratch / "tensorweld"),

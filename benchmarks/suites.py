@@ -6,7 +6,7 @@ from functools import partial
 
 from benchmarks import model_files
 from benchmarks.checks import expected_dropout_norm
-from benchmarks.rows import Array, Gradients, Kernel, Model, Module, Steps, Suite
+from benchmarks.rows import Array, Decoding, Gradients, Kernel, Model, Module, Start, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
@@ -221,6 +221,59 @@ EXTRA_ROWS = [
     kernel("odd matmul 257x383x191", "matmul", x=floats(257, 383), y=floats(383, 191), flops=2 * 257 * 383 * 191),
 ]
 
+MATMUL_ROWS = [
+    kernel(f"matmul {side}", "matmul", x=floats(side, side), y=floats(side, side), flops=2 * side**3)
+    for side in (64, 128, 256, 512, 1024, 2048)
+]
+
+TINY_CALL = kernel("`x * y + z` of 8 elements", "multiply_add", x=floats(8), y=floats(8), z=floats(8))
+START = Start(name="new process, MiniLM 1x128", fetch=minilm(1, 128).fetch, inputs=minilm(1, 128).inputs)
+DECODING = Decoding(
+    name="SmolLM2-135M, 8 tokens in and 64 out",
+    inputs={},
+    repository="HuggingFaceTB/SmolLM2-135M-Instruct",
+    prompt=(6403, 1980, 253, 655, 28, 665, 436, 253),  # Once upon a time, there was a
+    new_tokens=64,
+    weight_bytes=2 * (106_168_320 + 28_311_552),
+)
+
+
+def layers_of(count: int, width: int, length: int) -> int:
+    """The multiply-adds of a stack of transformer layers."""
+    return count * length * (12 * width * width + 2 * length * width)
+
+
+def exported_model(name: str, export: str, x: Array, multiply_adds: int) -> Model:
+    title, fetch = f"{name} {'x'.join(map(str, x.shape))}", partial(model_files.onnx_export, export)
+    return Model(name=title, fetch=fetch, inputs={"x": x}, flops=2 * multiply_adds)
+
+
+# No schedule or block size was chosen on these.
+FURTHER_MODELS = [
+    exported_model("ViT-base", "vit", floats(1, 3, 224, 224), layers_of(12, 768, 197) + 196 * 768 * 768),
+    exported_model("distilgpt2", "gpt2", integers(1, 64, low=0, high=50_000), layers_of(6, 768, 64) + 64 * 768 * 50257),
+    exported_model(
+        "Whisper-tiny encoder",
+        "whisper",
+        floats(1, 80, 3000),
+        layers_of(4, 384, 1500) + 3 * 384 * (3000 * 80 + 1500 * 384),
+    ),
+]
+FURTHER_ROWS = [
+    kernel(
+        "cross entropy 512x8000",
+        "cross_entropy",
+        logits=floats(512, 8000, low=-5, high=5),
+        labels=integers(512, low=0, high=8000),
+    ),
+    kernel(
+        "group norm + SiLU 4x128x48x48", "group_norm", x=floats(4, 128, 48, 48), weight=floats(128), bias=floats(128)
+    ),
+    kernel("LSTM cell's gates 256x2048", "lstm_gates", gates=floats(256, 2048, low=-3, high=3), cell=floats(256, 512)),
+    kernel("five-point stencil 1024x1024", "stencil", x=floats(1024, 1024)),
+    kernel("distance to the nearest of 200 points 20000x3", "nearest", x=floats(20_000, 3), centres=floats(200, 3)),
+]
+
 SUITES = [
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, loaded once for all sizes", RUNTIMES, MODEL_ROWS),
     # A suite for each file, so that each is measured in processes that have loaded no other.
@@ -230,8 +283,14 @@ SUITES = [
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, quantised to 8 bits", RUNTIMES, [QUANTISED_MINILM]),
     *(Suite("paddle", f"{row.name}, exported by Paddle 3.3.1", PADDLE_RUNTIMES, [row]) for row in PADDLE_ROWS),
     Suite("compile", "`torch.compile` on models of the transformers library", COMPILERS[:3], TORCH_ROWS),
+    Suite("decoding", "Decoding with `examples/chat.py`, at 16 bits", ("tensorweld", "llama_cpp"), [DECODING]),
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
+    Suite("square", "Matmul alone, of square matrices", ("tensorweld", "numpy"), MATMUL_ROWS),
+    Suite("overhead", "A tiny call", COMPILERS, [TINY_CALL]),
+    Suite("overhead", "From a new process to the first result", RUNTIMES, [START]),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),
     Suite("training", "Transformer encoder layer with dropout", COMPILERS, [encoder(8, 128)]),
+    *(Suite("further", f"{row.name}, as PyTorch exports it", RUNTIMES, [row]) for row in FURTHER_MODELS),
+    Suite("further", "Further fused expressions", COMPILERS, FURTHER_ROWS),
 ]

@@ -7,6 +7,7 @@ A system that keeps freed memory for itself also offers `forget_freed_memory()`,
 One that compiles inside another offers `own_seconds()`, the time that it has taken itself.
 """
 
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,25 @@ class Contestant:
     title: str
     package: str
     environment: str | None = None  # A virtual environment of its own, which `make bench` puts inside this one.
+    native_program: str | None = None  # For a system that is no Python package: where `make bench` puts it.
 
     @property
     def python(self) -> str:
         return str(Path(sys.prefix, self.environment, "bin", "python")) if self.environment else sys.executable
+
+    @property
+    def program(self) -> Path:
+        return Path(sys.prefix, self.native_program)
+
+    def version(self) -> str:
+        if self.native_program:  # Conda names a record for the package and its version.
+            records = self.program.parents[1].glob(f"conda-meta/{self.package}-*")
+            return next((each.name.split("-")[1] for each in records), "not installed")
+        command = [self.python, "-c", f"from importlib.metadata import version; print(version({self.package!r}))"]
+        try:
+            return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+        except (FileNotFoundError, subprocess.CalledProcessError):
+            return "not installed"
 
 
 SUBJECT = "tensorweld"
@@ -32,6 +48,8 @@ CONTESTANTS = {
     "torch": Contestant("PyTorch eager", "torch"),
     "inductor": Contestant("Inductor", "torch"),
     "jax": Contestant("JAX", "jax"),
+    "numpy": Contestant("NumPy", "numpy"),
+    "llama_cpp": Contestant("llama.cpp", "llama.cpp", native_program="llama/bin/llama-server"),
     "paddle": Contestant("Paddle", "paddlepaddle", environment="paddle"),
     "paddle_inference": Contestant("Paddle Inference", "paddlepaddle", environment="paddle"),
     "paddle_onednn": Contestant("with oneDNN", "paddlepaddle", environment="paddle"),

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import tensorweld as tw
 from benchmarks.programs import in_tensorweld
-from benchmarks.rows import Gradients, Model, Module, Steps
+from benchmarks.rows import Decoding, Gradients, Model, Module, Steps
 from tensorweld.backends.cpu.runtime import allocator, runtime
 from tensorweld.compiler import dispatch
 
@@ -53,6 +53,11 @@ def prepare(row, inputs, threads):
     if isinstance(row, Model):
         model = load(row.path, threads)
         return lambda: model.run(inputs)[0]
+    if isinstance(row, Decoding):
+        from examples import chat
+
+        model = chat.load(threads)
+        return lambda: list(model.generate(row.prompt, row.new_tokens))
     program = row.function(in_tensorweld)
     if isinstance(row, Steps):
         batches = [tuple(batch) for batch in inputs.pop("batches")]

@@ -59,6 +59,29 @@ def matmul(x, y):
     return x @ y
 
 
+def cross_entropy(logits, labels):
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], axis=-1)[:, 0]
+
+
+def group_norm(x, weight, bias):
+    groups = jax.nn.standardize(x.reshape(x.shape[0], 32, -1), epsilon=1e-5).reshape(x.shape)
+    return jax.nn.silu(groups * weight[:, None, None] + bias[:, None, None])
+
+
+def lstm_gates(gates, cell):
+    entering, forgetting, candidate, leaving = jnp.split(gates, 4, axis=-1)
+    cell = jax.nn.sigmoid(forgetting) * cell + jax.nn.sigmoid(entering) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(leaving) * jnp.tanh(cell)
+
+
+def stencil(x):
+    return x[1:-1, 1:-1] * 0.6 + (x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]) * 0.1
+
+
+def nearest(x, centres):
+    return jnp.sqrt(jnp.min(jnp.sum((x[:, None] - centres) ** 2, axis=-1), axis=-1))
+
+
 def encoder_layer(x, weights, key, *, heads, p):
     def linear(name, x):
         return x @ weights[f"{name}_weight"].T + weights[f"{name}_bias"]

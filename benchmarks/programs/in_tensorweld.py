@@ -59,6 +59,29 @@ def matmul(x, y):
     return x @ y
 
 
+def cross_entropy(logits, labels):
+    return -np.take_along_axis(tw.nn.log_softmax(logits), labels[:, None], axis=-1)[:, 0]
+
+
+def group_norm(x, weight, bias):
+    groups = tw.nn.layer_norm(x.reshape(x.shape[0], 32, -1)).reshape(x.shape)
+    return tw.nn.silu(groups * weight[:, None, None] + bias[:, None, None])
+
+
+def lstm_gates(gates, cell):
+    entering, forgetting, candidate, leaving = np.split(gates, 4, axis=-1)
+    cell = tw.nn.sigmoid(forgetting) * cell + tw.nn.sigmoid(entering) * np.tanh(candidate)
+    return tw.nn.sigmoid(leaving) * np.tanh(cell)
+
+
+def stencil(x):
+    return x[1:-1, 1:-1] * 0.6 + (x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]) * 0.1
+
+
+def nearest(x, centres):
+    return np.sqrt(np.min(np.sum((x[:, None] - centres) ** 2, axis=-1), axis=-1))
+
+
 def simnet_loss(params, query, positive, negative, margin):
     def encode(ids):
         words = tw.nn.embedding(params["table"], ids, sparse=True, padding_idx=0)

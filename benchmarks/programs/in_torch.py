@@ -58,6 +58,27 @@ def matmul(x, y):
     return x @ y
 
 
+def cross_entropy(logits, labels):
+    return functional.cross_entropy(logits, labels, reduction="none")
+
+
+def group_norm(x, weight, bias):
+    return functional.silu(functional.group_norm(x, 32, weight, bias))
+
+
+def lstm_gates(gates, cell):
+    entering, forgetting, candidate, leaving = gates.chunk(4, -1)
+    return leaving.sigmoid() * (forgetting.sigmoid() * cell + entering.sigmoid() * candidate.tanh()).tanh()
+
+
+def stencil(x):
+    return x[1:-1, 1:-1] * 0.6 + (x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:]) * 0.1
+
+
+def nearest(x, centres):
+    return ((x[:, None] - centres) ** 2).sum(-1).amin(-1).sqrt()
+
+
 def simnet(params, *, margin, lr, eps):
     """Gives a function that trains on a batch and returns its loss."""
     table, weight, bias = params["table"], params["weight"], params["bias"]

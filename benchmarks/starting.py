@@ -1,0 +1,32 @@
+"""A process that exists for one result: it reads a contestant, a row and a thread count, and writes the result."""
+
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+
+from benchmarks.rows import Model
+
+
+def result_of_new_process(contestant: str, row: Model, threads: int) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as empty_cache:
+        process = subprocess.run(
+            [sys.executable, "-m", "benchmarks.starting"],
+            input=pickle.dumps((contestant, row, threads)),
+            stdout=subprocess.PIPE,
+            env=os.environ | {"TENSORWELD_CACHE": empty_cache},
+            check=True,
+        )
+    return pickle.loads(process.stdout)
+
+
+if __name__ == "__main__":
+    contestant, row, threads = pickle.load(sys.stdin.buffer)
+    prepare = importlib.import_module(f"benchmarks.contestants.{contestant}").prepare
+    pickle.dump(np.asarray(prepare(row, row.draw_inputs(), threads)()), sys.stdout.buffer)
+    sys.stdout.flush()
+    os._exit(0)  # Tearing the interpreter down comes after the result.
