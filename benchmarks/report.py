@@ -53,23 +53,23 @@ def heading(command: str, suites: Sequence[Suite], peaks: Peaks, rounds: int) ->
         ["Rounds", f"{rounds}; a time is the median of the rounds' medians"],
         ["Versions", ", ".join([f"Python {platform.python_version()}", *versions])],
     ]
-    return "\n\n".join([_table(["Setting", "Value"], facts, align="---"), LEGEND + TRAINING_LEGEND * has_training])
+    return "\n\n".join([table(["Setting", "Value"], facts, align="---"), LEGEND + TRAINING_LEGEND * has_training])
 
 
 def section(suite: Suite, results: Sequence[Result], peaks: Peaks) -> str:
     titles = [CONTESTANTS[name].title for name in suite.contestants]
     parts = [
         f"### {suite.title}",
-        _table(["Time per call", *titles, "Ratio", "Share of peak"], [_speeds(r, peaks) for r in results]),
+        table(["Time per call", *titles, "Ratio", "Share of peak"], [_speeds(r, peaks) for r in results]),
         _summary(results),
-        _table(["Time to the first result", *titles], [*map(_first_times, results), *_memory(results)]),
+        table(["Time to the first result", *titles], [*map(_first_times, results), *_memory(results)]),
         _failures(results),
     ]
     return "\n\n".join(part for part in parts if part)
 
 
 def _speeds(result: Result, peaks: Peaks) -> list[str]:
-    times = [_duration(entry.seconds) for entry in result.entries.values()]
+    times = [duration(entry.seconds) for entry in result.entries.values()]
     return [
         result.row.name,
         *times,
@@ -105,7 +105,7 @@ def _summary(results: Sequence[Result]) -> str:
 def _first_times(result: Result) -> list[str]:
     times = [None if entry.error else entry.first_run.seconds for entry in result.entries.values()]
     owns = [entry.first_run and entry.first_run.own_seconds for entry in result.entries.values()]
-    cells = (_duration(time) + (f" (own {_duration(own)})" if own else "") for time, own in zip(times, owns))
+    cells = (duration(time) + (f" (own {duration(own)})" if own else "") for time, own in zip(times, owns))
     return [result.row.name, *cells]
 
 
@@ -129,10 +129,10 @@ def _failures(results: Sequence[Result]) -> str:
         for name, entry in result.entries.items()
         if entry.error
     ]
-    return _table(["Failed row", "Contestant", "Error"], failures, align="---") if failures else ""
+    return table(["Failed row", "Contestant", "Error"], failures, align="---") if failures else ""
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return "failed"
     rounded = float(f"{seconds:.3g}")
@@ -140,7 +140,7 @@ def _duration(seconds: float | None) -> str:
     return f"{rounded * scale:g} {unit}"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "--:") -> str:
+def table(header: Sequence[str], rows: Sequence[Sequence[str]], align: str = "--:") -> str:
     """Cells are padded, so that the table also reads well in a terminal."""
     lines = [header, ["---", *[align] * (len(header) - 1)], *rows]
     widths = [max(map(len, column)) for column in zip(*lines)]

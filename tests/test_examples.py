@@ -58,3 +58,11 @@ def test_sentence_search_explains_a_bad_file(tmp_path, content, message):
     path = tmp_path / "sentences.txt"
     path.write_bytes(content)
     assert message in run_example("sentence_search.py", "--file", path, status=2).stderr
+
+
+@pytest.mark.slow
+def test_chat_gives_the_words_that_transformers_does():
+    process = run_example("chat.py", "What is the capital of France?")
+    assert process.stdout.startswith("The capital of France is Paris. Paris is a city located in the northern part")
+    assert process.stdout.endswith("the Louvre Museum, Notre-Dame Cathedral, and the Arc de Triomphe. It\n")
+    assert "from 1 program" in process.stderr

@@ -12,6 +12,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,7 +20,7 @@ import numpy as np
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.compiler.arguments import addressable, check_donations, require_reachable
 from tensorweld.compiler.options import Options
-from tensorweld.compiler.pipeline import Executable, build
+from tensorweld.compiler.pipeline import Executable, build, native_fingerprint
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ArgumentError, InternalError
 from tensorweld.ir.graph import Graph
@@ -105,6 +106,18 @@ class Program:
         return self._variants[-1]
 
 
+def _fingerprint(*arguments: Any) -> Hashable:
+    """All that the choice of a variant depends on, but for the values of numbers."""
+    return tuple(
+        [
+            (each.dtype, each.shape, each.strides, each.device)
+            if type(each) in (np.ndarray, DeviceArray)
+            else type(each)
+            for each in arguments
+        ]
+    )
+
+
 class Dispatcher:
     def __init__(self, front_end: FrontEnd, options: Options) -> None:
         self.compile_count = 0
@@ -114,17 +127,14 @@ class Dispatcher:
         self._programs: dict[tuple[Any, ...], list[Program]] = {}
         self._memo: dict[tuple[Any, ...], Variant] = {}
 
+    @cached_property
+    def _fingerprint(self) -> Callable[..., Hashable]:
+        with _compile_lock:
+            return native_fingerprint() if self._options.device == "cpu" else _fingerprint
+
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
-        exact = [
-            (each.dtype, each.shape, each.strides)
-            if type(each) is np.ndarray
-            else (each.dtype, each.shape, each.strides, each.device)
-            if type(each) is DeviceArray
-            else type(each)
-            for each in arguments
-        ]
-        key = (structure, *exact)
+        key = structure, self._fingerprint(*arguments)
         variant = self._memo.get(key)
         if variant is None or (results := variant.run(*arguments)) is None:
             variant, plain = self.prepare(structure, arguments)

@@ -6,6 +6,7 @@ import ctypes
 import gc
 import os
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
@@ -74,6 +75,13 @@ def _return_freed_memory() -> None:
     _collect_garbage()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def native_fingerprint() -> Callable[..., bytes]:
+    """Reading the same attributes in Python would be most of a small call."""
+    from tensorweld.backends.cpu.runtime import runtime
+
+    return runtime().fingerprint
 
 
 def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:

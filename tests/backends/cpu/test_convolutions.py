@@ -1,5 +1,7 @@
 """The tuned convolution and its layout, with every buffer fenced, against PyTorch."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,8 @@ from backends.cpu import fenced
 from torch.nn import functional
 
 import tensorweld as tw
+from tensorweld.backends.cpu import executable
+from tensorweld.backends.cpu.windows import Windows
 from tensorweld.ir.loops import accesses
 from tensorweld.ir.symbolic import stride
 
@@ -21,7 +25,7 @@ def whole_numbers(*shape):
 CONVOLUTIONS = {
     "few channels": ((24, 3, 3, 3), {"stride": 2, "padding": 1}),
     "taps in several blocks": ((20, 100, 3, 3), {"padding": 1}),
-    "channels in several blocks": ((9, 403, 2, 1), {"padding": (1, 0), "dilation": 2}),
+    "channels in several blocks": ((9, 803, 2, 1), {"padding": (1, 0), "dilation": 2}),
     "pointwise with a stride": ((33, 12, 1, 1), {"stride": 2}),
     "groups": ((12, 5, 3, 2), {"groups": 2, "padding": 2}),
     "depthwise": ((40, 1, 5, 5), {"groups": 40, "padding": 2, "stride": (2, 1)}),
@@ -62,6 +66,36 @@ def test_convolutions_on_each_instruction_set(name, instruction_set):
 @pytest.mark.parametrize("name", ["few channels", "groups", "depthwise"])
 def test_convolutions_on_a_gpu(name, gpu):
     check_convolution(name, gpu, True)
+
+
+# Each takes `tw.nn` or PyTorch's functions, the image and a weight of this shape.
+WINDOWS = {
+    "7x7": (lambda nn, x, w: nn.conv(x, w, padding=3, groups=40) * 2 + x, (40, 1, 7, 7)),
+    "strided": (lambda nn, x, w: nn.conv(x, w, stride=2, padding=1, groups=12), (12, 1, 3, 3)),
+    "dilated": (lambda nn, x, w: nn.conv(x, w, dilation=(1, 3), padding=(0, 2), groups=16), (16, 1, 2, 3)),
+    "max pool": (lambda nn, x, w: nn.max_pool(x, 3, stride=2, padding=1), (8, 1, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_runs_of_pixels_share_their_windows(name, instruction_set, monkeypatch):
+    fenced.fence_every_buffer(monkeypatch)
+    generated, generate = [], Windows.generate
+    monkeypatch.setattr(Windows, "generate", lambda *arguments: generated.append(generate(*arguments)))
+    monkeypatch.setattr(executable, "LOADED_KERNELS", {})
+    layer, shape = WINDOWS[name]
+    weight, mixer = whole_numbers(*shape), whole_numbers(shape[0], shape[0], 1, 1)
+
+    def network(nn, x, weight, mixer):
+        return nn.conv(layer(nn, nn.conv(x, mixer), weight), mixer)
+
+    function = tw.jit(lambda x: network(tw.nn, x, weight, mixer))
+    for height, width in [(9, 41), (2, 3), (3, 13), (3, 14), (4, 16)]:
+        x = whole_numbers(2, shape[0], height, width)
+        in_torch = SimpleNamespace(conv=functional.conv2d, max_pool=functional.max_pool2d)
+        np.testing.assert_array_equal(function(x), network(in_torch, *map(torch.from_numpy, (x, weight, mixer))))
+    assert generated
+    assert not fenced.overruns
 
 
 def test_a_network_keeps_its_channels_last_and_unfolds_nothing():

@@ -48,27 +48,39 @@ def test_matmul_in_every_layout(instruction_set, dtype):
     assert compiled.compile_count == 1
 
 
+def test_matmul_copies_rows_that_would_crowd_the_cache(instruction_set):
+    compiled = tw.jit(np.matmul, threads=1)
+    for rows, depth in [(301, 512), (7, 1024)]:
+        assert_matches(np.matmul, compiled, whole_numbers(rows, depth), whole_numbers(depth, 531))
+
+
 def test_matmul_with_packed_weights(instruction_set):
-    weights, other = whole_numbers(600, 277), whole_numbers(277, 600)
+    weights, other = whole_numbers(900, 277), whole_numbers(277, 900)
 
     def products(x, bias):
         return np.maximum(x @ weights + bias, 0) + x @ tw.permute_dims(tw.asarray(other), (1, 0))
 
     compiled = tw.jit(products, threads=3)
     for batch, rows in [(1, 0), (1, 1), (1, 2), (3, 1), (1, 7), (2, 8), (5, 67)]:
-        assert_matches(products, compiled, whole_numbers(batch, rows, 600), whole_numbers(rows, 277))
+        assert_matches(products, compiled, whole_numbers(batch, rows, 900), whole_numbers(rows, 277))
     # Another layout compiles again, from weights that only their packed copy still holds.
-    assert_matches(products, compiled, whole_numbers(600, 9, 2).T, whole_numbers(9, 277))
+    assert_matches(products, compiled, whole_numbers(900, 9, 2).T, whole_numbers(9, 277))
 
 
 def test_attention_across_blocks(instruction_set):
     def attention(q, k, v, bias):
-        scores = q @ k.swapaxes(-1, -2) * 0.05 + bias
+        scores = q @ k.swapaxes(-1, -2) / 20 + bias
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         return weights / weights.sum(-1, keepdims=True) @ v
 
     compiled = tw.jit(attention, threads=3)
-    for queries, keys, depth, width in [(1, 1, 1, 1), (0, 3, 2, 2), (7, 17, 5, 3), (1, 700, 32, 33), (300, 530, 9, 40)]:
+    for queries, keys, depth, width in [
+        (1, 1, 1, 1),
+        (0, 3, 2, 2),
+        (7, 17, 5, 3),
+        (1, 700, 32, 33),
+        (520, 1100, 9, 40),
+    ]:
         bias = whole_numbers(queries, keys) + np.linspace(0, 9, keys, dtype=np.float32)  # Later blocks rescale.
         bias[::2, : keys // 2] = -np.inf
         arguments = whole_numbers(2, queries, depth), whole_numbers(2, keys, depth), whole_numbers(2, keys, width)
@@ -127,8 +139,23 @@ def test_argsort_is_stable_at_any_length(dtype):
 
 
 def test_results_do_not_depend_on_the_thread_count():
-    x = generator.standard_normal((700, 900), np.float32)
-    results = [tw.jit(lambda x: (x.sum(), x.sum(0), tw.nn.softmax(x) @ x.T), threads=count)(x) for count in (1, 2, 7)]
+    x, image, weights, dense, depthwise = (
+        generator.standard_normal(shape, np.float32)
+        for shape in [(700, 900), (2, 3, 70, 90), (900, 300), (32, 3, 3, 3), (32, 1, 5, 5)]
+    )
+
+    def kernels(x, image):
+        features = tw.nn.conv(tw.nn.conv(image, dense), depthwise, padding=2, groups=32)
+        return (
+            x.sum(),
+            x.sum(0),
+            tw.nn.softmax(x) @ x.T,
+            x @ weights,
+            x @ x.T,
+            tw.nn.conv(features, np.ones((4, 32, 1, 1), np.float32)),
+        )
+
+    results = [tw.jit(kernels, threads=count)(x, image) for count in (1, 2, 7, 64)]
     for other in results[1:]:
         for got, wanted in zip(other, results[0]):
             np.testing.assert_array_equal(got, wanted)

@@ -109,3 +109,13 @@ def test_the_thread_count_comes_from_the_environment_or_the_cores(monkeypatch):
     monkeypatch.setenv("TENSORWELD_THREADS", "many")
     with pytest.raises(tw.ArgumentError, match="got 'many'"):
         default_thread_count()
+
+
+def test_calls_that_differ_only_in_dtype_byte_order_or_strides_get_their_own_code():
+    function, x = tw.jit(lambda x, y: x + y), np.arange(4).reshape(2, 2)
+    dtypes = ["f4", "i4", ">i4", "u4", "f2", "i2", tw.bfloat16]
+    arrays = [*(x.astype(dtype) for dtype in dtypes), x, x.T, x[::-1], x.reshape(4), x.reshape(1, 2, 2)]
+    for array in arrays * 2:
+        np.testing.assert_array_equal(function(array, array), array + array, strict=True)
+    for number in (1, 1.5, np.array(1), np.array(1.5)) * 2:
+        np.testing.assert_array_equal(function(x, number), x + number, strict=True)

@@ -7,6 +7,7 @@ score so far, the sum of its weights, and the weighted sum of the values; a larg
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tensorweld.backends.cpu import tasks
 from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, wanted_tasks, whole
@@ -17,12 +18,25 @@ from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import Tile
 from tensorweld.backends.llvm.builder import BOOL, Reg, ceil_div, round_up
 from tensorweld.ir.loops import Accumulate, Assign, Attention, Body, If, Loop, Order, Store, extent
-from tensorweld.ir.scalar import Buffer, Expr, Load, Local, SizeValue, apply, literal, select
+from tensorweld.ir.scalar import (
+    Apply,
+    Buffer,
+    Expr,
+    Literal,
+    Load,
+    Local,
+    SizeValue,
+    apply,
+    literal,
+    select,
+    subexpressions,
+)
 from tensorweld.kernels.axes import substituted
 
-_MOST_QUERIES = 256  # Packing a block of keys and values pays off over this many.
-_MOST_KEYS = 256
-_STRIP_TILES = 4  # The scores of this many tiles of queries stay in the first-level cache.
+_MOST_QUERIES = 512  # Packing a block of keys and values pays off over this many.
+_MOST_KEYS = 512
+_STRIP_TILES = 4  # Scores are made and used for this many tiles of queries at a time, while they are in cache.
+_STATE = ("peaks", "totals", "earlier_peaks")
 
 
 def generate_attention(scope: Scope, attention: Attention) -> None:
@@ -66,10 +80,9 @@ class _Task:
             depth * self._strip * packs_queries,
             depth * keys,
             keys * self._width,
-            keys * self._strip,
+            self._block_keys * self._strip,
             queries * self._width,
-            queries,
-            queries,
+            *[queries] * len(_STATE),
         )
         return [count * self._tile.element.bytes for count in counts]
 
@@ -77,11 +90,11 @@ class _Task:
         scope, attention, tile = self._scope, self._attention, self._tile
         fn, product = scope.fn, attention.product
         rooms = tasks.workspace(scope, self.scratch_bytes(), worker)
-        query_room, key_room, value_room, scores, outputs, peaks, sums = rooms
+        query_room, key_room, value_room, scores, outputs, *state_rooms = rooms
         (queries,) = enter_block(scope, number, attention.batch, {attention.row: self._block_queries})
         output = window(scope, "outputs", self._dtype, outputs, self._width, queries, self._columns)
-        peak, total = (Load(Buffer(name, self._dtype), attention.row) for name in ("peaks", "totals"))
-        for place, room in ((peak, peaks), (total, sums)):
+        peak, total, _ = state = [Load(Buffer(name, self._dtype), attention.row) for name in _STATE]
+        for place, room in zip(state, state_rooms):
             scope.values[place.buffer] = room.offset(-queries.start, tile.element)
         fn.fill(outputs, 0, queries.length * self._width * tile.element.bytes)
         self._for_each_query(scope, queries, (self._set(peak, -math.inf), self._set(total, 0)))
@@ -110,8 +123,7 @@ class _Task:
                     keys,
                     window(inner, "scores", self._dtype, scores, self._block_keys, strip, keys),
                     output,
-                    peak,
-                    total,
+                    state,
                 )
                 tile.multiply(
                     rows=strip.length,
@@ -142,35 +154,50 @@ class _Task:
     def _for_each_query(self, scope: Scope, queries: Span, body: Body) -> None:
         SERIAL.loop(scope, Loop(Order.SERIAL, (queries.axis,), body), ranges(queries))
 
-    def _weigh(self, scope: Scope, strip: Span, keys: Span, cell: Load, output: Load, peak: Load, total: Load) -> None:
-        """Turns a strip's products into weights, in place, and updates its queries' running state."""
-        attention = self._attention
+    def _weigh(self, scope: Scope, strip: Span, keys: Span, cell: Load, output: Load, state: Sequence[Load]) -> None:
+        """Turns a strip's products into weights, in place, and updates its queries' running state.
+
+        Each step goes over the whole strip, so that the processor need not wait for one row's peak or total.
+        """
+        attention, (peak, total, earlier_peak) = self._attention, state
         score = substituted(attention.score, {attention.product.local: cell}) if attention.product else attention.score
         held, block_peak, shift, weight, block_total, decay = (
             Local(name, self._dtype) for name in ("score", "block_peak", "shift", "weight", "block_total", "decay")
         )
-        find_peak = (Assign(held, score), self._set(cell, held), Accumulate(block_peak, "fmax", held))
+        find_peak = (
+            Assign(held, _without_division(score)),
+            self._set(cell, held),
+            Accumulate(block_peak, "fmax", held),
+        )
+        with scope.fn.loop(strip.start, strip.stop) as query:
+            row = scope.child({strip.axis: query})
+            SERIAL.loop(row, Loop(Order.REDUCE, (keys.axis,), find_peak), ranges(keys))
+            SERIAL.run(row, (self._set(earlier_peak, peak), self._set(peak, apply("fmax", peak, block_peak))))
+
         exponentiate = (
             Assign(weight, apply("exp_nonpositive", cell - shift)),
             self._set(cell, weight),
             Accumulate(block_total, "add", weight),
         )
-        new_peak = apply("fmax", peak, block_peak)
-        rescale = Loop(Order.PARALLEL, (attention.column,), (self._set(output, output * decay),))
+        shrink = (
+            Assign(decay, apply("exp_nonpositive", earlier_peak - shift)),
+            self._set(total, total * decay),
+            Loop(Order.PARALLEL, (attention.column,), (self._set(output, output * decay),)),
+        )
         with scope.fn.loop(strip.start, strip.stop) as query:
             row = scope.child({strip.axis: query})
-            SERIAL.loop(row, Loop(Order.REDUCE, (keys.axis,), find_peak), ranges(keys))
             # While every score is minus infinity, subtracting the peak would give NaN.
-            SERIAL.run(row, (Assign(shift, select(new_peak > -math.inf, new_peak, literal(0, self._dtype))),))
+            SERIAL.run(row, (Assign(shift, select(peak > -math.inf, peak, literal(0, self._dtype))),))
             SERIAL.loop(row, Loop(Order.REDUCE, (keys.axis,), exponentiate), ranges(keys))
-            shrink = (
-                Assign(decay, apply("exp_nonpositive", peak - shift)),
-                self._set(total, total * decay),
-                rescale,
-            )
-            update = (
-                If((peak > -math.inf) & (peak < new_peak), shrink, ()),
-                self._set(total, total + block_total),
-                self._set(peak, new_peak),
-            )
-            SERIAL.run(row, update)
+            SERIAL.run(row, (If(earlier_peak > -math.inf, shrink, ()), self._set(total, total + block_total)))
+
+
+def _without_division(score: Expr) -> Expr:
+    """Scores are often divided by a constant. A product is several times quicker, and as accurate as they are."""
+    products = {
+        each: each.arguments[0] * (1 / float(divisor.value))
+        for each in subexpressions(score)
+        if isinstance(each, Apply) and each.function == "divide" and each.dtype == score.dtype
+        if isinstance(divisor := each.arguments[1], Literal) and 2**-64 < abs(divisor.value) < 2**64
+    }
+    return substituted(score, products)

@@ -13,7 +13,7 @@ from tensorweld.ir.symbolic import Symbol, product
 
 # A product of fewer multiply-adds is over before another thread could start on it.
 _TASK_MULTIPLY_ADDS = 100_000
-_TASKS_PER_THREAD = 4
+_TASKS_PER_THREAD = 12
 
 
 def whole(scope: Scope, axis: Symbol) -> Span:

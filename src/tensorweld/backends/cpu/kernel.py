@@ -12,6 +12,7 @@ from tensorweld.backends.cpu.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.statements import Generator
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.transposing import crosswise_loads, generate_transposing
+from tensorweld.backends.cpu.windows import Windows
 from tensorweld.backends.llvm.builder import I64, PTR, VOID, Module, Reg
 from tensorweld.ir.loops import Attention, Contraction, Loop
 from tensorweld.ir.scalar import Buffer
@@ -37,6 +38,8 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
             generate_attention(scope, statement)
         elif isinstance(statement, Loop) and not scratch and (crosswise := crosswise_loads(statement)):
             generate_transposing(scope, statement, *crosswise)
+        elif not scratch and not schedule.forks_inside and (windows := Windows.of(statement, target)):
+            windows.generate(scope)
         else:
             generator.run(scope, (statement,))
     fn.ret()

@@ -24,7 +24,7 @@ from tensorweld.backends.cpu.packing import (
 from tensorweld.backends.cpu.patches import Patches
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
-from tensorweld.backends.cpu.tiles import Tile
+from tensorweld.backends.cpu.tiles import MOST_DEPTH, Tile
 from tensorweld.backends.cpu.weights import stacking_axis
 from tensorweld.backends.llvm.builder import BOOL, I64, Reg, Variable, ceil_div
 from tensorweld.ir import symbolic
@@ -34,18 +34,26 @@ from tensorweld.ir.scalar import Branch, Buffer, Expr, Load, apply, cast, litera
 from tensorweld.ir.symbolic import loop_variable
 from tensorweld.kernels.axes import substituted
 
-# Chosen on the benchmark's MiniLM, matmul and encoder rows. A panel this deep fits the first-level cache.
-_MOST_DEPTH = 384
+# Chosen on the benchmark's MiniLM, matmul and encoder rows.
 _MOST_COLUMNS = 384
+_BREADTH_OF_A_STRIP, _MOST_NARROW_STRIPS = 384, 4  # A task takes more strips if they are narrower than this.
+_PACKED_DEPTH, _PACKED_COLUMNS = 512, range(128, 512)  # Of a right operand that each task packs for itself.
+_STRIPS_FOR_A_PACKED_BLOCK = 16
+_EPILOGUE_PANELS = 2  # A long chain, such as GELU's, needs this many side by side to hide its latency.
 
 
-def _most_rows(tile: Tile, packs_only_right: bool) -> int:
-    """A block of the left operand takes about half of the second-level cache.
+def _largest_block(tile: Tile, rows: Reg, breadth: Reg, *, has_weights: bool, packs_left: bool) -> tuple[Reg, Reg, int]:
+    """Its rows, columns and depth. `breadth` is the whole depth and all the columns together.
 
-    If it needs no packing but the right one does, streaming it is cheaper than packing the other more often.
+    Weights stream past one strip of rows. A thread then tends to get the rows that it made in the kernel before.
+    Packing an operand has to pay off over many rows, and if there are few, the packed block must stay in cache.
     """
-    rows = min(tile.target.l2_bytes // 2 // (_MOST_DEPTH * tile.element.bytes), 256)
-    return (3 * rows if packs_only_right else rows) // tile.rows * tile.rows + tile.rows
+    fn = rows.fn
+    if has_weights:
+        strips = fn.max(fn.min(fn.const(_BREADTH_OF_A_STRIP, I64) // fn.max(breadth, 1), _MOST_NARROW_STRIPS), 1)
+        return strips * tile.strip_rows, fn.const(_MOST_COLUMNS, I64), MOST_DEPTH
+    strips = fn.const(_STRIPS_FOR_A_PACKED_BLOCK // (4 if packs_left else 1), I64)
+    return strips * tile.strip_rows, fn.min(fn.max(rows, _PACKED_COLUMNS.start), _PACKED_COLUMNS.stop), _PACKED_DEPTH
 
 
 def _plain_output(contraction: Contraction) -> Load | None:
@@ -63,28 +71,31 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
     assert factors is not None
     tile, group = Tile(scope.target, factors), factors.group
     left = factors.packed_left(product)
-    patches = Patches.of(left, product.depth, _MOST_DEPTH * group, group)
     row_count, column_count, depth = (
         whole(scope, axis).stop for axis in (contraction.row, contraction.column, product.depth)
     )
     packs_left = group > 1 or not has_plain_rows(product.left, contraction.row, product.depth)
-    batches = batch_count(scope, contraction.batch)
+    most_rows, most_columns, most_depth = _largest_block(
+        tile, row_count, depth + column_count, has_weights=weights is not None, packs_left=packs_left
+    )
+    patches = Patches.of(left, product.depth, most_depth * group, group)
+    batches, unit = batch_count(scope, contraction.batch), _EPILOGUE_PANELS * tile.columns
     wanted = ceil_div(wanted_tasks(scope, batches * row_count * column_count * depth), fn.max(batches, 1))
 
     # Columns are split first: threads then read different weights, and pack nothing twice.
-    row_blocks = fn.max(ceil_div(row_count, _most_rows(tile, weights is None and not packs_left)), 1)
-    column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, 2 * tile.columns))
-    block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, _MOST_COLUMNS)), tile.columns)
+    row_blocks = fn.max(ceil_div(row_count, most_rows), 1)
+    column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, unit))
+    block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, most_columns)), unit)
     column_blocks = ceil_div(column_count, block_columns)
     block_rows = even_block(row_count, fn.max(row_blocks, wanted // fn.max(column_blocks, 1)), tile.rows)
-    block_depth = even_block(depth, ceil_div(depth, _MOST_DEPTH * group), 8)
-    if patches:
-        block_depth = patches.block_depth(scope)
+    block_depth = patches.block_depth(scope) if patches else even_block(depth, ceil_div(depth, most_depth * group), 8)
     count = batches * ceil_div(row_count, block_rows) * column_blocks
 
     def scratch(rows: Reg, columns: Reg, depth: Reg) -> list[Reg]:
-        counts = rows * columns, rows * depth * packs_left, columns * depth * (weights is None)
-        return [count * tile.element.bytes for count in counts]
+        left_count = rows * depth if packs_left else tile.strip_rows * tile.strip_stride(depth)
+        return [
+            count * tile.element.bytes for count in (rows * columns, left_count, columns * depth * (weights is None))
+        ]
 
     def task(scope: Scope, number: Reg, worker: Reg) -> None:
         fn = scope.fn
@@ -121,6 +132,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
                 accumulate=start > 0,
                 upcoming=upcoming,
                 is_whole=weights is None and upcoming is not None,
+                strip_room=None if packs_left else left_room,
             )
             done.set(start + length)
         if is_direct and isinstance(width := extent(contraction.column), int) and width % tile.lanes == 0:
@@ -128,9 +140,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
         with fn.when(needs_epilogue):
             summed = window(scope, "sums", product.local.dtype, sums, block_columns, rows, columns)
             body = substituted(contraction.body, {product.local: summed})
-            SERIAL.loop(
-                scope, Loop(Order.PARALLEL, (rows.axis, columns.axis), body), ranges(rows, columns), tile.columns
-            )
+            SERIAL.loop(scope, Loop(Order.PARALLEL, (rows.axis, columns.axis), body), ranges(rows, columns), unit)
 
     tasks.reserve(scope, scratch(block_rows, block_columns, block_depth), count)
     tasks.fork(scope, count, task, rows=block_rows, columns=block_columns, depth=block_depth)

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from tensorweld.backends.cpu import tasks
-from tensorweld.backends.cpu.interiors import interior_of
+from tensorweld.backends.cpu.margins import interior_of
 from tensorweld.backends.cpu.prefetching import prefetch_rows
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.totals import BLOCK_STEPS, Totals

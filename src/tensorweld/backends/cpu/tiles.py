@@ -1,15 +1,13 @@
 """The innermost loops of every matrix product.
 
-    multiply(rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming, is_whole)
-
-computes `c = a @ b`, or adds to `c`. `a` has contiguous rows. `b` is cut into panels of a tile's width, each
-stored row after row. `c` has room for whole vectors. `upcoming` is the panel that the caller will want next,
-or with `is_whole` as much memory as all of `b`. It is prefetched meanwhile.
-A tile of `c` stays in registers for the whole depth.
+`Tile.multiply` computes `c = a @ b`, or adds to `c`. `a` has contiguous rows. `b` is cut into panels of a tile's width,
+each stored row after row. `c` has room for whole vectors. A strip of `a` stays in cache while all panels pass it, and
+a tile of `c` stays in registers for the whole depth.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorweld.backends.cpu.factors import Factors
@@ -27,6 +25,7 @@ from tensorweld.backends.llvm.builder import (
     Type,
     Variable,
     ceil_div,
+    round_up,
 )
 from tensorweld.backends.llvm.scalar_functions import register_type
 
@@ -34,6 +33,9 @@ _TILE_VECTORS = 2
 _UNROLL = 4
 # An FMA unit needs this many independent sums to stay busy: two units, four cycles each.
 _BUSY_SUMS = 8
+MOST_DEPTH = 768  # Each stretch of the depth costs a pass over the sums, and a start for each tile.
+_CROWDING_STRIDE = 2048  # Rows that lie a multiple of this many bytes apart compete for a few cache sets.
+_PANELS_WORTH_A_COPY = 8
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,19 @@ class Tile:
     def columns(self) -> int:
         return _TILE_VECTORS * self.lanes
 
+    @property
+    def strip_rows(self) -> int:
+        """So many rows of `a` stay in the second-level cache, beside the next ones and the panels that pass."""
+        return (
+            max(min(self.target.l2_bytes * 2 // 5 // (MOST_DEPTH * self.element.bytes), 256) // self.rows, 4)
+            * self.rows
+        )
+
+    def strip_stride(self, depth: Reg) -> Reg:
+        """That of a strip's copy: an odd number of cache lines."""
+        line = CACHE_LINE // self.element.bytes
+        return round_up(depth, line) | line
+
     def multiply(
         self,
         *,
@@ -77,72 +92,105 @@ class Tile:
         accumulate: Reg,
         upcoming: Reg | None = None,
         is_whole: bool = False,
+        strip_room: Reg | None = None,
     ) -> None:
-        """Each matrix is its address and its stride, in elements."""
-        vectors = ceil_div(columns, self.lanes)
-        arguments = (
-            rows,
-            vectors,
-            depth,
-            *a,
-            *b,
-            *c,
-            accumulate,
-            b[0] if upcoming is None else upcoming,
-            rows.fn.const(is_whole, BOOL),
-        )
+        """Each matrix is its address and its stride, in elements.
+
+        `upcoming` is the panel that the caller will want next, or with `is_whole` as much memory as all of `b`. It is
+        prefetched meanwhile, as are the rows after `a`. `strip_room` may be used for a copy of a strip.
+        """
+        fn = rows.fn
+        wanted = b[0] if upcoming is None else upcoming, fn.const(is_whole, BOOL)
+        room = fn.const(0, PTR) if strip_room is None else strip_room
+        arguments = rows, ceil_div(columns, self.lanes), depth, *a, *b, *c, accumulate, *wanted, room
         call_routine(f"multiply_{self.factors}", _write_multiply, self.target, (self.factors,), *arguments)
 
 
 def _write_multiply(fn: Function, target: Target, factors: Factors) -> None:
     tile = Tile(target, factors)
-    element, word = tile.element, tile.right_element
-    rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming, is_whole = fn.params
+    rows, vectors, depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, upcoming, is_whole, room = fn.params
+    element, size = tile.element, tile.element.bytes
+    strip = round_up(ceil_div(fn.max(rows, 1), fn.max(ceil_div(rows, tile.strip_rows), 1)), tile.rows)
+    is_crowded = (a_stride * size % _CROWDING_STRIDE).eq(0)
+    is_copied = is_crowded & room.ne(0) & (vectors >= _PANELS_WORTH_A_COPY * _TILE_VECTORS) & (rows > tile.rows)
+    with fn.loop(0, rows, strip) as top:
+        height, is_last, source = fn.min(strip, rows - top), top + strip >= rows, a.offset(top * a_stride, element)
+        with fn.when(is_copied), fn.loop(0, height) as row:
+            copy = room.offset(row * tile.strip_stride(depth), element)
+            fn.copy(copy, source.offset(row * a_stride, element), depth * size)
+        _multiply_strip(
+            tile,
+            (height, vectors, depth),
+            left=(fn.select(is_copied, room, source), fn.select(is_copied, tile.strip_stride(depth), a_stride)),
+            right=(b, panel_stride),
+            result=(c.offset(top * c_stride, element), c_stride, accumulate),
+            next_left=(source.offset(height * a_stride, element), a_stride),
+            next_right=(fn.select(is_last, upcoming, b), is_last & is_whole),
+        )
+
+
+def _multiply_strip(
+    tile: Tile,
+    sizes: tuple[Reg, Reg, Reg],
+    *,
+    left: tuple[Reg, Reg],
+    right: tuple[Reg, Reg],
+    result: tuple[Reg, Reg, Reg],
+    next_left: tuple[Reg, Reg],
+    next_right: tuple[Reg, Reg],
+) -> None:
+    (rows, vectors, depth), (a, a_stride), (b, panel_stride), (c, c_stride, accumulate) = sizes, left, right, result
+    (next_rows, next_stride), (upcoming, is_whole) = next_left, next_right
+    fn, element, word = rows.fn, tile.element, tile.right_element
     panels, no_step = vectors // _TILE_VECTORS, fn.const(0, I64)
 
-    def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Reg, ahead_step: Reg) -> None:
+    def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Sequence[Reg] = (b, no_step) * 2) -> None:
         operands = (a.offset(a_stride * row, element), a_stride, b.offset(panel * panel_stride, word), panel_stride)
         output = (c.offset(c_stride * row + panel * tile.columns, element), c_stride, accumulate)
-        fn.call(_tile_function(fn.module, tile, height, width), VOID, depth, *operands, *output, ahead, ahead_step)
+        fn.call(_tile_function(fn.module, tile, height, width), VOID, depth, *operands, *output, *ahead)
 
     # Very few rows have too few sums, and wait for memory: they take several panels at once.
     done = Variable(fn.const(0, I64))
     for height in (1, 2):
         at_once = _BUSY_SUMS // (_TILE_VECTORS * height)
         with fn.when(rows.eq(height)), fn.loop(0, panels - at_once + 1, at_once) as panel:
-            run(height, at_once * _TILE_VECTORS, 0, panel, b, no_step)
+            run(height, at_once * _TILE_VECTORS, 0, panel)
             done.set(panel + at_once)
 
-    # Each tile of a panel fetches its share of the next panel, so weights arrive while we compute.
-    ahead_step = ceil_div(fn.const(tile.columns * word.bytes, I64), fn.max(ceil_div(rows, tile.rows), 1))
+    # Each tile fetches its share of the next panel, and a row of the next strip, or several if they are adjacent.
+    right_step = ceil_div(fn.const(tile.columns * word.bytes, I64), ceil_div(rows, tile.rows))
+    share = fn.min(ceil_div(fn.const(tile.rows, I64), fn.max(panels, 1)), _UNROLL)
+    rows_fetched, next_row = fn.select(next_stride.eq(depth), share, 1), Variable(fn.const(0, I64))
     with fn.loop(done.get(), panels) as panel:
         is_last = (panel + 1) * _TILE_VECTORS >= vectors
         following = fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, word))
-        ahead = Variable(fn.select(is_whole, upcoming.offset(panel * panel_stride, word), following))
+        right_ahead = Variable(fn.select(is_whole, upcoming.offset(panel * panel_stride, word), following))
         row = Variable(fn.const(0, I64))
         with fn.repeat(lambda: row.get() < rows):
-            left = rows - row.get()
+            remaining = rows - row.get()
             # Two short tiles are better than a full one and a sliver.
-            is_sliver = (left > tile.rows) & (left < tile.rows + _BUSY_SUMS // _TILE_VECTORS)
-            taken = fn.select(is_sliver, (left + 1) >> 1, fn.min(left, tile.rows))
+            is_sliver = (remaining > tile.rows) & (remaining < tile.rows + _BUSY_SUMS // _TILE_VECTORS)
+            taken = fn.select(is_sliver, (remaining + 1) >> 1, fn.min(remaining, tile.rows))
+            left_ahead = next_rows.offset(next_row.get() * next_stride, element), rows_fetched * element.bytes
             for height in range(tile.rows, 0, -1):
                 with fn.when(taken.eq(height)):
-                    run(height, _TILE_VECTORS, row.get(), panel, ahead.get(), ahead_step)
-            ahead.set(ahead.get().offset(ahead_step * depth, I8))
+                    run(height, _TILE_VECTORS, row.get(), panel, (right_ahead.get(), right_step, *left_ahead))
+            right_ahead.set(right_ahead.get().offset(right_step * depth, I8))
+            next_row.set(fn.min(next_row.get() + rows_fetched, rows - 1))
             row.set(row.get() + taken)
 
     with fn.when(panels * _TILE_VECTORS < vectors):  # Half a panel is left.
         first: Reg | int = 0
         for height in (_BUSY_SUMS, 2, 1):
             with fn.loop(first, stop := rows & -height, height) as top:
-                run(height, 1, top, panels, b, no_step)
+                run(height, 1, top, panels)
             first = stop
 
 
 def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
     """`height` rows by `width` vectors."""
-    fn = module.define(f"tile{height}x{width}", VOID, [I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR, I64])
-    depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, ahead, ahead_step = fn.params
+    fn = module.define(f"tile{height}x{width}", VOID, [I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR, I64, PTR, I64])
+    depth, a, a_stride, b, panel_stride, c, c_stride, accumulate, ahead, ahead_step, left_ahead, left_step = fn.params
     element, word, lanes, factors = tile.element, tile.right_element, tile.lanes, tile.factors
     vector = element.vector(lanes)
     a_rows = [a.offset(a_stride * row, element) for row in range(height)]
@@ -164,6 +212,7 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
     if height == tile.rows and width == _TILE_VECTORS and factors.group == 1:
         first = depth & -_UNROLL
         with fn.loop(0, first, _UNROLL) as k:
+            fn.prefetch(left_ahead.offset(k * left_step, I8), locality=2)
             for offset in range(_UNROLL):
                 if offset * tile.columns * word.bytes % (2 * CACHE_LINE) == 0:
                     fn.prefetch(ahead.offset((k + offset) * ahead_step, I8), locality=2)

@@ -398,6 +398,9 @@ class Function:
     def fill(self, address: Reg, byte: int, byte_count: Reg) -> None:
         self.call("llvm.memset.p0.i64", VOID, address, self.const(byte, I8), byte_count, self.const(False, BOOL))
 
+    def copy(self, target: Reg, source: Reg, byte_count: Reg) -> None:
+        self.call("llvm.memcpy.p0.p0.i64", VOID, target, source, byte_count, self.const(False, BOOL))
+
     def _mask(self, mask: Reg | None, type: Type) -> Reg:
         return self.const(True, BOOL.vector(type.lanes)) if mask is None else mask
 

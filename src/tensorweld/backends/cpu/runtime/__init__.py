@@ -68,8 +68,10 @@ class Runtime:
             allocator.RESET,
         ]
         code = compile_object(str(build_runtime(target)), target)
-        self.library = Library(code, [*exports, bridge.CALL, CLOCK], bridge.imports())
+        self.library = Library(code, [*exports, bridge.CALL, bridge.FINGERPRINT, CLOCK], bridge.imports())
         self.make_function = bridge.function_maker(self.library[bridge.CALL])
+        self._make_fingerprint = bridge.function_maker(self.library[bridge.FINGERPRINT])
+        self.fingerprint = self._make_fingerprint(0)
         self._lock = threading.Lock()
         self._threads = self._wanted_threads = 1
         self._reset()

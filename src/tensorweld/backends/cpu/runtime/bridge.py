@@ -1,8 +1,10 @@
-"""The one Python-callable function behind every compiled program, as LLVM IR.
+"""The Python-callable function behind every compiled program, as LLVM IR.
 
 It reads NumPy's array structs directly, releases the GIL around the entry point, and wraps the results as
 arrays; ctypes would take longer than a small program does. `self` is the address of a `Call` record. It
 returns a tuple of arrays, None if a guard failed, or else the bytes of the context for Python to explain.
+
+A second function gives the dtypes, shapes and strides of its arguments as bytes, by which a call finds its code.
 """
 
 from __future__ import annotations
@@ -17,7 +19,7 @@ import numpy as np
 from tensorweld.backends.cpu.abi import CONTEXT_WORDS, Argument, Context, Status
 from tensorweld.backends.llvm.builder import F64, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
-CALL = "tensorweld_call"
+CALL, FINGERPRINT = "tensorweld_call", "tensorweld_fingerprint"
 
 
 class Call(IntEnum):
@@ -39,6 +41,8 @@ class Result(IntEnum):
 # NumPy 2's ABI: the words of an array after its object header, slots of its C API table, and array flags.
 _HEADER_WORDS = object.__basicsize__ // 8
 _ARRAY_FIELDS = {Argument.DATA: 0, Argument.SHAPE: 2, Argument.STRIDES: 3}
+_RANK_WORD, _DTYPE_WORD = 1, 5
+_DTYPE_WORDS = 2  # Those that start a dtype: its scalar type, and then its kind, byte order and number.
 _NUMPY_API = {"PyArray_Type": 2, "PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _CONTIGUOUS_ALIGNED_WRITEABLE = 0x0501
 _METH_FASTCALL = 0x80
@@ -86,6 +90,7 @@ def _new_reference(item: Reg) -> Reg:
 def define_bridge(module: Module) -> None:
     _define_destructor(module)
     _define_wrap(module)
+    _define_fingerprint(module)
     fn = module.define(CALL, PTR, [PTR, PTR, I64], exported=True)
     own_address, objects, count = fn.params
     call = fn.call("PyLong_AsVoidPtr", PTR, own_address)
@@ -142,6 +147,39 @@ def _describe(item: Reg, record: Reg) -> None:
     with fn.when(~(is_float | is_int)):
         for field, word in _ARRAY_FIELDS.items():
             fn.set_word(record, field, fn.word(item, _HEADER_WORDS + word))
+
+
+def _define_fingerprint(module: Module) -> None:
+    fn = module.define(FINGERPRINT, PTR, [PTR, PTR, I64], exported=True)
+    _, objects, count = fn.params
+
+    def for_each_word(take: Callable[[Reg], None]) -> None:
+        with fn.loop(0, count) as position:
+            item = fn.word(objects, position, PTR)
+            take(kind := fn.word(item, _HEADER_WORDS - 1, PTR))
+            with fn.when(kind.eq(_object(fn, "PyArray_Type"))):
+                dtype, rank = (
+                    fn.word(item, _HEADER_WORDS + _DTYPE_WORD, PTR),
+                    fn.word(item, _HEADER_WORDS + _RANK_WORD, I32).to(I64),
+                )
+                for word in (*(fn.word(dtype, _HEADER_WORDS + at) for at in range(_DTYPE_WORDS)), rank):
+                    take(word)
+                with fn.loop(0, rank) as axis:
+                    for field in (Argument.SHAPE, Argument.STRIDES):
+                        take(fn.word(fn.word(item, _HEADER_WORDS + _ARRAY_FIELDS[field], PTR), axis))
+
+    length = Variable(fn.const(0, I64))
+    for_each_word(lambda _: length.set(length.get() + 8))
+    result = fn.call("PyBytes_FromStringAndSize", PTR, fn.const(0, PTR), length.get())
+    with fn.when(result.ne(0)):
+        cursor = Variable(fn.call("PyBytes_AsString", PTR, result))
+
+        def append(word: Reg) -> None:
+            fn.store(word, cursor.get())
+            cursor.set(cursor.get().offset(1, I64))
+
+        for_each_word(append)
+    fn.ret(result)
 
 
 def _define_wrap(module: Module) -> None:
