@@ -71,7 +71,7 @@ def sweeps() -> str:
         return sum(count * math.ceil(side / 2**stage) ** 2 for stage, count in enumerate(per_pixel, 1))
 
     rows = [
-        sweep("MiniLM, lengths 1 to 512", range(1, 514), of_length, lambda length: suites.minilm(1, length).flops),
+        sweep("MiniLM, lengths 1 to 512", range(1, 513), of_length, lambda length: suites.minilm(1, length).flops),
         sweep("ResNet-50, odd sides 65 to 289", range(63, 292, 2), of_side, image_work),
     ]
     return table(["Sweep", "Largest step", f"Steps over {ALLOWED_STEP}x"], rows)

@@ -18,33 +18,34 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations
 
 from tensorweld.ir.checks import define_size
 from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.loops import extent
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.op import Kind
 from tensorweld.ir.scalar import Indirect
 from tensorweld.ir.symbolic import (
-    Atom,
-    Call,
     Size,
     Symbol,
     atoms_in,
-    exact_quotient,
     free,
-    is_nonnegative,
     product,
-    stride,
 )
 from tensorweld.ir.types import Index, with_entry
 from tensorweld.kernels import costs
 from tensorweld.kernels.groups import Fusion, Group, Nesting, Output, Role, RowValue, Use
 from tensorweld.kernels.probe import reads_of
+from tensorweld.kernels.reading import (
+    covers,
+    irregular_atoms,
+    is_repeated,
+    is_row_sized,
+    multiplies_queries_by_keys,
+    overlaps,
+    splits_a_loop,
+)
 from tensorweld.kernels.regions import bodies_of
 from tensorweld.kernels.updates import donated_memory, would_force_a_copy
-from tensorweld.ops.contractions import attend
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant, uniform_value
 from tensorweld.ops.indexing import cannot_collide, scatter
@@ -224,16 +225,16 @@ class _Fuser:
             return self._absorb_as_row(node, uses)
         if costs.is_view(node) or (costs.growth(node) > 0 and operand_use):
             return self._absorb_view(node, uses)
-        if not is_conversion and any(map(_overlaps, uses)):
+        if not is_conversion and any(map(overlaps, uses)):
             return "overlapping windows would compute each element many times"
         cost = self._cones[node.result].recomputation
         extra_count = len({(use.group, use.index) for use in uses}) - 1
-        is_repeated = any(map(_is_repeated, uses))
+        repeats = any(map(is_repeated, uses))
         is_hoisted = not any(free(*use.index).intersection(use.axes) for use in uses)
-        is_trivial = not is_repeated and extra_count * cost <= costs.ROW_ROUND_TRIP
+        is_trivial = not repeats and extra_count * cost <= costs.ROW_ROUND_TRIP
         if not (is_hoisted or is_trivial) and self._absorb_as_row(node, uses) is None:
             return None
-        if is_repeated and cost > costs.BROADCAST_BUDGET:
+        if repeats and cost > costs.BROADCAST_BUDGET:
             return "a broadcast or gather would compute each element many times"
         if extra_count * cost > self._cones[node.result].budget and not is_hoisted:
             return f"computing it {extra_count + 1} times would cost more than storing it"
@@ -254,17 +255,17 @@ class _Fuser:
         if node.op is concat and len({use.index for use in uses}) > 1 and any(use.is_conditional for use in uses):
             return "it is a concatenation that another one reads several times"
         is_more_than_padding = sum(uniform_value(operand) is None for operand in node.operands) > 1
-        if node.op is concat and is_more_than_padding and any(map(_overlaps, uses)):
+        if node.op is concat and is_more_than_padding and any(map(overlaps, uses)):
             return "overlapping windows would choose among its parts many times"
         reads = [(use, reads_of(node, use, self._names)) for use in uses]
         if node.op is reshape:
             source = node.operands[0]
             is_in_memory = source.op in (None, constant) and source not in self._strided
             for use, ((_, read),) in reads:
-                digits = set(_irregular_atoms(read.index, use.axes)) - set(_irregular_atoms(use.index, use.axes))
+                digits = set(irregular_atoms(read.index, use.axes)) - set(irregular_atoms(use.index, use.axes))
                 # Dividing once per row is harmless, if the rows are picked by index anyway.
                 is_harmless = use.role is not Role.OPERAND and all(
-                    _splits_a_loop(digit) or (_is_repeated(use) and use.axes[-1] not in digit.free) for digit in digits
+                    splits_a_loop(digit) or (is_repeated(use) and use.axes[-1] not in digit.free) for digit in digits
                 )
                 if digits and not is_in_memory and not is_harmless:
                     return "it is reshaped across axes that its consumer's loops do not follow"
@@ -275,13 +276,13 @@ class _Fuser:
         use, group = uses[0], uses[0].group
         if any(other.group is not group for other in uses):
             return "several kernels read it"
-        if use.role is Role.SCORE and group.score_product is None and _multiplies_queries_by_keys(node, uses):
+        if use.role is Role.SCORE and group.score_product is None and multiplies_queries_by_keys(node, uses):
             group.score_product = node
         elif group.anchor is not None:
             return f"its consumer is already built around {group.anchor.op}"
         elif group.row_axes is not None:
             return "its consumer needs whole rows, and a contraction makes tiles"
-        elif use.role is Role.MAIN and _covers(node.result, uses):
+        elif use.role is Role.MAIN and covers(node.result, uses):
             group.anchor = node
         else:
             return "its consumer does not read each element exactly once"
@@ -295,7 +296,7 @@ class _Fuser:
         if group.anchor is not None:
             return f"its consumer is built around {group.anchor.op}"
         row_axes = group.row_axes
-        if row_axes is None and self._cones[value].follows_reduction and _is_row_sized(node, uses):
+        if row_axes is None and self._cones[value].follows_reduction and is_row_sized(node, uses):
             row_axes = free(*uses[0].index).intersection(group.axes)
         if row_axes is None or (not row_axes and group.axes):
             return "every element of its consumer needs all of it"
@@ -307,7 +308,7 @@ class _Fuser:
             return "its consumer's loops follow other rows"
         outer = tuple(axis for axis in group.axes if axis in row_axes)
         use = Use(group, index, outer + own_axes, Role.INNER, depth=max(use.depth for use in uses) + 2)
-        if is_stored and not _covers(value, [use]):
+        if is_stored and not covers(value, [use]):
             return "its consumer reads only part of it"
         if is_stored and own_axes and axes_of(index)[-1] in row_axes:
             return "its consumer would write it column by column"
@@ -331,7 +332,7 @@ class _Fuser:
             else:
                 return None
         is_picked = any(isinstance(atom, Indirect) for atom in atoms_in(*index))  # The probe only stands in for those.
-        is_plain = not is_picked and not _irregular_atoms(tuple(index), row_axes)
+        is_plain = not is_picked and not irregular_atoms(tuple(index), row_axes)
         return tuple(index) if is_plain and row_axes <= free(*index) else None
 
     # Storing a value
@@ -340,7 +341,7 @@ class _Fuser:
         """Makes the value one more output of the first kernel that reads it."""
         uses = [use for use in uses if use.group.position == position]
         group = uses[0].group
-        if uses[0].role is Role.MAIN and _covers(node.result, uses) and self._absorb(node, uses) is None:
+        if uses[0].role is Role.MAIN and covers(node.result, uses) and self._absorb(node, uses) is None:
             group.outputs.append(Output(node.result, node.result, uses[0].index))
             return True
         is_small = uses[0].depth < costs.MOST_INLINE_DEPTH and len(group.members) < costs.MOST_KERNEL_NODES
@@ -369,71 +370,6 @@ class _Fuser:
             return False
         cone, other = self._cones.get(value), self._cones.get(first.target)
         return cone is not None and other is not None and cone.shares_a_pass_with(other)
-
-
-def _irregular_atoms(index: Index, axes: Iterable[Symbol]) -> list[Atom]:
-    """The parts of an index that do not grow steadily with these axes."""
-    moving = frozenset(axes)
-    return [atom for atom in atoms_in(*index) if not isinstance(atom, Symbol) and not moving.isdisjoint(atom.free)]
-
-
-def _splits_a_loop(atom: Atom) -> bool:
-    """Whether the atom is a digit of a loop variable, so that two nested loops would make it plain."""
-    if not isinstance(atom, Call) or atom.function not in ("floordiv", "mod"):
-        return False
-    whole, divisor = atom.arguments
-    if isinstance(whole, Symbol):
-        return whole.extent is not None and exact_quotient(whole.extent, divisor) is not None
-    return isinstance(whole, Call) and _splits_a_loop(whole)
-
-
-def _is_repeated(use: Use) -> bool:
-    """Whether the loops come back to the same element, even after invariant code has been hoisted."""
-    if any(isinstance(atom, Indirect) for atom in _irregular_atoms(use.index, use.axes)):
-        return True
-    rows = use.group.row_axes or ()
-    is_used = [axis in free(*use.index) for axis in sorted(use.axes, key=lambda axis: axis not in rows)]
-    return is_used != sorted(is_used, reverse=True)
-
-
-def _overlaps(use: Use) -> bool:
-    """Whether two loops step along one axis, and the inner reaches further than a step of the outer."""
-    for position in use.index:
-        steps = [(axis, stride(position, axis)) for axis in use.axes if axis in free(position)]
-        for (outer, step), (inner, small_step) in combinations(steps, 2):
-            if isinstance(step, int) and isinstance(small_step, int):
-                spans = (abs(step) - abs(small_step) * extent(inner), abs(small_step) - abs(step) * extent(outer))
-                if not any(map(is_nonnegative, spans)):
-                    return True
-    return False
-
-
-def _is_row_sized(node: Node, uses: Sequence[Use]) -> bool:
-    """Whether the value may choose its kernel's rows: it is a reduction, or is broadcast along the rest."""
-    return node.op.kind is Kind.REDUCTION or all(use.index == uses[0].index and _is_repeated(use) for use in uses)
-
-
-def _covers(value: Value, uses: Sequence[Use]) -> bool:
-    """Whether these are one use, whose loops visit each element of the value exactly once."""
-    use = uses[0]
-    axes = axes_of(use.index)
-    spans = (
-        position == 0 and size == 1
-        if not isinstance(position, Symbol)
-        else position in use.axes and extent(position) == size
-        for position, size in zip(use.index, value.shape)
-    )
-    return len(uses) == 1 and not use.is_conditional and len(axes) == len(set(axes)) == len(use.axes) and all(spans)
-
-
-def _multiplies_queries_by_keys(node: Node, uses: Sequence[Use]) -> bool:
-    """Whether attention's own tiles can compute this contraction, which its scores read."""
-    group, index = uses[0].group, uses[0].index
-    assert group.anchor is not None
-    *outer, key = uses[0].axes
-    batch = outer[:-1] if group.anchor.result.shape[-2] != 1 else outer
-    is_alike = node.op is not attend and node.result.dtype == group.anchor.result.dtype
-    return is_alike and _covers(node.result, uses) and key in index[-2:] and free(*index[-2:]).isdisjoint(batch)
 
 
 def _spare_output(value: Value, index: Index, uses: Sequence[Use]) -> Value | None:

@@ -88,6 +88,16 @@ def test_attention_across_blocks(instruction_set):
     assert [kernel.kind for kernel in compiled.explain().kernels] == ["attention"]
 
 
+def test_attention_over_the_start_of_a_cache_stores_no_scores():
+    def attention(q, keys, values, count):
+        weights = np.exp(q @ keys[:, :count].mT - 9)
+        return weights / weights.sum(-1, keepdims=True) @ values[:, :count]
+
+    compiled = tw.jit(lambda q, keys, values, count: tw.nn.attention(q, keys[:, :count], values[:, :count], scale=1))
+    assert_matches(attention, compiled, *(whole_numbers(2, n, 4) for n in (5, 20, 30)), 11, tolerance=2e-5)
+    assert [kernel.kind for kernel in compiled.explain().kernels] == ["attention"]
+
+
 SHAPES = [(5, 9), (4000, 1), (4001, 3), (3001, 7), (2, 300_001), (300_001, 9), (131, 1031)]
 
 

@@ -20,7 +20,7 @@ def whole(scope: Scope, axis: Symbol) -> Span:
     return Span(axis, scope.fn.const(0, I64), scope.first_index(extent(axis)))
 
 
-def even_block(length: Reg, count: Reg, multiple: int) -> Reg:
+def even_block(length: Reg, count: Reg, multiple: Reg | int) -> Reg:
     """The size of about `count` equal blocks that cover the length. It is never 0."""
     return round_up(ceil_div(length.fn.max(length, 1), length.fn.max(count, 1)), multiple)
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorweld.backends.cpu.target import Target
-from tensorweld.backends.llvm.builder import I32, Reg, Type, joined
+from tensorweld.backends.llvm.builder import F32, I32, Reg, Type, joined
 from tensorweld.backends.llvm.scalar_functions import convert, register_type
-from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, int8, int16, int32, is_narrow, uint8
+from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, bfloat16, int8, int16, int32, is_narrow, uint8
 from tensorweld.ir.loops import Product
 from tensorweld.ir.scalar import Branch, Expr, cast, uncast
 
@@ -47,6 +47,11 @@ class Factors:
         return self.total.itemsize // self.left.itemsize
 
     @property
+    def parts(self) -> int:
+        """The two vectors of a row of bfloat16 take turns in memory, so that a shift or a mask widens each."""
+        return 2 if self.right == bfloat16 != self.total else 1
+
+    @property
     def right_word(self) -> DType:
         """What a panel holds for one column and one group."""
         return self.right if self.group == 1 else as_dtype(f"u{self.group}")
@@ -60,8 +65,13 @@ class Factors:
     def stored_right(self, product: Product) -> Expr:
         return product.right if self.right == self.total else uncast(product.right)
 
-    def widened(self, words: Reg) -> Reg:
-        """A vector of a panel's words, in the form in which it is multiplied."""
+    def load_right(self, row: Reg, part: int, lanes: int) -> Reg:
+        """One vector of a panel's row, in the form in which it is multiplied."""
+        fn, word = row.fn, register_type(self.right_word)
+        if self.parts == 2:
+            pairs = fn.load(I32.vector(lanes), row)
+            return (pairs & -(1 << 16) if part else pairs << 16).view(F32)
+        words = fn.load(word.vector(lanes), row.offset(part * lanes, word))
         if self.group == 1:
             return words if self.right == self.total else convert(words, self.right, self.total)
         values = words.view(register_type(self.right))

@@ -84,8 +84,9 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
 
     # Columns are split first: threads then read different weights, and pack nothing twice.
     row_blocks = fn.max(ceil_div(row_count, most_rows), 1)
-    column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, unit))
-    block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, most_columns)), unit)
+    least_columns = fn.max(tile.columns_at_once(row_count), unit)
+    column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, least_columns))
+    block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, most_columns)), least_columns)
     column_blocks = ceil_div(column_count, block_columns)
     block_rows = even_block(row_count, fn.max(row_blocks, wanted // fn.max(column_blocks, 1)), tile.rows)
     block_depth = patches.block_depth(scope) if patches else even_block(depth, ceil_div(depth, most_depth * group), 8)

@@ -75,6 +75,10 @@ class Tile:
             * self.rows
         )
 
+    def columns_at_once(self, rows: Reg) -> Reg:
+        """Very few rows have too few sums, and wait for memory, so they take several panels at once."""
+        return rows.fn.max(rows.fn.const(_BUSY_SUMS // _TILE_VECTORS, I64) // rows.fn.max(rows, 1), 1) * self.columns
+
     def strip_stride(self, depth: Reg) -> Reg:
         """That of a strip's copy: an odd number of cache lines."""
         line = CACHE_LINE // self.element.bytes
@@ -149,9 +153,8 @@ def _multiply_strip(
         output = (c.offset(c_stride * row + panel * tile.columns, element), c_stride, accumulate)
         fn.call(_tile_function(fn.module, tile, height, width), VOID, depth, *operands, *output, *ahead)
 
-    # Very few rows have too few sums, and wait for memory: they take several panels at once.
     done = Variable(fn.const(0, I64))
-    for height in (1, 2):
+    for height in (1, 2):  # See `columns_at_once`.
         at_once = _BUSY_SUMS // (_TILE_VECTORS * height)
         with fn.when(rows.eq(height)), fn.loop(0, panels - at_once + 1, at_once) as panel:
             run(height, at_once * _TILE_VECTORS, 0, panel)
@@ -195,13 +198,11 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
     vector = element.vector(lanes)
     a_rows = [a.offset(a_stride * row, element) for row in range(height)]
     parts = (divmod(column, _TILE_VECTORS) for column in range(width))
-    b_vectors = [b.offset(panel_stride * panel + part * lanes, word) for panel, part in parts]
+    b_vectors = [(b.offset(panel_stride * panel, word), part) for panel, part in parts]
     sums = [[Variable(fn.const(0, vector)) for _ in b_vectors] for _ in a_rows]
 
     def step(k: Reg) -> None:
-        loaded = [
-            factors.widened(fn.load(word.vector(lanes), each.offset(k * tile.columns, word))) for each in b_vectors
-        ]
+        loaded = [factors.load_right(panel.offset(k * tile.columns, word), part, lanes) for panel, part in b_vectors]
         for a_row, row_sums in zip(a_rows, sums):
             factor = fn.load(element, a_row.offset(k, element)).splat(lanes)
             for b_vector, total in zip(loaded, row_sums):

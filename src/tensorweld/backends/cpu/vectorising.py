@@ -20,7 +20,7 @@ from tensorweld.kernels.counting import code_size, own_work
 # Unrolling hides latency in a short body, and only costs compile time in a long one.
 _MOST_WORK_FOR_32_VECTORS = 4
 _MOST_WORK_FOR_4_VECTORS = 32
-_MOST_WORK_FOR_2_VECTORS = 96
+_MOST_WORK_FOR_2_VECTORS = 200
 _MOST_EXACT_WIDTHS = 3
 
 

@@ -7,6 +7,7 @@ import mmap
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -31,6 +32,7 @@ class Panels:
     strides: tuple[int, ...]
     width: int
     group: int  # How many neighbours along the depth lie side by side.
+    parts: int  # How many equal parts of a panel's row take turns, element by element.
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
@@ -76,7 +78,9 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
     fixed = [number for number in numbers if isinstance(number, int)]
     if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:4]:
         return None
-    panels = Panels(fixed[0], tuple(fixed[1:4]), tuple(fixed[4:]), Tile(target, factors).columns, factors.group)
+    panels = Panels(
+        fixed[0], tuple(fixed[1:4]), tuple(fixed[4:]), Tile(target, factors).columns, factors.group, factors.parts
+    )
     return Weights(right.buffer, constant, panels)
 
 
@@ -96,7 +100,7 @@ def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) 
     for ((constant, panels), dtype), size in zip(missing.items(), sizes):
         packed = np.ndarray(panels.packed_shape, dtype, memory, offset)
         flat = np.ascontiguousarray(constant.array).reshape(-1).view(dtype)
-        for plain, panel in _pieces(panels.matrices_in(flat), packed):
+        for plain, panel in _pieces(panels, flat, packed):
             panel[...] = plain
         constant.layouts[panels] = packed
         offset += size + -size % CACHE_LINE
@@ -104,19 +108,26 @@ def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) 
             constant.recover_with(partial(_unpacked, packed, panels, constant.shape))
 
 
-def _pieces(matrices: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
-    """Matching views of the two layouts: the whole panels and the partial one, for each place in a group."""
-    width, group = packed.shape[3:]
-    whole, rest = divmod(matrices.shape[2], width)
-    for place in range(group):
-        rows = matrices[:, place::group]
-        panels = packed[:, :, : rows.shape[1], :, place]
-        yield rows[..., : whole * width].reshape(*rows.shape[:2], whole, width).swapaxes(1, 2), panels[:, :whole]
-        yield rows[..., whole * width :], panels[:, -1, :, :rest]
+def _pieces(layout: Panels, flat: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
+    """Matching views of the two layouts: the whole panels and the partial one, for each place in a group and part."""
+    matrices, width = layout.matrices_in(flat), layout.width
+    whole = matrices.shape[2] // width
+    for place, part in product(range(layout.group), range(layout.parts)):
+        rows, own = (
+            matrices[:, place :: layout.group],
+            slice(part * width // layout.parts, (part + 1) * width // layout.parts),
+        )
+        panels = packed[:, :, : rows.shape[1], part :: layout.parts, place]
+        yield (
+            rows[..., : whole * width].reshape(*rows.shape[:2], whole, width).swapaxes(1, 2)[..., own],
+            panels[:, :whole],
+        )
+        rest = rows[..., whole * width :][..., own]
+        yield rest, panels[:, -1, :, : rest.shape[2]]
 
 
 def _unpacked(packed: Array, panels: Panels, shape: tuple[int, ...]) -> Array:
     array = np.empty(shape, packed.dtype)
-    for plain, panel in _pieces(panels.matrices_in(array.reshape(-1)), packed):
+    for plain, panel in _pieces(panels, array.reshape(-1), packed):
         plain[...] = panel
     return array

@@ -212,7 +212,7 @@ def ceil_div(dividend: Reg, divisor: Reg | int) -> Reg:
     return ((dividend + divisor - 1).to(U64) // dividend.fn.coerce(divisor, I64).to(U64)).to(I64)
 
 
-def round_up(count: Reg, multiple: int) -> Reg:
+def round_up(count: Reg, multiple: Reg | int) -> Reg:
     return ceil_div(count, multiple) * multiple
 
 
