@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo test test-all test-gpu lint bench bench-gpu paddle-data
+.PHONY: demo test test-all test-gpu lint bench bench-cliffs bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -31,6 +31,9 @@ bench: .venv/installed-bench .venv/paddle/installed .venv/exporters/installed .v
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
 	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+bench-cliffs: .venv/installed-bench
+	@$(BIN)/python -m benchmarks.cliffs $(ARGS)
 
 # The peers need their CUDA builds, which are gigabytes, so they get an environment of their own.
 bench-gpu: .venv/gpu/installed

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 
-from benchmarks import report
+from benchmarks import chart, report
 from benchmarks.contest import run_suite
 from benchmarks.contestants import CONTESTANTS
 from benchmarks.peaks import Peaks
@@ -32,6 +32,7 @@ def main() -> int:
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
     parser.add_argument("--rounds", type=positive, default=5, metavar="N", help="turns per row (default: 5)")
     parser.add_argument("--threads", type=positive, default=len(cpus), metavar="N", help="default: all CPUs")
+    parser.add_argument("--chart", metavar="FILE", help="also draw every ratio, as SVG or PNG")
     options = parser.parse_args()
 
     if options.threads > len(cpus):
@@ -47,12 +48,14 @@ def main() -> int:
     command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
     print(report.heading(command, suites, peaks, options.rounds), flush=True)
 
-    any_failed = False
+    results = []
     for suite in suites:
-        results = run_suite(suite, options.threads, options.rounds)
-        print("\n" + report.section(suite, results, peaks), flush=True)
-        any_failed |= any(entry.error for result in results for entry in result.entries.values())
-    return int(any_failed)
+        results.append(run_suite(suite, options.threads, options.rounds))
+        print("\n" + report.section(suite, results[-1], peaks), flush=True)
+    rows = [result for each in results for result in each]
+    if options.chart:
+        chart.draw({result.row.name: result.ratio for result in rows if result.ratio}, options.chart)
+    return int(any(entry.error for result in rows for entry in result.entries.values()))
 
 
 if __name__ == "__main__":

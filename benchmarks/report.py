@@ -21,12 +21,15 @@ LEGEND = """\
 - **Time to the first result** counts everything after the import, from empty caches. A suite runs in one
   process per contestant, so its first row also pays for one-off start-up and for loading a model, and later
   rows may reuse compiled code.
-- **Memory** is anonymous resident memory plus mapped weights, after the first row's first run."""
+- **Memory** is anonymous resident memory plus mapped weights, after the first row's first run. A model's
+  **peak memory** is the most of that over the next few calls, so it leaves out what loading needed.
+- **Decoding** counts every weight as read once for each new token, against a plain read of as many bytes.
+- **A new process** is timed from its start, so with Python and the imports, and with empty caches."""
 
 TRAINING_LEGEND = """
 - **Training rows** each get fresh processes, so they share no compiled code. Memory is anonymous resident
   memory, its peak is the kernel's high-water mark over a few calls after the first, and results are included.
-- **Peak memory** is the growth from just before the first call to that peak. It includes whatever a compiler
+- Their **peak memory** is the growth from just before the first call to that peak. It includes whatever a compiler
   loads and keeps in the process, but not a compiler's child processes.
 - **Scratch memory** is for the calls alone: the growth to that peak from a warm process that holds its inputs,
   parameters, optimizer state and code. Before it, `malloc` returns its free pages and tensorweld forgets the

@@ -8,7 +8,7 @@ loop, compiled once, and the tiles are shared by every product in the process.
 from __future__ import annotations
 
 from tensorweld.backends.cpu import tasks
-from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, wanted_tasks, whole
+from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, whole
 from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.packing import (
     Span,
@@ -22,6 +22,7 @@ from tensorweld.backends.cpu.packing import (
     window,
 )
 from tensorweld.backends.cpu.patches import Patches
+from tensorweld.backends.cpu.product_blocks import EPILOGUE_PANELS, PACKED_DEPTH, result_block
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import MOST_DEPTH, Tile
@@ -34,27 +35,6 @@ from tensorweld.ir.scalar import Branch, Buffer, Expr, Load, apply, cast, litera
 from tensorweld.ir.symbolic import loop_variable
 from tensorweld.kernels.axes import substituted
 
-# Chosen on the benchmark's MiniLM, matmul and encoder rows.
-_MOST_COLUMNS = 384
-_BREADTH_OF_A_STRIP, _MOST_NARROW_STRIPS = 384, 4  # A task takes more strips if they are narrower than this.
-_PACKED_DEPTH, _PACKED_COLUMNS = 512, range(128, 512)  # Of a right operand that each task packs for itself.
-_STRIPS_FOR_A_PACKED_BLOCK = 16
-_EPILOGUE_PANELS = 2  # A long chain, such as GELU's, needs this many side by side to hide its latency.
-
-
-def _largest_block(tile: Tile, rows: Reg, breadth: Reg, *, has_weights: bool, packs_left: bool) -> tuple[Reg, Reg, int]:
-    """Its rows, columns and depth. `breadth` is the whole depth and all the columns together.
-
-    Weights stream past one strip of rows. A thread then tends to get the rows that it made in the kernel before.
-    Packing an operand has to pay off over many rows, and if there are few, the packed block must stay in cache.
-    """
-    fn = rows.fn
-    if has_weights:
-        strips = fn.max(fn.min(fn.const(_BREADTH_OF_A_STRIP, I64) // fn.max(breadth, 1), _MOST_NARROW_STRIPS), 1)
-        return strips * tile.strip_rows, fn.const(_MOST_COLUMNS, I64), MOST_DEPTH
-    strips = fn.const(_STRIPS_FOR_A_PACKED_BLOCK // (4 if packs_left else 1), I64)
-    return strips * tile.strip_rows, fn.min(fn.max(rows, _PACKED_COLUMNS.start), _PACKED_COLUMNS.stop), _PACKED_DEPTH
-
 
 def _plain_output(contraction: Contraction) -> Load | None:
     """Where the sums go, if the epilogue only stores them. Tiles can then write there themselves."""
@@ -66,7 +46,7 @@ def _plain_output(contraction: Contraction) -> Load | None:
 
 def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer | None) -> None:
     """`weights` is the right operand's buffer if it has been packed into panels ahead of time."""
-    fn, product = scope.fn, contraction.product
+    product = contraction.product
     factors = Factors.of(product, scope.target, has_weights=weights is not None)
     assert factors is not None
     tile, group = Tile(scope.target, factors), factors.group
@@ -75,22 +55,13 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
         whole(scope, axis).stop for axis in (contraction.row, contraction.column, product.depth)
     )
     packs_left = group > 1 or not has_plain_rows(product.left, contraction.row, product.depth)
-    most_rows, most_columns, most_depth = _largest_block(
-        tile, row_count, depth + column_count, has_weights=weights is not None, packs_left=packs_left
-    )
+    batches, most_depth = batch_count(scope, contraction.batch), MOST_DEPTH if weights else PACKED_DEPTH
     patches = Patches.of(left, product.depth, most_depth * group, group)
-    batches, unit = batch_count(scope, contraction.batch), _EPILOGUE_PANELS * tile.columns
-    wanted = ceil_div(wanted_tasks(scope, batches * row_count * column_count * depth), fn.max(batches, 1))
-
-    # Columns are split first: threads then read different weights, and pack nothing twice.
-    row_blocks = fn.max(ceil_div(row_count, most_rows), 1)
-    least_columns = fn.max(tile.columns_at_once(row_count), unit)
-    column_blocks = fn.min(ceil_div(wanted, row_blocks), ceil_div(column_count, least_columns))
-    block_columns = even_block(column_count, fn.max(column_blocks, ceil_div(column_count, most_columns)), least_columns)
-    column_blocks = ceil_div(column_count, block_columns)
-    block_rows = even_block(row_count, fn.max(row_blocks, wanted // fn.max(column_blocks, 1)), tile.rows)
+    block_rows, block_columns = result_block(
+        scope, tile, batches, row_count, column_count, depth, has_weights=weights is not None, packs_left=packs_left
+    )
     block_depth = patches.block_depth(scope) if patches else even_block(depth, ceil_div(depth, most_depth * group), 8)
-    count = batches * ceil_div(row_count, block_rows) * column_blocks
+    count = batches * ceil_div(row_count, block_rows) * ceil_div(column_count, block_columns)
 
     def scratch(rows: Reg, columns: Reg, depth: Reg) -> list[Reg]:
         left_count = rows * depth if packs_left else tile.strip_rows * tile.strip_stride(depth)
@@ -141,7 +112,12 @@ def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer
         with fn.when(needs_epilogue):
             summed = window(scope, "sums", product.local.dtype, sums, block_columns, rows, columns)
             body = substituted(contraction.body, {product.local: summed})
-            SERIAL.loop(scope, Loop(Order.PARALLEL, (rows.axis, columns.axis), body), ranges(rows, columns), unit)
+            SERIAL.loop(
+                scope,
+                Loop(Order.PARALLEL, (rows.axis, columns.axis), body),
+                ranges(rows, columns),
+                EPILOGUE_PANELS * tile.columns,
+            )
 
     tasks.reserve(scope, scratch(block_rows, block_columns, block_depth), count)
     tasks.fork(scope, count, task, rows=block_rows, columns=block_columns, depth=block_depth)
