@@ -30,7 +30,7 @@ def main() -> int:
         help=f"run rows whose name or suite ({', '.join(keys)}) has one of these",
     )
     parser.add_argument("--contestants", nargs="+", choices=CONTESTANTS, default=list(CONTESTANTS))
-    parser.add_argument("--rounds", type=positive, default=5, metavar="N", help="turns per row (default: 5)")
+    parser.add_argument("--rounds", type=positive, default=15, metavar="N", help="the most turns per row (default: 15)")
     parser.add_argument("--threads", type=positive, default=len(cpus), metavar="N", help="default: all CPUs")
     parser.add_argument("--chart", metavar="FILE", help="also draw every ratio, as SVG or PNG")
     options = parser.parse_args()

@@ -2,6 +2,7 @@
 
 import statistics
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from benchmarks.contestants import CONTESTANTS, SUBJECT
 from benchmarks.rows import Output, Row, Suite, Training
 from benchmarks.runner import FirstRun
 from benchmarks.worker import ContestantError, Worker
+
+FEWEST_ROUNDS, MOST_SECONDS_PER_ROW = 3, 30
 
 
 @dataclass
@@ -63,7 +66,10 @@ def _run_row(row: Row, workers: dict[str, Worker], rounds: int) -> Result:
             entry.first_run = workers[name].first_run(row)
     _check(row, entries)
     names = list(workers)
+    deadline = time.monotonic() + MOST_SECONDS_PER_ROW
     for number in range(rounds):
+        if number >= FEWEST_ROUNDS and time.monotonic() > deadline:
+            break
         first = number % len(names)  # Rotating the order spreads any drift over everyone.
         for name in names[first:] + names[:first]:
             if not entries[name].error:

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.contest import Entry, Result
+from benchmarks.contest import FEWEST_ROUNDS, MOST_SECONDS_PER_ROW, Entry, Result
 from benchmarks.contestants import CONTESTANTS, SUBJECT, Contestant
 from benchmarks.peaks import Peaks
 from benchmarks.rows import Decoding, Start, Suite, Training
@@ -53,7 +53,10 @@ def heading(command: str, suites: Sequence[Suite], peaks: Peaks, rounds: int) ->
         ["Processor", f"{_processor()} ({peaks.instruction_set})"],
         ["Threads", str(len(peaks.cpus))],
         ["Measured float32 FMA peak", f"{peaks.flops_per_second / 1e9:.0f} GFLOP/s"],
-        ["Rounds", f"{rounds}; a time is the median of the rounds' medians"],
+        [
+            "Rounds",
+            f"{rounds}, or {FEWEST_ROUNDS} or more in {MOST_SECONDS_PER_ROW} s. A time is the median of their medians.",
+        ],
         ["Versions", ", ".join([f"Python {platform.python_version()}", *versions])],
     ]
     return "\n\n".join([table(["Setting", "Value"], facts, align="---"), LEGEND + TRAINING_LEGEND * has_training])

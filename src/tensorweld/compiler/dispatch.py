@@ -106,7 +106,7 @@ class Program:
         return self._variants[-1]
 
 
-def _fingerprint(*arguments: Any) -> Hashable:
+def _fingerprint(*arguments: Any) -> Any:
     """All that the choice of a variant depends on, but for the values of numbers."""
     return tuple(
         [

@@ -46,10 +46,22 @@ def test_byte_products_are_exact(left, right, instruction_set, monkeypatch):
     assert not fenced.overruns
 
 
+@pytest.mark.parametrize("extreme", [-65, -64, 64, 65])
+def test_weights_at_the_edge_of_saturation_are_exact(extreme, instruction_set):
+    weights = generator.choice(np.array([extreme, extreme, 3], int8), (1601, 37))
+    function = tw.jit(lambda a: integer_product(a, tw.asarray(weights)))
+    for rows in (1, 15):
+        a = extreme_bytes((rows, 1601), uint8)
+        np.testing.assert_array_equal(function(fenced.fenced_copy(a)), integer_product(a, weights))
+
+
 @pytest.mark.parametrize(
     ("name", "feature", "left", "instruction"),
     [
         ("avx2", "", int16, "vpmaddwd"),
+        ("avx2", "", uint8, "vpmaddubsw"),
+        ("avx512", "", uint8, "vpmaddubsw"),
+        ("baseline", "", uint8, "pmaddubsw"),
         ("avx2", "+avxvnni", uint8, "vpdpbusd"),
         ("avx512", "+avx512vnni", uint8, "vpdpbusd"),
         ("baseline", "", int16, "pmaddwd"),
@@ -57,11 +69,11 @@ def test_byte_products_are_exact(left, right, instruction_set, monkeypatch):
 )
 def test_byte_tiles_use_the_processors_dot_products(name, feature, left, instruction):
     cpu = {"avx2": "x86-64-v3", "avx512": "x86-64-v4", "baseline": "x86-64-v2"}[name]
-    processor = replace(target.describe(name), cpu=cpu, features=feature)
+    processor = replace(target.describe(name), cpu=cpu, features=feature, has_vnni=bool(feature))
     module = processor.new_module()
-    _tile_function(module, Tile(processor, Factors(int32, left, int8)), 6, 2)
+    _tile_function(module, Tile(processor, Factors(int32, left, int8)), 5, 2)
     assembly = compile_assembly(str(module).replace("internal ", ""), processor)
-    assert assembly.count(instruction) == 12
+    assert assembly.count(instruction) == 10
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -2,19 +2,22 @@
 
 A tile always sums 32- or 64-bit lanes. Bytes go through it in *groups* of neighbours along the depth, which one
 instruction multiplies and adds into a lane. Without VNNI the groups are pairs widened to 16 bits, because the
-instruction that takes bytes there saturates.
+instruction that takes bytes there saturates, unless the weights are too small for that.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import F32, I32, Reg, Type, joined
 from tensorweld.backends.llvm.scalar_functions import convert, register_type
+from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, bfloat16, int8, int16, int32, is_narrow, uint8
 from tensorweld.ir.loops import Product
 from tensorweld.ir.scalar import Branch, Expr, cast, uncast
+
+_MOST_SMALL_WEIGHT = 64  # Two products of this and a byte fit 16 bits. Quantisers' `reduce_range` keeps to it.
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,13 @@ class Factors:
         if total != int32 or left not in (int8, uint8, int16) or right not in (int8, uint8):
             return None
         return cls(total, uint8 if target.has_vnni and (left, right) == (uint8, int8) else int16, right)
+
+    def for_weights(self, product: Product, target: Target, weights: Constant) -> Factors:
+        """Groups of four bytes, where these weights cannot make x86's instruction for them saturate."""
+        if self.group != 2 or not target.is_x86 or (uncast(product.left).dtype, weights.dtype) != (uint8, int8):
+            return self
+        is_small = -_MOST_SMALL_WEIGHT <= weights.array.min() <= weights.array.max() <= _MOST_SMALL_WEIGHT
+        return replace(self, left=uint8) if is_small and self.right == int8 else self
 
     @property
     def group(self) -> int:
@@ -82,12 +92,19 @@ class Factors:
         if self.group == 1:
             return left.fn.muladd(left, right, total)
         left = left.view(register_type(self.left))
-        lanes = min(total.lanes, target.integer_dot_bits(self.group) // 32)
+        lanes = min(total.lanes, target.integer_dot_bits(self.group if target.has_vnni else 2) // 32)
         if not lanes:
             products = left.to(I32) * right.to(I32)
-            return sum((products.shuffle(range(at, products.lanes, self.group)) for at in range(self.group)), total)
+            terms = (products.shuffle(range(at, products.lanes, self.group)) for at in range(self.group))
+            return _in_order(sum(terms, total))
         parts = zip(*(_in_parts(each, total.lanes // lanes) for each in (left, right, total)))
-        return joined([_x86_dot(*each) for each in parts])
+        return _in_order(joined([_x86_dot(*each, has_vnni=target.has_vnni) for each in parts]))
+
+
+def _in_order(total: Reg) -> Reg:
+    """LLVM would regroup the integer sums of an unrolled loop, and spill them. Its fence takes only floats."""
+    bits = total.view(F32)
+    return total.fn.call(f"llvm.arithmetic.fence.v{total.lanes}f32", bits.type, bits).view(I32)
 
 
 def _in_parts(vector: Reg, count: int) -> list[Reg]:
@@ -95,9 +112,13 @@ def _in_parts(vector: Reg, count: int) -> list[Reg]:
     return [vector] if count == 1 else [vector.shuffle(range(at, at + lanes)) for at in range(0, vector.lanes, lanes)]
 
 
-def _x86_dot(left: Reg, right: Reg, total: Reg) -> Reg:
+def _x86_dot(left: Reg, right: Reg, total: Reg, *, has_vnni: bool) -> Reg:
     fn, bits = left.fn, 32 * total.lanes
     if left.type.element == Type("uint", 8):
-        return fn.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, left, right)
+        if has_vnni:
+            return fn.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, left, right)
+        name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[bits]
+        pairs = register_type(int16).vector(2 * total.lanes)
+        left, right = fn.call(f"llvm.x86.{name}", pairs, left, right), fn.const(1, pairs)
     name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
     return total + fn.call(f"llvm.x86.{name}", total.type, left, right)

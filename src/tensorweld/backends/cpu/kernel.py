@@ -33,7 +33,8 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
     generator = Generator(True, schedule.forks_inside, scratch if len(kernel.body) == 1 else {})
     for statement in kernel.body:
         if isinstance(statement, Contraction):
-            generate_contraction(scope, statement, schedule.weights)
+            assert schedule.factors is not None
+            generate_contraction(scope, statement, schedule.factors, schedule.weights)
         elif isinstance(statement, Attention):
             generate_attention(scope, statement)
         elif isinstance(statement, Loop) and not scratch and (crosswise := crosswise_loads(statement)):

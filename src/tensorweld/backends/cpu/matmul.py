@@ -44,11 +44,9 @@ def _plain_output(contraction: Contraction) -> Load | None:
     return None
 
 
-def generate_contraction(scope: Scope, contraction: Contraction, weights: Buffer | None) -> None:
+def generate_contraction(scope: Scope, contraction: Contraction, factors: Factors, weights: Buffer | None) -> None:
     """`weights` is the right operand's buffer if it has been packed into panels ahead of time."""
     product = contraction.product
-    factors = Factors.of(product, scope.target, has_weights=weights is not None)
-    assert factors is not None
     tile, group = Tile(scope.target, factors), factors.group
     left = factors.packed_left(product)
     row_count, column_count, depth = (

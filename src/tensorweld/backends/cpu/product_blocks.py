@@ -13,8 +13,7 @@ from tensorweld.backends.llvm.builder import I64, Reg, ceil_div
 
 EPILOGUE_PANELS = 2  # A long chain, such as GELU's, needs this many side by side to hide its latency.
 PACKED_DEPTH, _PACKED_COLUMNS = 512, range(128, 512)  # Of a right operand that each task packs for itself.
-_STRIPS_PER_PACKED_RIGHT = 16
-_COLUMNS_PER_PACKED_LEFT = 192
+_FEWEST_STRIPS_PER_PACKED_RIGHT, _MOST_STRIPS_PER_PACKED_RIGHT = 3, 16
 _MOST_COLUMNS = 384
 _MOST_NARROW_STRIPS = 4
 
@@ -28,7 +27,7 @@ def _largest(tile: Tile, rows: Reg, breadth: Reg, *, has_weights: bool, packs_le
     if has_weights:
         columns = fn.const(_MOST_COLUMNS, I64)
         return fn.max(fn.min(columns // fn.max(breadth, 1), _MOST_NARROW_STRIPS), 1) * tile.strip_rows, columns
-    strips = fn.const(_STRIPS_PER_PACKED_RIGHT // (4 if packs_left else 1), I64)
+    strips = fn.const(_MOST_STRIPS_PER_PACKED_RIGHT // (2 if packs_left else 1), I64)
     return strips * tile.strip_rows, fn.min(fn.max(rows, _PACKED_COLUMNS.start), _PACKED_COLUMNS.stop)
 
 
@@ -46,11 +45,12 @@ def result_block(
     row_blocks = fn.max(ceil_div(rows, most_rows), 1)
     unit = fn.max(tile.columns_at_once(rows), EPILOGUE_PANELS * tile.columns)
     is_repacked = (rows >= tile.rows) & packs_left
-    most_blocks = ceil_div(columns, fn.select(is_repacked, fn.max(unit, _COLUMNS_PER_PACKED_LEFT), unit))
+    most_blocks = ceil_div(columns, fn.select(is_repacked, _MOST_COLUMNS, unit))
     column_blocks = fn.max(fn.min(ceil_div(wanted, row_blocks), most_blocks), ceil_div(columns, most_columns))
     block_columns = even_block(columns, column_blocks, unit)
 
-    # Less than half a strip reads the right operand too often, unless threads would idle.
+    # Thinner blocks read or pack the right operand too often, unless threads would idle.
+    least_rows = tile.strip_rows // 2 if has_weights else _FEWEST_STRIPS_PER_PACKED_RIGHT * tile.strip_rows
     column_blocks = fn.max(ceil_div(columns, block_columns), 1)
-    thin_blocks = fn.max(fn.min(wanted // column_blocks, 2 * rows // tile.strip_rows), ceil_div(needed, column_blocks))
+    thin_blocks = fn.max(fn.min(wanted // column_blocks, rows // least_rows), ceil_div(needed, column_blocks))
     return even_block(rows, fn.max(row_blocks, thin_blocks), tile.rows), block_columns

@@ -55,6 +55,7 @@ class Schedule:
     kernel: Kernel
     forks_inside: bool = False  # Rows run one after another, and each is split between threads.
     weights: Buffer | None = None  # The right operand, which arrives packed.
+    factors: Factors | None = None  # Those of a contraction.
 
 
 def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, Weights | None]:
@@ -64,12 +65,12 @@ def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, We
         return Schedule(sorting.as_loops(kernel, sort)), None
     if len(kernel.body) == 1 and isinstance(contraction := kernel.body[0], Contraction):
         if weights := packable_weights(contraction, launch, target):
-            return Schedule(kernel, weights=weights.buffer), weights
+            return Schedule(kernel, weights=weights.buffer, factors=weights.factors), weights
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth
         is_thin = sizes.all_nonnegative(_FEW_ROWS - symbolic.minimum(rows, columns), total - _WORTHWHILE_WORK)
-        if not is_thin and Factors.of(contraction.product, target, has_weights=False):
-            return Schedule(kernel), None
+        if not is_thin and (factors := Factors.of(contraction.product, target, has_weights=False)):
+            return Schedule(kernel, factors=factors), None
         kernel = replace(kernel, body=(contraction.as_reduction(),))
     kernel = _unroll_short_axes(kernel, sizes)
     return Schedule(kernel, forks_inside=_has_few_long_rows(kernel, target, sizes)), None

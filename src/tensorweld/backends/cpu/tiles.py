@@ -30,7 +30,6 @@ from tensorweld.backends.llvm.builder import (
 from tensorweld.backends.llvm.scalar_functions import register_type
 
 _TILE_VECTORS = 2
-_UNROLL = 4
 # An FMA unit needs this many independent sums to stay busy: two units, four cycles each.
 _BUSY_SUMS = 8
 MOST_DEPTH = 768  # Each stretch of the depth costs a pass over the sums, and a start for each tile.
@@ -66,6 +65,11 @@ class Tile:
     @property
     def columns(self) -> int:
         return _TILE_VECTORS * self.lanes
+
+    @property
+    def unroll(self) -> int:
+        """Bytes without VNNI take two more registers for each product, and a longer loop would spill the sums."""
+        return 2 if self.factors.group == 4 and not self.target.has_vnni else 4
 
     @property
     def strip_rows(self) -> int:
@@ -162,7 +166,7 @@ def _multiply_strip(
 
     # Each tile fetches its share of the next panel, and a row of the next strip, or several if they are adjacent.
     right_step = ceil_div(fn.const(tile.columns * word.bytes, I64), ceil_div(rows, tile.rows))
-    share = fn.min(ceil_div(fn.const(tile.rows, I64), fn.max(panels, 1)), _UNROLL)
+    share = fn.min(ceil_div(fn.const(tile.rows, I64), fn.max(panels, 1)), tile.unroll)
     rows_fetched, next_row = fn.select(next_stride.eq(depth), share, 1), Variable(fn.const(0, I64))
     with fn.loop(done.get(), panels) as panel:
         is_last = (panel + 1) * _TILE_VECTORS >= vectors
@@ -209,12 +213,11 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
                 total.set(factors.multiply_add(tile.target, factor, b_vector, total.get()))
 
     first = fn.const(0, I64)
-    # Only the main tile is worth the compile time. LLVM would regroup unrolled integer sums, and spill them.
-    if height == tile.rows and width == _TILE_VECTORS and factors.group == 1:
-        first = depth & -_UNROLL
-        with fn.loop(0, first, _UNROLL) as k:
+    if height == tile.rows and width == _TILE_VECTORS:  # Only the main tile is worth the compile time.
+        first = depth & -tile.unroll
+        with fn.loop(0, first, tile.unroll) as k:
             fn.prefetch(left_ahead.offset(k * left_step, I8), locality=2)
-            for offset in range(_UNROLL):
+            for offset in range(tile.unroll):
                 if offset * tile.columns * word.bytes % (2 * CACHE_LINE) == 0:
                     fn.prefetch(ahead.offset((k + offset) * ahead_step, I8), locality=2)
                 step(k + offset)

@@ -53,6 +53,7 @@ class Weights:
     buffer: Buffer
     constant: Constant
     panels: Panels
+    factors: Factors
 
 
 def stacking_axis(contraction: Contraction) -> Symbol:
@@ -78,10 +79,11 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
     fixed = [number for number in numbers if isinstance(number, int)]
     if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:4]:
         return None
+    factors = factors.for_weights(contraction.product, target, constant)
     panels = Panels(
         fixed[0], tuple(fixed[1:4]), tuple(fixed[4:]), Tile(target, factors).columns, factors.group, factors.parts
     )
-    return Weights(right.buffer, constant, panels)
+    return Weights(right.buffer, constant, panels, factors)
 
 
 def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) -> None:

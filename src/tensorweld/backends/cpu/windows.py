@@ -158,8 +158,8 @@ class Windows:
         held = fn.stack(vector, self.pixels)
         for number, local in enumerate(locals_):
             fn.store(scope.value(local), held.offset(number, vector))
-        with fn.loop(0, self.pixels) as number:
+        with fn.loop(0, self.pixels) as step:
             (inner := scope.child()).forget([pixel])
-            inner.values[pixel] = scope.values[pixel] + number
-            inner.assign(self.term.local, fn.load(vector, held.offset(number, vector)))
+            inner.values[pixel] = scope.values[pixel] + step
+            inner.assign(self.term.local, fn.load(vector, held.offset(step, vector)))
             SERIAL.run(inner, self.loop.body[1:])
