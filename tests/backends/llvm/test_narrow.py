@@ -54,7 +54,9 @@ def test_widening_every_value(narrow, target):
 def test_narrowing_rounds_once_to_nearest_even(narrow, wide, target):
     _, convert = CONVERSIONS[narrow]
     x = rounding_cases(narrow, wide)
-    expected = x.astype(narrow)
+    info = ml_dtypes.finfo(narrow)  # Some releases of ml_dtypes round a float64 twice, so it gets exact values.
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant)
+    expected = (np.rint(x / spacing) * spacing).astype(narrow)
     for lanes in LANE_COUNTS:
         assert_same_floats(evaluate(convert, [x], target, lanes).view(narrow), expected, x)
 

@@ -43,6 +43,8 @@ def _accepted(sources, variables):
     for source in sources:
         try:
             plainly(evaluate, source, variables)
+            if "np.dot" in source:  # Without a common dtype, it may go through Python objects.
+                np.result_type(variables["a"], variables["b"])
         except TypeError:
             with pytest.raises(tw.DTypeError):
                 tw.jit(lambda given, source=source: evaluate(source, given), device="reference")(variables)

@@ -84,10 +84,8 @@ def converted(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str 
     if not is_small(dtype):
         return astype(x, dtype)
     if is_integer(dtype):
-        if is_a(x.dtype, Category.FLOAT):
-            # The standard leaves a float that is out of range undefined, and its tests expect 0.
-            lowest, highest = integer_limits(dtype)
-            x = astype(select((x > lowest - 1) & (x < highest + 1), x, 0), int8)
+        # The standard leaves a float that is out of range undefined. In ONNX Runtime it wraps around.
+        x = astype(x, int64) if is_a(x.dtype, Category.FLOAT) else x
         return Coded(astype(x, uint8) & (2 ** bit_count(dtype) - 1), dtype)
     if dtype == _POWERS_OF_TWO:
         return Coded(_power_of_two_codes(abs(astype(x, float64)), saturate, round_mode), dtype)
