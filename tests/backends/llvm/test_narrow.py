@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from backends.llvm.elementwise import (
