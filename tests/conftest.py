@@ -4,6 +4,8 @@ import pytest
 
 # Every test's program is verified after every pass.
 os.environ.setdefault("TENSORWELD_VERIFY", "1")
+# A test of the compiler must compile. Those of the cache turn it on, in folders of their own.
+os.environ.setdefault("TENSORWELD_CACHE_MB", "0")
 
 
 def pytest_addoption(parser):

@@ -1,0 +1,1 @@
+"""Files that tensorweld writes: their layout, how they are replaced, and the cache of them."""
