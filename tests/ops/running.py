@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
-from tensorweld.compiler.dispatch import Dispatcher, Traced
+from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
+from tensorweld.compiler.traced import Traced
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.signature import Signature

@@ -10,10 +10,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -21,32 +20,24 @@ from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.compiler.arguments import addressable, check_donations, require_reachable
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.pipeline import Executable, build, native_fingerprint
+from tensorweld.compiler.traced import Traced
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ArgumentError, InternalError
-from tensorweld.ir.graph import Graph
 from tensorweld.ir.hints import Hints, Sizes
-from tensorweld.ir.signature import Signature, bind_sizes, layout_of, stride_symbols
+from tensorweld.ir.signature import Layout, Signature, layout_of, stride_symbols
+
+if TYPE_CHECKING:
+    from tensorweld.compiler.caching import CachedVariants
 
 _MOST_VARIANTS = 16
 _MEMO_ENTRIES = 256
 
 # One compile at a time: they share constants and LLVM's state, and the GIL would serialise them anyway.
-_compile_lock = threading.RLock()
+# Calls whose code exists never wait for it.
+compile_lock = threading.RLock()
 os.register_at_fork(
-    before=_compile_lock.acquire, after_in_parent=_compile_lock.release, after_in_child=_compile_lock.release
+    before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
 )
-
-
-@dataclass(frozen=True)
-class Traced:
-    """What a front end makes of one call."""
-
-    name: str
-    graph: Graph
-    finish: Callable[[tuple[Array, ...]], Any] = list  # From the graph's results to the caller's.
-    donated: Mapping[int, int] = field(default_factory=dict)
-    pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
-    notes: Sequence[str] = ()
 
 
 class FrontEnd(Protocol):
@@ -55,11 +46,13 @@ class FrontEnd(Protocol):
 
 
 class Variant:
-    def __init__(self, traced: Traced, hints: Hints, executable: Executable) -> None:
-        self.traced = traced
+    def __init__(self, program: Program, hints: Hints, executable: Executable) -> None:
+        self.traced = traced = program.traced
         self.hints = hints
         self.executable = executable
-        self._donated, self._names = set(traced.donated.values()), [param.name for param in traced.graph.params]
+        self._build = program.build
+        self._inspected: Variant | None = None
+        self._donated, self._names = set(traced.donated.values()), traced.interface.names
         self.run = self._checked_run if traced.donated or traced.pinned_floats else executable.run
 
     def _checked_run(self, *arguments: Any) -> tuple[Array, ...] | None:
@@ -68,6 +61,14 @@ class Variant:
         if self._donated:
             check_donations(arguments, self._donated, self._names)
         return self.executable.run(*arguments)
+
+    def inspected(self) -> Variant:
+        """Code from the cache has no plan to report on, so it is compiled again."""
+        if hasattr(self.executable, "plan"):
+            return self
+        with compile_lock:
+            self._inspected = self._inspected or self._build(self.hints.sizes)
+        return self._inspected
 
 
 def _has_pinned_floats(traced: Traced, arguments: Sequence[Any]) -> bool:
@@ -80,30 +81,48 @@ class Program:
         self.signature = signature
         self._options = options
         self._variants: list[Variant] = []
+        self._cached: CachedVariants | None = None
 
     def sizes_for(self, arguments: Sequence[Any]) -> Sizes | None:
         """The call's sizes and strides, or None if it fails a guard."""
-        graph = self.traced.graph
-        sizes = bind_sizes(graph, arguments) if _has_pinned_floats(self.traced, arguments) else None
+        interface = self.traced.interface
+        sizes = interface.bind(arguments) if _has_pinned_floats(self.traced, arguments) else None
         for position, (layout, array) in enumerate(zip(self.signature.layouts, arguments)):
             if sizes is not None and layout is None:
                 strides = (stride // array.itemsize for stride in array.strides)
-                sizes.update(zip(stride_symbols(position, graph.params[position].type), strides))
+                sizes.update(zip(stride_symbols(position, interface.types[position]), strides))
         return sizes
 
     def variant_for(self, sizes: Sizes) -> Variant:
-        for variant in self._variants:
-            if variant.hints.suit(sizes):
+        if variant := self._existing(sizes):
+            return variant
+        with compile_lock:
+            if variant := self._existing(sizes):
                 return variant
-        if len(self._variants) == _MOST_VARIANTS:
+            # The last one leans on no sizes, so that it can serve everything else.
+            self._variants.append(self._find_or_build(sizes if len(self._variants) < _MOST_VARIANTS - 1 else {}))
             return self._variants[-1]
-        # The last one leans on no sizes, so that it can serve everything else.
-        hints = Hints(sizes if len(self._variants) < _MOST_VARIANTS - 1 else None)
-        graph = replace(self.traced.graph, hints=hints)
-        self._variants.append(
-            Variant(self.traced, hints, build(self.traced.name, graph, self.signature, self._options))
-        )
-        return self._variants[-1]
+
+    def _existing(self, sizes: Sizes) -> Variant | None:
+        variants = list(self._variants)
+        suiting = (variant for variant in variants if variant.hints.suit(sizes))
+        return next(suiting, variants[-1] if len(variants) == _MOST_VARIANTS else None)
+
+    def _find_or_build(self, sizes: Sizes) -> Variant:
+        if not self._options.uses_cache:
+            return self.build(sizes)
+        from tensorweld.compiler.caching import CachedVariants  # Which loads LLVM.
+
+        self._cached = self._cached or CachedVariants(self.traced, self.signature, self._options)
+        if found := self._cached.find(sizes):
+            return Variant(self, *found)
+        variant = self.build(sizes)
+        self._cached.add(variant.hints, variant.executable)
+        return variant
+
+    def build(self, sizes: Sizes) -> Variant:
+        graph = replace(self.traced.graph, hints=Hints(sizes))
+        return Variant(self, graph.hints, build(self.traced.name, graph, self.signature, self._options))
 
 
 def _fingerprint(*arguments: Any) -> Any:
@@ -126,11 +145,17 @@ class Dispatcher:
         self._options = options
         self._programs: dict[tuple[Any, ...], list[Program]] = {}
         self._memo: dict[tuple[Any, ...], Variant] = {}
+        self._fingerprint: Callable[..., Hashable] = self._first_fingerprint
 
-    @cached_property
-    def _fingerprint(self) -> Callable[..., Hashable]:
-        with _compile_lock:
-            return native_fingerprint() if self._options.device == "cpu" else _fingerprint
+    def _first_fingerprint(self, *arguments: Any) -> Hashable:
+        with compile_lock:
+            self._fingerprint = native_fingerprint() if self._options.device == "cpu" else _fingerprint
+        return self._fingerprint(*arguments)
+
+    def traces(self) -> list[tuple[Any, Traced]]:
+        """Each program's trace, with the structure of its calls."""
+        with compile_lock:
+            return [(key[0], program.traced) for key, programs in self._programs.items() for program in programs]
 
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
@@ -157,34 +182,40 @@ class Dispatcher:
             layouts,
             *((each.dtype, each.ndim) if isinstance(each, np.ndarray | DeviceArray) else type(each) for each in plain),
         )
-        with _compile_lock:
-            programs = self._programs.setdefault(key, [])
-            for program in programs:
-                if (sizes := program.sizes_for(plain)) is not None:
-                    variant = program.variant_for(sizes)
-                    break
-            else:
-                traced = self._front_end(structure, plain, [program.traced for program in programs])
-                program = Program(traced, Signature(layouts, traced.donated), self._options)
-                if (sizes := program.sizes_for(plain)) is None:
-                    raise InternalError("a call failed the guards of its own trace")
-                variant = program.variant_for(sizes)
-                programs.append(program)
-                self.compile_count += 1
+        if (variant := self._existing(key, plain)) is None:
+            with compile_lock:
+                variant = self._existing(key, plain) or self._trace(key, plain, layouts)
         for position in variant.traced.donated.values():
             if plain[position] is not arguments[position]:
-                name = variant.traced.graph.params[position].name
+                name = variant.traced.interface.names[position]
                 raise ArgumentError(f"the donated array {name} has swapped bytes or strides of partial elements")
         self.latest = variant
         return variant, plain
 
+    def _existing(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> Variant | None:
+        for program in self._programs.get(key, ()):
+            if (sizes := program.sizes_for(arguments)) is not None:
+                return program.variant_for(sizes)
+        return None
+
+    def _trace(self, key: tuple[Any, ...], arguments: Sequence[Any], layouts: tuple[Layout, ...]) -> Variant:
+        traced = self._front_end(key[0], arguments, [program.traced for program in self._programs.get(key, ())])
+        program = Program(traced, Signature(layouts, traced.donated), self._options)
+        if (sizes := program.sizes_for(arguments)) is None:
+            raise InternalError("a call failed the guards of its own trace")
+        return self._add(key, program, sizes)
+
+    def _add(self, key: tuple[Any, ...], program: Program, sizes: Sizes) -> Variant:
+        variant = program.variant_for(sizes)
+        self._programs.setdefault(key, []).append(program)
+        self.compile_count += 1
+        return variant
+
     def prepare_unsized(self, structure: Hashable, traced: Traced) -> Variant:
         """Compiles a graph before any call, for contiguous arrays."""
-        signature = Signature.contiguous(traced.graph)
-        key = (structure, signature.layouts, *((param.dtype, param.rank) for param in traced.graph.params))
-        with _compile_lock:
-            program = Program(traced, signature, self._options)
-            self.latest = program.variant_for({})
-            self._programs.setdefault(key, []).append(program)
-            self.compile_count += 1
-        return self.latest
+        types = traced.interface.types
+        signature = Signature(tuple(tuple(range(type.rank)) for type in types))
+        key = (structure, signature.layouts, *((type.dtype, type.rank) for type in types))
+        with compile_lock:
+            self.latest = self._add(key, Program(traced, signature, self._options), {})
+            return self.latest

@@ -14,9 +14,13 @@ from tensorweld.ir.errors import ArgumentError
 _compile_numbers = itertools.count()
 
 
+def dump_folder() -> str | None:
+    return os.environ.get("TENSORWELD_DUMP")
+
+
 class Dump:
     def __init__(self, program_name: str) -> None:
-        root = os.environ.get("TENSORWELD_DUMP")
+        root = dump_folder()
         name = re.sub(r"\W+", "_", program_name)[:64].strip("_")
         self._folder = Path(root, f"{name}-{os.getpid()}-{next(_compile_numbers)}") if root else None
         self._timings: list[str] = []

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from tensorweld.backends import MOST_THREADS, HostThreads
 from tensorweld.backends.cuda.runtime import GPU_DEVICES
+from tensorweld.compiler.dump import dump_folder
 from tensorweld.ir.errors import ArgumentError
+from tensorweld.storage import cache
 
 DEVICES = ("cpu", *GPU_DEVICES, "reference")
 
@@ -16,9 +18,15 @@ class Options:
     device: str = "cpu"
     threads: int | HostThreads | None = None
     tf32: bool = False
+    may_cache: bool = True
 
     def __post_init__(self) -> None:
         if self.device not in DEVICES:
             raise ArgumentError(f"expected a device among {DEVICES}, got {self.device!r}")
         if not isinstance(self.threads, HostThreads | None) and self.threads not in range(1, MOST_THREADS + 1):
             raise ArgumentError(f"expected threads from 1 to {MOST_THREADS}, got {self.threads!r}")
+
+    @property
+    def uses_cache(self) -> bool:
+        """A GPU's driver has a cache of its own, and whoever asks for a dump wants to see a compile."""
+        return self.may_cache and self.device == "cpu" and cache.is_on() and not dump_folder()

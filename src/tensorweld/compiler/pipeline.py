@@ -6,7 +6,7 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -39,6 +39,13 @@ _LARGE_HEAP = 1_000_000  # Objects. With a library such as PyTorch loaded, a col
 class Executable(Protocol):
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
         """The results, or None if the arguments fail a guard."""
+
+
+class Inspectable(Executable, Protocol):
+    plan: Plan
+
+    def time_launches(self, arguments: Sequence[Any]) -> Array:
+        """The seconds that each launch of one run took."""
 
 
 def optimise(graph: Graph, dump: Dump) -> Graph:
@@ -93,12 +100,7 @@ def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:
 
 def build_for_cpu(plan: Plan, options: Options, dump: Dump) -> Executable:
     # Imported here, since loading LLVM takes longer than everything else that `import tensorweld` does.
-    from tensorweld.backends.cpu import codegen, executable, runtime, target
-    from tensorweld.backends.llvm import compiling
+    from tensorweld.backends.cpu import executable, image, target
 
-    processor, threads = target.host_target(), options.threads or runtime.default_thread_count()
-    generated = codegen.generate(plan, processor, None if dump.is_on else executable.LOADED_KERNELS)
-    dump("kernels.ll", lambda: generated.text)
-    code = compiling.compile_object(generated.text, processor)
-    dump("kernels.s", lambda: compiling.compile_assembly(generated.text, processor))
-    return executable.CpuExecutable(plan, generated, code, threads)
+    made = image.make_image(plan, target.host_target(), dump, borrows=not dump.is_on)
+    return executable.PlannedExecutable(plan, made, options.threads)

@@ -6,26 +6,23 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.compiler.dispatch import Variant
+from tensorweld.compiler.pipeline import Inspectable
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Node
 from tensorweld.ir.loops import Attention, Contraction, Loop, Order, leaves
 from tensorweld.ir.op import Kind
 from tensorweld.ir.printer import print_graph
-from tensorweld.ir.signature import bind_sizes
 from tensorweld.ir.symbolic import Size, Sym, substitute
 from tensorweld.kernels.counting import operation_count, traffic_bytes
 from tensorweld.kernels.plan import Allocate, Launch, Plan
 from tensorweld.ops.views import assume, broadcast, reshape
-
-if TYPE_CHECKING:
-    from tensorweld.backends.cpu.executable import CpuExecutable
 
 _PROFILE_SECONDS = 0.3
 _PROFILE_RUNS = range(5, 200)
@@ -119,7 +116,7 @@ def explain(variant: Variant) -> Explanation:
         return Explanation(
             "\n".join([*lines, "The reference device has no kernels. It runs:", print_graph(traced.graph)])
         )
-    plan = cast("CpuExecutable", variant.executable).plan
+    plan = cast(Inspectable, variant.inspected().executable).plan
     kernels = tuple(_describe(launch, plan) for launch in plan.launches)
     arena = sum(slot.byte_count for step in plan.walk() if isinstance(step, Allocate) for slot in step.slots)
     distinct = len({launch.kernel for launch in plan.launches})
@@ -142,14 +139,14 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
     """The median time of each kernel over a few tenths of a second of runs."""
     if isinstance(variant.executable, ReferenceExecutable):
         raise UnsupportedError("the reference device has no kernels to profile")
-    executable = cast("CpuExecutable", variant.executable)
+    executable = cast(Inspectable, variant.inspected().executable)
     donated = set(variant.traced.donated.values())
     runs: list[Any] = []
     while len(runs) < _PROFILE_RUNS.start or (len(runs) < _PROFILE_RUNS.stop and np.sum(runs) < _PROFILE_SECONDS):
         runs.append(
             executable.time_launches([_twin(each) if at in donated else each for at, each in enumerate(arguments)])
         )
-    sizes = bind_sizes(variant.traced.graph, arguments) or {}
+    sizes = variant.traced.interface.bind(arguments) or {}
 
     run_once = set(executable.plan.steps)
 

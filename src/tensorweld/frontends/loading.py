@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from pathlib import Path
 
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.model import Model, ModelSource
-from tensorweld.frontends.paddle.files import find_export
+from tensorweld.frontends.files import ModelFiles
+from tensorweld.frontends.model import Model
+from tensorweld.frontends.paddle.files import Export, find_export
+from tensorweld.frontends.remembered import open_source
+from tensorweld.frontends.saved import container
 from tensorweld.frontends.shapes import ShapesArgument
+from tensorweld.frontends.sources import ModelSource
 from tensorweld.ir.errors import ArgumentError
 
 
@@ -20,7 +25,7 @@ def load(
     threads: int | None = None,
     tf32: bool = False,
 ) -> Model:
-    """Reads an ONNX file or a Paddle export. The model is compiled on its first run, for all sizes.
+    """Reads an ONNX file, a Paddle export or a saved `.twm`. It is compiled on its first run, for all sizes.
 
     path     for Paddle: the folder, the program's or the weights' file, or the prefix given to `paddle.jit.save`
     shapes   sizes that are known: `{"batch_size": 1}` by a size's name, `{"input_ids": (1, None)}` by input
@@ -30,15 +35,33 @@ def load(
     options = Options(device, threads, tf32)
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a model, got a {type(path).__name__}")
-    return Model(_source(Path(path)), options, shapes)
+    return Model(_source(Path(path), options.uses_cache), options, shapes)
 
 
-def _source(path: Path) -> ModelSource:
-    """The readers are imported here, so that nobody waits for one that they do not use."""
+def _source(path: Path, uses_cache: bool) -> ModelSource:
+    if container.is_saved_program(path):
+        return open_source(path, _read_saved, uses_cache=uses_cache)
     if (export := find_export(path)) is not None:
-        from tensorweld.frontends.paddle.importer import PaddleSource
+        return open_source(export.program, partial(_read_paddle, export), export.weights.name, uses_cache=uses_cache)
+    return open_source(path, _read_onnx, uses_cache=uses_cache)
 
-        return PaddleSource(export)
+
+# The readers are imported here, so that nobody waits for one that they do not use.
+
+
+def _read_saved(files: ModelFiles) -> ModelSource:
+    from tensorweld.frontends.saved.importer import SavedSource
+
+    return SavedSource(files)
+
+
+def _read_paddle(export: Export, files: ModelFiles) -> ModelSource:
+    from tensorweld.frontends.paddle.importer import PaddleSource
+
+    return PaddleSource(export, files)
+
+
+def _read_onnx(files: ModelFiles) -> ModelSource:
     from tensorweld.frontends.onnx.importer import OnnxSource
 
-    return OnnxSource(path)
+    return OnnxSource(files)

@@ -10,49 +10,38 @@ input is a constant, and its value is part of what selects the program.
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.compiler import reports
 from tensorweld.compiler.arguments import as_argument, is_array
-from tensorweld.compiler.dispatch import Dispatcher, Traced
+from tensorweld.compiler.dispatch import Dispatcher, compile_lock
 from tensorweld.compiler.options import Options
+from tensorweld.compiler.traced import Outline, Traced
 from tensorweld.frontends.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
 from tensorweld.frontends.python.trace import user_location
-from tensorweld.frontends.shapes import Dimension, ShapePins, ShapesArgument
+from tensorweld.frontends.shapes import ShapePins, ShapesArgument, dimensions
+from tensorweld.frontends.sources import RANDOM_PORT, Description, ModelSource, Port, SavedGraph
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.checks import check
-from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, int64, uint8
+from tensorweld.ir.dtypes import Array, int64, uint8
 from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, TensorweldError, TracingError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.signature import bind_sizes
-from tensorweld.ir.types import Shape, TensorType
+from tensorweld.ir.graph import Graph, Value
+from tensorweld.ir.signature import Interface
+from tensorweld.ir.types import TensorType
 from tensorweld.ops.creation import from_array
+from tensorweld.storage import cache
 
 _Result = TypeVar("_Result")
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. Each size is a number, a name or None; the shape is None if the rank is unknown."""
-
-    name: str
-    dtype: DType
-    shape: tuple[Dimension, ...] | None
-
-    @property
-    def is_coded(self) -> bool:
-        """Whether the IR lacks the dtype, as it does float8, so that the program sees the bytes as uint8."""
-        return self.dtype.itemsize == 1 and self.dtype not in SHORT_NAMES
-
-
-_RANDOM_STATE = Port(RANDOM_STATE, int64, (2,))
 
 
 class _Call(NamedTuple):
@@ -62,37 +51,36 @@ class _Call(NamedTuple):
     pinned: tuple[tuple[str, tuple[int, ...], bytes], ...]  # The name, shape and data of inputs that are constants.
 
 
-class ModelSource(Protocol):
-    """What the reader of a file format provides. Its ports are as the file declares them."""
+class _Unsized(NamedTuple):
+    """What an import without sizes finds. `body` is None if the model cannot be understood without them."""
 
-    name: str
     inputs: Sequence[Port]
-    optional_inputs: Sequence[Port]  # Weights that a call may replace.
     outputs: Sequence[Port]
-
-    def build(self, builder: Builder, inputs: Mapping[str, Value]) -> list[Value]:
-        """The outputs. It may be called many times, and every graph shares the same weights."""
+    hidden_ports: tuple[Port, ...] = ()
+    body: Graph | Outline | None = None
 
 
 class Model:
     """What `tw.load` returns."""
 
     def __init__(self, source: ModelSource, options: Options, shapes: ShapesArgument = None) -> None:
-        self.inputs = list(source.inputs)
-        self.optional_inputs = list(source.optional_inputs)
-        self.outputs = list(source.outputs)
         self._source = source
-        self._shapes = shapes
-        self._input_names = {port.name for port in source.inputs}
+        self._declared = source.description
+        self._shapes = copy.deepcopy(shapes)
+        self._input_names = {port.name for port in self._declared.inputs}
         self._pinned_names: frozenset[str] = frozenset()
-        self._hidden_ports: tuple[Port, ...] = ()
         self._call_numbers = itertools.count()
-        self._dispatcher = Dispatcher(self._trace, options)
-        self._unsized = self._import_unsized()
+        self._dispatcher = Dispatcher(self._trace, replace(options, may_cache=source.is_fixed))
+        unsized = self._remembered_import() if source.digest else self._import_unsized()
+        self.inputs = list(unsized.inputs)
+        self.optional_inputs = list(self._declared.optional_inputs)
+        self.outputs = list(unsized.outputs)
+        self._hidden_ports = unsized.hidden_ports
+        self._unsized = self._traced(unsized.body) if unsized.body else None
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
-        return f"<Model {self._source.name}: ({inputs}) -> ({outputs})>"
+        return f"<Model {self._declared.name}: ({inputs}) -> ({outputs})>"
 
     @property
     def compile_count(self) -> int:
@@ -118,16 +106,40 @@ class Model:
         if self._dispatcher.latest is not None:
             return reports.explain(self._dispatcher.latest)
         if self._unsized is None:
-            raise ArgumentError(f"{self._source.name} depends on its inputs' shapes; pass inputs to explain()")
+            raise ArgumentError(f"{self._declared.name} depends on its inputs' shapes; pass inputs to explain()")
         return reports.explain(self._dispatcher.prepare_unsized(_Call(self._hidden_ports, ()), self._unsized))
 
     def profile(self, inputs: Mapping[str, Any]) -> reports.Profile:
         """Times each kernel on these inputs."""
         return reports.profile(*self._dispatch(self._dispatcher.prepare, inputs))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program and its weights as a `.twm` file, which `tw.load` opens on any machine."""
+        from tensorweld.frontends.saved.program import save_program
+
+        with compile_lock:
+            graphs = self._source.saved_graphs() or list(self._graphs_to_save())
+        if not graphs:
+            raise ArgumentError(f"{self._declared.name} depends on its inputs; run it before you save it")
+        names = {param.name for each in graphs for param in each.graph.params}
+        optional = [port for port in self.optional_inputs if port.name in names]
+        save_program(path, Description(self._declared.name, self.inputs, self.outputs, optional), graphs)
+
+    def _graphs_to_save(self) -> Iterator[SavedGraph]:
+        """The one for typical calls, those of the calls so far, and a general one for calls that are yet to come."""
+        if self._unsized is not None:
+            yield SavedGraph(self._unsized.graph)
+        for call, traced in self._dispatcher.traces():
+            dtypes = {param.name: param.dtype for param in traced.graph.params}
+            pinned = {name: np.frombuffer(data, dtypes[name]).reshape(shape) for name, shape, data in call.pinned}
+            yield SavedGraph(traced.graph, {} if traced is self._unsized else pinned)
+        with contextlib.suppress(TensorweldError):
+            if isinstance(general := self._import_unsized(is_general=True).body, Graph):
+                yield SavedGraph(general)
+
     def _dispatch(self, action: Callable[[_Call, list[Array]], _Result], inputs: Mapping[str, Any]) -> _Result:
         optional = self._optional_ports(inputs)
-        arrays = {port.name: _as_argument(port, inputs[port.name]) for port in (*self._source.inputs, *optional)}
+        arrays = {port.name: _as_argument(port, inputs[port.name]) for port in (*self._declared.inputs, *optional)}
         while True:
             hidden = self._hidden_ports
             if hidden and RANDOM_STATE not in arrays:
@@ -140,7 +152,7 @@ class Model:
             except NeedsValues as need:
                 self._pinned_names |= need.names
             except NeedsRandomState:
-                self._hidden_ports = (_RANDOM_STATE,)
+                self._hidden_ports = (RANDOM_PORT,)
 
     def _optional_ports(self, inputs: Mapping[str, Any]) -> tuple[Port, ...]:
         """Checks the inputs' names, and gives the optional ports among them."""
@@ -148,58 +160,69 @@ class Model:
             raise ArgumentError(f"expected a dict from input names to arrays, got a {type(inputs).__name__}")
         if inputs.keys() == self._input_names:
             return ()
-        optional = tuple(port for port in self._source.optional_inputs if port.name in inputs)
-        names = [port.name for port in (*self._source.inputs, *optional)]
+        optional = tuple(port for port in self._declared.optional_inputs if port.name in inputs)
+        names = [port.name for port in (*self._declared.inputs, *optional)]
         faults = [f"has no input {name!r}" for name in inputs if name not in names]
         faults += [f"needs the input {name!r}" for name in names if name not in inputs]
         if faults:
-            raise ArgumentError(f"{self._source.name} {faults[0]}: expected {names}, got {list(inputs)}")
+            raise ArgumentError(f"{self._declared.name} {faults[0]}: expected {names}, got {list(inputs)}")
         return optional
 
     def _trace(self, call: _Call, arguments: Sequence[Array], earlier: Sequence[Traced]) -> Traced:
-        ports = (*self._source.inputs, *call.extra_ports)
+        ports = (*self._declared.inputs, *call.extra_ports)
         if self._unsized is not None:
-            graph = self._unsized.graph
+            interface = self._unsized.interface
             ranks = [(port.name, array.ndim) for port, array in zip(ports, arguments)]
-            has_ranks = ranks == [(param.name, param.rank) for param in graph.params]
-            if has_ranks and bind_sizes(graph, arguments) is not None:
+            has_ranks = ranks == [(name, type.rank) for name, type in zip(interface.names, interface.types)]
+            if has_ranks and interface.bind(arguments) is not None:
                 return self._unsized
         builder = Builder()
         params = self._parameters(builder, ports, [array.shape for array in arguments])
         for name, shape, data in call.pinned:
             params[name] = from_array(builder, np.frombuffer(data, params[name].dtype).reshape(shape))
-        return self._import(builder, params)
+        return self._traced(builder.finish(self._source.build(builder, params, dict(zip(params, arguments)))))
 
-    def _import_unsized(self) -> Traced | None:
-        """The graph for typical calls, if the model can be understood without one. Refines the ports."""
+    def _remembered_import(self) -> _Unsized:
+        """The cache keeps only the graph's outline. The import is done again if the graph itself is ever needed."""
+        key = ("import", self._source.digest, self._shapes)
+        known: tuple[_Unsized, tuple[Interface, str] | None] | None = cache.get(key)
+        if known is not None:
+            found, outline = known
+            build = functools.cache(lambda: cast(Graph, self._import_unsized().body))
+            return found._replace(body=Outline(outline[0], outline[1], build) if outline else None)
+        found = self._import_unsized()
+        traced = self._traced(found.body) if found.body else None
+        cache.put(key, (found._replace(body=None), traced and (traced.interface, traced.digest)))
+        return found
+
+    def _import_unsized(self, hidden: tuple[Port, ...] = (), *, is_general: bool = False) -> _Unsized:
+        """The graph for typical calls, and the ports as it refines them."""
+        inputs, outputs = self._declared.inputs, self._declared.outputs
         pinned = self._shapes if isinstance(self._shapes, Mapping) else {}
-        if any(port.shape is None and port.name not in pinned for port in self.inputs):
-            return None
-        builder = Builder()
-        ports = (*self._source.inputs, *self._hidden_ports)
-        params = self._parameters(builder, ports, [None] * len(ports))
+        if any(port.shape is None and port.name not in pinned for port in inputs):
+            return _Unsized(inputs, outputs)
+        builder = Builder(is_general=is_general)
+        params = self._parameters(builder, (*inputs, *hidden), [None] * (len(inputs) + len(hidden)))
         declared = [param.shape for param in params.values()]
-        self.inputs = [replace(port, shape=_dimensions(shape)) for port, shape in zip(self.inputs, declared)]
+        inputs = [replace(port, shape=dimensions(shape)) for port, shape in zip(inputs, declared)]
         try:
-            traced = self._import(builder, params)
+            graph = builder.finish(self._source.build(builder, params, {}))
         except NeedsRandomState:
-            self._hidden_ports = (_RANDOM_STATE,)
-            return self._import_unsized()
+            return self._import_unsized((RANDOM_PORT,), is_general=is_general)
         except TracingError:
-            return None
+            return _Unsized(inputs, outputs, hidden)
         except ShapeError:
             has_guards = any(node.op is check for node in builder.graph.nodes)
             unknown = [size for shape in declared for size in shape if not isinstance(size, int)]
             shares_names = len(set(unknown)) < len(unknown)
             if has_guards or shares_names or declared != [param.shape for param in params.values()]:
-                return None  # The fault may lie with our assumptions, and not with the model.
+                return _Unsized(inputs, outputs, hidden)  # The fault may lie with our assumptions, and not the model.
             raise
-        results = zip(self.outputs, traced.graph.results)
-        self.outputs = [
-            Port(port.name, port.dtype if port.is_coded else value.dtype, _dimensions(value.shape))
-            for port, value in results
+        outputs = [
+            Port(port.name, port.dtype if port.is_coded else value.dtype, dimensions(value.shape))
+            for port, value in zip(outputs, graph.results)
         ]
-        return traced
+        return _Unsized(inputs, outputs, hidden, graph)
 
     def _parameters(
         self, builder: Builder, ports: Sequence[Port], shapes: Sequence[tuple[int, ...] | None]
@@ -207,25 +230,20 @@ class Model:
         pins = ShapePins(self._shapes, builder)
         params = {
             port.name: builder.parameter(
-                port.name, TensorType(uint8 if port.is_coded else port.dtype, pins.shape(port.name, port.shape, actual))
+                port.name, TensorType(port.stored_dtype, pins.shape(port.name, port.shape, actual))
             )
             for port, actual in zip(ports, shapes)
         }
         pins.require_all_used()
         return params
 
-    def _import(self, builder: Builder, params: Mapping[str, Value]) -> Traced:
-        traced = Traced(self._source.name, builder.finish(self._source.build(builder, params)))
-        return replace(traced, finish=self._decode) if any(port.is_coded for port in self.outputs) else traced
+    def _traced(self, body: Graph | Outline) -> Traced:
+        is_coded = any(port.is_coded for port in self._declared.outputs)
+        return Traced(self._declared.name, body, self._decode if is_coded else list)
 
     def _decode(self, results: Sequence[Array]) -> list[Array]:
-        return [
-            np.asarray(each).view(port.dtype) if port.is_coded else each for port, each in zip(self.outputs, results)
-        ]
-
-
-def _dimensions(shape: Shape) -> tuple[Dimension, ...]:
-    return tuple(size if isinstance(size, int) else str(size) for size in shape)
+        pairs = zip(self._declared.outputs, results)
+        return [np.asarray(each).view(port.dtype) if port.is_coded else each for port, each in pairs]
 
 
 def _as_argument(port: Port, item: Any) -> Any:

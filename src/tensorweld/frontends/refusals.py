@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from tensorweld.ir.errors import UnsupportedError
 
-LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
-
 
 def refuse_operators(users: Mapping[str, Sequence[str]]) -> None:
     """One error for all the operators that are missing, so that a user learns the whole gap at once."""

@@ -64,8 +64,9 @@ class ShapePins:
         if dimension is not None:
             if dimension not in self._named:
                 self._named[dimension] = self._builder.new_symbol(dimension, actual), actual
+                return self._named[dimension][0]
             symbol, first = self._named[dimension]
-            if first == actual:
+            if first == actual and (is_users or not self._builder.is_general):
                 return symbol
             if is_users:
                 raise ShapeError(f"expected {axis_name} to be {first}, like every size named {dimension}, got {actual}")
@@ -74,6 +75,10 @@ class ShapePins:
     def require_all_used(self) -> None:
         if unknown := [name for name in self._shapes if name not in self._seen]:
             raise ArgumentError(f"shapes lists {unknown[0]!r}, but the inputs and sizes are {list(self._seen)}")
+
+
+def dimensions(shape: Shape) -> tuple[Dimension, ...]:
+    return tuple(size if isinstance(size, int) else str(size) for size in shape)
 
 
 def _is_dimension(item: object) -> bool:

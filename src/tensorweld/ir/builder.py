@@ -26,7 +26,9 @@ _MOST_CALLS_IN_A_SIZE = 6
 
 
 class Builder:
-    def __init__(self, hints: Hints | None = None) -> None:
+    def __init__(self, hints: Hints | None = None, *, is_general: bool = False) -> None:
+        """A general graph does not assume that unknown sizes which meet are equal, and is slower for it."""
+        self.is_general = is_general
         self.graph = Graph(hints=hints or Hints())
         self.location: Location | None = None
         self._region: Region = self.graph
@@ -277,7 +279,7 @@ class Builder:
     def _can_guard_broadcast(self, left: Size, right: Size) -> bool:
         """Sizes that clash inside a region are left to its own checks, since it may never run."""
         clashes = self._region is not self.graph and self.with_hints(broadcastable(left, right)).truth() is False
-        return self.is_known_on_entry(left) and self.is_known_on_entry(right) and not clashes
+        return self.is_known_on_entry(left) and self.is_known_on_entry(right) and not (clashes or self.is_general)
 
     def _is_taken_for_one(self, size: Size, other: Size) -> bool:
         is_one = self.with_hints(equal(size, 1)).truth()

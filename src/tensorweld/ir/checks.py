@@ -17,9 +17,13 @@ from tensorweld.ir.types import TensorType
 Message: TypeAlias = tuple[Any, ...]
 
 
+def error_type(name: str) -> type[TensorweldError]:
+    found: type[TensorweldError] = getattr(errors, name)
+    return found
+
+
 def failure(error: str, message: Iterable[Any]) -> TensorweldError:
-    error_type: type[TensorweldError] = getattr(errors, error)
-    return error_type("".join(map(str, message)))
+    return error_type(error)("".join(map(str, message)))
 
 
 def _run_check(*, condition: Condition, error: str, message: Message) -> tuple[()]:

@@ -18,7 +18,7 @@ class Copier:
         self.builder = builder
         self.copies: dict[Value, Value] = {}
         self._renames = renames
-        self._symbols: dict[Symbol, Size] = {}
+        self.symbols: dict[Symbol, Size] = {}
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         """The region's results for these parameters."""
@@ -33,21 +33,21 @@ class Copier:
             if node.op is define_size and self._renames:  # The builder may have a name for this size already.
                 symbol = node.attributes["symbol"]
                 with builder.at(node.location):
-                    self._symbols[symbol] = builder.define_size(operands[0], symbol.name, lower=symbol.lower)
+                    self.symbols[symbol] = builder.define_size(operands[0], symbol.name, lower=symbol.lower)
                 continue
             for symbol in node.new_symbols() if self._renames else ():
-                self._symbols[symbol] = builder.new_symbol(symbol.name, lower=symbol.lower)
+                self.symbols[symbol] = builder.new_symbol(symbol.name, lower=symbol.lower)
             regions = list(map(self._copy_region, node.regions))
-            attributes = {name: self._respelled(each) for name, each in node.attributes.items()}
+            attributes = {name: self.respelled(each) for name, each in node.attributes.items()}
             with builder.at(node.location):
                 self.copies.update(zip(node.results, builder.emit_node(node.op, operands, attributes, regions)))
         return self.copies
 
     def _copy_region(self, region: Region) -> Region:
         with self.builder.region() as copy:
-            params = [self.builder.parameter(each.name, self._respelled(each.type)) for each in region.params]
+            params = [self.builder.parameter(each.name, self.respelled(each.type)) for each in region.params]
             copy.results = self.inline(region, params)
         return copy
 
-    def _respelled(self, attribute: Any) -> Any:
-        return map_sizes(attribute, lambda size: substitute(size, self._symbols))
+    def respelled(self, attribute: Any) -> Any:
+        return map_sizes(attribute, lambda size: substitute(size, self.symbols))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 from tensorweld.ir.conditions import Condition
@@ -28,7 +29,7 @@ class Hints:
         return None if isinstance(known, Sym) else known
 
     def holds_while(self, still_good: Callable[[Sizes], bool]) -> None:
-        """Records a choice that suits the sizes for which `still_good` is true."""
+        """Records a choice that suits the sizes for which `still_good` is true. The disk cache pickles it."""
         self._choices.append(still_good)
 
     def choose(self, condition: Condition, default: bool = False) -> bool:
@@ -37,7 +38,7 @@ class Hints:
             answer = condition.substitute(self.sizes).truth()
             self._answers[condition] = chosen = default if answer is None else answer
             if condition.truth() is None:
-                self.holds_while(lambda sizes: condition.substitute(sizes).truth() in (chosen, None))
+                self.holds_while(partial(_agrees, condition, chosen))
         return self._answers[condition]
 
     def assume(self, condition: Condition) -> bool:
@@ -48,3 +49,7 @@ class Hints:
 
     def suit(self, sizes: Sizes) -> bool:
         return all(still_good(sizes) for still_good in self._choices)
+
+
+def _agrees(condition: Condition, chosen: bool, sizes: Sizes) -> bool:
+    return condition.substitute(sizes).truth() in (chosen, None)

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import os
 import threading
+from dataclasses import fields
 from typing import Any
 from weakref import WeakValueDictionary
 
 _instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _lock = threading.Lock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Interned(type):
     """Instances made from equal positional arguments are one object."""
 
-    def __call__(cls, *fields: Any) -> Any:
-        key = (cls, *fields)
+    def __call__(cls, *arguments: Any) -> Any:
+        key = (cls, *arguments)
         instance = _instances.get(key)
         if instance is None:
-            fresh = super().__call__(*fields)
+            fresh = super().__call__(*arguments)
             with _lock:
                 instance = _instances.setdefault(key, fresh)
         return instance
+
+
+def by_fields(item: Any) -> tuple[Any, ...]:
+    """The `__reduce__` of an interned dataclass, so that what is unpickled is interned too."""
+    return type(item), tuple(getattr(item, each.name) for each in fields(item))

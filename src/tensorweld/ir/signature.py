@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorweld.ir.checks import check, define_size
+from tensorweld.ir.conditions import Condition
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph import Graph
 from tensorweld.ir.symbolic import Symbol, free, substitute, symbol
@@ -58,16 +59,33 @@ def stride_symbols(position: int, param: TensorType) -> tuple[Symbol, ...]:
     return tuple(symbol(f"$stride{position}.{axis}", None) for axis in range(param.rank))
 
 
-def bind_sizes(graph: Graph, arguments: Sequence[Array | float]) -> dict[Symbol, int] | None:
-    """The symbols that are known on entry, or None if the arguments fail one of the graph's guards."""
-    by_param = dict(zip(graph.params, arguments))
-    pairs = [pair for param, argument in by_param.items() for pair in zip(param.type.shape, np.shape(argument))]
-    sizes = {size: actual for size, actual in pairs if isinstance(size, Symbol)}
-    guards = []
-    for node in graph.nodes:
-        if node.op is define_size and node.operands[0] in by_param:
-            sizes[node.attributes["symbol"]] = int(by_param[node.operands[0]])
-        elif node.op is check and free(node.attributes["condition"].size) <= sizes.keys():
-            guards.append(node.attributes["condition"])
-    fits = all(substitute(size, sizes) == actual for size, actual in pairs)
-    return sizes if fits and all(guard.substitute(sizes).truth() for guard in guards) else None
+@dataclass(frozen=True)
+class Interface:
+    """All that a graph asks of a call. `scalars` are the int arguments that it takes as sizes, by position."""
+
+    names: tuple[str | None, ...]
+    types: tuple[TensorType, ...]
+    scalars: Mapping[int, Symbol]
+    guards: tuple[Condition, ...]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Interface:
+        positions = {param: position for position, param in enumerate(graph.params)}
+        known = {size for param in graph.params for size in param.type.shape if isinstance(size, Symbol)}
+        scalars, guards = {}, []
+        for node in graph.nodes:
+            if node.op is define_size and node.operands[0] in positions:
+                scalars[positions[node.operands[0]]] = node.attributes["symbol"]
+                known.add(node.attributes["symbol"])
+            elif node.op is check and free(node.attributes["condition"].size) <= known:
+                guards.append(node.attributes["condition"])
+        names, types = tuple(param.name for param in graph.params), tuple(param.type for param in graph.params)
+        return cls(names, types, scalars, tuple(guards))
+
+    def bind(self, arguments: Sequence[Array | float]) -> dict[Symbol, int] | None:
+        """The symbols that are known on entry, or None if the arguments fail a guard."""
+        pairs = [pair for type, argument in zip(self.types, arguments) for pair in zip(type.shape, np.shape(argument))]
+        sizes = {size: actual for size, actual in pairs if isinstance(size, Symbol)}
+        sizes |= {symbol: int(arguments[position]) for position, symbol in self.scalars.items()}
+        fits = all(substitute(size, sizes) == actual for size, actual in pairs)
+        return sizes if fits and all(guard.substitute(sizes).truth() for guard in self.guards) else None

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
-from tensorweld.ir.interning import Interned
+from tensorweld.ir.interning import Interned, by_fields
 
 Size: TypeAlias = "int | Sym"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -44,6 +44,8 @@ _SAMPLE_SPANS = (3, 1021, 7, 61, 13, 251)  # How widely the symbols range at eac
 
 class Sym(metaclass=Interned):
     """A size that is not a constant."""
+
+    __reduce__ = by_fields
 
     @property
     def terms(self) -> tuple[Term, ...]:

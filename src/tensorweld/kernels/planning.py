@@ -19,7 +19,7 @@ from tensorweld.kernels.finishing import Draft, Finished
 from tensorweld.kernels.fusion import fuse
 from tensorweld.kernels.groups import Group, Nesting
 from tensorweld.kernels.layouts import choose_orders
-from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Site, Step, Storage
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 
@@ -51,7 +51,7 @@ class _Shared:
 
     share_memory: bool
     checks_early: bool
-    sites: list[Node] = field(default_factory=list)
+    sites: list[Site] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
     finished: dict[Draft, Finished] = field(default_factory=dict)
 
@@ -97,7 +97,7 @@ class _Planner:
     def _site_of(self, node: Node) -> int:
         if node not in self._sites:
             self._sites[node] = len(self._shared.sites)
-            self._shared.sites.append(node)
+            self._shared.sites.append(Site.of(node))
         return self._sites[node]
 
     def _with_copies(self, nesting: Nesting) -> list[Step]:

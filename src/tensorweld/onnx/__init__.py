@@ -1,6 +1,5 @@
 """ONNX Runtime's interface to tensorweld: `import tensorweld.onnx as onnxruntime`."""
 
-from tensorweld.frontends.onnx.reader import Metadata as ModelMetadata
 from tensorweld.onnx import backend
 from tensorweld.onnx.options import (
     ExecutionMode,
@@ -13,7 +12,7 @@ from tensorweld.onnx.options import (
     set_default_logger_verbosity,
 )
 from tensorweld.onnx.providers import get_all_providers, get_available_providers, get_device
-from tensorweld.onnx.session import InferenceSession, NodeArg
+from tensorweld.onnx.session import InferenceSession, ModelMetadata, NodeArg
 
 __all__ = [
     "ExecutionMode",

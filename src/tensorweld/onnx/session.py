@@ -13,11 +13,12 @@ from onnx import ModelProto
 
 from tensorweld.backends import MOST_THREADS
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.model import Model, Port
+from tensorweld.frontends.model import Model
 from tensorweld.frontends.onnx.importer import OnnxSource
-from tensorweld.frontends.onnx.reader import Metadata
 from tensorweld.frontends.onnx.tensors import DTYPES
+from tensorweld.frontends.remembered import open_source
 from tensorweld.frontends.shapes import Dimension
+from tensorweld.frontends.sources import Port
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ArgumentError, TensorweldError, UnsupportedError
 from tensorweld.onnx.options import RunOptions, SessionOptions
@@ -33,6 +34,19 @@ class NodeArg:
     name: str
     type: str
     shape: list[Dimension]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model says about itself."""
+
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 class InferenceSession:
@@ -59,13 +73,16 @@ class InferenceSession:
             if getattr(self._options, name, None):
                 warnings.warn(f"{name} has no effect, and no file is written", stacklevel=2)
         if isinstance(path_or_bytes, str | os.PathLike):
-            self._source = OnnxSource(Path(path_or_bytes))
+            self._source = open_source(Path(path_or_bytes), OnnxSource, uses_cache=Options().uses_cache)
         elif isinstance(path_or_bytes, bytes | ModelProto):
             self._source = OnnxSource(path_or_bytes)
         else:
             raise ArgumentError(f"expected a model's path or bytes, got a {type(path_or_bytes).__name__}")
-        self._positions = {port.name: position for position, port in enumerate(self._source.outputs)}
-        self._size_names = {size for port in self._source.inputs for size in port.shape or () if isinstance(size, str)}
+        self._declared = self._source.description
+        self._positions = {port.name: position for position, port in enumerate(self._declared.outputs)}
+        self._size_names = {
+            size for port in self._declared.inputs for size in port.shape or () if isinstance(size, str)
+        }
         self._load(providers, provider_options)
 
     def _load(self, providers: Providers, provider_options: ProviderOptions) -> None:
@@ -87,17 +104,17 @@ class InferenceSession:
             raise ArgumentError(f"expected a list of output names or None first, got a {type(output_names).__name__}")
         for name in output_names or ():
             if name not in self._positions:
-                raise ArgumentError(f"{self._source.name} has no output {name!r}: expected {list(self._positions)}")
+                raise ArgumentError(f"{self._declared.name} has no output {name!r}: expected {list(self._positions)}")
         if isinstance(input_feed, Mapping):
             input_feed = {name: item for name, item in input_feed.items() if item is not None}
         outputs = self.model.run(input_feed)
         return [outputs[self._positions[name]] for name in output_names] if output_names else outputs
 
     def get_inputs(self) -> list[NodeArg]:
-        return [self._described(port) for port in self._source.inputs]
+        return [self._described(port) for port in self._declared.inputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return [self._described(port) for port in self._source.optional_inputs]
+        return [self._described(port) for port in self._declared.optional_inputs]
 
     def get_outputs(self) -> list[NodeArg]:
         """The file's names for sizes are kept. Numbers, and what the file leaves open, are inferred."""
@@ -107,7 +124,7 @@ class InferenceSession:
             return inferred if isinstance(inferred, int) or is_input_size else declared
 
         described = []
-        for declared, inferred in zip(self._source.outputs, self.model.outputs):
+        for declared, inferred in zip(self._declared.outputs, self.model.outputs):
             found = inferred.shape or ()
             stated = declared.shape if declared.shape and len(declared.shape) == len(found) else (None,) * len(found)
             described.append(self._described(Port(declared.name, inferred.dtype, tuple(map(merged, stated, found)))))
@@ -117,8 +134,8 @@ class InferenceSession:
         shape = [self._pinned.get(size, size) for size in port.shape or ()]
         return NodeArg(port.name, f"tensor({_TYPE_NAMES.get(port.dtype, 'undefined')})", shape)
 
-    def get_modelmeta(self) -> Metadata:
-        return self._source.metadata
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**self._declared.metadata)
 
     def get_session_options(self) -> SessionOptions:
         return self._options

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from tensorweld.ir.hints import Hints, Sizes
@@ -27,25 +27,23 @@ def choose_order(terms: Sequence[str], output: str, sizes: Mapping[str, Size], h
     """The cheapest order at the hinted sizes. Sizes that make it far worse than the best get a variant."""
     if len(terms) <= 2:
         return _steps(terms, output, [(0, 1)][: len(terms) - 1])
-
-    def extents_at(known: Sizes) -> dict[str, int]:
-        extents = {label: substitute(size, known) for label, size in sizes.items()}
-        return {
-            label: _ASSUMED_SIZE if isinstance(extent, Sym) else max(extent, 1) for label, extent in extents.items()
-        }
-
-    def best_at(known: Sizes) -> Sequence[Step]:
-        return _cheapest(tuple(terms), output, tuple(extents_at(known).items()))
-
-    chosen = best_at(hints.sizes)
-
-    def is_still_good(known: Sizes) -> bool:
-        work, least = (_work(terms, steps, extents_at(known)) for steps in (chosen, best_at(known)))
-        return work <= _TOLERATED_RATIO * least + _NEGLIGIBLE_WORK
-
+    chosen = _cheapest(tuple(terms), output, tuple(_extents(sizes, hints.sizes).items()))
     if free(*sizes.values()):
-        hints.holds_while(is_still_good)
+        hints.holds_while(partial(_is_still_good, chosen, tuple(terms), output, dict(sizes)))
     return chosen
+
+
+def _extents(sizes: Mapping[str, Size], known: Sizes) -> dict[str, int]:
+    extents = {label: substitute(size, known) for label, size in sizes.items()}
+    return {label: _ASSUMED_SIZE if isinstance(extent, Sym) else max(extent, 1) for label, extent in extents.items()}
+
+
+def _is_still_good(
+    chosen: Sequence[Step], terms: tuple[str, ...], output: str, sizes: Mapping[str, Size], known: Sizes
+) -> bool:
+    extents = _extents(sizes, known)
+    least = _work(terms, _cheapest(terms, output, tuple(extents.items())), extents)
+    return _work(terms, chosen, extents) <= _TOLERATED_RATIO * least + _NEGLIGIBLE_WORK
 
 
 @lru_cache(maxsize=256)

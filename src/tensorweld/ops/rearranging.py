@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from tensorweld.ir.constant import Constant
@@ -53,5 +55,9 @@ def rearranged(weight: Value, order: tuple[int, ...], *, is_dense: bool = False)
             (array,) = evaluate_node(node, [array], node.attributes)
         original.layouts[key] = copy = Constant(np.ascontiguousarray(array.transpose(order)))
         if len(chain) == 1:
-            original.recover_with(lambda: copy.array.transpose(np.argsort(order)))
+            original.recover_with(partial(_in_first_order, copy, order))
     return weight.builder.emit(constant, data=original.layouts[key])
+
+
+def _in_first_order(copy: Constant, order: tuple[int, ...]) -> Array:
+    return copy.array.transpose(np.argsort(order))

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +14,7 @@ from tensorweld.compiler.arguments import as_array, is_array
 from tensorweld.frontends.python.trace import current_trace
 from tensorweld.ir.dtypes import Array, as_dtype, complex128, float64
 from tensorweld.ir.errors import ArgumentError, DTypeError, FileFormatError, TracingError
+from tensorweld.storage.replacing import replacing
 from tensorweld.training.trees import TreePath, spell
 
 _VERSION = "1"
@@ -39,12 +36,10 @@ def save_arrays(path: str | os.PathLike[str], tree: Any) -> None:
     tensors: dict[str, Array] = {}
     metadata = {_VERSION_KEY: _VERSION, _TREE_KEY: json.dumps(_encode(tree, (), tensors))}
     try:
-        with _replacing(Path(path).resolve()) as draft:
+        with replacing(path) as draft:
             save_file(tensors, draft, metadata)
     except SafetensorError as error:
         raise OSError(f"cannot write {path}: {error}") from error
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error  # Not the draft's name.
 
 
 def load_arrays(path: str | os.PathLike[str]) -> Any:
@@ -66,22 +61,6 @@ def load_arrays(path: str | os.PathLike[str]) -> Any:
         return _decode(json.loads(metadata[_TREE_KEY]), tensors)
     except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise FileFormatError(f"{path} is damaged: {error}") from error
-
-
-@contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
-    """A path to write to, whose file takes the target's place once it is wholly on the disk."""
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target.parent) as folder:
-        draft = Path(folder, "draft")
-        draft.touch()
-        usual_mode = draft.stat().st_mode
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.chmod(usual_mode)  # safetensors makes files that only their owner can read.
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
 
 
 def _encode(node: Any, path: TreePath, tensors: dict[str, Array]) -> Any:

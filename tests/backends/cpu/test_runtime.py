@@ -4,7 +4,6 @@ import gc
 import os
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.backends.cpu.runtime import default_thread_count
+from tensorweld.backends.cpu.runtime.cores import default_thread_count
 
 
 def run_script(source):
@@ -52,22 +51,6 @@ def test_a_forked_child_has_a_pool_of_its_own():
 
 def test_results_outlive_their_program_and_the_interpreter_exits_cleanly():
     assert run_script("import gc\nkept = f(x)\ndel f\ngc.collect()\nprint(kept[-1])") == "1998.0"
-
-
-def test_the_gil_is_released_during_a_run_and_the_cancel_flag_ends_it():
-    def chain(x):
-        for _ in range(300):
-            x = np.tanh(x @ x)
-        return x
-
-    function = tw.jit(chain, threads=1)
-    function(np.eye(20, dtype=np.float32))
-    cancel = function._dispatcher.latest.executable.cancel
-    threading.Timer(0.05, setattr, (cancel, "value", 1)).start()
-    with pytest.raises(KeyboardInterrupt):
-        function(np.eye(1500, dtype=np.float32))
-    cancel.value = 0
-    assert function(np.zeros((3, 3), np.float32)).tolist() == [[0] * 3] * 3
 
 
 def test_results_belong_to_the_caller():

@@ -31,8 +31,8 @@ def test_programs_need_no_math_or_compiler_library(plan, name):
     description = target.describe(name)
     generated = codegen.generate(plan, description)
     routines = {routine.name: routine.build() for routine in generated.routines}
-    for module in (generated.text, *routines.values()):
-        assert set(undefined_symbols(module, description)) <= ALLOWED | routines.keys()
+    for module in (generated.kernels_text, generated.entry_text, *routines.values()):
+        assert set(undefined_symbols(module, description)) <= {*ALLOWED, *routines, *generated.own}
 
 
 @pytest.mark.parametrize(

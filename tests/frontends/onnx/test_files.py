@@ -149,7 +149,7 @@ def test_external_weights_load_also_through_a_caches_links(tmp_path):
     [
         ({"location": "../outside.bin"}, "inside the model's folder"),
         ({"location": "link.bin"}, "inside the model's folder"),
-        ({"location": "gone.bin"}, "its weights file 'gone.bin' is missing"),
+        ({"location": "gone.bin"}, "'gone.bin' is missing"),
         ({"location": "pointer.bin"}, "'pointer.bin' is a Git LFS pointer"),
         ({"location": "weights.bin", "offset": 8}, "'weights.bin' is truncated"),
         ({"location": "weights.bin", "length": 4}, "expected 8 bytes, got 4"),

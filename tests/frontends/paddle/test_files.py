@@ -12,6 +12,7 @@ import pytest
 from frontends.paddle import recordings
 
 import tensorweld as tw
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.paddle import messages
 from tensorweld.frontends.paddle.files import find_export
 from tensorweld.frontends.paddle.importer import PaddleSource
@@ -91,7 +92,8 @@ def test_a_model_without_weights_is_found_in_its_folder(tmp_path):
 def split_weights(folder):
     """Rewrites an export as Paddle 1 laid it out."""
     export = find_export(folder)
-    for variable, weight in read_weights(export.weights, PaddleSource(export).program.weights).items():
+    files = ModelFiles(export.program)
+    for variable, weight in read_weights(export, files, PaddleSource(export, files).program.weights).items():
         (folder / variable.name).write_bytes(recordings.dense_record(weight.array))
     export.program.rename(folder / "__model__")
     return export.weights

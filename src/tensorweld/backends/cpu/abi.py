@@ -21,7 +21,7 @@ class Status(IntEnum):
     CHECK_FAILED = auto()  # The context's error record says which, and with what values.
     SIZE_OVERFLOW = auto()
     OUT_OF_MEMORY = auto()
-    CANCELLED = auto()
+    INTERRUPTED = auto()  # A signal handler raised, and Python holds its exception.
 
 
 class Context(IntEnum):
@@ -31,10 +31,15 @@ class Context(IntEnum):
     PARALLEL = auto()  # void (threads, task, frame, count), which calls task(frame, number, worker).
     ALLOCATE = auto()  # ptr (bytes), or null.
     RELEASE = auto()  # void (ptr)
-    CANCEL = auto()  # The address of a word that stops the run when it is not zero.
+    POLL = auto()  # void (context), which lets signal handlers run, and sets `COUNTDOWN`.
     CLOCK = auto()  # i64 (), in nanoseconds.
     TIMES = auto()  # Null, or a `Times` record.
     STATUS = auto()
+    COUNTDOWN = auto()  # The kernels and iterations until the next poll.
+    POLL_STRIDE = auto()
+    POLLED_AT = auto()
+    HANDLED_AT = auto()
+    THREAD_STATE = auto()  # Python's, while the run has given up the GIL.
     WORKSPACE = auto()  # Scratch memory that the run's kernels share, in one part per worker.
     WORKSPACE_PART_BYTES = auto()
     WORKSPACE_PARTS = auto()

@@ -1,4 +1,4 @@
-"""From a plan to one LLVM module, and the list of what that module needs at run time."""
+"""From a plan to LLVM IR, and the list of what that needs at run time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from tensorweld.backends.cpu.entry import generate_entry
 from tensorweld.backends.cpu.kernel import generate_kernel
-from tensorweld.backends.cpu.linker import Library
+from tensorweld.backends.cpu.linker import Export
 from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.schedule import Schedule, schedule
 from tensorweld.backends.cpu.target import Target
@@ -21,30 +21,24 @@ KernelKey: TypeAlias = tuple[Schedule, Target]
 
 
 @dataclass(frozen=True)
-class LoadedKernel:
-    """Holding it keeps its library loaded."""
-
-    library: Library
-    address: int
-
-
-@dataclass(frozen=True)
 class Generated:
-    """`constants` are the entries of the table that the entry point takes.
+    """The entry point takes a table of the `constants`, and calls kernels by name.
 
-    The module defines the `kernels`, and calls those that are `borrowed` from earlier programs. Both are by name.
+    Those are its `own`, or are `borrowed` from earlier programs. Its own are a module apart, so that a later program
+    that borrows one does not hold on to all that this one borrowed.
     """
 
-    text: str
+    entry_text: str
+    kernels_text: str
     constants: list[Constant | Weights]
     routines: list[Routine]
-    kernels: dict[str, KernelKey]
-    borrowed: dict[str, LoadedKernel]
+    own: dict[str, KernelKey]
+    borrowed: dict[str, Export]
 
 
-def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, LoadedKernel] | None = None) -> Generated:
-    module = target.new_module()
-    borrowed: dict[str, LoadedKernel] = {}
+def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, Export] | None = None) -> Generated:
+    module, entry_module = target.new_module(), target.new_module()
+    borrowed: dict[str, Export] = {}
     names: dict[Schedule, str] = {}
     table: dict[Constant | Weights, int] = {}
     calls: dict[Launch, tuple[str, list[int | None]]] = {}
@@ -64,6 +58,6 @@ def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, LoadedKernel
     others = (step for step in plan.walk() if not isinstance(step, Launch))
     sources = (storage for step in others for storage in touched_by(step)[0])
     read = {storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant}
-    generate_entry(module, plan, calls, read)
+    generate_entry(entry_module, plan, calls, read)
     own = {name: (chosen, target) for chosen, name in names.items() if name not in borrowed}
-    return Generated(str(module), list(table), list(module.libraries.values()), own, borrowed)
+    return Generated(str(entry_module), str(module), list(table), list(module.libraries.values()), own, borrowed)

@@ -23,7 +23,6 @@ from tensorweld.kernels.plan import (
     ReadSize,
     Repeat,
     Storage,
-    reported_symbols,
 )
 
 ENTRY = "tensorweld_entry"
@@ -166,7 +165,7 @@ class _Body:
         return self.address(storage, self._constant_numbers.get(storage))
 
     def check(self, check: Check) -> None:
-        values = map(self._size, reported_symbols(self._plan.sites[check.site]))
+        values = map(self._size, self._plan.sites[check.site].reported)
         self._fail_if(self._fails(check.condition), Status.CHECK_FAILED, check.site, *values)
 
     def allocate(self, step: Allocate) -> None:
@@ -291,7 +290,8 @@ def _checkpoint(module: Module) -> str:
             fn.set_word(times, total, fn.word(times, total) + (now - fn.word(times, Times.SINCE)))
             fn.set_word(times, Times.SINCE, now)
             fn.set_word(times, Times.RUNNING, number)
-        with fn.when(fn.atomic_load(fn.word(context, Context.CANCEL, PTR)).ne(0), rarely=True):
-            report(context, Status.CANCELLED)
+        fn.set_word(context, Context.COUNTDOWN, countdown := fn.word(context, Context.COUNTDOWN) - 1)
+        with fn.when(countdown < 0, rarely=True):
+            fn.call(fn.word(context, Context.POLL, PTR), VOID, context)
         fn.ret(fn.word(context, Context.STATUS).ne(Status.OK))
     return "checkpoint"

@@ -6,52 +6,33 @@ import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tensorweld.backends import MOST_THREADS, HostThreads
 from tensorweld.backends.cpu.abi import Context, Status, Times
-from tensorweld.backends.cpu.codegen import Generated, KernelKey, LoadedKernel
-from tensorweld.backends.cpu.entry import ENTRY
-from tensorweld.backends.cpu.linker import Library
-from tensorweld.backends.cpu.runtime import CLOCK, allocator, routine_address, runtime
-from tensorweld.backends.cpu.weights import Weights, pack_weights
+from tensorweld.backends.cpu.image import Image
+from tensorweld.backends.cpu.runtime import allocator, runtime, signals
+from tensorweld.backends.cpu.runtime.cores import default_thread_count
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import AllocationError
 from tensorweld.kernels.plan import Plan
 
-# A later program calls these and does not compile its equal kernels again.
-LOADED_KERNELS: WeakValueDictionary[KernelKey, LoadedKernel] = WeakValueDictionary()
-
 
 class CpuExecutable:
-    """Any number of threads may run it at once. Setting `cancel` stops them at their next kernel."""
+    """Any number of threads may run it at once."""
 
-    def __init__(self, plan: Plan, generated: Generated, code: bytes, threads: int | HostThreads) -> None:
-        self.plan = plan
-        self.cancel = ctypes.c_int64(0)
-        shared = runtime()
+    def __init__(self, image: Image, threads: int | HostThreads | None) -> None:
+        self.image = image
+        shared, threads = runtime(), threads or default_thread_count()
         self._host = threads if isinstance(threads, HostThreads) else None
-        imports = {each.name: routine_address(each) for each in generated.routines}
-        imports |= {name: each.address for name, each in generated.borrowed.items()}
-        self._library = Library(code, [ENTRY, *generated.kernels], imports)
-        own = {key: LoadedKernel(self._library, self._library[name]) for name, key in generated.kernels.items()}
-        self._kernels = [*own.values(), *generated.borrowed.values()]
-        LOADED_KERNELS.update(own)
-        packed = [entry for entry in generated.constants if isinstance(entry, Weights)]
-        pack_weights(packed, {entry for entry in generated.constants if not isinstance(entry, Weights)})
-        self._constants = [
-            entry.constant.layouts[entry.panels] if isinstance(entry, Weights) else np.ascontiguousarray(entry.array)
-            for entry in generated.constants
-        ]
-        self._table = np.array([array.ctypes.data for array in self._constants], np.uint64)
+        self._table = np.array([array.ctypes.data for array in image.constants], np.uint64)
         self._context = {
             **self._threading(threads if isinstance(threads, int) else threads.current_count()),
             Context.ALLOCATE: shared.library[allocator.ALLOCATE],
             Context.RELEASE: shared.library[allocator.RELEASE],
-            Context.CANCEL: ctypes.addressof(self.cancel),
-            Context.CLOCK: shared.library[CLOCK],
+            Context.POLL: shared.library[signals.POLL],
+            Context.CLOCK: shared.library[signals.CLOCK],
             Context.TIMES: 0,
         }
         self._record = self._call_record({})
@@ -72,11 +53,11 @@ class CpuExecutable:
         return self._records_by_threads[count][1](*arguments)
 
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
-        results, donated = self.plan.results, self.plan.signature.donated
-        words = [*{**self._context, **changes}.values(), self._library[ENTRY], self._table.ctypes.data]
-        words += [len(results), sum(1 + type.rank for _, type in results)]
-        for position, (_, type) in enumerate(results):
-            words += [id(type.dtype), type.rank, donated.get(position, -1)]
+        results = self.image.results
+        words = [*{**self._context, **changes}.values(), self.image.entry.address, self._table.ctypes.data]
+        words += [len(results), sum(1 + result.rank for result in results)]
+        for result in results:
+            words += [id(result.dtype), result.rank, result.donated]
         return (ctypes.c_int64 * len(words))(*words)
 
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
@@ -93,6 +74,23 @@ class CpuExecutable:
             raise self._error(outcome)
         return outcome
 
+    def _error(self, context: bytes) -> BaseException:
+        words = list(memoryview(context).cast("q"))
+        status, values = words[Context.STATUS], words[Context.ERROR_VALUES :]
+        if status == Status.SIZE_OVERFLOW:
+            return AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
+        if status == Status.OUT_OF_MEMORY:
+            return AllocationError(f"cannot allocate {values[0]:,} bytes")
+        return self.image.sites[words[Context.ERROR_SITE]].failure(values)
+
+
+class PlannedExecutable(CpuExecutable):
+    """One that was compiled in this process, and so can be explained and profiled."""
+
+    def __init__(self, plan: Plan, image: Image, threads: int | HostThreads | None) -> None:
+        super().__init__(image, threads)
+        self.plan = plan
+
     def time_launches(self, arguments: Sequence[Any]) -> Array:
         """The seconds that each launch of one run took."""
         count = len(self.plan.launches)
@@ -100,14 +98,3 @@ class CpuExecutable:
         times[Times.RUNNING] = count
         self.run_with({Context.TIMES: times.ctypes.data}, arguments)
         return times[Times.TOTALS : -1] * 1e-9
-
-    def _error(self, context: bytes) -> BaseException:
-        words = np.frombuffer(context, np.int64).tolist()
-        status, values = words[Context.STATUS], words[Context.ERROR_VALUES :]
-        if status == Status.CANCELLED:
-            return KeyboardInterrupt()
-        if status == Status.SIZE_OVERFLOW:
-            return AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
-        if status == Status.OUT_OF_MEMORY:
-            return AllocationError(f"cannot allocate {values[0]:,} bytes")
-        return self.plan.failure_at(words[Context.ERROR_SITE], values)

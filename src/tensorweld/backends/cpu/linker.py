@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.compiling import lock
+from tensorweld.ir.interning import Interned, by_fields
 
 _library_numbers = itertools.count()
 
@@ -35,3 +37,28 @@ class Library:
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectCode(metaclass=Interned):
+    """With all the other code that it calls, so that it can be stored. Equal code is loaded once."""
+
+    data: bytes
+    exports: tuple[str, ...]
+    imports: tuple[tuple[str, Export], ...]
+
+    __reduce__ = by_fields
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self.data, self.exports, {name: each.address for name, each in self.imports})
+
+
+@dataclass(frozen=True)
+class Export:
+    code: ObjectCode
+    name: str
+
+    @property
+    def address(self) -> int:
+        return self.code.library[self.name]

@@ -1,12 +1,16 @@
-"""Functions that many kernels call. Each is a library of its own, compiled once per process, on first need."""
+"""Functions that many kernels call. Each is a library of its own, compiled on first need."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+from tensorweld.backends.cpu.linker import Export, ObjectCode
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import VOID, Function, Module, Reg, Type
+from tensorweld.backends.llvm.compiling import compile_object
+from tensorweld.storage import cache
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,21 @@ class Routine:
         self.write(fn, self.target, *self.options)
         fn.ret()
         return module
+
+
+def compile_once(name: str, build: Callable[[], Module], target: Target) -> bytes:
+    """The object code of a module that depends only on its name and target."""
+    code: bytes | None = cache.get(("module", name, target))
+    if code is None:
+        cache.put(("module", name, target), code := compile_object(str(build()), target))
+    return code
+
+
+@functools.cache
+def compiled(routine: Routine) -> Export:
+    return Export(
+        ObjectCode(compile_once(routine.name, routine.build, routine.target), (routine.name,), ()), routine.name
+    )
 
 
 def call_routine(

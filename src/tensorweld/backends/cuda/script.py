@@ -19,7 +19,7 @@ from tensorweld.ir.loops import Kernel
 from tensorweld.ir.scalar import Buffer
 from tensorweld.ir.symbolic import Size, Symbol
 from tensorweld.kernels.axes import substituted
-from tensorweld.kernels.plan import Allocate, Check, Launch, Nested, Plan, Step, Storage, reported_symbols
+from tensorweld.kernels.plan import Allocate, Check, Launch, Nested, Plan, Step, Storage
 
 # A run's addresses are relative to a list of bases. The first is 0, and the second the stretch's workspace.
 ABSOLUTE, WORKSPACE, FIRST_PARAM = range(3)
@@ -76,8 +76,8 @@ class Script:
 
     def _check(self, check: Check) -> None:
         if not check.condition.holds_at(self.value(check.condition.size)):
-            node = self._setting.plan.sites[check.site]
-            raise self._setting.plan.failure_at(check.site, [self.value(each) for each in reported_symbols(node)])
+            site = self._setting.plan.sites[check.site]
+            raise site.failure([self.value(each) for each in site.reported])
 
     def _allocate(self, step: Allocate) -> None:
         bases = self._setting.bases

@@ -114,7 +114,7 @@ class Walker:
         wait_for_checks()
         has_failed, site, *values = self._device.errors.tolist()
         if has_failed:
-            raise self._plan.failure_at(site, values)
+            raise self._plan.sites[site].failure(values)
 
     def _read(self, address: int, kind: Any) -> int:
         number = kind()

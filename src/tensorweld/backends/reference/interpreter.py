@@ -12,7 +12,7 @@ from tensorweld.ir.checks import define_size
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import AllocationError, InternalError, TensorweldError
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
-from tensorweld.ir.signature import Signature, bind_sizes
+from tensorweld.ir.signature import Interface, Signature
 from tensorweld.ir.symbolic import Symbol, evaluate
 from tensorweld.ops.evaluation import evaluate_node
 from tensorweld.passes.decompose import expand_composites
@@ -72,12 +72,13 @@ class Interpreter:
 class ReferenceExecutable:
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self.graph = expand_composites(graph)
+        self._interface = Interface.of(self.graph)
         self._donated = signature.donated
 
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
         """The results, or None if the arguments fail a guard."""
         arrays = [np.asarray(argument) for argument in arguments]
-        sizes = bind_sizes(self.graph, arrays)
+        sizes = self._interface.bind(arrays)
         if sizes is None:
             return None
         computed = Interpreter(dict(zip(self.graph.params, arrays)), sizes).run_region(self.graph)

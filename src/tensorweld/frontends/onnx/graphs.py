@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.functions import bound_nodes, detached, operators_with_bodies
 from tensorweld.frontends.onnx.operators import OPERATORS
@@ -66,7 +66,7 @@ class GraphReader:
     """`callers` are the local functions whose bodies are being read."""
 
     opsets: Mapping[str, int]
-    path: Path | None = None
+    files: ModelFiles | None = None
     functions: Mapping[tuple[str, str], FunctionProto] = field(default_factory=dict)
     callers: tuple[FunctionProto, ...] = ()
     _bodies: dict[tuple[Any, ...], OnnxGraph] = field(default_factory=dict)
@@ -94,8 +94,8 @@ class GraphReader:
         return key if key in self.functions else None
 
     def read_graph(self, graph: GraphProto) -> OnnxGraph:
-        weights = {text(each.name): read_tensor(each, self.path) for each in graph.initializer}
-        weights |= {text(each.values.name): reader.read_sparse(each, self.path) for each in graph.sparse_initializer}
+        weights = {text(each.name): read_tensor(each, self.files) for each in graph.initializer}
+        weights |= {text(each.values.name): reader.read_sparse(each, self.files) for each in graph.sparse_initializer}
         # An input that has an initializer is a weight.
         inputs = [name for each in graph.input if (name := text(each.name)) not in weights]
         return _ordered(inputs, [text(each.name) for each in graph.output], list(map(self._node, graph.node)), weights)
@@ -126,7 +126,7 @@ class GraphReader:
 
     def _attribute(self, attribute: AttributeProto) -> Any:
         is_graph = attribute.type == AttributeProto.GRAPH
-        return self.read_graph(attribute.g) if is_graph else reader.read_attribute(attribute, self.path)
+        return self.read_graph(attribute.g) if is_graph else reader.read_attribute(attribute, self.files)
 
     def _local_body(self, callee: tuple[str, str], call: NodeProto) -> OnnxGraph:
         function = self.functions[callee]

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
 from onnx import ModelProto
 
 from tensorweld.frontends.demands import RANDOM_STATE
-from tensorweld.frontends.model import Port
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.graphs import GraphReader
@@ -16,47 +15,45 @@ from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.scope import Scope
 from tensorweld.frontends.onnx.small_types import is_small
 from tensorweld.frontends.randomness import Keys
+from tensorweld.frontends.sources import Description, ModelSource, Port
 from tensorweld.ir.builder import Builder
+from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
 from tensorweld.ir.graph import Value
 
 
-class OnnxSource:
+class OnnxSource(ModelSource):
     """A model's nodes and weights, checked as far as they can be without types."""
 
-    def __init__(self, source: Path | bytes | ModelProto) -> None:
-        """Only a model that is read from a path can have its weights in other files."""
-        path = source if isinstance(source, Path) else None
-        self.name = path.name if path else "model"
-        with blaming(Location(str(path or self.name))):
+    def __init__(self, source: ModelFiles | bytes | ModelProto) -> None:
+        """Only a model that is read from a file can have its weights in other files."""
+        files = source if isinstance(source, ModelFiles) else None
+        with blaming(Location(str(files.path) if files else "model")):
             model = reader.read_model(source)
             if not model.opset_import:
                 raise FileFormatError("the model names no operator set: the file is truncated or damaged")
-            self.metadata = reader.read_metadata(model)
             opsets = reader.opset_versions(model.opset_import)
             functions = {(reader.function_name(each), each.overload): each for each in model.functions}
-            file_reader = GraphReader(opsets, path, functions)
+            file_reader = GraphReader(opsets, files, functions)
             file_reader.require_supported(model.graph.node)
             self._graph = file_reader.read_graph(model.graph).require_closed()
-            self._reader = GraphReader(opsets, path)  # Without the functions, which keep the parsed file alive.
-            weights = self._graph.weights
-            self.inputs: Sequence[Port] = [
-                reader.read_port(each) for each in model.graph.input if text(each.name) not in weights
-            ]
-            self.optional_inputs: Sequence[Port] = [
-                reader.read_weight_port(each, weights[text(each.name)])
-                for each in model.graph.input
-                if text(each.name) in weights
-            ]
-            self.outputs: Sequence[Port] = list(map(reader.read_output_port, model.graph.output))
+            self._reader = GraphReader(opsets, files)  # Without the functions, which keep the parsed file alive.
+            declared = [(each, self._graph.weights.get(text(each.name))) for each in model.graph.input]
+            self.description = Description(
+                name=files.path.name if files else "model",
+                inputs=[reader.read_port(each) for each, weight in declared if weight is None],
+                outputs=list(map(reader.read_output_port, model.graph.output)),
+                optional_inputs=[reader.read_weight_port(each, weight) for each, weight in declared if weight],
+                metadata=reader.read_metadata(model),
+            )
 
-    def build(self, builder: Builder, inputs: Mapping[str, Value]) -> list[Value]:
+    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
         items: dict[str, Item] = dict(inputs)
-        for port in (*self.inputs, *self.optional_inputs):
+        for port in (*self.description.inputs, *self.description.optional_inputs):
             if is_small(port.dtype) and port.name in inputs:
                 items[port.name] = Coded(inputs[port.name], port.dtype)
         outputs = Scope(builder, self._reader, Keys(inputs.get(RANDOM_STATE))).run(self._graph, items)
-        return list(map(_output_value, self.outputs, outputs))
+        return list(map(_output_value, self.description.outputs, outputs))
 
 
 def _output_value(port: Port, item: Item) -> Value:

@@ -6,11 +6,8 @@ functions make of a message refers back to it.
 
 from __future__ import annotations
 
-import mmap
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,58 +22,30 @@ from onnx import (
     ValueInfoProto,
 )
 
-from tensorweld.frontends.model import Port
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx.table import qualified
 from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
-from tensorweld.frontends.refusals import LFS_POINTER
 from tensorweld.frontends.shapes import Dimension
+from tensorweld.frontends.sources import Port
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
 
 _ANONYMOUS_SIZES = ("", "?", "None", "-1")  # What exporters write for sizes that have nothing in common.
 
 
-@dataclass(frozen=True)
-class Metadata:
-    """What a model says about itself, under the names that ONNX Runtime uses."""
-
-    producer_name: str
-    graph_name: str
-    domain: str
-    description: str
-    graph_description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-
-def read_model(source: Path | bytes | ModelProto) -> ModelProto:
-    if isinstance(source, Path):
-        model = _parse_file(source)
+def read_model(source: ModelFiles | bytes | ModelProto) -> ModelProto:
+    if isinstance(source, ModelProto):
+        model = source
     else:
-        model = source if isinstance(source, ModelProto) else _parse(memoryview(source))
+        model = _parse(source.read(source.path.name) if isinstance(source, ModelFiles) else memoryview(source))
     if not model.graph.output:
         raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")
     return model
 
 
-def _parse_file(path: Path) -> ModelProto:
-    try:
-        if path.stat().st_size == 0:
-            raise FileFormatError("expected an ONNX model, got an empty file")
-        # Mapping the file spares one copy of the weights.
-        with (
-            path.open("rb") as file,
-            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
-            memoryview(mapped) as view,
-        ):
-            return _parse(view)
-    except OSError as error:
-        raise FileFormatError(f"cannot read the model: {error.strerror}") from error
-
-
 def _parse(data: memoryview) -> ModelProto:
-    if data[: len(LFS_POINTER)] == LFS_POINTER:
-        raise FileFormatError("expected an ONNX model, got a Git LFS pointer; run `git lfs pull`")
+    if not data:
+        raise FileFormatError("expected an ONNX model, got an empty file")
     model = ModelProto()
     try:
         model.ParseFromString(data)
@@ -85,11 +54,17 @@ def _parse(data: memoryview) -> ModelProto:
     return model
 
 
-def read_metadata(model: ModelProto) -> Metadata:
-    texts = (model.producer_name, model.graph.name, model.domain, model.doc_string, model.graph.doc_string)
-    producer, graph, domain, description, graph_description = map(text, texts)
-    custom = {text(entry.key): text(entry.value) for entry in model.metadata_props}
-    return Metadata(producer, graph, domain, description, graph_description, model.model_version, custom)
+def read_metadata(model: ModelProto) -> dict[str, Any]:
+    """What a model says about itself, under the names that ONNX Runtime uses."""
+    return {
+        "producer_name": text(model.producer_name),
+        "graph_name": text(model.graph.name),
+        "domain": text(model.domain),
+        "description": text(model.doc_string),
+        "graph_description": text(model.graph.doc_string),
+        "version": model.model_version,
+        "custom_metadata_map": {text(entry.key): text(entry.value) for entry in model.metadata_props},
+    }
 
 
 def opset_versions(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
@@ -154,9 +129,9 @@ def _read_dimension(dimension: Any) -> Dimension:
     return None if dimension.dim_param in _ANONYMOUS_SIZES else text(dimension.dim_param)
 
 
-def read_sparse(sparse: SparseTensorProto, model_path: Path | None) -> Constant:
+def read_sparse(sparse: SparseTensorProto, files: ModelFiles | None) -> Constant:
     """As a dense array. The indices are either offsets, or one row of coordinates for each value."""
-    values, indices = (read_tensor(each, model_path).array for each in (sparse.values, sparse.indices))
+    values, indices = (read_tensor(each, files).array for each in (sparse.values, sparse.indices))
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 1:
@@ -168,7 +143,7 @@ def read_sparse(sparse: SparseTensorProto, model_path: Path | None) -> Constant:
     return Constant(dense)
 
 
-def read_attribute(attribute: AttributeProto, model_path: Path | None) -> Any:
+def read_attribute(attribute: AttributeProto, files: ModelFiles | None) -> Any:
     match attribute.type:
         case AttributeProto.INT:
             return attribute.i
@@ -183,9 +158,9 @@ def read_attribute(attribute: AttributeProto, model_path: Path | None) -> Any:
         case AttributeProto.STRINGS:
             return tuple(map(text, attribute.strings))
         case AttributeProto.TENSOR:
-            return read_tensor(attribute.t, model_path)
+            return read_tensor(attribute.t, files)
         case AttributeProto.SPARSE_TENSOR:
-            return read_sparse(attribute.sparse_tensor, model_path)
+            return read_sparse(attribute.sparse_tensor, files)
         case AttributeProto.TYPE_PROTO:
             return attribute.tp.SerializeToString()
     raise UnsupportedError(f"the attribute {attribute.name} is not supported")

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import small_types
-from tensorweld.frontends.onnx.external_data import read_external
 from tensorweld.ir import dtypes
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array, DType
@@ -30,16 +29,17 @@ def dtype_of(code: int, owner: str) -> DType:
     return DTYPES[_TYPE_NAMES[code]]
 
 
-def read_tensor(tensor: TensorProto, model_path: Path | None) -> Constant:
+def read_tensor(tensor: TensorProto, files: ModelFiles | None) -> Constant:
     owner = f"the tensor {tensor.name!r}"
     dtype, shape = dtype_of(tensor.data_type, owner), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise FileFormatError(f"expected no negative sizes in {owner}, got shape {shape}")
     count, is_small = math.prod(shape), small_types.is_small(dtype)
     byte_count = -(-count * small_types.bit_count(dtype) // 8) if is_small else count * dtype.itemsize
+    data: bytes | memoryview
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = read_external(tensor, model_path, byte_count)
+            data = _external_data(tensor, files, byte_count)
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
         elif is_small:
@@ -51,8 +51,21 @@ def read_tensor(tensor: TensorProto, model_path: Path | None) -> Constant:
         if is_small:
             return Constant(small_types.unpacked(np.frombuffer(data, np.uint8), dtype, count).reshape(shape))
         return Constant(_from_bytes(data, dtype).reshape(shape))
-    except (ValueError, OSError) as error:
+    except ValueError as error:
         raise FileFormatError(f"cannot read {owner}, {dtype} of shape {shape}: {error}") from error
+
+
+def _external_data(tensor: TensorProto, files: ModelFiles | None, byte_count: int) -> memoryview:
+    """Weights that lie in a file beside the model, as those of every model over 2 GB do."""
+    if files is None:
+        raise ValueError("its data lies in another file, so the model must be loaded from its path")
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = str(entries.get("location", ""))
+    data = files.read(location, stays_inside=True)
+    offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
+    if min(offset, length) < 0 or offset + length > len(data):
+        raise ValueError(f"expected {length} bytes at offset {offset}, but {location!r} is truncated")
+    return data[offset : offset + length]
 
 
 def _from_bytes(data: bytes | memoryview, dtype: DType) -> Array:

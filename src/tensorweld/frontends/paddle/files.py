@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
-from tensorweld.frontends.refusals import LFS_POINTER
 from tensorweld.ir.errors import FileFormatError, Location, blaming
 
 _PIR, _LEGACY, _WEIGHTS = ".json", ".pdmodel", ".pdiparams"
@@ -103,12 +101,3 @@ def _reporting_failures() -> Iterator[None]:
         yield
     except OSError as error:
         raise FileFormatError(f"cannot read the model: {error.strerror}") from error
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[BinaryIO]:
-    """Errors in the block name the file."""
-    with blaming(Location(str(path))), _reporting_failures(), path.open("rb") as file:
-        if file.peek().startswith(LFS_POINTER):
-            raise FileFormatError("this is a Git LFS pointer; run `git lfs pull`")
-        yield file

@@ -3,39 +3,42 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tensorweld.frontends.demands import RANDOM_STATE
-from tensorweld.frontends.model import Port
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.operands import from_weight
 from tensorweld.frontends.paddle import legacy, pir
-from tensorweld.frontends.paddle.files import Export, reading
+from tensorweld.frontends.paddle.files import Export
 from tensorweld.frontends.paddle.items import Item
 from tensorweld.frontends.paddle.program import Program, Statement, Variable, assigned, pruned
 from tensorweld.frontends.paddle.scope import Scope
 from tensorweld.frontends.paddle.weights import SelectedRows, Weight, read_weights
 from tensorweld.frontends.randomness import Keys
 from tensorweld.frontends.refusals import refuse_operators
+from tensorweld.frontends.sources import Description, ModelSource, Port
 from tensorweld.ir.builder import Builder
+from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ops.sparse import row_sparse, to_dense
 
 
-class PaddleSource:
-    def __init__(self, export: Export) -> None:
-        self.name = export.program.name
-        with reading(export.program) as file:
-            self.program = program = (legacy if export.is_legacy else pir).read_program(file.read())
-            refuse_operators(program.unsupported)
-            self._statements, needed = _needed_part(program)
-            weights = read_weights(export.weights, program.weights)
+class PaddleSource(ModelSource):
+    def __init__(self, export: Export, files: ModelFiles) -> None:
+        name = export.program.name
+        self.program = program = (legacy if export.is_legacy else pir).read_program(bytes(files.read(name)))
+        refuse_operators(program.unsupported)
+        self._statements, needed = _needed_part(program)
+        weights = read_weights(export, files, program.weights)
         self._weights = {variable: weight for variable, weight in weights.items() if variable in needed}
-        self.inputs: Sequence[Port] = [Port(name, each.dtype, each.shape) for name, each in program.inputs.items()]
-        self.optional_inputs: Sequence[Port] = []
-        self.outputs: Sequence[Port] = [Port(name, each.dtype, each.shape) for name, each in program.outputs]
+        inputs, outputs = (
+            [Port(name, each.dtype, each.shape) for name, each in ports]
+            for ports in (program.inputs.items(), program.outputs)
+        )
+        self.description = Description(name, inputs, outputs)
 
-    def build(self, builder: Builder, inputs: Mapping[str, Value]) -> list[Value]:
+    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
         items: dict[Variable, Item] = {each: _weight_value(builder, weight) for each, weight in self._weights.items()}
         items |= {each.variable: inputs[name] for name, each in self.program.inputs.items()}
         scope = Scope(builder, Keys(inputs.get(RANDOM_STATE)), ChainMap(items)).run(self._statements)

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.paddle import messages
-from tensorweld.frontends.paddle.files import reading
+from tensorweld.frontends.paddle.files import Export
 from tensorweld.frontends.paddle.program import Declaration, Variable
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array, DType, int64, uint8, uint32
-from tensorweld.ir.errors import FileFormatError
+from tensorweld.ir.errors import FileFormatError, Location, blaming
 
 _MISMATCH = "the weights do not fit the program"
 
@@ -31,41 +30,36 @@ class SelectedRows:
 Weight: TypeAlias = Constant | SelectedRows
 
 
-def read_weights(path: Path, declared: Iterable[Declaration]) -> dict[Variable, Weight]:
+def read_weights(export: Export, files: ModelFiles, declared: Iterable[Declaration]) -> dict[Variable, Weight]:
     """From one file, where they lie in the order of their names, or from a folder with a file for each."""
     ordered = sorted(declared, key=lambda each: each.variable.name)
-    if path.is_dir():
-        return {key: item for each in ordered for key, item in _read_file(_own_file(path, each), [each]).items()}
-    return _read_file(path, ordered) if ordered else {}
+    if export.weights == export.program.parent:
+        return {key: item for each in ordered for key, item in _read_file(files, each.variable.name, [each]).items()}
+    return _read_file(files, export.weights.name, ordered) if ordered else {}
 
 
-def _own_file(folder: Path, weight: Declaration) -> Path:
-    name = Path(weight.variable.name)
-    if name.is_absolute() or ".." in name.parts or "\0" in weight.variable.name:
-        raise FileFormatError(f"expected each weight's file inside the model's folder, got {weight.variable.name!r}")
-    return folder / name
-
-
-def _read_file(path: Path, declared: Sequence[Declaration]) -> dict[Variable, Weight]:
-    if not path.exists():
-        raise FileFormatError(f"the program has weights, but their file {path.name!r} is missing")
-    with reading(path) as file:
-        if file.read(1) == b"\x80":
+def _read_file(files: ModelFiles, name: str, declared: Sequence[Declaration]) -> dict[Variable, Weight]:
+    try:
+        rest = files.read(name)
+    except FileFormatError as error:
+        raise FileFormatError(f"the program has weights, but {error}") from error
+    weights = {}
+    with blaming(Location(str(files.path.parent / name))):
+        if bytes(rest[:1]) == b"\x80":
             raise FileFormatError("expected exported weights, got a pickle, such as a training checkpoint")
-        file.seek(0)
-        size = os.fstat(file.fileno()).st_size
-        weights = {each.variable: _Record(file, size, each).weight() for each in declared}
-        if file.tell() != size:
-            raise FileFormatError(f"{_MISMATCH}: {size - file.tell()} bytes follow the {len(declared)} that it uses")
+        for each in declared:
+            record = _Record(rest, each)
+            weights[each.variable], rest = record.weight(), record.rest
+        if rest:
+            raise FileFormatError(f"{_MISMATCH}: {len(rest)} bytes follow the {len(declared)} that it uses")
     return weights
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Record:
-    """The next weight in a file."""
+    """The weight at the start of `rest`, which shrinks as it is read."""
 
-    file: BinaryIO
-    file_size: int
+    rest: memoryview
     declared: Declaration
 
     def weight(self) -> Weight:
@@ -98,6 +92,8 @@ class _Record:
 
     def _array(self, dtype: DType, shape: Sequence[int]) -> Array:
         """A copy, since the file does not align its data."""
-        if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize > self.file_size - self.file.tell():
+        size = math.prod(shape) * dtype.itemsize
+        if min(shape, default=0) < 0 or size > len(self.rest):
             raise FileFormatError(f"{_MISMATCH}, or are truncated: they end before {self.declared.variable.name!r}")
-        return np.fromfile(self.file, dtype, math.prod(shape)).reshape(shape)
+        data, self.rest = self.rest[:size], self.rest[size:]
+        return np.frombuffer(data, dtype).reshape(shape).copy()

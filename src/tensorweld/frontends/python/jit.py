@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, cast, overload
 
 import numpy as np
 import optree
 
 from tensorweld.compiler import reports
-from tensorweld.compiler.dispatch import Dispatcher, Traced
+from tensorweld.compiler.dispatch import Dispatcher, compile_lock
 from tensorweld.compiler.options import Options
+from tensorweld.compiler.traced import Traced
 from tensorweld.frontends.python.calls import (
     RUN_TIME_TYPES,
     ByIdentity,
@@ -27,6 +30,7 @@ from tensorweld.frontends.python.calls import (
 from tensorweld.frontends.python.functions.creation import asarray
 from tensorweld.frontends.python.results import Donation, Results
 from tensorweld.frontends.python.row_sparse import FIELDS
+from tensorweld.frontends.python.saving import outlined, save_traces
 from tensorweld.frontends.python.trace import Guard, Trace, current_trace, user_location, user_stack_level
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.frontends.shapes import ShapePins, ShapesArgument
@@ -41,6 +45,15 @@ class RetraceWarning(UserWarning):
 @dataclass(frozen=True)
 class _TracedFunction(Traced):
     guards: Sequence[Guard] = ()
+    call: tuple[Any, Sequence[Any]] = (None, ())  # Its structure, and the outlines of its arguments.
+    output_names: Sequence[str] = ()
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        """What the traces in one saved program have in common."""
+        structure, arguments = self.call
+        types = [(value.dtype, value.rank) for value in (*self.graph.params, *self.graph.results)]
+        return structure, list(map(type, arguments)), types, self.output_names
 
     def failed_guard(self, later: Trace, arguments: Sequence[Any]) -> Guard | None:
         """The first thing that Python was told which is untrue of a later call."""
@@ -112,8 +125,21 @@ class CompiledFunction:
         """Times each kernel on these arguments. Donated arrays are left as they are."""
         return reports.profile(*self._dispatcher.prepare(*flatten(args, kwargs)))
 
-    def _trace(self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced]) -> Traced:
-        trace, call = Trace(), Call(structure, arguments)
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the function, for the dtypes and ranks of its latest call, as a `.twm` file for `tw.load`."""
+        if self._dispatcher.latest is None:
+            raise ArgumentError(f"{self._name} has not been called yet; call it before you save it")
+        latest = cast(_TracedFunction, self._dispatcher.latest.traced)
+        traces = [cast(_TracedFunction, traced) for _, traced in self._dispatcher.traces()]
+        # Nothing can be traced once it is saved, so a general graph goes along, for sizes that arrive as 1.
+        with compile_lock, contextlib.suppress(TensorweldError):
+            traces.append(self._trace(*latest.call, is_general=True))
+        save_traces(path, [each for each in traces if each.kind == latest.kind], latest.output_names)
+
+    def _trace(
+        self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced] = (), *, is_general: bool = False
+    ) -> _TracedFunction:
+        trace, call = Trace(is_general=is_general), Call(structure, arguments)
         stand_ins = call.stand_ins(trace, ShapePins(self._shapes, trace.builder), self._slots(call))
         # Donations and results are both taken with dicts in sorted order, so they pair by key.
         donations = [
@@ -130,12 +156,14 @@ class CompiledFunction:
         pinned = {graph.params.index(param): trace.float_arguments[param] for param in trace.pinned_floats}
         return _TracedFunction(
             name=self._name,
-            graph=graph,
+            body=graph,
             finish=results.finisher(),
             donated=results.donated,
             pinned_floats=pinned,
             notes=tuple(trace.notes),
             guards=tuple(trace.pinned_at),
+            call=(structure, list(map(outlined, arguments))),
+            output_names=results.names,
         )
 
     def _run_on_stand_ins(self, args: Any, kwargs: Any) -> Any:

@@ -36,14 +36,15 @@ def _fields(item: Any) -> Any:
 
 
 class Results:
-    """`values` are the graph's results, and `donated` maps some of them to the parameters they overwrite."""
+    """`values` are the graph's results, with their `names`. `donated` maps some to the parameters they overwrite."""
 
     def __init__(self, returned: Any, donations: list[Donation]) -> None:
-        leaves, self._tree = optree.tree_flatten(returned, namespace=FIELDS)
+        paths, leaves, self._tree = optree.tree_flatten_with_path(returned, namespace=FIELDS)
         self.values: list[Value] = []
         self.donated: dict[int, int] = {}
         self._arrays: dict[int, Any] = {}  # The results that a donated array may pair with, and their leaves.
         positions = [self._add(leaf) for leaf in leaves]
+        self.names = [".".join(map(str, ("output", *path))) for path, at in zip(paths, positions) if at is not None]
         # An array that the function wrote to must end up as NumPy would leave it, so those go first.
         for donation in sorted(donations, key=lambda each: each.tracer.value is each.param):
             self._pair(donation)
@@ -69,6 +70,7 @@ class Results:
         unpaired = [position for position in self._arrays if position not in self.donated]
         if tracer.value is not param:
             position = next((each for each in unpaired if self._arrays[each] is tracer), len(values))
+            self.names += [str(param.name)] * (position == len(values))
             values[position : position + 1] = [tracer.value]
         else:
             wanted = builder.with_hints(builder.current_type(param))

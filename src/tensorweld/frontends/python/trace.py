@@ -60,8 +60,8 @@ class Guard:
 class Trace:
     """With `copies_constants` off, the graph must be run before the user's arrays can change."""
 
-    def __init__(self, *, copies_constants: bool = True) -> None:
-        self.builder = Builder()
+    def __init__(self, *, copies_constants: bool = True, is_general: bool = False) -> None:
+        self.builder = Builder(is_general=is_general)
         self.float_arguments: dict[Value, float] = {}
         self.pinned_floats: set[Value] = set()
         self.pinned_at: list[Guard] = []  # Where Python needed a value that is otherwise symbolic.

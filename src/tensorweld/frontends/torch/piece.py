@@ -10,14 +10,14 @@ import torch
 from torch.fx import Node
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorweld.compiler.dispatch import Dispatcher, Traced
+from tensorweld.compiler.dispatch import Dispatcher
+from tensorweld.compiler.traced import Traced
 from tensorweld.frontends.torch.nodes import example_of, hint_of, is_mutation, is_number, memory_order, source_of
 from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.stages import Cut
 from tensorweld.frontends.torch.tensors import as_array, as_tensor
 from tensorweld.frontends.torch.translator import Translator
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.signature import bind_sizes
 
 _Run = Callable[[Sequence[Any]], list[Any]]
 
@@ -51,7 +51,7 @@ class Piece:
         return [write(results, arguments) for write in self._writers]
 
     def _trace(self, _: None, arguments: Sequence[Any], earlier: Sequence[Traced]) -> Traced:
-        if not earlier and bind_sizes(self._first.graph, arguments) is not None:
+        if not earlier and self._first.interface.bind(arguments) is not None:
             return self._first
         hints = [each if isinstance(each, int | float) else each.shape for each in arguments]
         translator = Translator(self.cut, self._frozen, hints)

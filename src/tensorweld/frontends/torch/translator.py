@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._sympy.functions import FloorDiv
 
-from tensorweld.compiler.dispatch import Traced
+from tensorweld.compiler.traced import Traced
 from tensorweld.frontends.operands import from_weight
 from tensorweld.frontends.randomness import Keys
 from tensorweld.frontends.torch.nodes import (

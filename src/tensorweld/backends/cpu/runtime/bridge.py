@@ -102,12 +102,15 @@ def define_bridge(module: Module) -> None:
         _describe(fn.word(objects, position, PTR), arguments.offset(position * len(Argument), I64))
 
     thread_state = fn.call("PyEval_SaveThread", PTR)
+    fn.set_word(context, Context.THREAD_STATE, thread_state)
     status = fn.call(
         fn.word(call, Call.ENTRY, PTR), I64, context, arguments, fn.word(call, Call.CONSTANTS, PTR), results
     )
     fn.call("PyEval_RestoreThread", VOID, thread_state)
     with fn.when(status.eq(Status.GUARD_FAILED)):
         fn.ret(_new_reference(_object(fn, "python_none")))
+    with fn.when(status.eq(Status.INTERRUPTED)):
+        fn.ret(0)
     with fn.when(status.ne(Status.OK)):
         fn.ret(fn.call("PyBytes_FromStringAndSize", PTR, context, fn.const(8 * CONTEXT_WORDS, I64)))
 

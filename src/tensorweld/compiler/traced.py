@@ -1,0 +1,55 @@
+"""What a front end hands to the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir.constant import Constant, digest_of
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.graph import Graph
+from tensorweld.ir.printer import print_graph
+from tensorweld.ir.signature import Interface
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Stands for a graph that an earlier process built. It is enough to find the graph's code in the cache."""
+
+    interface: Interface
+    digest: str
+    build: Callable[[], Graph]
+
+
+@dataclass(frozen=True)
+class Traced:
+    """What a front end makes of one call."""
+
+    name: str
+    body: Graph | Outline
+    finish: Callable[[tuple[Array, ...]], Any] = list  # From the graph's results to the caller's.
+    donated: Mapping[int, int] = field(default_factory=dict)
+    pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
+    notes: Sequence[str] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return self.body if isinstance(self.body, Graph) else self.body.build()
+
+    @cached_property
+    def interface(self) -> Interface:
+        return Interface.of(self.body) if isinstance(self.body, Graph) else self.body.interface
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the graph's text, and of each number's bits: the text has neither weights nor a NaN's payload."""
+        if isinstance(self.body, Outline):
+            return self.body.digest
+        items = [item for node in self.body.walk() for item in node.attributes.values()]
+        numbers = [item.tobytes() for item in items if isinstance(item, np.generic)]
+        arrays = [item.digest for item in items if isinstance(item, Constant)]
+        return digest_of(repr((print_graph(self.body), numbers, arrays)).encode())

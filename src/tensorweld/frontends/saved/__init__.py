@@ -1,0 +1,1 @@
+"""Saved programs: `.twm` files, whose format `docs/deployment.md` describes."""

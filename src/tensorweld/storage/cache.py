@@ -1,0 +1,141 @@
+"""The disk cache: records by key. Whatever goes wrong with it is a miss, and costs only time.
+
+A record is a pickle behind its checksum. That asks for no more trust than the machine code in it does: both are
+read only from the user's private files, and only by the very compiler that wrote them, which is part of every key.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import pickle
+import sys
+import time
+from collections.abc import Mapping
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorweld.ir.constant import bytes_of, digest_of
+from tensorweld.ir.dtypes import Array, DType
+from tensorweld.storage import folder, packs
+from tensorweld.storage.folder import Usage, clear, usage
+
+__all__ = ["Usage", "clear", "fits", "get", "is_on", "mapped_copy", "put", "usage"]
+
+_IMPORTED_AT = time.time()
+_SMALLEST_MAPPED = 1 << 16
+_LARGEST_SHARE = 3  # A model's files and its packed weights must fit together, or each would evict the other.
+_PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "opt_einsum")  # Those that have a say in what is compiled.
+
+
+def is_on() -> bool:
+    return folder.limit_bytes() > 0
+
+
+def fits(byte_count: int) -> bool:
+    return byte_count * _LARGEST_SHARE < folder.limit_bytes()
+
+
+@cache
+def compiler_digest() -> str:
+    """Of our source, and of our dependencies' versions as their folders give them: importing them takes too long."""
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = [digest_of(path.read_bytes()) for path in paths]
+    if any(_IMPORTED_AT < path.stat().st_ctime <= time.time() for path in paths):
+        sources.append(str(_IMPORTED_AT))  # What runs is not what is on the disk, so it shares nothing.
+    origins = {name: Path(spec.origin) for name in _PACKAGES if (spec := find_spec(name)) and spec.origin}
+    versions = [each.name for name, origin in origins.items() for each in origin.parents[1].glob(f"{name}-*-info")]
+    return digest_of(repr((sources, sorted(versions), sys.version)).encode())
+
+
+def _path(key: tuple[Any, ...]) -> Path:
+    return folder.location() / (digest_of(repr((compiler_digest(), key)).encode()) + folder.RECORD)
+
+
+def _checksum(path: Path, data: bytes) -> bytes:
+    """It covers the name, so that a record cannot stand in for another."""
+    return digest_of(path.name.encode() + data).encode()
+
+
+def get(key: tuple[Any, ...]) -> Any:
+    """The record, whose arrays are read-only, or None. Keys are equal if their `repr` is."""
+    if not is_on():
+        return None
+    path = _path(key)
+    try:
+        with folder.open_file(path) as file:
+            checksum, _, data = file.read().partition(b"\n")
+        if checksum != _checksum(path, data):
+            return None
+        places, pickled = pickle.loads(data)
+        return _Reader(pickled, packs.load(path.parent, places)).load()
+    except (OSError, ValueError):
+        return None
+
+
+def put(key: tuple[Any, ...], record: Any) -> list[packs.Pack]:
+    """Gives the packs that its arrays went to. Holding them lets later records share those arrays."""
+    if not is_on():
+        return []
+    path, pickled = _path(key), io.BytesIO()
+    writer = _Writer(pickled)
+    writer.dump(record)
+    if not fits(pickled.tell() + sum(array.size for array in writer.arrays.values())):
+        return []
+    try:
+        places, held = packs.store(path.parent, writer.arrays)
+        data = pickle.dumps((places, pickled.getvalue()))
+        folder.write_file(path, [_checksum(path, data), b"\n", data])
+    except (OSError, ValueError):
+        return []
+    return held
+
+
+def mapped_copy(data: Array, digest: str) -> Array | None:
+    """The cache's own copy of these bytes. It is checked against the digest, since they may change meanwhile."""
+    home = folder.location()
+    for _ in range(2):  # The first try may find a damaged copy, and delete it.
+        with contextlib.suppress(OSError, ValueError):
+            return packs.load(home, packs.store(home, {digest: data})[0])[digest]
+    return None
+
+
+class _Writer(pickle.Pickler):
+    """Leaves large arrays out, as their digests."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.arrays: dict[str, Array] = {}
+
+    def persistent_id(self, item: Any) -> Any:
+        if not isinstance(item, np.ndarray) or item.nbytes < _SMALLEST_MAPPED:
+            return None
+        data = bytes_of(item)
+        self.arrays[digest := digest_of(data)] = data
+        return digest, item.dtype, item.shape
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, np.ndarray):
+            return _aligned, (item.tobytes(), item.dtype, item.shape)
+        return (np.dtype, (item.name,)) if isinstance(item, np.dtype) else NotImplemented
+
+
+class _Reader(pickle.Unpickler):
+    def __init__(self, pickled: bytes, arrays: Mapping[str, Array]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._arrays = arrays
+
+    def persistent_load(self, described: Any) -> Array:
+        digest, dtype, shape = described
+        return np.ndarray(shape, dtype, self._arrays[digest])
+
+
+def _aligned(data: bytes, dtype: DType, shape: tuple[int, ...]) -> Array:
+    room = np.empty(len(data) + packs.ALIGNMENT, np.uint8)
+    array = room[-room.ctypes.data % packs.ALIGNMENT :][: len(data)]
+    array[:] = np.frombuffer(data, np.uint8)
+    return array.view(dtype).reshape(shape)
