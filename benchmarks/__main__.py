@@ -8,8 +8,8 @@ import sys
 from benchmarks import chart, report
 from benchmarks.contest import run_suite
 from benchmarks.contestants import CONTESTANTS
-from benchmarks.peaks import Peaks
 from benchmarks.suites import SUITES
+from tensorweld.backends.cpu.peaks import Peaks
 
 
 def positive(text: str) -> int:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from benchmarks.contest import FEWEST_ROUNDS, MOST_SECONDS_PER_ROW, Entry, Result
 from benchmarks.contestants import CONTESTANTS, SUBJECT, Contestant
-from benchmarks.peaks import Peaks
 from benchmarks.rows import Decoding, Start, Suite, Training
+from tensorweld.backends.cpu.peaks import Peaks
 
 MISSING = "-"
 

@@ -1,5 +1,7 @@
 """Measures what this machine can do at best, with tiny kernels on every thread at once."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import threading
@@ -93,7 +95,8 @@ class Peaks:
         barrier = threading.Barrier(len(self.cpus))
 
         def attempts_on(cpu: int) -> list[tuple[float, float]]:
-            os.sched_setaffinity(0, [cpu])  # On Linux this pins only the calling thread.
+            if hasattr(os, "sched_setaffinity"):
+                os.sched_setaffinity(0, [cpu])  # On Linux this pins only the calling thread.
             buffer = np.full((buffer_bytes + CACHE_LINE) // F32.bytes, 0.5, np.float32)
             aligned = buffer.ctypes.data + -buffer.ctypes.data % CACHE_LINE
             spans = []

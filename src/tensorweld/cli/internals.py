@@ -1,0 +1,65 @@
+"""What the commands need of models and of the compiler, beyond their public methods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensorweld.compiler.dispatch import Variant
+from tensorweld.compiler.options import Options
+from tensorweld.compiler.pipeline import build
+from tensorweld.frontends.model import Model
+from tensorweld.frontends.paddle.files import find_export
+from tensorweld.frontends.saved.container import is_saved_program
+from tensorweld.frontends.sources import Port
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.errors import InternalError
+from tensorweld.ir.graph import Graph
+from tensorweld.ir.hints import Hints
+from tensorweld.ir.signature import Interface, Signature
+from tensorweld.ir.symbolic import Size
+
+
+def prepare(model: Model, inputs: Mapping[str, Array]) -> tuple[Variant, list[Any]]:
+    return model._dispatch(model._dispatcher.prepare, inputs)
+
+
+def graph_for_all_sizes(model: Model) -> Graph | None:
+    return model._unsized.graph if model._unsized else None
+
+
+def size_formulas(model: Model) -> dict[str, Size]:
+    """The named sizes of inputs that the import found to follow from others."""
+    types = model._unsized.interface.types if model._unsized else ()
+    pairs = (pair for port, type in zip(model.inputs, types) for pair in zip(port.shape or (), type.shape))
+    return {name: size for name, size in pairs if isinstance(name, str) and name != str(size)}
+
+
+def run_graph(graph: Graph, arguments: Sequence[Any], options: Options) -> tuple[Array, ...]:
+    """Compiles it for these arguments' class of sizes, past the cache."""
+    hinted = replace(graph, hints=Hints(Interface.of(graph).bind(arguments)))
+    if (results := build("check", hinted, Signature.contiguous(graph), options).run(*arguments)) is None:
+        raise InternalError("a part of the model refused a call that the whole accepts")
+    return results
+
+
+def is_onnx(path: Path) -> bool:
+    return not is_saved_program(path) and find_export(path) is None
+
+
+def declared_ports(path: Path) -> tuple[list[Port], list[Port]]:
+    """The inputs and outputs of a model that cannot be loaded."""
+    if (export := find_export(path)) is not None:
+        from tensorweld.frontends.paddle import legacy, pir
+
+        program = (legacy if export.is_legacy else pir).read_program(export.program.read_bytes())
+        inputs = [Port(name, each.dtype, each.shape) for name, each in program.inputs.items()]
+        return inputs, [Port(name, each.dtype, each.shape) for name, each in program.outputs]
+    from tensorweld.frontends.onnx import reader
+
+    graph = reader.read_model(path.read_bytes()).graph
+    weights = {each.name for each in graph.initializer}
+    inputs = [reader.read_port(each) for each in graph.input if each.name not in weights]
+    return inputs, list(map(reader.read_output_port, graph.output))
