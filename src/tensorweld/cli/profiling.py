@@ -13,10 +13,11 @@ from typing import Any
 from tensorweld.backends.cpu.peaks import Peaks
 from tensorweld.cli.call import Call
 from tensorweld.cli.files import require_writable, writing
-from tensorweld.cli.terminal import Report, byte_size, duration, table
+from tensorweld.cli.terminal import Report, byte_size, duration, output_width, table
 from tensorweld.compiler.reports import KernelTiming
 
 _FOOTPRINTS = (1 << 16, 1 << 20, 1 << 24, 1 << 28)  # From a core's own cache to main memory.
+_WIDTH_FOR_NODE_NAMES = 120
 
 
 class _Limits:
@@ -93,7 +94,9 @@ def _kernel_table(timings: Sequence[KernelTiming], kernels: Sequence[dict[str, A
         ]
         for timing, facts in shown
     )
-    listed = table([">#", ">time", ">share", ">GFLOP/s", ">GB/s", ">of limit", "ops", "from"], rows)
+    headers = [">#", ">time", ">share", ">GFLOP/s", ">GB/s", ">of limit", "ops"]
+    headers += ["from"] if output_width() >= _WIDTH_FOR_NODE_NAMES else []
+    listed = table(headers, (row[: len(headers)] for row in rows))
     rest = [f"These are the {top} slowest of {len(pairs)} kernels; --top 0 lists all."] * (len(shown) < len(pairs))
     return Report(parts=[listed, *rest])
 

@@ -30,18 +30,24 @@ class Report:
         return Report(self.facts | other.facts, [*self.parts, *other.parts], self.failure or other.failure)
 
     def show(self, as_json: bool) -> None:
-        if as_json:
-            print(json.dumps(self.facts, indent=2, allow_nan=False), flush=True)
-        else:
-            console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
-            for number, part in enumerate(self.parts):
-                console.line(min(number, 1))
-                if isinstance(part, str):
-                    console.print(Text("\n".join(map(printable, part.split("\n")))), soft_wrap=True)
-                else:
-                    console.print(part)
+        text = json.dumps(self.facts, indent=2, allow_nan=False) if as_json else "\n\n".join(map(_text, self.parts))
+        print(text, flush=True)
         if self.failure is not None:
             show_error(self.failure)
+
+
+def output_width() -> int:
+    """Lines are wrapped for a terminal only."""
+    return Console().width if sys.stdout.isatty() else _UNLIMITED_WIDTH
+
+
+def _text(part: str | Table) -> str:
+    if isinstance(part, str):
+        return "\n".join(map(printable, part.split("\n")))
+    console = Console(width=output_width())
+    with console.capture() as captured:
+        console.print(part)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def printable(text: str) -> str:
