@@ -1,13 +1,12 @@
 """`tw.load` and `tw.jit`, on ordinary NumPy arrays and with no sizes pinned, and `torch.compile` in strict mode."""
 
-import ctypes
 import time
 from functools import cache, partial
 
 import tensorweld as tw
 from benchmarks.programs import in_tensorweld
 from benchmarks.rows import Decoding, Gradients, Model, Module, Steps
-from tensorweld.backends.cpu.runtime import allocator, runtime
+from tensorweld.backends.cpu.runtime import runtime
 from tensorweld.compiler import dispatch
 
 
@@ -17,7 +16,7 @@ def load(path, threads):
 
 
 def forget_freed_memory():
-    ctypes.CFUNCTYPE(None)(runtime().library[allocator.RESET])()
+    runtime().trim()
 
 
 _compile_times = []

@@ -30,6 +30,8 @@ class Condition:
 
     def truth(self) -> bool | None:
         """True or False if that holds whatever the symbols are, and None otherwise."""
+        if isinstance(self.size, int):
+            return self.holds_at(self.size)
         is_negative = is_nonnegative(-self.size - 1)
         if self.relation == ">=":
             return True if is_nonnegative(self.size) else False if is_negative else None

@@ -31,8 +31,8 @@ FunctionName: TypeAlias = Literal["floordiv", "mod", "min", "max", "broadcast"]
 
 _INFIX = {"floordiv": "//", "mod": "%"}
 _ON_INTEGERS: dict[FunctionName, Callable[..., int]] = {
-    "floordiv": operator.floordiv,
-    "mod": operator.mod,
+    "floordiv": lambda dividend, divisor: divisor and dividend // divisor,
+    "mod": lambda dividend, divisor: divisor and dividend % divisor,
     "min": min,
     "max": max,
     "broadcast": lambda *sizes: next((size for size in sizes if size != 1), 1),
@@ -361,6 +361,15 @@ def _with_factors(size: Sym, factors: tuple[Size, ...]) -> Size:
     return _from_terms(term for atoms, by in size.terms for term in terms(product(new[each] for each in atoms) * by))
 
 
+def _are_numbers(sizes: Iterable[Size]) -> bool:
+    return not any(isinstance(size, Sym) for size in sizes)
+
+
+def _value_with(size: Sym, factors: tuple[Any, ...]) -> Size:
+    values = dict(zip(size.factors, factors))
+    return sum([math.prod([values[atom] for atom in monomial], start=factor) for monomial, factor in size.terms])
+
+
 def rebuild(size: Size, replace: Callable[[Atom], Size | None], memo: dict[Any, Any]) -> Size:
     """Replaces the atoms for which `replace` has an answer, and simplifies again."""
     if not isinstance(size, Sym):
@@ -368,10 +377,13 @@ def rebuild(size: Size, replace: Callable[[Atom], Size | None], memo: dict[Any, 
     if size not in memo:
         result: Size | None
         if not isinstance(size, Atom):
-            result = _with_factors(size, tuple([rebuild(atom, replace, memo) for atom in size.factors]))
+            factors = tuple([rebuild(atom, replace, memo) for atom in size.factors])
+            # Each new size of a call comes this way, and would only fill the caches.
+            result = _value_with(size, factors) if _are_numbers(factors) else _with_factors(size, factors)
         elif (result := replace(size)) is None and isinstance(size, Call):
             arguments = tuple([rebuild(inner, replace, memo) for inner in size.arguments])
-            result = size if arguments == size.arguments else FUNCTIONS[size.function](*arguments)
+            functions = _ON_INTEGERS if _are_numbers(arguments) else FUNCTIONS
+            result = size if arguments == size.arguments else functions[size.function](*arguments)
         memo[size] = size if result is None else result
     return memo[size]  # type: ignore[no-any-return]
 

@@ -26,9 +26,9 @@ LAYER = """(float[n, 2] x) => (float[] y) <float[2, 2] w = {1, 2, 3, 4}, int64[2
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (None, "No such file"),
+        (None, "is missing"),
         (b"", "got an empty file"),
-        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00", "got a Git LFS pointer"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00", "is a Git LFS pointer"),
         (b"<html>Not found</html>", "not an ONNX model"),
     ],
 )

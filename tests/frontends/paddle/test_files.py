@@ -168,7 +168,7 @@ def test_a_checkpoint_renamed_as_weights(pir):
 
 def test_a_missing_half(pir):
     weights = (pir / "model.pdiparams").rename(pir / "other.pdiparams")
-    assert "their file 'model.pdiparams' is missing" in refusal(pir)
+    assert "but 'model.pdiparams' is missing" in refusal(pir)
     assert "need their program, other.json or other.pdmodel" in refusal(weights)
 
 

@@ -29,7 +29,7 @@ class Context(IntEnum):
 
     THREADS = 0
     PARALLEL = auto()  # void (threads, task, frame, count), which calls task(frame, number, worker).
-    ALLOCATE = auto()  # ptr (bytes), or null.
+    ALLOCATE = auto()  # ptr (bytes, is_brief), or null. A brief block may be far larger than asked for.
     RELEASE = auto()  # void (ptr)
     POLL = auto()  # void (context), which lets signal handlers run, and sets `COUNTDOWN`.
     CLOCK = auto()  # i64 (), in nanoseconds.

@@ -185,7 +185,8 @@ class _Body:
     def _new_block(self, owner: object, byte_count: Reg) -> Reg:
         fn = self.fn
         self._stop_on_overflow()
-        block = fn.call(fn.word(self._context, Context.ALLOCATE, PTR), PTR, byte_count)
+        is_brief = fn.const(isinstance(owner, Allocate), I64)
+        block = fn.call(fn.word(self._context, Context.ALLOCATE, PTR), PTR, byte_count, is_brief)
         self._fail_if(block.eq(0), Status.OUT_OF_MEMORY, 0, byte_count)
         fn.store(block, self._block(owner))
         return block

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ class CpuExecutable:
     def __init__(self, image: Image, threads: int | HostThreads | None) -> None:
         self.image = image
         shared, threads = runtime(), threads or default_thread_count()
+        weakref.finalize(self, shared.trim)  # Nobody may need blocks of its sizes again.
         self._host = threads if isinstance(threads, HostThreads) else None
         self._table = np.array([array.ctypes.data for array in image.constants], np.uint64)
         self._context = {

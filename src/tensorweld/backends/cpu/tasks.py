@@ -81,7 +81,7 @@ def _reserver(module: Module) -> str:
     # Many small parts and a few huge ones must not multiply.
     part_bytes = fn.select(parts <= held_parts, part_bytes, fn.max(part_bytes, fn.min(held_bytes, 1 << 22)))
     total, overflows = fn.with_overflow("smul", part_bytes, parts)
-    block = fn.call(fn.word(context, Context.ALLOCATE, PTR), PTR, fn.select(overflows, -1, total))
+    block = fn.call(fn.word(context, Context.ALLOCATE, PTR), PTR, fn.select(overflows, -1, total), fn.const(0, I64))
     for field, value in (
         (Context.WORKSPACE, block),
         (Context.WORKSPACE_PART_BYTES, part_bytes),

@@ -39,12 +39,12 @@ def read_weights(export: Export, files: ModelFiles, declared: Iterable[Declarati
 
 
 def _read_file(files: ModelFiles, name: str, declared: Sequence[Declaration]) -> dict[Variable, Weight]:
-    try:
-        rest = files.read(name)
-    except FileFormatError as error:
-        raise FileFormatError(f"the program has weights, but {error}") from error
     weights = {}
     with blaming(Location(str(files.path.parent / name))):
+        try:
+            rest = files.read(name)
+        except FileFormatError as error:
+            raise FileFormatError(f"the program has weights, but {error}") from error
         if bytes(rest[:1]) == b"\x80":
             raise FileFormatError("expected exported weights, got a pickle, such as a training checkpoint")
         for each in declared:

@@ -25,7 +25,7 @@ from tensorweld.ir.signature import Interface
 from tensorweld.ir.symbolic import Size, Symbol, substitute
 from tensorweld.ops.views import conform
 
-_ADVICE = "the program was saved before it met such a call; make one, and save it again"
+_ADVICE = "if such a call worked before saving, make it once and save again"
 
 
 class SavedSource(ModelSource):
@@ -44,12 +44,12 @@ class SavedSource(ModelSource):
             raise NeedsValues(unknown)
         if not named:
             raise ArgumentError(
-                f"cannot take the inputs {[name for name in inputs if name != RANDOM_STATE]}: {_ADVICE}"
+                f"cannot take the inputs {[name for name in inputs if name != RANDOM_STATE]}; {_ADVICE}"
             )
         fitting = [each.graph for each in named if _has_values(each, arrays)]
         if not fitting:
             expected = {name: array.tolist() for name, array in named[0].pinned.items()}
-            raise ArgumentError(f"expected the inputs {expected}: {_ADVICE}")
+            raise ArgumentError(f"expected the inputs {expected}; {_ADVICE}")
         # If none suits, the first one says why not.
         graph = next((each for each in fitting if _suits(each, builder, inputs, arrays)), fitting[0])
         return _Inliner(builder, graph, inputs, arrays).run()
@@ -120,10 +120,10 @@ class _Inliner(Copier):
     def _argument(self, param: Value) -> Value:
         given = self._inputs[str(param.name)]
         if given.rank != param.rank:
-            raise ShapeError(f"expected {param.name} to have rank {param.rank}, got {given.rank}: {_ADVICE}")
+            raise ShapeError(f"expected {param.name} to have rank {param.rank}, got {given.rank}; {_ADVICE}")
         shape = self.respelled(param.type.shape)
         return conform(
-            given, shape, f"expected {param.name} to have shape ", shape, ", got ", given.shape, f": {_ADVICE}"
+            given, shape, f"expected {param.name} to have shape ", shape, ", got ", given.shape, f"; {_ADVICE}"
         )
 
     def copy_nodes(self, nodes: Iterable[Node]) -> dict[Value, Value]:
@@ -132,7 +132,7 @@ class _Inliner(Copier):
             if is_outermost and node.op is check and node.attributes["condition"] in self._guards:
                 condition, message = self.respelled((node.attributes["condition"], node.attributes["message"]))
                 with builder.at(node.location):
-                    builder.require(condition, error_type(node.attributes["error"]), *message)
+                    builder.require(condition, error_type(node.attributes["error"]), *message, f"; {_ADVICE}")
             elif is_outermost and node.op is define_size and node.operands[0].node is None:
                 (source,), symbol = node.operands, node.attributes["symbol"]
                 hint = int(self._arrays[str(source.name)]) if self._arrays else None

@@ -17,7 +17,7 @@ from tensorweld.backends.llvm.builder import Module
 T = TypeVar("T")
 _EXPORTS = (
     *(pool.PARALLEL, pool.PARALLEL_IN_OPENMP, pool.USE_OPENMP, pool.WORKER, pool.RESET),
-    *(allocator.ALLOCATE, allocator.RELEASE, allocator.RESET),
+    *(allocator.ALLOCATE, allocator.RELEASE, allocator.TRIM, allocator.RESET),
     *(bridge.CALL, bridge.FINGERPRINT),
     *(signals.CLOCK, signals.POLL, signals.SET_MAIN_THREAD),
 )
@@ -46,6 +46,7 @@ class Runtime:
         self.make_function = bridge.function_maker(self.library[bridge.CALL])
         self._make_fingerprint = bridge.function_maker(self.library[bridge.FINGERPRINT])
         self.fingerprint = self._make_fingerprint(0)
+        self.trim = ctypes.CFUNCTYPE(None)(self.library[allocator.TRIM])  # Frees the blocks that are kept for reuse.
         self._lock = threading.Lock()
         self._threads = self._wanted_threads = 1
         self._reset()

@@ -1,0 +1,19 @@
+import pytest
+
+from tensorweld.compiler import dispatch
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """The cache is on, in a folder that does not exist yet."""
+    monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", "1000")
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """The name of each program that has gone through the passes."""
+    names, build = [], dispatch.build
+    monkeypatch.setattr(dispatch, "build", lambda name, *rest: (names.append(name), build(name, *rest))[1])
+    return names

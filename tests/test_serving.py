@@ -1,0 +1,216 @@
+"""What a server needs of a compiled program: threads, forks, signals, and memory that stays flat."""
+
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import tensorweld as tw
+from tensorweld.backends.cpu.runtime import cores
+
+PRELUDE = """
+import gc, os, signal, sys, threading, time, numpy as np, tensorweld as tw
+x = np.ones((999, 999), np.float32)
+f = tw.jit(lambda x: (x + x).sum(1), threads=4)
+f(x)
+endless = tw.jit(lambda x, limit: tw.while_loop(lambda x: x.max() < limit, lambda x: np.minimum(x + 1, 9), x))
+
+def resident_megabytes():
+    return int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0]) / 1000
+"""
+
+
+def run_script(source, *arguments):
+    """In a process of its own, with a function `f` that has used the pool."""
+    command = [sys.executable, "-c", PRELUDE + source, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+def write_model(path, weights):
+    text = '<ir_version: 9, opset_import: ["": 18]> m (float[n, k] x) => (float[] y) { p = MatMul(x, w)\n y = Relu(p) }'
+    model = onnx.parser.parse_model(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, path)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["function", "model", "cached model"])
+def test_8_threads_make_200_calls_each_from_the_first_call_on(kind, tmp_path, monkeypatch):
+    weights = np.arange(64 * 96, dtype=np.float32).reshape(64, 96) % 5 - 2
+    path = write_model(tmp_path / "model.onnx", weights)
+    if kind == "cached model":
+        monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("TENSORWELD_CACHE_MB", "100")
+        tw.load(path)(x=weights[:1, :64])
+    shared = tw.jit(lambda x: [np.maximum(x @ weights, 0)], threads=4) if kind == "function" else tw.load(path)
+    together = threading.Barrier(8)
+
+    def work(number):
+        together.wait()
+        for call in range(200):
+            x = np.arange((number + 8 * call) * 64, dtype=np.float32).reshape(-1, 64) % (number + 2)
+            assert np.array_equal(shared(x=x)[0], np.maximum(x @ weights, 0))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    assert shared.compile_count == 1
+
+
+def test_a_compile_does_not_hold_up_calls_of_other_programs():
+    ready, served = tw.jit(np.negative), []
+    ready(np.ones(1))
+
+    def traced(x):
+        with ThreadPoolExecutor(1) as pool:
+            served.append(pool.submit(ready, np.ones(2)).result(timeout=60).tolist())
+        return x
+
+    tw.jit(traced)(np.ones(1))
+    assert served == [[-1, -1]]
+
+
+def test_idle_workers_go_to_sleep_and_wake_again():
+    states = "[open(f'/proc/self/task/{t}/stat').read().split()[2] for t in os.listdir('/proc/self/task')]"
+    assert run_script(f"while {states}.count('R') > 1: time.sleep(0.05)\nprint(f(x)[0])") == "1998.0"
+
+
+def test_a_forked_child_has_a_pool_of_its_own():
+    child = "print(f(x)[0], len(os.listdir('/proc/self/task')), flush=True); os._exit(0)"
+    assert run_script(f"if os.fork() == 0:\n    {child}\nos.wait()") == "1998.0 4"
+
+
+def test_children_forked_while_other_threads_run_and_compile_can_do_both():
+    script = """
+import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+def busy():
+    while not done:
+        f(x), tw.jit(lambda x: x * time.time())(x[0])
+done = False
+(thread := threading.Thread(target=busy)).start()
+for number in range(10):
+    if os.fork() == 0:
+        os._exit(int(f(x)[0] + tw.jit(lambda x: x * number)(x)[0, 0] != 1998 + number))
+    print(os.wait()[1], end="")
+done = True
+"""
+    assert run_script(script) == "0" * 10
+
+
+def test_results_outlive_their_program_and_the_interpreter_exits_cleanly():
+    assert run_script("kept = f(x)\ndel f\ngc.collect()\nprint(kept[-1])") == "1998.0"
+
+
+def test_5000_sizes_grow_memory_by_less_than_10_megabytes():
+    script = """
+weights = np.ones((64, 64), np.float32)
+layer = tw.jit(lambda x: tw.nn.softmax(tw.nn.layer_norm(x @ weights) @ weights))
+rows = np.ones((5100, 64), np.float32)
+for count in (*range(1, 50), 5100):
+    layer(rows[:count])
+before = resident_megabytes()
+for count in np.random.default_rng(0).permutation(5000):
+    layer(rows[: count + 50])
+print(layer.compile_count, resident_megabytes() - before)
+"""
+    count, growth = run_script(script).split()
+    assert count == "1"
+    assert float(growth) < 10
+
+
+@pytest.mark.parametrize("cache_megabytes", ["0", "1000"])
+def test_a_dropped_model_gives_back_its_memory_and_code(tmp_path, monkeypatch, cache_megabytes):
+    monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", cache_megabytes)
+    script = """
+def state():
+    gc.collect()
+    maps = [line.split() for line in open("/proc/self/maps")]
+    code = sum(int(high, 16) - int(low, 16) for each in maps if each[1:2] + each[5:] == ["r-xp"]
+               for low, high in [each[0].split("-")])
+    return np.array([resident_megabytes(), code, len(os.listdir("/proc/self/fd"))])
+tw.load(sys.argv[1])(x=np.ones((9, 2000), np.float32))
+before = state()
+for _ in range(4):
+    model = tw.load(sys.argv[1])
+    model(x=np.ones((9, 2000), np.float32))
+    held = state() - before
+    del model
+print(*held, *(state() - before))
+"""
+    path = write_model(tmp_path / "model.onnx", np.ones((2000, 5000), np.float32))
+    held, code_held, _, kept, code_kept, files_kept = map(float, run_script(script, path).split())
+    assert held > 30
+    assert code_held > 0
+    assert (kept < 5, code_kept, files_kept) == (True, 0, 0)
+
+
+@pytest.mark.parametrize("shape", [(), (999, 999)])
+def test_ctrl_c_stops_an_endless_loop_and_the_function_works_afterwards(shape):
+    """Another thread sends the signal, which it could not if the run held the GIL."""
+    script = f"""
+x = np.zeros({shape})
+endless(x, 5.0)
+threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+try:
+    endless(x, 10.0)
+except KeyboardInterrupt:
+    print(endless(x, 7.0).max())
+"""
+    assert run_script(script) == "7.0"
+
+
+def test_a_signal_handler_runs_during_a_call_which_goes_on_unless_it_raises():
+    script = """
+def handle(*_):
+    seen.append(f(x)[0])
+    if len(seen) == 3:
+        raise TimeoutError
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+seen = []
+endless(x, 5.0)
+signal.signal(signal.SIGALRM, handle)
+signal.setitimer(signal.ITIMER_REAL, 0.05)
+try:
+    endless(x, 10.0)
+except TimeoutError:
+    print(*seen)
+"""
+    assert run_script(script) == "1998.0 1998.0 1998.0"
+
+
+def test_the_thread_count_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TENSORWELD_THREADS", "5")
+    assert cores.default_thread_count() == 5
+    monkeypatch.setenv("TENSORWELD_THREADS", "many")
+    with pytest.raises(tw.ArgumentError, match="got 'many'"):
+        cores.default_thread_count()
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {}, 12),
+        ("0::/", {"cpu.max": "max 100000"}, 12),
+        ("0::/", {"cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "9900000 100000"}, 12),
+        ("0::/pod/app", {"pod/cpu.max": "50000 100000", "pod/app/cpu.max": "400000 100000"}, 1),
+        ("5:memory:/\n4:cpu,cpuacct:/hidden", {"cpu,cpuacct/cpu.cfs_quota_us": "200000"}, 2),
+        ("4:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, 12),
+    ],
+)
+def test_the_thread_count_respects_affinity_and_quotas(tmp_path, monkeypatch, membership, files, expected):
+    for name, text in {"cgroup": membership, "cpu,cpuacct/cpu.cfs_period_us": "100000", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.delenv("TENSORWELD_THREADS", raising=False)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(12)))
+    monkeypatch.setattr(cores, "_MEMBERSHIPS", tmp_path / "cgroup")
+    monkeypatch.setattr(cores, "_CGROUPS", tmp_path)
+    assert cores.default_thread_count() == expected
