@@ -119,6 +119,8 @@ class Model(Row):
 class Start(Model):
     """Each call is a new process, which imports the contestant, loads the model and runs it once."""
 
+    is_warm: bool = False  # Whether it finds the cache that an earlier one left.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding(Row):

@@ -9,16 +9,16 @@ import tempfile
 
 import numpy as np
 
-from benchmarks.rows import Model
+from benchmarks.rows import Start
 
 
-def result_of_new_process(contestant: str, row: Model, threads: int) -> np.ndarray:
+def result_of_new_process(contestant: str, row: Start, threads: int) -> np.ndarray:
     with tempfile.TemporaryDirectory() as empty_cache:
         process = subprocess.run(
             [sys.executable, "-m", "benchmarks.starting"],
             input=pickle.dumps((contestant, row, threads)),
             stdout=subprocess.PIPE,
-            env=os.environ | {"TENSORWELD_CACHE": empty_cache},
+            env=os.environ | ({} if row.is_warm else {"TENSORWELD_CACHE": empty_cache}),
             check=True,
         )
     return pickle.loads(process.stdout)

@@ -227,7 +227,12 @@ MATMUL_ROWS = [
 ]
 
 TINY_CALL = kernel("`x * y + z` of 8 elements", "multiply_add", x=floats(8), y=floats(8), z=floats(8))
-START = Start(name="new process, MiniLM 1x128", fetch=minilm(1, 128).fetch, inputs=minilm(1, 128).inputs)
+STARTS = [
+    Start(
+        name=f"MiniLM 1x128, {state} cache", fetch=minilm(1, 128).fetch, inputs=minilm(1, 128).inputs, is_warm=is_warm
+    )
+    for state, is_warm in (("empty", False), ("warm", True))
+]
 DECODING = Decoding(
     name="SmolLM2-135M, 8 tokens in and 64 out",
     inputs={},
@@ -288,7 +293,7 @@ SUITES = [
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
     Suite("square", "Matmul alone, of square matrices", ("tensorweld", "numpy"), MATMUL_ROWS),
     Suite("overhead", "A tiny call", COMPILERS, [TINY_CALL]),
-    Suite("overhead", "From a new process to the first result", RUNTIMES, [START]),
+    Suite("start", "From a new process to the first result", RUNTIMES, STARTS),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),
     Suite("training", "Transformer encoder layer with dropout", COMPILERS, [encoder(8, 128)]),
     *(Suite("further", f"{row.name}, as PyTorch exports it", RUNTIMES, [row]) for row in FURTHER_MODELS),

@@ -98,7 +98,7 @@ def _define_allocate(module: Module) -> None:
         # A result may be held for long, so it must not waste much. An arena can take any block.
         best, most = (
             Variable(fn.const(-1, I64)),
-            Variable(fn.select(is_brief.ne(0), _MOST_KEPT_BYTES, size + (size >> 1))),
+            Variable(fn.select(is_brief.ne(0), _MOST_KEPT_BYTES, size * 2)),
         )
         found = Variable(fn.const(0, PTR))
         with _locked(fn) as kept:
