@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import symbolic
+from tensorweld.ir import limits, symbolic
 from tensorweld.ir.checks import check, define_size, failure
 from tensorweld.ir.conditions import Condition, broadcastable, equal, less
 from tensorweld.ir.dtypes import BY_SHORT_NAME
@@ -296,6 +296,8 @@ def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, 
         if not node.op.takes_sparse and any(isinstance(each, RowSparseType) for each in operand_types):
             raise DTypeError(f"{node.op} does not take a row-sparse tensor")
         inferred = node.op.infer(*operand_types, **node.attributes, **regions)
+        if isinstance(inferred, TensorType):
+            limits.RANK.enforce(len(inferred.shape))
     except TensorweldError as error:
         error.location = error.location or node.location
         raise

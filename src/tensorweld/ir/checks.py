@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from tensorweld.ir import errors
 from tensorweld.ir.conditions import Condition
+from tensorweld.ir.contracts import SYMBOL, Contract, instance_of, one_of
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import DTypeError, TensorweldError
 from tensorweld.ir.op import Kind, Op
@@ -15,6 +16,14 @@ from tensorweld.ir.types import TensorType
 
 # Pieces of text, and the sizes or shapes to print between them once they are known.
 Message: TypeAlias = tuple[Any, ...]
+
+_ERRORS = [name for name, each in vars(errors).items() if isinstance(each, type) and issubclass(each, TensorweldError)]
+_ERRORS.remove(errors.InternalError.__name__)
+_CHECK_ATTRIBUTES = {
+    "condition": instance_of(Condition, "a comparison of sizes"),
+    "error": one_of(*_ERRORS),
+    "message": instance_of(tuple, "a tuple"),
+}
 
 
 def error_type(name: str) -> type[TensorweldError]:
@@ -40,7 +49,20 @@ def _infer_define_size(source: TensorType, *, symbol: Symbol) -> tuple[()]:
 
 # A check of sizes that are known on entry is a guard: a call that fails it is traced again, which either
 # raises at the user's line or gives another program. Any other check raises `error` with `message`.
-check = Op(name="check", kind=Kind.OPAQUE, infer=lambda **_: (), reference=_run_check, has_effect=True)
+check = Op(
+    name="check",
+    kind=Kind.OPAQUE,
+    contract=Contract(0, _CHECK_ATTRIBUTES),
+    infer=lambda **_: (),
+    reference=_run_check,
+    has_effect=True,
+)
 
 # From here on, `symbol` is the operand's value.
-define_size = Op(name="define_size", kind=Kind.OPAQUE, infer=_infer_define_size, has_effect=True)
+define_size = Op(
+    name="define_size",
+    kind=Kind.OPAQUE,
+    contract=Contract(1, {"symbol": SYMBOL}),
+    infer=_infer_define_size,
+    has_effect=True,
+)

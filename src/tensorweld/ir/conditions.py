@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -68,3 +68,9 @@ def any_equal(*pairs: tuple[Size, Size]) -> Condition:
 
 def broadcastable(left: Size, right: Size) -> Condition:
     return any_equal((left, right), (left, 1), (right, 1))
+
+
+def unless_empty(shape: Sequence[Size], margin: Size) -> Condition:
+    """`margin >= 0`, or else the shape has no elements."""
+    sizes = [size for size in shape if not is_nonnegative(size - 1)]
+    return Condition(symbolic.maximum(margin, -symbolic.minimum(*sizes)) if sizes else margin, ">=")

@@ -11,6 +11,7 @@ from tensorweld.ir.dtypes import Category
 from tensorweld.ir.errors import TensorweldError
 
 if TYPE_CHECKING:
+    from tensorweld.ir.contracts import Contract
     from tensorweld.ir.graph import Value
     from tensorweld.ir.scalar import Expr
 
@@ -31,6 +32,7 @@ class Kind(Enum):
 class Op:
     """Everything that the compiler knows about an op. Each callable also gets attributes and `regions`, by name.
 
+    contract    what it takes for granted; None for an op that only passes make, which no file may hold
     infer       operand types -> result type (or a tuple of them); raises if the operands do not fit
     reference   NumPy arrays -> NumPy result, with sizes in attributes already evaluated
     lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
@@ -48,6 +50,7 @@ class Op:
 
     name: str
     kind: Kind
+    contract: Contract | None
     infer: Callable[..., Any]
     reference: Callable[..., Any] | None = None
     lower: Callable[..., Expr | None] | None = None

@@ -18,14 +18,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import conditions, symbolic
+from tensorweld.ir import conditions, limits, symbolic
 from tensorweld.ir.builder import Builder, infer
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import BY_SHORT_NAME, Array, DType
-from tensorweld.ir.errors import FileFormatError, InternalError, Location, TensorweldError
+from tensorweld.ir.errors import FileFormatError, InternalError, Location, TensorweldError, UnsupportedError
 from tensorweld.ir.graph import Graph, Node, Region, Value
 from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.symbolic import Sym, Symbol
+from tensorweld.ir.symbolic import Size, Sym, Symbol
 from tensorweld.ir.types import RowSparseType, TensorType
 from tensorweld.ir.verifier import verify
 
@@ -47,7 +47,7 @@ _GRAMMAR = r"""
     region: ["fn" params] body
 
     ?item: sum | sum RELATION sum -> binary
-    ?sum: product | sum (PLUS | MINUS) product -> binary
+    ?sum: product ((PLUS | MINUS) product)*
     ?product: factor | product (TIMES | OVER | MODULO) factor -> binary
     ?factor: atom | MINUS factor -> negative
     ?atom: NUMBER | STRING | NAME | "(" item ")"
@@ -93,17 +93,21 @@ def parse_graph(text: str, constants: Sequence[Constant] = ()) -> Graph:
     from lark import UnexpectedInput
 
     try:
+        limits.PROGRAM_BYTES.enforce(len(text))
+        limits.NODES.enforce(text.count("\n") + text.count(";"))
         tree = _parser().parse(text)
     except UnexpectedInput as error:
         message = f"cannot parse the graph\n{error.get_context(text).rstrip()}"
         raise FileFormatError(message, Location(f"line {error.line}")) from None
+    except UnsupportedError as error:
+        raise FileFormatError(error.message) from None
     reader = _GraphReader(constants)
     try:
         graph = reader.read(*tree.children)
         verify(graph, "parsing")
     except InternalError as error:
         raise FileFormatError(error.message) from None
-    except (TensorweldError, TypeError, ValueError, OverflowError, ZeroDivisionError) as error:
+    except (TensorweldError, TypeError, ValueError, LookupError, ArithmeticError) as error:
         message = error.message if isinstance(error, TensorweldError) else str(error)
         raise FileFormatError(message, Location(f"line {reader.line}")) from error
     return graph
@@ -123,6 +127,7 @@ class _GraphReader:
         self._builder = Builder()
         self._values: ChainMap[str, Value] = ChainMap()
         self._symbols: dict[str, Symbol] = {}
+        self._depth = 0
 
     def read(self, params: Any, bounds: Any, body: Any) -> Graph:
         for name, relation, limit in (bound.children for bound in bounds.children):
@@ -137,6 +142,7 @@ class _GraphReader:
         return self._builder.graph
 
     def _fill(self, region: Region, params: Any, body: Any) -> None:
+        limits.REGION_DEPTH.enforce(len(self._values.maps) - 1)
         self._values = self._values.new_child()
         for label, quoted, type in (param.children for param in params.children) if params else ():
             name = json.loads(quoted) if quoted else None if label[1:].isdigit() else label[1:]
@@ -161,6 +167,8 @@ class _GraphReader:
         attributes = {str(key): self._item(item) for key, item in named}
         place = Location(json.loads(location)) if location else None
         node = Node(REGISTRY[name], operands, attributes, tuple(regions), place)
+        if node.op.contract:
+            node.op.contract.require_form(node)
         types = infer(node, [operand.type for operand in operands])
         node.results = tuple(Value(type, self._builder, node) for type in types)
         declared = [result.children for result in results.children] if results else []
@@ -186,21 +194,38 @@ class _GraphReader:
         """The value of an attribute, a size or a type."""
         if isinstance(tree, str):
             return self._token(tree)
+        self._depth += 1
+        limits.EXPRESSION_DEPTH.enforce(self._depth)
+        item = self._compound(tree)
+        self._depth -= 1
+        return item
+
+    def _size(self, tree: Any) -> Size:
+        size: Size = self._item(tree)
+        if type(size) is not int and not isinstance(size, Sym):
+            raise FileFormatError(f"expected a size, got {size!r:.80}")
+        if any(abs(factor) > 2**64 for _, factor in symbolic.terms(size)):
+            raise FileFormatError("a size does not fit in 64 bits")
+        return size
+
+    def _compound(self, tree: Any) -> Any:
         match tree.data, tree.children:
+            case "sum", [first, *rest]:
+                limits.SIZE_TERMS.enforce(len(rest) // 2)
+                signed = (self._size(term) * (-1 if sign == "-" else 1) for sign, term in zip(rest[::2], rest[1::2]))
+                return sum(signed, self._size(first))
             case "binary", [left, sign, right]:
-                return _OPERATORS[sign](self._item(left), self._item(right))
+                return _OPERATORS[sign](self._size(left), self._size(right))
             case "negative", [_, operand]:
                 return -self._item(operand)
             case "type", [name, *sizes]:
-                shape = tuple(map(self._item, sizes))
-                if not all(type(size) is int or isinstance(size, Sym) for size in shape):
-                    raise FileFormatError(f"expected sizes as a shape, got {shape}")
-                return TensorType(_dtype(name), shape)
-            case "sparse_type", ["sparse", dense, row_count]:
+                limits.RANK.enforce(len(sizes))
+                return TensorType(_dtype(name), tuple(map(self._size, sizes)))
+            case "sparse_type", [_, dense, row_count]:
                 dense = self._item(dense)
-                return RowSparseType(dense.dtype, dense.shape, self._item(row_count))
-            case "call", [name, arguments] if name in symbolic.FUNCTIONS:
-                return symbolic.FUNCTIONS[name](*self._item(arguments))
+                return RowSparseType(dense.dtype, dense.shape, self._size(row_count))
+            case "call", [name, arguments] if name in symbolic.FUNCTIONS and arguments.children:
+                return symbolic.FUNCTIONS[name](*map(self._size, arguments.children))
             case "call", [name, element]:
                 return _array(self._item(element), _dtype(name)).reshape(())[()]
             case "constant", [declared, data]:
@@ -233,4 +258,8 @@ def _dtype(name: str) -> DType:
 
 def _array(elements: Sequence[Any], dtype: DType) -> Array:
     """A complex element is a pair."""
-    return np.array([complex(*each) if isinstance(each, tuple) else each for each in elements], dtype)
+    numbers = [complex(*each) if isinstance(each, tuple) else each for each in elements]
+    if not all(isinstance(each, int | float | complex) for each in numbers):
+        raise FileFormatError(f"expected numbers as elements, got {elements!r:.80}")
+    with np.errstate(over="ignore"):
+        return np.array(numbers, dtype)

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
+from tensorweld.ir import limits
 from tensorweld.ir.interning import Interned, by_fields
 
 Size: TypeAlias = "int | Sym"
@@ -271,6 +272,8 @@ def _sum(left: Size, right: Size) -> Size:
 
 @lru_cache(maxsize=8192, typed=True)
 def _product(left: Size, right: Size) -> Size:
+    limits.SIZE_TERMS.enforce(len(terms(left)) * len(terms(right)))
+    limits.SIZE_DEGREE.enforce(sum(len(atoms) for size in (left, right) for atoms, _ in terms(size)[:1]))
     return _from_terms(
         (_sorted(left_atoms + right_atoms), left_factor * right_factor)
         for left_atoms, left_factor in terms(left)

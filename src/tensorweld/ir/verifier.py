@@ -42,10 +42,11 @@ class _Verifier:
         self._check_uses(node, node.operands, values)
         if node.op is define_size and "symbol" not in node.attributes:
             self._fail(node, "define_size needs a new symbol, got None")
+        inside = dict(symbols)
         for defined in node.new_symbols():
-            if not isinstance(defined, Symbol) or defined.name in symbols:
+            if not isinstance(defined, Symbol) or defined.name in inside:
                 self._fail(node, f"{node.op} needs a new symbol, got {defined}")
-        inside = symbols | {each.name: each for each in node.new_symbols()}
+            inside[defined.name] = defined
         symbols |= {each.name: each for each in node.defined_symbols()}
         for region in node.regions:
             self.check_region(region, values, inside)

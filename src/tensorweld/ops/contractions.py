@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir import conditions
+from tensorweld.ir.contracts import FLAG, Contract
 from tensorweld.ir.dtypes import Array, Category, DType, int8, int16, int32, is_a, uint8
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -126,6 +127,7 @@ def _matmul_derivative(gradient: Value, _: Value, left: Value, right: Value) -> 
 matmul: Op = Op(
     name="matmul",
     kind=Kind.CONTRACTION,
+    contract=Contract(2),
     infer=lambda left, right: _infer("matmul", left, right),
     reference=np.matmul,
     lower=_lower_matmul,
@@ -174,6 +176,7 @@ def _attend_derivative(
 attend = Op(
     name="attend",
     kind=Kind.CONTRACTION,
+    contract=Contract(2, {"zero_if_masked": FLAG}),
     infer=lambda scores, values, zero_if_masked: _infer("attend", scores, values),
     reference=_reference_attend,
     lower=_lower_attend,

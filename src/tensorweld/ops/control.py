@@ -14,10 +14,11 @@ from typing import Any, TypeAlias
 from tensorweld import ops  # Derivatives are built with the functions here.
 from tensorweld.ir.builder import Builder, broadcasts_in
 from tensorweld.ir.conditions import broadcastable, equal
+from tensorweld.ir.contracts import FLAG, NATURAL, SIZE, SYMBOL, Contract, Form, Needs, or_none, tuple_of
 from tensorweld.ir.copying import Copier
 from tensorweld.ir.dtypes import Array, Category, bool_, is_a, part_dtype
 from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Defines, Region, Value
+from tensorweld.ir.graph import Defines, Region, Value, sizes_in
 from tensorweld.ir.op import Kind, Op
 from tensorweld.ir.symbolic import Size, Symbol, free
 from tensorweld.ir.types import TensorType, with_entry
@@ -29,6 +30,14 @@ from tensorweld.ops.views import conform, narrow, reshape
 Step: TypeAlias = Callable[..., Sequence[Value]]
 
 
+def _is_definition(item: Any) -> bool:
+    forms = (NATURAL, NATURAL, SYMBOL)
+    return isinstance(item, tuple) and len(item) == 3 and all(form.admits(each) for form, each in zip(forms, item))
+
+
+_DEFINES = tuple_of(Form("(result, axis, symbol)", _is_definition))
+
+
 def _types(values: Iterable[Value]) -> list[TensorType]:
     return [value.builder.current_type(value) for value in values]
 
@@ -36,6 +45,8 @@ def _types(values: Iterable[Value]) -> list[TensorType]:
 def _with_defined_sizes(types: Sequence[TensorType], defines: Defines) -> tuple[TensorType, ...]:
     changed = list(types)
     for position, axis, symbol in defines:
+        if position >= len(types) or axis >= types[position].rank:
+            raise ShapeError(f"{_listed(types)} has no axis {axis} in value {position} for the size {symbol}")
         changed[position] = TensorType(changed[position].dtype, with_entry(changed[position].shape, axis, symbol))
     return tuple(changed)
 
@@ -104,9 +115,16 @@ def _reference_cond(predicate: Array, *, regions: Sequence[Callable[[], list[Arr
     return tuple(regions[0 if predicate else 1]())
 
 
+def _cond_needs(_: TensorType, *, regions: Sequence[Region], defines: Defines = ()) -> Needs:
+    yield not any(region.params for region in regions), "branches without parameters"
+    inside = tuple(item for region in regions for node in region.walk() for item in node.attributes.values())
+    yield free(*sizes_in(inside)).isdisjoint(sizes_in(defines)), "branches that do not use the sizes that it defines"
+
+
 cond: Op = Op(
     name="cond",
     kind=Kind.OPAQUE,
+    contract=Contract(1, {"defines": _DEFINES}, _cond_needs, optional=("defines",), regions=2),
     infer=_infer_cond,
     reference=_reference_cond,
     derivative=lambda *arguments: ops.control_derivatives.through_cond(*arguments),
@@ -173,6 +191,10 @@ def _reference_loop(*carried: Array, regions: Sequence[Callable[..., list[Array]
     return carried
 
 
+def _loop_needs(*_: TensorType, limit: Size | None, counter: Symbol, defines: Defines, **__: Any) -> Needs:
+    yield free(*sizes_in(limit)).isdisjoint(sizes_in((counter, defines))), "a limit that is known before it starts"
+
+
 def _refuse_derivative(*_: Any) -> None:
     raise UnsupportedError(
         "a gradient cannot flow through a while loop, whose number of iterations is not known in advance; "
@@ -182,7 +204,16 @@ def _refuse_derivative(*_: Any) -> None:
 
 # Hands its operands from one iteration to the next while the first of them is true, `limit` times at most.
 # The symbol `counter` is the number of iterations so far.
-loop = Op(name="loop", kind=Kind.OPAQUE, infer=_infer_loop, reference=_reference_loop, derivative=_refuse_derivative)
+loop = Op(
+    name="loop",
+    kind=Kind.OPAQUE,
+    contract=Contract(
+        1, {"counter": SYMBOL, "limit": or_none(SIZE), "defines": _DEFINES}, _loop_needs, is_variadic=True, regions=1
+    ),
+    infer=_infer_loop,
+    reference=_reference_loop,
+    derivative=_refuse_derivative,
+)
 
 
 def repeat(initials: Sequence[Value], step: Step, limit: Size | None = None) -> tuple[Value, ...]:
@@ -209,6 +240,11 @@ def _infer_scan(
             raise ShapeError(f"scan cannot stack values whose sizes change from step to step, got {output}")
     stacked = (TensorType(each.dtype, (length, *each.shape)) for each in outputs)
     return (*_carried_types(operands[:carried], body, defines), *stacked)
+
+
+def _scan_needs(*operands: TensorType, carried: int, length: Size, defines: Defines, **_: Any) -> Needs:
+    yield carried <= len(operands), "an operand for each carried value"
+    yield free(length).isdisjoint(sizes_in(defines)), "a length that is known before it starts"
 
 
 def require_row_shape(builder: Builder, shape: Sequence[Size]) -> None:
@@ -268,6 +304,13 @@ def _scan_as_loop(
 scan: Op = Op(
     name="scan",
     kind=Kind.COMPOSITE,
+    contract=Contract(
+        1,
+        {"carried": NATURAL, "length": SIZE, "reverse": FLAG, "defines": _DEFINES},
+        _scan_needs,
+        is_variadic=True,
+        regions=1,
+    ),
     infer=_infer_scan,
     decompose=_scan_as_loop,
     derivative=lambda *arguments: ops.control_derivatives.through_scan(*arguments),

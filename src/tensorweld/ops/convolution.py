@@ -14,6 +14,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tensorweld.ir.conditions import at_least, equal
+from tensorweld.ir.contracts import POSITIVE, Contract, Needs
 from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -27,6 +28,7 @@ from tensorweld.ops.elementwise import shared_dtype
 from tensorweld.ops.rearranging import rearranged
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.sliding import (
+    SLIDING_FORMS,
     Margins,
     Sliding,
     overlap_add,
@@ -35,6 +37,7 @@ from tensorweld.ops.sliding import (
     reference_overlap_add,
     reference_padded_windows,
     require_image,
+    sliding_needs,
     spatial_axes,
 )
 from tensorweld.ops.views import conform, move_axis, narrow, reshape, transpose
@@ -62,6 +65,11 @@ def _define(name: str, **rest: Any) -> Op:
         shape = (x.shape[0], _channels(name, weight.shape, groups)[1], *sliding["sizes"])
         return TensorType(shared_dtype(name, (x, weight)), shape)
 
+    def needs(x: TensorType, weight: TensorType, *, groups: int, **sliding: Unpack[Sliding]) -> Needs:
+        yield equal(weight.shape[0] % groups, 0), "a weight that splits into its groups"
+        image, counts = (x.shape[2:], sliding["sizes"])[:: 1 if name == "conv" else -1]
+        yield from sliding_needs((x.shape[0], *weight.shape[:2], groups), image, weight.shape[2:], counts, sliding)
+
     def build(op: Op, x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
         if groups < 1:
             raise ArgumentError(f"{name} needs at least 1 group, got {groups}")
@@ -75,6 +83,7 @@ def _define(name: str, **rest: Any) -> Op:
     return Op(
         name=name,
         kind=Kind.COMPOSITE,
+        contract=Contract(2, {"groups": POSITIVE, **SLIDING_FORMS}, needs),
         infer=infer,
         build=build,
         promotes=slice(None),
@@ -132,6 +141,7 @@ def _lower_patch_product(lowering: Lowering, node: Node, index: Index) -> Expr:
 patch_product = Op(
     name="patch_product",
     kind=Kind.CONTRACTION,
+    contract=None,
     infer=_infer_patch_product,
     reference=_reference_patch_product,
     lower=_lower_patch_product,

@@ -11,7 +11,8 @@ from tensorweld.ir import scalar
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import Array, DType, int64
+from tensorweld.ir.contracts import SIZE, Contract, Form, instance_of
+from tensorweld.ir.dtypes import Array, DType, bool_, int64, uint8
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Kind, Op
@@ -19,10 +20,17 @@ from tensorweld.ir.symbolic import Size, Sym
 from tensorweld.ir.types import TensorType
 from tensorweld.ops.views import broadcast_to, reshape
 
+
+def _is_well_formed(data: Any) -> bool:
+    """Generated code counts on a bool's byte being 0 or 1."""
+    return isinstance(data, Constant) and (data.dtype != bool_ or data.array.view(uint8).max(initial=0) <= 1)
+
+
 # A scalar that is written into the code. `value` is a NumPy scalar.
 literal = Op(
     name="literal",
     kind=Kind.ELEMENTWISE,
+    contract=Contract(0, {"value": instance_of(np.generic, "a scalar with a dtype")}),
     infer=lambda value: TensorType(value.dtype, ()),
     reference=lambda value: value,
     lower=lambda lowering, node, index: scalar.literal(node.attributes["value"], node.result.dtype),
@@ -32,6 +40,7 @@ literal = Op(
 constant = Op(
     name="constant",
     kind=Kind.OPAQUE,
+    contract=Contract(0, {"data": Form("an array, with any bools stored as 0 or 1", _is_well_formed)}),
     infer=lambda data: TensorType(data.dtype, data.shape),
     reference=lambda data: data.array,
 )
@@ -39,6 +48,7 @@ constant = Op(
 size_value = Op(
     name="size",
     kind=Kind.ELEMENTWISE,
+    contract=Contract(0, {"size": SIZE}),
     infer=lambda size: TensorType(int64, ()),
     reference=lambda size: np.int64(size),
     on_sizes=lambda size: np.array(size, object),
@@ -49,6 +59,7 @@ size_value = Op(
 iota = Op(
     name="iota",
     kind=Kind.ELEMENTWISE,
+    contract=Contract(0, {"length": SIZE, "start": SIZE, "step": SIZE}),
     infer=lambda length, start, step: TensorType(int64, (length,)),
     reference=lambda length, start, step: start + step * np.arange(length, dtype=int64),
     on_sizes=lambda length, start, step: np.array([start + step * each for each in range(length)], object),

@@ -6,6 +6,7 @@ compiled, because the best order of its steps depends on the sizes.
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir.conditions import equal
+from tensorweld.ir.contracts import Contract, Form
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
@@ -32,6 +34,13 @@ from tensorweld.ops.views import broadcast_to, reshape
 def _split(equation: str) -> tuple[list[str], str]:
     inputs, output = equation.split("->")
     return inputs.split(","), output
+
+
+def _is_explicit(equation: Any) -> bool:
+    if not isinstance(equation, str) or not re.fullmatch("[A-Za-z,]*->[A-Za-z]*", equation):
+        return False
+    terms, output = _split(equation)
+    return len(set(output) & set("".join(terms))) == len(output)
 
 
 def _infer(*operands: TensorType, equation: str) -> TensorType:
@@ -150,6 +159,7 @@ def _derivative(gradient: Value, _: Value, *operands: Value, equation: str) -> l
 einsum: Op = Op(
     name="einsum",
     kind=Kind.COMPOSITE,
+    contract=Contract(1, {"equation": Form("an explicit equation", _is_explicit)}, is_variadic=True),
     infer=_infer,
     reference=_reference,
     decompose=_decompose,

@@ -5,12 +5,14 @@ Calling one of these ops broadcasts its operands, and gives Python numbers the d
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensorweld.ir import scalar
+from tensorweld.ir.contracts import DTYPE, Contract
 from tensorweld.ir.dtypes import Array, Category, DType, bool_, float32, is_a, is_narrow, part_dtype
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -40,6 +42,12 @@ def _build(op: Op, *operands: Any, **attributes: Any) -> Value:
     return like.builder.emit(op, broadcast_together(*values), **attributes)
 
 
+def _operand_count(reference: Callable[..., Any]) -> int:
+    if isinstance(reference, np.ufunc):
+        return reference.nin
+    return sum(each.default is each.empty for each in inspect.signature(reference).parameters.values())
+
+
 def define_elementwise(
     name: str,
     reference: Callable[..., Any],
@@ -66,6 +74,7 @@ def define_elementwise(
         return formula(*elements) if formula else scalar.apply(name, *elements)
 
     defaults: dict[str, Any] = {
+        "contract": rest.get("contract") or Contract(_operand_count(reference)),
         "infer": infer,
         "lower": lower,
         "promotes": slice(None),
@@ -115,6 +124,7 @@ def _infer_select(condition: TensorType, if_true: TensorType, if_false: TensorTy
 select: Op = define_elementwise(
     "select",
     np.where,
+    contract=Contract(3),
     infer=_infer_select,
     formula=scalar.select,
     promotes=slice(1, None),
@@ -142,6 +152,7 @@ def _cast_parts(op: Op, x: Value | Parts, *, dtype: DType) -> Value | Parts:
 cast = Op(
     name="cast",
     kind=Kind.ELEMENTWISE,
+    contract=Contract(1, {"dtype": DTYPE}),
     infer=lambda x, dtype: TensorType(dtype, x.shape),
     reference=cast_array,
     lower=lambda lowering, node, index: scalar.cast(lowering.read(node.operands[0], index), node.result.dtype),

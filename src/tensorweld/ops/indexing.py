@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from tensorweld.ir import scalar, symbolic
-from tensorweld.ir.conditions import any_equal, at_least, less
+from tensorweld.ir.conditions import Condition, any_equal, at_least, less
+from tensorweld.ir.contracts import FLAG, SIZE, Contract, Needs, one_of
 from tensorweld.ir.dtypes import Array, Category, bool_, float32, int64, is_a, is_narrow
 from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError
 from tensorweld.ir.graph import Node, Value
@@ -65,12 +66,20 @@ def _known_indices(index: Array, *, extent: Size, wraps: bool) -> Array | None:
     return np.array(wrapped, object).reshape(index.shape) if is_safe else None
 
 
+def _has_room(shape: Shape, extent: Size) -> Condition:
+    """A bad index is replaced by 0 until its kernel ends, so there must be an element 0."""
+    return any_equal((product(shape), 0), (symbolic.minimum(extent, 1), 1))
+
+
+def _check_index_needs(index: TensorType, *, extent: Size, wraps: bool) -> Needs:
+    yield index.dtype == int64, "int64 indices"
+    yield _has_room(index.shape, extent), "an axis that is not empty"
+
+
 def _build_check_index(op: Op, index: Value, *, extent: Size, wraps: bool = True) -> Value:
     if not is_a(index.dtype, Category.INTEGER):
         raise DTypeError(f"expected integer indices, got {index.dtype}")
-    # A bad index is replaced by 0 until its kernel ends, so there must be an element 0.
-    has_room = any_equal((product(index.shape), 0), (symbolic.minimum(extent, 1), 1))
-    index.builder.require(has_room, IndexingError, "cannot index an axis of size 0")
+    index.builder.require(_has_room(index.shape, extent), IndexingError, "cannot index an axis of size 0")
     return index.builder.emit(op, [astype(index, int64)], extent=extent, wraps=wraps)
 
 
@@ -78,6 +87,7 @@ def _build_check_index(op: Op, index: Value, *, extent: Size, wraps: bool = True
 check_index = Op(
     name="check_index",
     kind=Kind.ELEMENTWISE,
+    contract=Contract(1, {"extent": SIZE, "wraps": FLAG}, _check_index_needs),
     infer=lambda index, extent, wraps: TensorType(int64, index.shape),
     reference=_reference_check_index,
     on_sizes=_known_indices,
@@ -134,6 +144,7 @@ def _gather_derivative(gradient: Value, _: Value, x: Value, *indices: Value) -> 
 gather: Op = Op(
     name="gather",
     kind=Kind.INJECTIVE,
+    contract=Contract(2, indexes=lambda x, *_: dict(enumerate(x.shape, 1)), is_variadic=True),
     infer=lambda x, *indices: TensorType(x.dtype, _indexed_shape("gather", x, indices)),
     reference=lambda x, *indices: x[indices],
     on_sizes=_gather_sizes,
@@ -358,6 +369,12 @@ def _build_scatter(op: Op, x: Value, updates: Value, *indices: Value, mode: Upda
 scatter: Op = Op(
     name="scatter",
     kind=Kind.OPAQUE,
+    contract=Contract(
+        3,
+        {"mode": one_of("set", *get_args(Combiner))},
+        indexes=lambda x, *_, mode: dict(enumerate(x.shape, 2)),
+        is_variadic=True,
+    ),
     infer=_infer_scatter,
     reference=_reference_scatter,
     lower=_lower_scatter,
@@ -385,11 +402,21 @@ def _lower_true_positions(writer: KernelWriter, node: Node) -> None:
             writer.assign(writer.place(node.result, (scalar.as_index(found - 1),)), scalar.SizeValue(index[0]))
 
 
+def _true_positions_needs(mask: TensorType, *, count: Size) -> Needs:
+    yield mask.dtype == bool_ and mask.rank == 1, "a vector of bools"
+
+
+def _reference_true_positions(mask: Array, *, count: int) -> Array:
+    found = np.flatnonzero(mask)[:count]
+    return np.pad(found, (0, count - len(found)))
+
+
 true_positions = Op(
     name="true_positions",
     kind=Kind.OPAQUE,
+    contract=Contract(1, {"count": SIZE}, _true_positions_needs),
     infer=lambda mask, count: TensorType(int64, (count,)),
-    reference=lambda mask, count: np.flatnonzero(mask),
+    reference=_reference_true_positions,
     lower=_lower_true_positions,
 )
 

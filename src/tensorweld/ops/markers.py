@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorweld.ir.contracts import NATURAL, Contract
 from tensorweld.ir.graph import Value
 from tensorweld.ir.op import Kind, Op
 
@@ -22,5 +23,10 @@ def _build_watch(op: Op, x: Value) -> Value:
 
 
 # A value of its own, so that a derivative with respect to it leaves out every other use of the operand.
-watch = _marker("watch", build=_build_watch, derivative=lambda gradient, *_, number: gradient)
-stop_gradient = _marker("stop_gradient", derivative=lambda *_: None)
+watch = _marker(
+    "watch",
+    contract=Contract(1, {"number": NATURAL}),
+    build=_build_watch,
+    derivative=lambda gradient, *_, number: gradient,
+)
+stop_gradient = _marker("stop_gradient", contract=Contract(1), derivative=lambda *_: None)

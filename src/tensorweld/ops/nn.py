@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir import conditions, symbolic
+from tensorweld.ir.contracts import AXES, Contract, Needs
 from tensorweld.ir.dtypes import Category, bool_, int64, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value
@@ -36,12 +37,15 @@ def _composite(derivative: Callable[..., Any]) -> Callable[[Callable[..., Value]
 
 def _define(decompose: Callable[..., Value], derivative: Callable[..., Any]) -> Op:
     """An op with its first operand's type, named after the function. Any other operand is a scalar."""
-    name = decompose.__name__
+    name, code = decompose.__name__, decompose.__code__
 
     def infer(*operands: TensorType, **_: Any) -> TensorType:
         if any(operand.rank for operand in operands[1:]):
             raise ShapeError(f"{name} needs a scalar epsilon, got {operands[1]}")
         return TensorType(shared_dtype(name, operands), operands[0].shape)
+
+    def needs(x: TensorType, *_: TensorType, axes: tuple[int, ...] = ()) -> Needs:
+        yield all(axis < x.rank for axis in axes), "axes that its operand has"
 
     def build(op: Op, *operands: Value, **attributes: Sequence[int]) -> Value:
         normal = {key: tuple(sorted(normalize_axes(axes, operands[0].rank))) for key, axes in attributes.items()}
@@ -50,6 +54,7 @@ def _define(decompose: Callable[..., Value], derivative: Callable[..., Any]) -> 
     return Op(
         name=name,
         kind=Kind.COMPOSITE,
+        contract=Contract(code.co_argcount, {"axes": AXES} if code.co_kwonlyargcount else {}, needs),
         infer=infer,
         decompose=decompose,
         derivative=derivative,

@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from tensorweld.ir.contracts import SIZES, Contract, Needs
 from tensorweld.ir.dtypes import Array, Category, int64, is_a
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
@@ -22,6 +23,7 @@ from tensorweld.ops.logic import equal, isnan
 from tensorweld.ops.reductions import mean, reduce_max, reduce_min, reduce_sum
 from tensorweld.ops.sampling import adaptive_mean, adaptive_windows, over_taps
 from tensorweld.ops.sliding import (
+    SLIDING_FORMS,
     Margins,
     Sliding,
     changes_of_size,
@@ -29,6 +31,7 @@ from tensorweld.ops.sliding import (
     padded_windows,
     reach,
     reference_padded_windows,
+    sliding_needs,
     spatial_axes,
 )
 from tensorweld.ops.views import broadcast_to, reshape
@@ -38,6 +41,11 @@ _NOWHERE = np.iinfo(int64).max
 
 def _for_each_tap(pooled: Value, taps: Shape) -> Value:
     return broadcast_to(reshape(pooled, shape=pooled.shape + (1,) * len(taps)), pooled.shape + taps)
+
+
+def _pool_needs(x: TensorType, *, taps: Shape, **sliding: Unpack[Sliding]) -> Needs:
+    yield x.rank > 2, "an image"
+    yield from sliding_needs(x.shape[:2], x.shape[2:], taps, sliding["sizes"], sliding)
 
 
 def _pool(name: str, combiner: Combiner, reduction: Op, tap_shares: Callable[..., Value]) -> Op:
@@ -63,6 +71,7 @@ def _pool(name: str, combiner: Combiner, reduction: Op, tap_shares: Callable[...
     return Op(
         name=name,
         kind=Kind.COMPOSITE,
+        contract=Contract(1, {"taps": SIZES, **SLIDING_FORMS}, _pool_needs),
         infer=infer,
         reference=reference,
         decompose=decompose,

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from tensorweld.ir import philox, scalar
+from tensorweld.ir.contracts import SIZES, Contract, Form, Needs
 from tensorweld.ir.dtypes import (
     Array,
     Category,
@@ -71,9 +72,16 @@ def _build_bits(op: Op, key: Value, *, shape: Sequence[Size], stream: int = _MAI
     return key.builder.emit(op, [key], shape=tuple(shape), stream=stream)
 
 
+def _bits_needs(key: TensorType, **_: object) -> Needs:
+    yield key == TensorType(uint32, (2,)), "a key of two uint32"
+
+
+_STREAM = Form("an integer of 32 bits", lambda item: type(item) is int and 0 <= item < 2**32)
+
 random_bits = Op(
     name="random_bits",
     kind=Kind.ELEMENTWISE,
+    contract=Contract(1, {"shape": SIZES, "stream": _STREAM}, _bits_needs),
     infer=lambda key, shape, stream: TensorType(uint32, shape),
     reference=_reference_bits,
     lower=_lower_bits,
@@ -105,7 +113,7 @@ def _run_time_check(name: str, *complaints: str) -> Op:
     """An op that passes on its first operand. The second is 0, or numbers the complaint to raise, from 1."""
 
     def failure(fault: int, _: int) -> TensorweldError:
-        return ArgumentError(complaints[fault - 1])
+        return ArgumentError(complaints[(fault - 1) % len(complaints)])
 
     def reference(x: Array, faults: Array) -> Array:
         if faults.any():
@@ -118,7 +126,15 @@ def _run_time_check(name: str, *complaints: str) -> Op:
         return x + scalar.cast(lowering.checked(node, fault, 1, wraps=False), x.dtype)
 
     return define_elementwise(
-        name, reference, Category.REAL, lower=lower, promotes=slice(1), failure=failure, slopes=lambda *_: 1, cost=3
+        name,
+        reference,
+        Category.REAL,
+        contract=Contract(2, needs=lambda _, faults: [(faults.dtype == int64, "int64 faults")]),
+        lower=lower,
+        promotes=slice(1),
+        failure=failure,
+        slopes=lambda *_: 1,
+        cost=3,
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorweld.ir.constant import Constant
+from tensorweld.ir.contracts import Contract
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph import Node, Value, sizes_in
 from tensorweld.ir.op import Kind, Op
@@ -20,6 +21,7 @@ from tensorweld.ops.views import transpose
 dense = Op(
     name="dense",
     kind=Kind.INJECTIVE,
+    contract=Contract(1),
     infer=lambda x: x,
     reference=lambda x: x,
     lower=lambda lowering, node, index: lowering.read(node.operands[0], index),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir.conditions import at_least
+from tensorweld.ir.contracts import AXES, NATURAL, Contract, Needs
 from tensorweld.ir.dtypes import Array, Category, int64, is_a
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -51,6 +52,7 @@ def _reduction(name: str, combiner: Combiner, accepts: Category = Category.ORDER
     return Op(
         name=name,
         kind=Kind.REDUCTION,
+        contract=Contract(1, {"axes": AXES}),
         infer=infer,
         reference=reference,
         lower=lower,
@@ -124,6 +126,9 @@ def _position_of(name: str, extreme: Op) -> Op:
         require_elements(x, [axis], name)
         return x.builder.emit(op, [x], axis=axis % x.rank)
 
+    def needs(x: TensorType, *, axis: int) -> Needs:
+        yield at_least(x.shape[axis], 1), "at least one element along its axis"
+
     def infer(x: TensorType, *, axis: int) -> TensorType:
         shared_dtype(name, (x,))
         return TensorType(int64, extreme.infer(x, axes=(axis,)).shape)
@@ -131,6 +136,7 @@ def _position_of(name: str, extreme: Op) -> Op:
     return Op(
         name=name,
         kind=Kind.COMPOSITE,
+        contract=Contract(1, {"axis": NATURAL}, needs),
         infer=infer,
         reference=lambda x, axis: getattr(np, name)(x, axis, keepdims=True),
         decompose=decompose,

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
 from tensorweld.ir import scalar
+from tensorweld.ir.contracts import NATURAL, Contract, Needs, one_of
 from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import DTypeError
 from tensorweld.ir.graph import Node, Value
@@ -62,9 +65,14 @@ def _cumulative_derivative(gradient: Value, y: Value, x: Value, *, axis: int, co
     return ops.indexing.scatter(full_like(x, 0), gradient, *ops.indexing.along_axis(x, sources, axis), mode="add")
 
 
+def _cumulative_needs(x: TensorType, *, axis: int, combiner: Combiner) -> Needs:
+    yield axis < x.rank, "an axis that its operand has"
+
+
 cumulative: Op = Op(
     name="cumulative",
     kind=Kind.OPAQUE,
+    contract=Contract(1, {"axis": NATURAL, "combiner": one_of(*get_args(Combiner))}, _cumulative_needs),
     infer=lambda x, axis, combiner: x,
     reference=lambda x, axis, combiner: getattr(np, combiner).accumulate(x, axis, x.dtype),
     lower=_lower_cumulative,
@@ -95,10 +103,15 @@ def _recurrence_derivative(gradient: Value, y: Value, factors: Value, _: Value) 
     return carried * shifted(y, y.rank - 1, 0), carried
 
 
+def _recurrence_needs(factors: TensorType, terms: TensorType) -> Needs:
+    yield factors.shape == terms.shape != (), "rows of factors and terms of one shape"
+
+
 # `y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis: what the derivatives of products are made of.
 recurrence: Op = Op(
     name="recurrence",
     kind=Kind.OPAQUE,
+    contract=Contract(2, needs=_recurrence_needs),
     infer=lambda factors, terms: TensorType(shared_dtype("recurrence", (factors, terms)), terms.shape),
     reference=_reference_recurrence,
     lower=_lower_recurrence,

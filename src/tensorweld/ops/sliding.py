@@ -13,8 +13,9 @@ from typing import Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
-from tensorweld.ir import symbolic
+from tensorweld.ir import limits, symbolic
 from tensorweld.ir.conditions import at_least
+from tensorweld.ir.contracts import AXES, POSITIVE, SIZES, Contract, Needs, tuple_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ArgumentError, ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -46,6 +47,10 @@ class Sliding(TypedDict):
     sizes: Shape  # Of the op's result.
 
 
+_STEP_FORMS = {"strides": tuple_of(POSITIVE), "dilations": tuple_of(POSITIVE), "sizes": SIZES}
+SLIDING_FORMS = _STEP_FORMS | {"padding": SIZES}
+
+
 def spatial_axes(x: Value | TensorType) -> tuple[int, ...]:
     return tuple(range(2, x.rank))
 
@@ -58,6 +63,23 @@ def reach(taps: Size, dilation: int) -> Size:
 def _replaced(entries: Sequence[Size], axes: Sequence[int], others: Sequence[Size]) -> Shape:
     changed = dict(zip(axes, others))
     return tuple(changed.get(axis, entry) for axis, entry in enumerate(entries))
+
+
+def _spans(taps: Shape, counts: Shape, steps: Any) -> Shape:
+    """How many elements this many windows cover along each axis."""
+    axes = zip(taps, counts, steps["strides"], steps["dilations"])
+    return tuple((count - 1) * stride + reach(size, dilation) for size, count, stride, dilation in axes)
+
+
+def sliding_needs(others: Shape, image: Shape, taps: Shape, counts: Shape, sliding: Any) -> Needs:
+    """Of `counts` windows over an image that has `others` for its remaining sizes."""
+    for size in (*image, *taps, *counts):
+        yield at_least(size, 1), "an image, a kernel and a result that are not empty"
+    margins = (symbolic.maximum(before, -before) for before in sliding["padding"])
+    padded = map(sum, zip(margins, image, _spans(taps, counts, sliding)))
+    for shape in ((*others, *padded), (*others, *counts, *taps)):
+        count = symbolic.product(size for size in shape if size != 0)
+        yield at_least(limits.ELEMENTS.most, count), f"at most {limits.ELEMENTS.most:,} elements in its windows"
 
 
 # Placing windows
@@ -156,11 +178,18 @@ def _windows_derivative(
     return overlap_add(gradient, axes=axes, **steps, padding=(0,) * len(axes), sizes=tuple(x.shape[a] for a in axes))
 
 
-# Each of `axes` counts windows, and an axis of taps is appended for it. Every element that it reads is in range,
-# and there is at least one window and one tap; `padded_windows` and `slide` see to that.
+def _windows_needs(x: TensorType, *, axes: tuple[int, ...], taps: Shape, sizes: Shape, **steps: Any) -> Needs:
+    for size in (*taps, *sizes):
+        yield at_least(size, 1), "at least one window and one tap"
+    for axis, span in zip(axes, _spans(taps, sizes, steps)):
+        yield at_least(x.shape[axis], span), "to stay inside its operand"
+
+
+# Each of `axes` counts windows, and an axis of taps is appended for it. `padded_windows` and `slide` see to its needs.
 windows: Op = Op(
     name="windows",
     kind=Kind.INJECTIVE,
+    contract=Contract(1, {"axes": AXES, "taps": SIZES, **_STEP_FORMS}, _windows_needs),
     infer=_infer_windows,
     reference=reference_windows,
     lower=_lower_windows,
@@ -260,10 +289,17 @@ def _overlap_add_derivative(gradient: Value, _: Value, x: Value, *, axes: tuple[
     return padded_windows(gradient, axes, x.shape[gradient.rank :], 0, **sliding)
 
 
+def _overlap_add_needs(x: TensorType, *, axes: tuple[int, ...], **sliding: Unpack[Sliding]) -> Needs:
+    rank = x.rank - len(axes)
+    others = tuple(size for axis, size in enumerate(x.shape[:rank]) if axis not in axes)
+    return sliding_needs(others, sliding["sizes"], x.shape[rank:], tuple(x.shape[axis] for axis in axes), sliding)
+
+
 # The adjoint of `padded_windows`: each tap is added to the place where it lies, if the result has that place.
 overlap_add: Op = Op(
     name="overlap_add",
     kind=Kind.COMPOSITE,
+    contract=Contract(1, {"axes": AXES, **SLIDING_FORMS}, _overlap_add_needs),
     infer=_infer_overlap_add,
     reference=reference_overlap_add,
     decompose=_decompose_overlap_add,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir import scalar
+from tensorweld.ir.contracts import FLAG, Contract
 from tensorweld.ir.dtypes import Array, Category, as_dtype, int64, is_a, uint64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node
@@ -47,6 +48,7 @@ def _reference_argsort(x: Array) -> Any:
 argsort = Op(
     name="argsort",
     kind=Kind.OPAQUE,
+    contract=Contract(1, needs=lambda x: [(x.rank > 0, "an axis to sort along")]),
     infer=_infer_argsort,
     reference=_reference_argsort,
     lower=_lower_argsort,
@@ -98,6 +100,7 @@ def _reference_search_sorted(ordered: Array, values: Array, *, right: bool) -> A
 search_sorted = Op(
     name="search_sorted",
     kind=Kind.OPAQUE,
+    contract=Contract(2, {"right": FLAG}),
     infer=_infer_search_sorted,
     reference=_reference_search_sorted,
     lower=_lower_search_sorted,

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.ir.contracts import SIZE, Contract, Needs, or_none
 from tensorweld.ir.dtypes import Array, float32, int64, is_narrow
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
@@ -65,6 +66,7 @@ def _build_row_sparse(op: Op, rows: Value, values: Value, *, height: Size) -> Va
 row_sparse = Op(
     name="row_sparse",
     kind=Kind.COMPOSITE,
+    contract=Contract(2, {"height": SIZE}, indexes=lambda *_, height: {0: height}),
     infer=_infer_row_sparse,
     reference=_reference_row_sparse,
     derivative=lambda gradient, _, rows, values, height: (None, _rows_of(gradient, rows)),
@@ -122,6 +124,7 @@ def _reference_add_n(*terms: Array) -> Any:
 add_n = Op(
     name="add_n",
     kind=Kind.COMPOSITE,
+    contract=Contract(1, is_variadic=True),
     infer=_infer_add_n,
     reference=_reference_add_n,
     decompose=_decompose_add_n,
@@ -169,10 +172,15 @@ def _lookup_derivative(gradient: Value, _: Value, table: Value, ids: Value, *, p
     return row_sparse(rows, values, height=table.shape[0])
 
 
+def _lookup_needs(table: TensorType, _: TensorType, *, padding: Size | None) -> Needs:
+    yield table.rank > 0, "a table with rows"
+
+
 # The table's rows at ids that are in range. Its gradient is row-sparse, and leaves out the `padding` row.
 lookup = Op(
     name="lookup",
     kind=Kind.COMPOSITE,
+    contract=Contract(2, {"padding": or_none(SIZE)}, _lookup_needs, lambda table, _, padding: {1: table.shape[0]}),
     infer=lambda table, ids, padding: TensorType(table.dtype, ids.shape + table.shape[1:]),
     reference=lambda table, ids, padding: table[ids],
     decompose=lambda table, ids, padding: _rows_of(table, ids),

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld.ir import scalar
+from tensorweld.ir.contracts import NATURAL, Contract, or_none
 from tensorweld.ir.dtypes import Array, Category, bool_, int64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node
@@ -119,6 +120,7 @@ def _lower(writer: KernelWriter, node: Node) -> None:
 suppress_overlaps = Op(
     name="suppress_overlaps",
     kind=Kind.OPAQUE,
+    contract=Contract(4, {"edge": or_none(NATURAL)}, optional=("edge",)),
     infer=_infer,
     reference=_reference,
     lower=_lower,

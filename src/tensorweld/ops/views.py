@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorweld import ops  # Derivatives use ops that are defined on top of these.
 from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import Condition, at_least, equal
+from tensorweld.ir.conditions import Condition, any_equal, at_least, equal, unless_empty
+from tensorweld.ir.contracts import INTEGER, NATURAL, SIZES, Contract, Needs, tuple_of
 from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Node, Value
@@ -51,9 +52,14 @@ def _lower_identity(lowering: Lowering, node: Node, index: Index) -> Expr:
     return lowering.read(node.operands[0], index)
 
 
+def _assume_needs(x: TensorType, *, shape: Shape) -> Needs:
+    return ((equal(*pair), "its operand's sizes") for pair in zip(x.shape, shape))
+
+
 # The same elements, with sizes spelled another way. An earlier check has made sure that they are equal.
 assume: Op = _view(
     "assume",
+    contract=Contract(1, {"shape": SIZES}, _assume_needs),
     infer=_infer_same_rank,
     reference=lambda x, shape: x,
     lower=_lower_identity,
@@ -62,7 +68,14 @@ assume: Op = _view(
 
 
 # Row numbers that are known to be ascending, and each there once. Writes at them cannot collide.
-distinct = _view("distinct", infer=lambda x: x, reference=lambda x: x, lower=_lower_identity, accepts=Category.INTEGER)
+distinct = _view(
+    "distinct",
+    contract=Contract(1, is_claim=True),
+    infer=lambda x: x,
+    reference=lambda x: x,
+    lower=_lower_identity,
+    accepts=Category.INTEGER,
+)
 
 
 def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:
@@ -109,9 +122,15 @@ def _broadcast_derivative(gradient: Value, _: Value, x: Value, *, shape: Shape) 
     return _add_at_steps(total, x.shape, [0] * x.rank, [symbolic.minimum(size - 1, 1) for size in x.shape])
 
 
+def _broadcast_needs(x: TensorType, *, shape: Shape) -> Needs:
+    changed = ((size, full) for size, full in zip(x.shape, shape) if size not in (1, full))
+    return ((any_equal((size, full), (size, 1)), "each size to be 1 or the result's") for size, full in changed)
+
+
 broadcast = _view(
     "broadcast",
     Kind.BROADCAST,
+    contract=Contract(1, {"shape": SIZES}, _broadcast_needs),
     infer=_infer_same_rank,
     reference=np.broadcast_to,
     lower=_lower_broadcast,
@@ -194,9 +213,14 @@ def _lower_reshape(lowering: Lowering, node: Node, index: Index) -> Expr:
     return lowering.read(x, tuple(source))
 
 
-# The element counts are equal by construction or by an earlier check; `reshape_to` makes that check.
+def _reshape_needs(x: TensorType, *, shape: Shape) -> Needs:
+    yield equal(x.element_count, product(shape)), "as many elements as its operand has"
+
+
+# `reshape_to` is for callers that do not know that the element counts are equal.
 reshape: Op = _view(
     "reshape",
+    contract=Contract(1, {"shape": SIZES}, _reshape_needs),
     infer=lambda x, shape: TensorType(x.dtype, shape),
     reference=lambda x, shape: np.reshape(x, shape),
     lower=_lower_reshape,
@@ -262,6 +286,7 @@ def _lower_transpose(lowering: Lowering, node: Node, index: Index) -> Expr:
 
 transpose: Op = _view(
     "transpose",
+    contract=Contract(1, {"order": tuple_of(NATURAL)}),
     infer=_infer_transpose,
     reference=lambda x, order: x.transpose(order),
     lower=_lower_transpose,
@@ -308,9 +333,18 @@ def _slice_derivative(
     return gradient
 
 
-# Every element that it reads is in range; `slice_axis` sees to that.
+def _slice_needs(x: TensorType, *, starts: Shape, steps: tuple[int, ...], shape: Shape) -> Needs:
+    yield len(starts) == len(steps) == x.rank and 0 not in steps, "a start, and a step other than 0, for each axis"
+    for start, step, size, extent in zip(starts, steps, shape, x.shape):
+        low, high = (start, start + step * (size - 1))[:: 1 if step > 0 else -1]
+        for margin in (low, extent - 1 - high):
+            yield unless_empty(shape, margin), "to stay inside its operand"
+
+
+# `slice_axis` is for callers that do not know that every element is in range.
 strided_slice = _view(
     "slice",
+    contract=Contract(1, {"starts": SIZES, "steps": tuple_of(INTEGER), "shape": SIZES}, _slice_needs),
     infer=_infer_same_rank,
     reference=_reference_slice,
     lower=_lower_slice,
@@ -398,8 +432,13 @@ def _concat_derivative(gradient: Value, _: Value, *parts: Value, axis: int) -> l
     return [narrow(gradient, axis, start, part.shape[axis]) for start, part in zip(starts, parts)]
 
 
+def _concat_needs(*parts: TensorType, axis: int) -> Needs:
+    yield all(axis < part.rank for part in parts), "an axis that its operands have"
+
+
 concat: Op = _view(
     "concat",
+    contract=Contract(1, {"axis": NATURAL}, _concat_needs, is_variadic=True),
     infer=_infer_concat,
     reference=lambda *parts, axis: np.concatenate(parts, axis),
     lower=_lower_concat,

@@ -109,6 +109,7 @@ def _lower(writer: KernelWriter, node: Node) -> None:
 winograd_transform = Op(
     name="winograd_transform",
     kind=Kind.OPAQUE,
+    contract=None,
     infer=_infer,
     reference=_reference,
     lower=_lower,

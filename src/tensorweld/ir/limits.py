@@ -1,0 +1,32 @@
+"""How much a file may ask for. Each limit is far above what real models need; `docs/limits.md` lists them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorweld.ir.errors import UnsupportedError
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    of: str
+
+    def enforce(self, amount: int) -> None:
+        if amount > self.most:
+            raise UnsupportedError(f"more than {self.most:,} {self.of} are not supported")
+
+
+PROGRAM_BYTES = Limit(64 << 20, "bytes in a program without its weights")
+NODES = Limit(250_000, "nodes in a program")
+RANK = Limit(64, "axes in a tensor")  # As in NumPy.
+ELEMENTS = Limit(1 << 56, "elements in a tensor")  # So that no offset overflows, even into one that is never stored.
+EXPANDED_BYTES = Limit(1 << 30, "bytes of constants that the file only describes")
+
+REGION_DEPTH = Limit(64, "levels of branches and loops")
+PADDLE_BLOCK_DEPTH = Limit(16, "levels of branches and loops")  # Each level may be translated several times.
+CALL_DEPTH = Limit(50, "levels of function calls")
+EXPRESSION_DEPTH = Limit(100, "levels in an attribute or a size")
+
+SIZE_TERMS = Limit(4096, "terms in a symbolic size")
+SIZE_DEGREE = Limit(256, "factors in a term of a symbolic size")
