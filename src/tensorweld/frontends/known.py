@@ -13,7 +13,7 @@ import numpy as np
 
 from tensorweld.backends.reference.interpreter import Interpreter
 from tensorweld.frontends.demands import RANDOM_STATE, NeedsValues
-from tensorweld.ir import conditions
+from tensorweld.ir import conditions, limits
 from tensorweld.ir.checks import define_size
 from tensorweld.ir.dtypes import Array, bool_
 from tensorweld.ir.errors import ShapeError, TensorweldError, TracingError, UnsupportedError
@@ -93,6 +93,7 @@ def known_array(x: Value, name: str) -> Array:
     interpreter = Interpreter({}, {symbol: x.builder.pin(symbol) for symbol in origin.sizes})
     try:
         for node in origin.nodes:
+            limits.EXPANDED_BYTES.enforce(sum(interpreter.concrete(each.type.byte_count) for each in node.results))
             interpreter.run_node(node)
     except TensorweldError:
         raise

@@ -21,11 +21,12 @@ PROGRAM_BYTES = Limit(64 << 20, "bytes in a program without its weights")
 NODES = Limit(250_000, "nodes in a program")
 RANK = Limit(64, "axes in a tensor")  # As in NumPy.
 ELEMENTS = Limit(1 << 56, "elements in a tensor")  # So that no offset overflows, even into one that is never stored.
-EXPANDED_BYTES = Limit(1 << 30, "bytes of constants that the file only describes")
+EXPANDED_BYTES = Limit(1 << 30, "bytes in a constant that the file only describes")
+UNROLLED_ITERATIONS = Limit(256, "iterations of a loop that carries a sequence or an optional")
 
 REGION_DEPTH = Limit(64, "levels of branches and loops")
 PADDLE_BLOCK_DEPTH = Limit(16, "levels of branches and loops")  # Each level may be translated several times.
-CALL_DEPTH = Limit(50, "levels of function calls")
+CALL_DEPTH = Limit(50, "levels of function calls and subgraphs")
 EXPRESSION_DEPTH = Limit(100, "levels in an attribute or a size")
 
 SIZE_TERMS = Limit(4096, "terms in a symbolic size")

@@ -11,6 +11,7 @@ from tensorweld.backends.cpu.executable import CpuExecutable
 from tensorweld.compiler import pipeline
 
 GUARD_BYTE = 0xFF  # Also a NaN, so reading memory that was never written shows in the results.
+MOST_BYTES = 1 << 30  # A larger block is refused, as if memory had run out.
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
@@ -51,6 +52,8 @@ overruns = []
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int64)
 def _allocate(size):
+    if not 0 <= size <= MOST_BYTES:
+        return None
     block = Block(size)
     _live[block.address] = block
     return block.address

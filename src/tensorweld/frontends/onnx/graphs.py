@@ -16,10 +16,9 @@ from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
 from tensorweld.frontends.onnx.tensors import read_tensor
 from tensorweld.frontends.refusals import refuse_operators
+from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
-
-_DEEPEST_CALLS = 50
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -36,6 +35,11 @@ class OnnxNode:
     outputs: list[str]
     attributes: dict[str, Any] = field(default_factory=dict)
     message: NodeProto | None = None
+
+    @property
+    def expanded_count(self) -> int:
+        graphs = (each for each in (self.operator, *self.attributes.values()) if isinstance(each, OnnxGraph))
+        return 1 + sum(graph.node_count for graph in graphs)
 
     def reads(self) -> list[str]:
         subgraphs = (each for each in self.attributes.values() if isinstance(each, OnnxGraph))
@@ -54,6 +58,7 @@ class OnnxGraph:
     nodes: list[OnnxNode]
     weights: dict[str, Constant]
     captured: dict[str, Location | None]
+    node_count: int  # With those of its subgraphs, and of each call's body.
 
     def require_closed(self) -> OnnxGraph:
         for name, location in self.captured.items():
@@ -79,21 +84,23 @@ class GraphReader:
                 users.setdefault(name, []).append(f"node {reader.node_name(node)}")
         refuse_operators(users)
 
-    def _walk(self, nodes: Iterable[NodeProto], seen: set[tuple[str, str]]) -> Iterator[NodeProto]:
+    def _walk(self, nodes: Iterable[NodeProto], seen: set[tuple[str, str]], depth: int = 0) -> Iterator[NodeProto]:
+        limits.CALL_DEPTH.enforce(depth)
         for node in nodes:
             if (callee := self._callee(node)) is None:
                 yield node
             elif callee not in seen:
                 seen.add(callee)
-                yield from self._walk(self.functions[callee].node, seen)
+                yield from self._walk(self.functions[callee].node, seen, depth + 1)
             for attribute in node.attribute:
-                yield from self._walk(attribute.g.node, seen)
+                yield from self._walk(attribute.g.node, seen, depth + 1) if attribute.g.node else ()
 
     def _callee(self, node: NodeProto) -> tuple[str, str] | None:
         key = (reader.operator_name(node), node.overload)
         return key if key in self.functions else None
 
     def read_graph(self, graph: GraphProto) -> OnnxGraph:
+        limits.NODES.enforce(len(graph.node))
         weights = {text(each.name): read_tensor(each, self.files) for each in graph.initializer}
         weights |= {text(each.values.name): reader.read_sparse(each, self.files) for each in graph.sparse_initializer}
         # An input that has an initializer is a weight.
@@ -129,9 +136,10 @@ class GraphReader:
         return self.read_graph(attribute.g) if is_graph else reader.read_attribute(attribute, self.files)
 
     def _local_body(self, callee: tuple[str, str], call: NodeProto) -> OnnxGraph:
+        limits.CALL_DEPTH.enforce(len(self.callers))
         function = self.functions[callee]
-        if any(function is caller for caller in self.callers) or len(self.callers) > _DEEPEST_CALLS:
-            raise FileFormatError(f"the function {callee[0]} calls itself, or is nested too deeply")
+        if any(function is caller for caller in self.callers):
+            raise FileFormatError(f"the function {callee[0]} calls itself")
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             expected, got = (f"{len(each.input)} inputs and {len(each.output)} outputs" for each in (function, call))
             raise FileFormatError(f"the function {callee[0]} has {expected}, got {got}")
@@ -143,6 +151,7 @@ class GraphReader:
 
 def _ordered(inputs: list[str], outputs: list[str], nodes: list[OnnxNode], weights: dict[str, Constant]) -> OnnxGraph:
     """The standard asks for sorted nodes, but tools that edit graphs often leave them unsorted."""
+    limits.NODES.enforce(node_count := sum(node.expanded_count for node in nodes))
     makers: dict[str, OnnxNode | None] = dict.fromkeys(weights)
     for maker, names in ((None, inputs), *((node, node.outputs) for node in nodes)):
         for name in filter(None, names):
@@ -168,7 +177,7 @@ def _ordered(inputs: list[str], outputs: list[str], nodes: list[OnnxNode], weigh
         else:
             placed[pending.pop()] = None
     captured |= {name: None for name in outputs if name not in makers and name not in captured}
-    return OnnxGraph(inputs, outputs, list(placed), weights, captured)
+    return OnnxGraph(inputs, outputs, list(placed), weights, captured, node_count)
 
 
 def _undefined(name: str, location: Location | None) -> FileFormatError:

@@ -6,6 +6,7 @@ functions make of a message refers back to it.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -27,6 +28,7 @@ from tensorweld.frontends.onnx.table import qualified
 from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
 from tensorweld.frontends.shapes import Dimension
 from tensorweld.frontends.sources import Port
+from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
 
@@ -120,6 +122,7 @@ def read_output_port(info: ValueInfoProto) -> Port:
 
 
 def _read_shape(tensor: Any) -> tuple[Dimension, ...] | None:
+    limits.RANK.enforce(len(tensor.shape.dim))
     return tuple(map(_read_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
@@ -132,6 +135,7 @@ def _read_dimension(dimension: Any) -> Dimension:
 def read_sparse(sparse: SparseTensorProto, files: ModelFiles | None) -> Constant:
     """As a dense array. The indices are either offsets, or one row of coordinates for each value."""
     values, indices = (read_tensor(each, files).array for each in (sparse.values, sparse.indices))
+    limits.EXPANDED_BYTES.enforce(math.prod(sparse.dims) * values.itemsize)
     try:
         dense = np.zeros(tuple(sparse.dims), values.dtype)
         if indices.ndim == 1:

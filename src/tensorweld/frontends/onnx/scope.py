@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.onnx.coded_operands import adapted
@@ -14,6 +15,7 @@ from tensorweld.frontends.onnx.functions import standard_body
 from tensorweld.frontends.onnx.graphs import GraphReader, OnnxGraph, OnnxNode
 from tensorweld.frontends.onnx.table import constant_item
 from tensorweld.frontends.randomness import Keys
+from tensorweld.ir import limits
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
@@ -34,11 +36,13 @@ class Scope:
     names: ChainMap[str, _Entry] = field(default_factory=ChainMap)
     caller: Location | None = None
     is_standard: bool = False
+    translated: Iterator[int] = field(default_factory=count)  # Counts each node as often as it is unrolled or rebuilt.
 
     def run(self, graph: OnnxGraph, inputs: Mapping[str, Item | None], output_count: int | None = None) -> list[Item]:
         inner = replace(self, names=self.names.new_child({**graph.weights, **inputs}))
         for node in graph.nodes:
             with self.builder.at(self._location(node)):
+                limits.NODES.enforce(next(self.translated))
                 inner.names.update(zip(node.outputs, inner._translate(node)))
         outputs = [inner._item(name) for name in graph.outputs[:output_count]]
         if any(item is None for item in outputs):

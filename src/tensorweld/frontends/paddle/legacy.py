@@ -28,8 +28,8 @@ from tensorweld.frontends.paddle.program import (
     While,
     assigned,
     declared_shape,
-    require_shallow,
 )
+from tensorweld.ir import limits
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
 
 _FIRST_WITH_SCALARS, _FIRST_UNKNOWN = 2_005_000, 4_000_000  # Paddle's own version, as the program records it.
@@ -38,7 +38,9 @@ _CONDITIONALS = ("conditional_block", "conditional_block_infer")
 
 
 def read_program(data: bytes) -> Program:
+    limits.PROGRAM_BYTES.enforce(len(data))
     message = messages.parse("Program", data)
+    limits.NODES.enforce(sum(len(block.ops) for block in message.blocks))
     if not message.blocks:
         raise FileFormatError("expected a program with blocks: the file is empty, damaged, or not one of Paddle's")
     if (version := message.version.number) >= _FIRST_UNKNOWN:
@@ -124,7 +126,7 @@ class _Reader:
         return Declaration(variable, messages.dtype_of(tensor.dtype), declared_shape(tensor.shape), is_sparse)
 
     def _block(self, number: int, outer: ChainMap[str, Variable]) -> list[Statement]:
-        require_shallow(len(outer.maps) - 1)
+        limits.PADDLE_BLOCK_DEPTH.enforce(len(outer.maps) - 1)
         if number in self._read_blocks or not 0 <= number < len(self._message.blocks):
             raise FileFormatError(f"block {number} does not exist, or is used twice")
         self._read_blocks.add(number)

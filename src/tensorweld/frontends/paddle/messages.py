@@ -55,12 +55,17 @@ DTYPES: dict[int, DType] = {
 
 
 def _describe() -> dict[str, Any]:
-    file, kinds = descriptor_pb2.FileDescriptorProto(name="paddle.proto"), descriptor_pb2.FieldDescriptorProto
+    """Paddle's are proto2, which would hand over bytes where a string is not UTF-8. Proto3 refuses the file."""
+    file = descriptor_pb2.FileDescriptorProto(name="paddle.proto", syntax="proto3")
+    kinds = descriptor_pb2.FieldDescriptorProto
     for name, fields in _MESSAGES.items():
         message = file.message_type.add(name=name)
         for number, field_name, spelled in map(str.split, fields.split(",")):
             label = kinds.LABEL_REPEATED if spelled.endswith("*") else kinds.LABEL_OPTIONAL
             field, type_name = message.field.add(name=field_name, number=int(number), label=label), spelled.rstrip("*")
+            if label == kinds.LABEL_OPTIONAL:  # So that a zero is told from a field that is left out.
+                field.proto3_optional, field.oneof_index = True, len(message.oneof_decl)
+                message.oneof_decl.add(name=f"_{field_name}")
             if type_name in _MESSAGES:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".{type_name}"
             else:

@@ -17,8 +17,8 @@ from tensorweld.frontends.paddle.program import (
     Variable,
     While,
     declared_shape,
-    require_shallow,
 )
+from tensorweld.ir import limits
 from tensorweld.ir.dtypes import BY_SHORT_NAME
 from tensorweld.ir.errors import FileFormatError, Location, TensorweldError, UnsupportedError, blaming
 
@@ -28,6 +28,7 @@ _NON_FINITE = {"INF": float("inf"), "-INF": -float("inf"), "NaN": float("nan")}
 
 
 def read_program(data: bytes) -> Program:
+    limits.PROGRAM_BYTES.enforce(len(data))
     try:
         root = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -42,16 +43,17 @@ def read_program(data: bytes) -> Program:
         return _Reader().read(root["program"])
     except TensorweldError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise FileFormatError(f"the program is damaged: {type(error).__name__}: {error}") from error
 
 
-def _attribute(entry: dict[str, Any]) -> Any:
+def _attribute(entry: dict[str, Any], depth: int = 0) -> Any:
+    limits.EXPRESSION_DEPTH.enforce(depth)
     if "VD" in entry:
         return _NON_FINITE[entry["VD"]]
     kind, data = entry["#"], entry.get("D")
     if kind == "0.a_array":
-        return tuple(map(_attribute, data or ()))
+        return tuple(_attribute(each, depth + 1) for each in data or ())
     if kind in ("0.a_c64", "0.a_c128"):
         return complex(*entry["D"])
     return tuple(data) if isinstance(data, list) else data
@@ -79,6 +81,7 @@ def _is_placeholder(name: str, attributes: dict[str, Any], op: dict[str, Any]) -
 class _Reader:
     def __init__(self) -> None:
         self._program = Program()
+        self._op_count = 0
         self._variables: dict[int, Variable] = {}  # The result of an in-place op is its operand's variable.
         self._weights: dict[str, Variable] = {}
         self._outputs: dict[int, list[tuple[str, Declaration]]] = defaultdict(list)
@@ -100,7 +103,9 @@ class _Reader:
 
     def _block(self, block: dict[str, Any], depth: int) -> tuple[list[Statement], list[Variable]]:
         """Its statements, and what it yields."""
-        require_shallow(depth)
+        self._op_count += len(block["ops"])
+        limits.NODES.enforce(self._op_count)
+        limits.PADDLE_BLOCK_DEPTH.enforce(depth)
         statements: list[Statement] = []
         for op in block["ops"]:
             if op["#"] == "p":

@@ -10,14 +10,14 @@ regions. So both become plain structured code here, and one walk (`scope.py`) tu
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+from tensorweld.ir import limits
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import Location, UnsupportedError
-
-_DEEPEST_NESTING = 16
+from tensorweld.ir.errors import Location
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +97,10 @@ class Program:
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # Where each missing op is used.
 
 
-def declared_shape(sizes: Iterable[int]) -> tuple[int | None, ...]:
+def declared_shape(sizes: Sequence[int]) -> tuple[int | None, ...]:
+    limits.RANK.enforce(len(sizes))
+    limits.ELEMENTS.enforce(math.prod(size for size in sizes if size > 0))
     return tuple(None if size < 0 else int(size) for size in sizes)
-
-
-def require_shallow(depth: int) -> None:
-    if depth > _DEEPEST_NESTING:
-        raise UnsupportedError(f"branches and loops nested more than {_DEEPEST_NESTING} deep are not supported")
 
 
 def _variables_in(entries: Iterable[Any]) -> list[Variable]:

@@ -16,7 +16,7 @@ from tensorweld.frontends.paddle.program import Copy, If, Operation, Statement, 
 from tensorweld.frontends.randomness import Keys
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.ir.errors import FileFormatError, TensorweldError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import views
@@ -69,7 +69,13 @@ class Scope:
 
     def _operation(self, operation: Operation) -> None:
         arguments = {name: self._read(each) for name, each in operation.arguments.items()}
-        results = OPERATORS[operation.name](self.builder, self.keys, arguments)
+        try:
+            results = OPERATORS[operation.name](self.builder, self.keys, arguments)
+        except TensorweldError:
+            raise
+        except (ArithmeticError, LookupError, ValueError, MemoryError) as error:
+            # Paddle checks ranks and attributes before it exports, so translations name only the likely faults.
+            raise FileFormatError(f"the op cannot take these operands and attributes: {error!r}") from error
         for position, target in enumerate(operation.results):
             item = results[position] if position < len(results) else _NOT_MADE
             if not isinstance(target, list):

@@ -10,6 +10,7 @@ from tensorweld.frontends.known import decided_by_sizes, known_array
 from tensorweld.frontends.onnx.containers import Item, kind_of
 from tensorweld.frontends.onnx.table import Subgraph, operator
 from tensorweld.frontends.operands import as_scalar, choose, known_integer, size_of
+from tensorweld.ir import limits
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import any_equal
 from tensorweld.ir.dtypes import bool_
@@ -21,7 +22,6 @@ from tensorweld.ops import views
 from tensorweld.ops.control import inner_symbols, repeat, require_row_shape, scan_along, with_row
 from tensorweld.ops.creation import from_size, full, number, positions, uniform_value
 
-_MOST_UNROLLED_ITERATIONS = 256
 _FIRST_BATCH_OF_ROWS = 16
 
 
@@ -67,8 +67,7 @@ def _unrolled(body: Subgraph, trips: Value | None, flag: Value, carried: Sequenc
         answer = decided_by_sizes(flag)
         if not (known_array(flag, f"conditions {subject}") if answer is None else answer):
             break
-        if done == _MOST_UNROLLED_ITERATIONS:
-            raise UnsupportedError(f"more than {done} iterations {subject} are not supported")
+        limits.UNROLLED_ITERATIONS.enforce(done + 1)
         condition, *results = body(from_size(builder, done), number(builder, True, bool_), *carried)
         flag, carried = as_scalar(*_tensors([condition])), results[: len(carried)]
         rows.append([views.expand_dims(each, [0]) for each in _tensors(results[len(carried) :])])
