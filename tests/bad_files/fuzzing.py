@@ -3,6 +3,7 @@
 A mutant is named by its kind and seed, which make it again.
 """
 
+import json
 import os
 import resource
 import signal
@@ -16,6 +17,7 @@ import numpy as np
 import pytest
 from backends.cpu import fenced
 from bad_files import mutations
+from blake3 import blake3
 from frontends.paddle import recordings
 from ops.op_cases import FAMILIES
 from ops.running import build_graph
@@ -24,6 +26,7 @@ import tensorweld as tw
 from tensorweld.backends.cpu.executable import CpuExecutable
 from tensorweld.compiler import pipeline
 from tensorweld.compiler.options import Options
+from tensorweld.frontends.saved import container
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import InternalError, TensorweldError
 from tensorweld.ir.op import REGISTRY
@@ -101,7 +104,26 @@ def _graph_text(random, folder):
     return run
 
 
+def _saved_program(random, folder):
+    """A Paddle export, saved and changed. The checksum is made to match again."""
+    inputs, _ = next(recordings.runs(recordings.unpack(*random.choice(_exports("pir")), folder)))
+    model, path = tw.load(folder, device="reference"), folder / "model.twm"
+    model.run(inputs)
+    model.save(path)
+    header, arrays = container.read(memoryview(path.read_bytes()))
+    if (choice := random.random()) < 0.75:
+        header["graphs"][0]["text"] = mutations.of_graph_text(random, header["graphs"][0]["text"])
+    elif choice < 0.9:
+        header = json.loads(mutations.of_json(random, json.dumps(header)))
+    container.write(path, header, [Constant(np.frombuffer(arrays, np.uint8))])
+    if choice >= 0.9:
+        body = mutations.of_bytes(random, path.read_bytes()[:-32])
+        path.write_bytes(body + blake3(body).digest())
+    return lambda: _run_file(path, inputs)
+
+
 KINDS = {
+    "twm": _saved_program,
     "graph-text": _graph_text,
     "paddle-json": _paddle("pir", "model.json", mutations.of_json),
     "paddle-legacy": _paddle("legacy", "model.pdmodel", mutations.of_legacy_program),

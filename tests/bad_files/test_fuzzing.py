@@ -11,7 +11,7 @@ TOOL = Path(__file__).parents[2] / "tools" / "fuzz_files.py"
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory need Linux")
 @pytest.mark.parametrize(
-    ("kinds", "count"), [(["graph-text"], 100), (["paddle-json", "paddle-legacy", "paddle-weights"], 12)]
+    ("kinds", "count"), [(["graph-text"], 100), (["twm", "paddle-json", "paddle-legacy", "paddle-weights"], 10)]
 )
 def test_each_mutant_is_refused_or_runs(kinds, count):
     command = [sys.executable, TOOL, *kinds, f"--count={count}", "--seconds=600"]

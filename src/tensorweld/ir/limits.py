@@ -17,7 +17,7 @@ class Limit:
             raise UnsupportedError(f"more than {self.most:,} {self.of} are not supported")
 
 
-PROGRAM_BYTES = Limit(64 << 20, "bytes in a program without its weights")
+PROGRAM_BYTES = Limit(1 << 28, "bytes in a program without its weights")
 NODES = Limit(250_000, "nodes in a program")
 RANK = Limit(64, "axes in a tensor")  # As in NumPy.
 ELEMENTS = Limit(1 << 56, "elements in a tensor")  # So that no offset overflows, even into one that is never stored.

@@ -11,6 +11,7 @@ from typing import Any
 
 from blake3 import blake3
 
+from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant, bytes_of
 from tensorweld.ir.errors import FileFormatError
 from tensorweld.storage.replacing import replacing
@@ -21,7 +22,6 @@ _MAGIC = b"\x89TWM\r\n\x1a\n"  # Like PNG's, it shows a transfer that took the f
 _PREAMBLE = struct.Struct("<8sQQ")  # The magic, the version and the header's length.
 _ALIGNMENT = 64
 _CHECKSUM_BYTES = 32
-_LONGEST_HEADER = 1 << 28
 
 
 def is_saved_program(path: Path) -> bool:
@@ -57,8 +57,8 @@ def read(data: memoryview) -> tuple[Any, memoryview]:
     _, version, length = _PREAMBLE.unpack_from(data)
     if version != VERSION:
         raise FileFormatError(f"the file has format version {version}, and this tensorweld reads version {VERSION}")
-    if length > _LONGEST_HEADER:
-        raise FileFormatError(f"expected a header of at most {_LONGEST_HEADER:,} bytes, got {length:,}")
+    if length > limits.PROGRAM_BYTES.most:
+        raise FileFormatError(f"expected a header of at most {limits.PROGRAM_BYTES.most:,} bytes, got {length:,}")
     body = data[:-_CHECKSUM_BYTES]
     if blake3(body).digest() != data[-_CHECKSUM_BYTES:]:
         raise FileFormatError("the file is truncated or damaged: its checksum does not match")

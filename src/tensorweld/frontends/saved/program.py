@@ -12,11 +12,13 @@ import numpy as np
 
 from tensorweld.frontends.saved import container
 from tensorweld.frontends.sources import Description, Port, SavedGraph
+from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, bool_
 from tensorweld.ir.errors import ArgumentError, FileFormatError
 from tensorweld.ir.parser import parse_graph
 from tensorweld.ir.printer import large_constants, print_graph
+from tensorweld.passes.admit import admit
 
 _DTYPES = {dtype.name: dtype for dtype in SHORT_NAMES}
 _CODED = [np.dtype(getattr(ml_dtypes, name)) for name in dir(ml_dtypes) if name.startswith(("float", "int", "uint"))]
@@ -86,6 +88,10 @@ def _all(items: Any, test: Callable[[Any], bool]) -> bool:
     return isinstance(items, list) and all(map(test, items))
 
 
+def _is_shape(items: Any, test: Callable[[Any], bool]) -> bool:
+    return _all(items, test) and len(items) <= limits.RANK.most
+
+
 def _is_size(item: Any) -> bool:
     return type(item) is int and 0 <= item < 2**63
 
@@ -93,14 +99,14 @@ def _is_size(item: Any) -> bool:
 def _port(entry: Any) -> Port:
     match entry:
         case {"name": str(name), "dtype": str(dtype), "shape": shape} if dtype in _PORT_DTYPES:
-            if shape is None or _all(shape, lambda size: isinstance(size, str | None) or _is_size(size)):
+            if shape is None or _is_shape(shape, lambda size: isinstance(size, str | None) or _is_size(size)):
                 return Port(name, _PORT_DTYPES[dtype], None if shape is None else tuple(shape))
     raise _unexpected("an input or output", entry)
 
 
 def _array_type(entry: Any) -> tuple[DType, tuple[int, ...]]:
     match entry:
-        case {"dtype": str(dtype), "shape": shape} if dtype in _DTYPES and _all(shape, _is_size):
+        case {"dtype": str(dtype), "shape": shape} if dtype in _DTYPES and _is_shape(shape, _is_size):
             return _DTYPES[dtype], tuple(shape)
     raise _unexpected("an array's dtype and shape", entry)
 
@@ -118,6 +124,6 @@ def _graph(entry: Any, arrays: Sequence[Constant]) -> SavedGraph:
     match entry:
         case {"text": str(text), "constants": list(numbers), "pinned": dict(pinned)}:
             if _all([*numbers, *pinned.values()], lambda number: _is_size(number) and number < len(arrays)):
-                graph = parse_graph(text, [arrays[number] for number in numbers])
+                graph = admit(parse_graph(text, [arrays[number] for number in numbers]))
                 return SavedGraph(graph, {name: arrays[number].array for name, number in pinned.items()})
     raise _unexpected("a graph's text and the numbers of its arrays", entry)
