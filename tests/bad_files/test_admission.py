@@ -41,6 +41,7 @@ def test_every_op_has_a_contract_unless_only_passes_make_it():
         ("%y = slice %x, starts=(2,), steps=(1,), shape=(3,)", "slice needs to stay inside"),
         ("%y = slice %x, starts=(1,), steps=(-1,), shape=(3,)", "slice needs to stay inside"),
         ("%y = slice %m, starts=(0,), steps=(1, 1), shape=(1, 1)", "slice needs a start"),
+        ("%y = slice %m, starts=(9, 0), steps=(1, 1), shape=(1, 0)", "slice needs to stay inside"),
         ("%y = reshape %x, shape=(5,)", "as many elements"),
         ("%y = reshape %x, shape=(-2, -2)", "not negative"),
         ("%y = reshape %x, shape=4", "expected reshape's shape to be a tuple"),
@@ -182,3 +183,9 @@ def test_onnx_cases_are_admitted(admitting, step):
     refused = standard_cases.listed_refusals()
     for case in standard_cases.all_cases()[::step]:
         assert standard_cases.refusal_of(case, "reference", symbolic=True) == refused.get(case.name)
+
+
+def test_an_empty_operand_is_never_read(monkeypatch):
+    body = """%none = slice %x, starts=(0,), steps=(1,), shape=(0,); %image = reshape %none, shape=(1, 0, 40, 40)
+        %y = conv %image, %image, groups=1, strides=(1, 1), dilations=(1, 1), padding=(0, 0), sizes=(2, 2)"""
+    np.testing.assert_array_equal(compiled(body, monkeypatch)(1, 0)[0], np.zeros((1, 1, 2, 2)))

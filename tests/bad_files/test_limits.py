@@ -15,6 +15,7 @@ from tensorweld.ir import limits
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
 from tensorweld.ir.parser import parse_graph
 from tensorweld.passes.admit import admit
+from tensorweld.passes.decompose import decompose
 
 
 def test_the_page_states_every_limit():
@@ -52,6 +53,22 @@ def test_a_long_sum_is_not_deep():
     total = " + ".join(f"n{each}" for each in range(300))
     (node,) = parse_graph(f"fn({params}) {{ {sized(total)}; return %y }}").nodes
     assert len(node.attributes["size"].terms) == 300
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "count", "message"),
+    [
+        ("exp %x", "slice {0}, starts=(3,), steps=(-1,), shape=(4,)", 2000, "too long a chain"),
+        ("row_sparse %i, %x, height=4", "add_n {0}, {0}", 40, "nodes"),
+    ],
+)
+def test_chains(first, step, count, message):
+    chain = "; ".join(f"%{each + 1} = {step.format(f'%{each}')}" for each in range(count))
+    graph = admit(
+        parse_graph(f"fn(%x: f32[4], %i: i64[4]) {{ %0 = {first}; {chain}; %y = add_n %x, %{count}; return %y }}")
+    )
+    with pytest.raises(UnsupportedError, match=message):
+        decompose(graph)
 
 
 def recorded(format, name):
@@ -143,6 +160,7 @@ SQUARES = " ".join(f"s{each + 1} = Mul(s{each}, s{each})" for each in range(40))
             "only describes",
             id="axes from a huge constant",
         ),
+        pytest.param("(float[n] x, int64[900000] s) => (float y) { y = Reshape(x, s) }", "sizes read", id="sizes"),
     ],
 )
 def test_onnx(graph, message, tmp_path):

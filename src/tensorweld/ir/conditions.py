@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -70,7 +70,6 @@ def broadcastable(left: Size, right: Size) -> Condition:
     return any_equal((left, right), (left, 1), (right, 1))
 
 
-def unless_empty(shape: Sequence[Size], margin: Size) -> Condition:
-    """`margin >= 0`, or else the shape has no elements."""
-    sizes = [size for size in shape if not is_nonnegative(size - 1)]
-    return Condition(symbolic.maximum(margin, -symbolic.minimum(*sizes)) if sizes else margin, ">=")
+def unless_empty(length: Size, margin: Size) -> Condition:
+    """`margin >= 0`, or else an axis of this length has no elements."""
+    return at_least(margin if is_nonnegative(length - 1) else symbolic.maximum(margin, -length), 0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tensorweld.ir.errors import UnsupportedError
@@ -29,5 +31,15 @@ PADDLE_BLOCK_DEPTH = Limit(16, "levels of branches and loops")  # Each level may
 CALL_DEPTH = Limit(50, "levels of function calls and subgraphs")
 EXPRESSION_DEPTH = Limit(100, "levels in an attribute or a size")
 
+SIZES_FROM_DATA = Limit(4096, "sizes read from one tensor")
 SIZE_TERMS = Limit(4096, "terms in a symbolic size")
 SIZE_DEGREE = Limit(256, "factors in a term of a symbolic size")
+
+
+@contextmanager
+def within_stack() -> Iterator[None]:
+    """For walks that recurse along a chain of nodes, which Python's stack limits."""
+    try:
+        yield
+    except RecursionError:
+        raise UnsupportedError("the program has too long a chain of views or sizes, each made from the last") from None

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from tensorweld.ir import limits
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.errors import InternalError
 from tensorweld.ir.graph import Graph, Node, Region, Value
@@ -137,6 +138,7 @@ class Rewriter(Builder):
             for op in each.ops:
                 self._rules[op].append(each)
 
+    @limits.within_stack()
     def run(self) -> Graph:
         results = self.copy_region(self.source)
         del self.source, self.copies  # The new values keep their builder alive, and it must not keep the old graph.

@@ -38,6 +38,7 @@ from tensorweld.ir.scalar import (
     SizeValue,
     as_index,
     known_side,
+    literal,
 )
 from tensorweld.ir.symbolic import Size, Symbol, atoms_in, free
 from tensorweld.ir.types import Index, Shape, offset_of, row_major_strides
@@ -180,6 +181,8 @@ class _GroupLowering:
     # What ops call
 
     def read(self, value: Value, index: Index) -> Expr:
+        if 0 in value.shape:  # No loop comes here, but a load whose offset lacks the empty axis would be hoisted.
+            return literal(0, value.dtype)
         if value in self._group.rows:
             if value not in self._rows:
                 self._rows[value] = self._compute_row(value)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tensorweld.ir import limits
 from tensorweld.ir.checks import check, define_size
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.graph import Graph, Node, Value, sizes_in
@@ -24,6 +25,7 @@ from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 
 
+@limits.within_stack()
 def make_plan(graph: Graph, signature: Signature, *, share_memory: bool = True, checks_early: bool = False) -> Plan:
     """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns."""
     shared = _Shared(share_memory, checks_early)

@@ -11,6 +11,7 @@ from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import Array, Category, bool_, int32, int64, is_a, limits
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.limits import SIZES_FROM_DATA
 from tensorweld.ir.symbolic import Size, Sym, terms
 from tensorweld.ops.creation import constant, from_array, from_size, literal
 from tensorweld.ops.elementwise import astype
@@ -84,4 +85,5 @@ def as_sizes(x: Value, name: str = "size") -> list[Size]:
     flat = astype(flatten(x), int64)
     if not isinstance(count := flat.shape[0], int):
         raise ShapeError(f"expected a fixed number of sizes, got {x.type}")
+    SIZES_FROM_DATA.enforce(count)
     return [x.builder.define_size(element_at(flat, 0, each), name, lower=None) for each in range(count)]

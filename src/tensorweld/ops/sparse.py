@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.ir import limits
 from tensorweld.ir.contracts import SIZE, Contract, Needs, or_none
 from tensorweld.ir.dtypes import Array, float32, int64, is_narrow
 from tensorweld.ir.errors import ShapeError
@@ -76,7 +77,11 @@ row_sparse = Op(
 
 def _pieces(x: Value) -> list[tuple[Value, ...]]:
     assert x.node is not None
-    return [x.node.operands] if x.op is row_sparse else [piece for each in x.node.operands for piece in _pieces(each)]
+    if x.op is row_sparse:
+        return [x.node.operands]
+    pieces = [piece for each in x.node.operands for piece in _pieces(each)]
+    limits.NODES.enforce(len(pieces))  # A sum that is added to itself again and again doubles each time.
+    return pieces
 
 
 def parts(x: Value) -> tuple[Value, Value]:

@@ -338,7 +338,7 @@ def _slice_needs(x: TensorType, *, starts: Shape, steps: tuple[int, ...], shape:
     for start, step, size, extent in zip(starts, steps, shape, x.shape):
         low, high = (start, start + step * (size - 1))[:: 1 if step > 0 else -1]
         for margin in (low, extent - 1 - high):
-            yield unless_empty(shape, margin), "to stay inside its operand"
+            yield unless_empty(size, margin), "to stay inside its operand"
 
 
 # `slice_axis` is for callers that do not know that every element is in range.

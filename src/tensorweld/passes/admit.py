@@ -113,8 +113,9 @@ class _Admission(Rewriter):
             return index
         if source is None or (ends := _ends(source)) is None:
             return check_index(index, extent=extent, wraps=False)
+        length = source.result.type.element_count
         margins = (margin for end in ends for margin in (end, extent - 1 - end))
-        self._establish(subject, ((unless_empty(index.shape, each), "indices in range") for each in margins))
+        self._establish(subject, ((unless_empty(length, each), "indices in range") for each in margins))
         return index
 
 

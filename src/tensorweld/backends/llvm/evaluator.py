@@ -29,6 +29,7 @@ from tensorweld.ir.scalar import (
     Local,
     RandomWord,
     SizeValue,
+    subexpressions,
 )
 from tensorweld.ir.symbolic import Call, Size, Sym, Symbol
 from tensorweld.kernels.axes import is_innermost
@@ -105,14 +106,17 @@ class Evaluator:
     def hoist(self, roots: Sequence[Expr | Size], changing: frozenset[Any]) -> None:
         """Computes, ahead of a loop, whatever does not depend on what changes in it."""
         pending, seen = list(roots), set()
+        extents = (each.extent for each in changing if isinstance(each, Symbol) and each.extent is not None)
+        may_not_run = any(map(_may_be_zero, extents))
         while pending:
             item = pending.pop()
             if isinstance(item, int) or item in seen:
                 continue
             seen.add(item)
-            if changing.isdisjoint(item.free) and isinstance(item, Expr):
+            is_ready = changing.isdisjoint(item.free) and not (may_not_run and _may_read_nothing(item))
+            if is_ready and isinstance(item, Expr):
                 self.value(item)
-            elif changing.isdisjoint(item.free) and isinstance(item, Sym) and not self.moves(item):
+            elif is_ready and isinstance(item, Sym) and not self.moves(item):
                 self.first_index(item)
             elif isinstance(item, Expr):
                 pending += [item.boundary] if isinstance(item, Branch) else item.children
@@ -230,6 +234,16 @@ class Evaluator:
 
     def _random_word(self, word: RandomWord) -> Reg:
         raise NotImplementedError
+
+
+def _may_be_zero(size: Size) -> bool:
+    return symbolic.interval(size)[0] < 1
+
+
+def _may_read_nothing(item: Expr | Sym) -> bool:
+    """Whether it picks from an axis that may be empty, which has an element 0 only if the loops around it run."""
+    picks = (each for load in subexpressions(item) if isinstance(load, Load) for each in subexpressions(load.offset))
+    return any(isinstance(each, Checked) and _may_be_zero(each.extent) for each in picks)
 
 
 def size_function(call: Call, arguments: Sequence[Reg]) -> Reg:
