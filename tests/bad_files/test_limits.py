@@ -1,6 +1,7 @@
 """Small files that ask for too much. Without the limits, most of these would run out of time or memory."""
 
 import json
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from frontends.onnx import models
 from frontends.paddle import recordings
 
 import tensorweld as tw
-from tensorweld.frontends.paddle import legacy, messages, pir
+from tensorweld.frontends.paddle import legacy, messages, pir, weights
+from tensorweld.frontends.paddle.program import Declaration, Variable
 from tensorweld.ir import limits
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
 from tensorweld.ir.parser import parse_graph
@@ -64,9 +66,8 @@ def test_a_long_sum_is_not_deep():
 )
 def test_chains(first, step, count, message):
     chain = "; ".join(f"%{each + 1} = {step.format(f'%{each}')}" for each in range(count))
-    graph = admit(
-        parse_graph(f"fn(%x: f32[4], %i: i64[4]) {{ %0 = {first}; {chain}; %y = add_n %x, %{count}; return %y }}")
-    )
+    body = f"%0 = {first}; {chain}; %y = add_n %x, %{count}; return %y"
+    graph = admit(parse_graph(f"fn(%x: f32[4], %i: i64[4]) {{ {body} }}"))
     with pytest.raises(UnsupportedError, match=message):
         decompose(graph)
 
@@ -130,6 +131,13 @@ def test_many_legacy_ops():
 def test_a_legacy_name_that_is_not_text():
     with pytest.raises(FileFormatError, match="damaged"):
         legacy.read_program(recorded("legacy", "model.pdmodel").replace(b"Out", b"O\xfft"))
+
+
+def test_a_paddle_bool_is_0_or_1():
+    described = messages.CLASSES["Tensor"](dtype=0, shape=[3]).SerializeToString()
+    data = struct.pack("<IQIi", 0, 0, 0, len(described)) + described + bytes([0, 2, 255])
+    weight = weights._Record(memoryview(data), Declaration(Variable("w"), np.dtype(bool), (3,))).weight()
+    assert weight.array.tobytes() == bytes([0, 1, 1])
 
 
 def calling(depth, body):

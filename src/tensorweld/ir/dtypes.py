@@ -58,6 +58,12 @@ def as_dtype(description: DTypeLike) -> DType:
     return BY_SHORT_NAME[SHORT_NAMES[dtype]]
 
 
+def from_bytes(data: bytes | memoryview, dtype: DType) -> Array:
+    """A view of a file's data if it can be. Generated code counts on alignment, and on a bool's byte being 0 or 1."""
+    array = np.frombuffer(data, np.uint8) != 0 if dtype == bool_ else np.frombuffer(data, dtype)
+    return array if array.flags.aligned else array.copy()
+
+
 def is_a(dtype: DType, category: Category) -> bool:
     return _CATEGORIES[dtype] in category
 

@@ -11,7 +11,7 @@ from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import small_types
 from tensorweld.ir import dtypes
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import Array, DType
+from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
 
 # By the names that the standard's schemas use.
@@ -50,7 +50,7 @@ def read_tensor(tensor: TensorProto, files: ModelFiles | None) -> Constant:
             raise ValueError(f"expected {byte_count} bytes, got {len(data)}")
         if is_small:
             return Constant(small_types.unpacked(np.frombuffer(data, np.uint8), dtype, count).reshape(shape))
-        return Constant(_from_bytes(data, dtype).reshape(shape))
+        return Constant(dtypes.from_bytes(data, dtype).reshape(shape))
     except ValueError as error:
         raise FileFormatError(f"cannot read {owner}, {dtype} of shape {shape}: {error}") from error
 
@@ -66,9 +66,3 @@ def _external_data(tensor: TensorProto, files: ModelFiles | None, byte_count: in
     if min(offset, length) < 0 or offset + length > len(data):
         raise ValueError(f"expected {length} bytes at offset {offset}, but {location!r} is truncated")
     return data[offset : offset + length]
-
-
-def _from_bytes(data: bytes | memoryview, dtype: DType) -> Array:
-    # Generated code counts on a bool's byte being 0 or 1.
-    array = np.frombuffer(data, np.uint8) != 0 if dtype == dtypes.bool_ else np.frombuffer(data, dtype)
-    return array if array.flags.aligned else array.copy()

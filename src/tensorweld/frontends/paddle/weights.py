@@ -7,14 +7,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
 from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.paddle import messages
 from tensorweld.frontends.paddle.files import Export
 from tensorweld.frontends.paddle.program import Declaration, Variable
+from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import Array, DType, int64, uint8, uint32
+from tensorweld.ir.dtypes import Array, DType, from_bytes, int64, uint8, uint32
 from tensorweld.ir.errors import FileFormatError, Location, blaming
 
 _MISMATCH = "the weights do not fit the program"
@@ -80,6 +79,7 @@ class _Record:
         if dtype != self.declared.dtype or not fits:
             wanted = f"{self.declared.variable.name!r} to be {self.declared.dtype}{list(expected)}"
             raise FileFormatError(f"{_MISMATCH}: expected {wanted}, got {dtype}{shape}")
+        limits.ELEMENTS.enforce(math.prod(filter(None, shape)))
         return self._array(dtype, shape)
 
     def _version(self) -> None:
@@ -91,9 +91,9 @@ class _Record:
         return int(self._array(dtype, []))
 
     def _array(self, dtype: DType, shape: Sequence[int]) -> Array:
-        """A copy, since the file does not align its data."""
+        """A copy, since the file may be overwritten."""
         size = math.prod(shape) * dtype.itemsize
         if min(shape, default=0) < 0 or size > len(self.rest):
             raise FileFormatError(f"{_MISMATCH}, or are truncated: they end before {self.declared.variable.name!r}")
         data, self.rest = self.rest[:size], self.rest[size:]
-        return np.frombuffer(data, dtype).reshape(shape).copy()
+        return from_bytes(data, dtype).reshape(shape).copy()

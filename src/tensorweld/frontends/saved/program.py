@@ -14,7 +14,7 @@ from tensorweld.frontends.saved import container
 from tensorweld.frontends.sources import Description, Port, SavedGraph
 from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import SHORT_NAMES, DType, bool_
+from tensorweld.ir.dtypes import SHORT_NAMES, DType, from_bytes
 from tensorweld.ir.errors import ArgumentError, FileFormatError
 from tensorweld.ir.parser import parse_graph
 from tensorweld.ir.printer import large_constants, print_graph
@@ -112,8 +112,8 @@ def _array_type(entry: Any) -> tuple[DType, tuple[int, ...]]:
 
 
 def _constant(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Constant:
-    """A copy, since the file may be overwritten. Generated code counts on a bool's byte being 0 or 1."""
-    flat = np.frombuffer(data, np.uint8) != 0 if dtype == bool_ else np.frombuffer(data, dtype).copy()
+    """A copy, since the file may be overwritten."""
+    flat = from_bytes(data, dtype).copy()
     try:
         return Constant(flat.reshape(shape))
     except ValueError as error:
