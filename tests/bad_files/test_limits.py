@@ -66,7 +66,7 @@ def test_a_long_sum_is_not_deep():
 )
 def test_chains(first, step, count, message):
     chain = "; ".join(f"%{each + 1} = {step.format(f'%{each}')}" for each in range(count))
-    body = f"%0 = {first}; {chain}; %y = add_n %x, %{count}; return %y"
+    body = f"%0 = {first}; {chain}; %y = add_n %{count}, %x; return %y"
     graph = admit(parse_graph(f"fn(%x: f32[4], %i: i64[4]) {{ {body} }}"))
     with pytest.raises(UnsupportedError, match=message):
         decompose(graph)
