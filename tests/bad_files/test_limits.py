@@ -168,7 +168,16 @@ SQUARES = " ".join(f"s{each + 1} = Mul(s{each}, s{each})" for each in range(40))
             "only describes",
             id="axes from a huge constant",
         ),
-        pytest.param("(float[n] x, int64[900000] s) => (float y) { y = Reshape(x, s) }", "sizes read", id="sizes"),
+        pytest.param("(float[n] x, int64[900000] s) => (float y) { y = Reshape(x, s) }", "axes", id="a long shape"),
+        pytest.param("(int64[900000] s) => (float y) { y = ConstantOfShape(s) }", "sizes read", id="sizes"),
+        pytest.param(
+            "(float[4000000000] x) => (int64 y) { s = SplitToSequence(x) y = SequenceLength(s) }",
+            "nodes",
+            id="a long sequence",
+        ),
+        pytest.param(
+            "(float[1, 2147483647, 1] x) => (float[1, n, 2] y) { y = DFT(x) }", "only describes", id="a long transform"
+        ),
     ],
 )
 def test_onnx(graph, message, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorweld.frontends.operands import with_fixed_shape
+from tensorweld.ir import limits
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
@@ -18,7 +19,7 @@ from tensorweld.ops.reductions import reduce_prod
 def reshaped(x: Value, shape: Value, *, zero_copies: bool) -> Value:
     """A size of -1 is inferred. With `zero_copies`, a size of 0 is the input's."""
     builder, shape = x.builder, with_fixed_shape(views.flatten(shape))
-    count = builder.pin(shape.shape[0])
+    limits.RANK.enforce(count := builder.pin(shape.shape[0]))
     for_zero = (*(x.shape if zero_copies else ()), *(0,) * count)[:count]
     known = contents(shape)
     if known is None:

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from tensorweld.frontends.known import known_array, origin_of
+from tensorweld.ir import limits
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.errors import ArgumentError
 from tensorweld.ir.graph import Value
@@ -24,6 +25,7 @@ _SIMPLEST_DENOMINATOR = 64
 
 def scalars_of(vector: Value, count: int, name: str) -> list[Value]:
     """Constants become literals, so that what is done with them can depend on their values."""
+    limits.SIZES_FROM_DATA.enforce(count)
     vector = views.conform(vector, (count,), f"expected {count} {name}, got shape ", vector.shape)
     origin = origin_of(vector)
     if origin is None or origin.inputs or origin.sizes:

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from tensorweld.ir import symbolic
+from tensorweld.ir import limits, symbolic
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import DType, float64
@@ -51,7 +51,7 @@ def transform(x: Value, bins: Size) -> Value:
     # A length that is known only mid-run cannot be factored.
     if not builder.is_known_on_entry(length) or builder.decide(at_least(_LONGEST_DIRECT, length)):
         return matmul(x, _root_matrix(builder, length, bins, length, x.dtype))
-    length = builder.pin(length)
+    limits.ELEMENTS.enforce(length := builder.pin(length))
     x = views.reshape(x, shape=(*x.shape[:-1], length))
     rows = next(each for each in range(math.isqrt(length), 0, -1) if length % each == 0)
     return views.narrow(
@@ -70,6 +70,7 @@ def _by_factors(x: Value, rows: int, columns: int) -> Value:
 def _by_chirps(x: Value, length: int) -> Value:
     """Bluestein's algorithm."""
     padded, last = 1 << (2 * length - 2).bit_length(), x.rank - 1
+    limits.EXPANDED_BYTES.enforce(padded * x.dtype.itemsize)
     chirp = np.exp(-1j * np.pi * (np.arange(length) ** 2 % (2 * length)) / length)
     kernel = np.concatenate([chirp, np.zeros(padded - 2 * length + 1), chirp[:0:-1]]).conj()
     weights, response = (from_array(x.builder, each.astype(x.dtype)) for each in (chirp, np.fft.fft(kernel) / padded))

@@ -10,11 +10,13 @@ The two sides are equal even where int32 wraps around.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorweld.ir import limits
 from tensorweld.ir.dtypes import Array, float32, int8, int16, int32, uint8
 from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ir.graph import Value, sizes_in
@@ -77,6 +79,7 @@ def _ones(weight: Value, groups: int) -> Value:
     shape = (groups, *weight.shape[1:])
     fixed = [size for size in shape if isinstance(size, int)]
     builder = weight.builder
+    limits.EXPANDED_BYTES.enforce(math.prod(fixed))
     return from_array(builder, np.ones(fixed, uint8)) if len(fixed) == len(shape) else full(builder, shape, 1, uint8)
 
 

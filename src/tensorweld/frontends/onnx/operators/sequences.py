@@ -9,6 +9,7 @@ from tensorweld.frontends.onnx.operators.shapes import split
 from tensorweld.frontends.onnx.table import Subgraph, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.frontends.operands import as_scalar, known_integer, with_fixed_shape
+from tensorweld.ir import limits
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, UnsupportedError
@@ -84,6 +85,7 @@ def split_to_sequence(x: Value, sizes: Value | None = None, *, axis: int, keepdi
     if not x.builder.is_known_on_entry(extent):
         raise UnsupportedError("a sequence whose length depends on the model's input data is not supported")
     starts = range(0, x.builder.pin(ceil_div(extent, step)) * step, step)
+    limits.NODES.enforce(len(starts))
     sizes_of_parts = [step] * (len(starts) - 1) + [
         1 if step == 1 else minimum(extent - each, step) for each in starts[-1:]
     ]

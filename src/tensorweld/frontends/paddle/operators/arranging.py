@@ -8,7 +8,7 @@ from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.items import Item, kind_of
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
+from tensorweld.ir import limits, symbolic
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.errors import FileFormatError, ShapeError
@@ -42,13 +42,14 @@ def split(x: Value, sections: Shape = (), axis: int = 0, *, num: int = 0) -> lis
 def split_evenly(x: Value, axis: int, *, num: int) -> list[Value]:
     if num < 1:
         raise ShapeError(f"expected at least one section, got {num}")
+    limits.NODES.enforce(num)
     return arranging.split(x, [x.shape[views.normalize_axis(axis, x.rank)] // num] * num, axis)
 
 
 @operator("unbind", "unstack")
 def unstack(x: Value, *, axis: int = 0, num: int = 0) -> list[Value]:
     axis = views.normalize_axis(axis, x.rank)
-    count = num or x.builder.pin(x.shape[axis])
+    limits.NODES.enforce(count := num or x.builder.pin(x.shape[axis]))
     x.builder.require(equal(x.shape[axis], count), ShapeError, f"expected {count} slices, got ", x.shape[axis])
     return [indexing.element_at(x, axis, each) for each in range(count)]
 
