@@ -76,3 +76,10 @@ def test_a_bad_call_names_the_node_and_leaves_the_model_usable(model, session, f
 def test_a_fault_in_the_inputs_themselves_names_the_callers_line(model):
     with pytest.raises(tw.ArgumentError, match=r"^test_sentence_encoder\.py:\d+: model\.onnx has no input 'ids'"):
         model(ids=1)
+
+
+def test_saving_costs_no_kernels(path, session, tmp_path):
+    (original := tw.load(path)).save(tmp_path / "encoder.twm")
+    saved, feed = tw.load(tmp_path / "encoder.twm"), tokens(37, 20)
+    assert_matches(saved, session, feed)
+    assert len(saved.explain().kernels) == len(original.explain(feed).kernels)
