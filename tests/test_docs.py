@@ -28,9 +28,13 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTA
 
 ENCODER = """
 <ir_version: 10, opset_import: ["": 18]>
-encoder (int64[batch_size, sequence_length] input_ids, int64[batch_size, sequence_length] attention_mask)
-    => (float[batch_size, sequence_length, 384] last_hidden_state) {
-    ids = Mul(input_ids, attention_mask)
+encoder (
+    int64[batch_size, sequence_length] input_ids,
+    int64[batch_size, sequence_length] attention_mask,
+    int64[batch_size, sequence_length] token_type_ids
+) => (float[batch_size, sequence_length, 384] last_hidden_state) {
+    kept = Mul(input_ids, attention_mask)
+    ids = Add(kept, token_type_ids)
     rows = Gather(table, ids)
     last_hidden_state = Tanh(rows)
 }
@@ -60,7 +64,7 @@ def folder(tmp_path, monkeypatch):
     table = np.random.default_rng(0).normal(size=(4, 384)).astype(np.float32)
     encoder.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
     onnx.save(encoder, "model.onnx")
-    for name in ("ids.npy", "mask.npy"):
+    for name in ("ids.npy", "mask.npy", "types.npy"):
         np.save(name, np.ones((2, 16), np.int64))
     (tmp_path / "export").mkdir()
     recordings.unpack("layers.pir", "nn.LayerNorm", tmp_path / "export")
