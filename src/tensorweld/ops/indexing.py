@@ -130,7 +130,12 @@ def _gather_sizes(x: Array, *indices: Array) -> Any:
 
 def _lower_gather(lowering: Lowering, node: Node, index: Index) -> scalar.Expr:
     x, *indices = node.operands
-    return lowering.read(x, tuple(scalar.as_index(lowering.read(each, index)) for each in indices))
+    positions = [lowering.read(each, index) for each in indices]
+    element = lowering.read(x, tuple(map(scalar.as_index, positions)))
+    for position in positions:  # One must be computed, and so checked, even along an axis where `x` never changes.
+        if not isinstance(position, scalar.SizeValue) and position not in scalar.subexpressions(element):
+            element = scalar.select(scalar.apply("less", position, 0), element, element)
+    return element
 
 
 def _gather_derivative(gradient: Value, _: Value, x: Value, *indices: Value) -> Value:

@@ -2,7 +2,8 @@
 
     (conv(x, w) + b - mean) * scale + bias    becomes    conv(x, w * scale) + ((b - mean) * scale + bias)
 
-Requires a simplified graph, in which arithmetic on small constants is already done. Changes rounding only.
+Requires a simplified graph, in which arithmetic on small constants is already done. Changes rounding only, and
+drops a subnormal shift.
 """
 
 from __future__ import annotations
@@ -122,10 +123,15 @@ def _find_folds(graph: Graph) -> dict[Node, _Fold]:
                 break
             last, affine = reader, further
         scale, shift = (each.astype(node.result.dtype) for each in affine)
-        if np.any(scale != 1) and np.isfinite(shift).all():
+        # A channel that has died in training would be all subnormal numbers, which are very slow to compute with.
+        is_subnormal = (shift != 0) & (abs(shift) < np.finfo(shift.dtype).smallest_normal)
+        if not np.isfinite(shift).all():
+            continue
+        weights = data if is_subnormal.any() else None
+        if np.any(scale != 1):
             weights = _scaled(data, _factors(node, data.shape, scale), is_shared=len(readers[weight.result]) > 1)
-            if weights is not None:
-                folds[last] = _Fold(node, weights, shift)
+        if weights is not None:
+            folds[last] = _Fold(node, weights, np.where(is_subnormal, 0, shift))
     return folds
 
 

@@ -183,3 +183,18 @@ def test_a_stack_of_constant_matrices_is_packed(order):
         x = whole_numbers(2, 3, rows, 7)
         np.testing.assert_array_equal(function(fenced.fenced_copy(x)), x @ stack)
     assert not fenced.overruns
+
+
+def test_subnormal_weights_change_a_convolution_by_less_than_a_normal_number_and_nothing_after_it():
+    rng = np.random.default_rng(0)
+    x, weights = (rng.integers(-3, 4, shape).astype(np.float32) for shape in ((1, 40, 9, 9), (24, 40, 1, 1)))
+    weights[:, ::3] *= 1e-42
+    weights[::5] = 1e-42
+    bias = np.where(np.arange(24) % 5, 1, 1e-42).astype(np.float32).reshape(24, 1, 1)
+    tiny, matrix = np.full(24, 1e-42, np.float32), weights[:, :, 0, 0].T
+    function = tw.jit(lambda x, tiny, eye: (tw.nn.conv(x, weights) + bias, tiny * 2, eye @ matrix), threads=1)
+    convolved, doubled, product = function(x, tiny, np.eye(40, dtype=np.float32))
+    expected = np.einsum("nchw,oc->nohw", x.astype(np.float64), weights[:, :, 0, 0]) + bias
+    np.testing.assert_allclose(convolved, expected, rtol=1e-7, atol=np.finfo(np.float32).smallest_normal)
+    assert doubled.tobytes() == np.full(24, 2 * float(tiny[0]), np.float32).tobytes()
+    np.testing.assert_array_equal(product.view(np.uint32) << 1, matrix.view(np.uint32) << 1)

@@ -1,12 +1,16 @@
 """One generator serves every instruction set, and its objects need nothing but a few known symbols."""
 
+import re
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
 from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
-from tensorweld.backends.cpu import codegen, runtime, target
+from tensorweld.backends.cpu import codegen, runtime, target, tiles
+from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.llvm.compiling import compile_assembly
 
 NAMES = ["avx512", "avx2", "baseline", "neon"]
@@ -49,3 +53,20 @@ def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
     monkeypatch.setenv("TENSORWELD_CPU", "sparc")
     with pytest.raises(tw.ArgumentError, match="TENSORWELD_CPU is 'sparc', but this machine runs only"):
         tw.jit(np.negative)(np.ones(3))
+
+
+@pytest.mark.parametrize("right", ["float32", "float16", "bfloat16", "int8"])
+@pytest.mark.parametrize(
+    ("name", "cpu"),
+    [("avx512", "icelake-server"), ("avx512", "znver4"), ("avx2", "skylake"), ("avx2", "znver3"), ("neon", "generic")],
+)
+def test_no_tile_spills_its_vectors(name, cpu, right):
+    """A tile that does runs at half the speed, and LLVM decides it anew for each processor."""
+    has_vnni = name == "avx512"
+    description = replace(target.describe(name), cpu=cpu, features="+avx512vnni" * has_vnni, has_vnni=has_vnni)
+    dtypes = ("int32", "uint8", right) if right == "int8" and has_vnni else ("float32", "float32", right)
+    tile, module = tiles.Tile(description, Factors(*map(np.dtype, dtypes))), description.new_module()
+    tiles._tile_function(module, tile, tile.rows, tile.vectors)
+    assembly = compile_assembly(str(module).replace("define internal", "define"), description)
+    assert f"tile{tile.rows}x{tile.vectors}:" in assembly
+    assert not re.findall(r"mm\d+, -?\d*\(%rsp\)|st[rp]\s+q\d+.*\[sp", assembly)

@@ -200,3 +200,13 @@ def test_random_writes_through_views_are_right_or_refused(device, count):
             assert "may or may not share memory" in str(error)
 
     check()
+
+
+@pytest.mark.parametrize(
+    "table", [lambda x: np.ones_like(x), lambda x: tw.asarray([5.0]), lambda x: np.broadcast_to(x[:1], (3,))]
+)
+def test_a_bad_index_raises_though_every_element_is_the_same(device, table):
+    function, x = tw.jit(lambda x, index: table(x)[index] + 1, device=device), np.arange(3.0)
+    np.testing.assert_array_equal(function(x, np.array([0, -1])), table(x)[[0, -1]] + 1)
+    with pytest.raises(tw.IndexingError, match="index 7 is out of range"):
+        function(x, np.array([0, 7]))

@@ -58,7 +58,7 @@ class Factors:
 
     @property
     def parts(self) -> int:
-        """The two vectors of a row of bfloat16 take turns in memory, so that a shift or a mask widens each."""
+        """The two halves of a row of bfloat16 take turns in memory, so that a shift or a mask widens each."""
         return 2 if self.right == bfloat16 != self.total else 1
 
     @property
@@ -75,12 +75,13 @@ class Factors:
     def stored_right(self, product: Product) -> Expr:
         return product.right if self.right == self.total else uncast(product.right)
 
-    def load_right(self, row: Reg, part: int, lanes: int) -> Reg:
-        """One vector of a panel's row, in the form in which it is multiplied."""
+    def load_right(self, row: Reg, part: int, vectors: int, lanes: int) -> Reg:
+        """One of the `vectors` of a panel's row, in the form in which it is multiplied."""
         fn, word = row.fn, register_type(self.right_word)
         if self.parts == 2:
-            pairs = fn.load(I32.vector(lanes), row)
-            return (pairs & -(1 << 16) if part else pairs << 16).view(F32)
+            is_upper, place = divmod(part, vectors // 2)
+            pairs = fn.load(I32.vector(lanes), row.offset(place * lanes, I32))
+            return (pairs & -(1 << 16) if is_upper else pairs << 16).view(F32)
         words = fn.load(word.vector(lanes), row.offset(part * lanes, word))
         if self.group == 1:
             return words if self.right == self.total else convert(words, self.right, self.total)
@@ -96,15 +97,9 @@ class Factors:
         if not lanes:
             products = left.to(I32) * right.to(I32)
             terms = (products.shuffle(range(at, products.lanes, self.group)) for at in range(self.group))
-            return _in_order(sum(terms, total))
+            return sum(terms, total)
         parts = zip(*(_in_parts(each, total.lanes // lanes) for each in (left, right, total)))
-        return _in_order(joined([_x86_dot(*each, has_vnni=target.has_vnni) for each in parts]))
-
-
-def _in_order(total: Reg) -> Reg:
-    """LLVM would regroup the integer sums of an unrolled loop, and spill them. Its fence takes only floats."""
-    bits = total.view(F32)
-    return total.fn.call(f"llvm.arithmetic.fence.v{total.lanes}f32", bits.type, bits).view(I32)
+        return joined([_x86_dot(*each, has_vnni=target.has_vnni) for each in parts])
 
 
 def _in_parts(vector: Reg, count: int) -> list[Reg]:

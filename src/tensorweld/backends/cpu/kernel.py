@@ -34,7 +34,7 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
     for statement in kernel.body:
         if isinstance(statement, Contraction):
             assert schedule.factors is not None
-            generate_contraction(scope, statement, schedule.factors, schedule.weights)
+            generate_contraction(scope, statement, schedule.factors, schedule.weights, flushes=schedule.flushes)
         elif isinstance(statement, Attention):
             generate_attention(scope, statement)
         elif isinstance(statement, Loop) and not scratch and (crosswise := crosswise_loads(statement)):

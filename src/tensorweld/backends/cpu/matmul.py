@@ -7,7 +7,9 @@ loop, compiled once, and the tiles are shared by every product in the process.
 
 from __future__ import annotations
 
-from tensorweld.backends.cpu import tasks
+from contextlib import nullcontext
+
+from tensorweld.backends.cpu import subnormals, tasks
 from tensorweld.backends.cpu.blocks import batch_count, enter_block, even_block, whole
 from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.packing import (
@@ -22,7 +24,7 @@ from tensorweld.backends.cpu.packing import (
     window,
 )
 from tensorweld.backends.cpu.patches import Patches
-from tensorweld.backends.cpu.product_blocks import EPILOGUE_PANELS, PACKED_DEPTH, result_block
+from tensorweld.backends.cpu.product_blocks import EPILOGUE_VECTORS, PACKED_DEPTH, result_block
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.statements import SERIAL
 from tensorweld.backends.cpu.tiles import MOST_DEPTH, Tile
@@ -44,7 +46,9 @@ def _plain_output(contraction: Contraction) -> Load | None:
     return None
 
 
-def generate_contraction(scope: Scope, contraction: Contraction, factors: Factors, weights: Buffer | None) -> None:
+def generate_contraction(
+    scope: Scope, contraction: Contraction, factors: Factors, weights: Buffer | None, *, flushes: bool
+) -> None:
     """`weights` is the right operand's buffer if it has been packed into panels ahead of time."""
     product = contraction.product
     tile, group = Tile(scope.target, factors), factors.group
@@ -92,18 +96,20 @@ def generate_contraction(scope: Scope, contraction: Contraction, factors: Factor
                 right, upcoming = _in_weights(
                     _own_weights(scope, contraction, weights, tile), tile, depth, full_depth, columns, block_columns
                 )
-            tile.multiply(
-                rows=rows.length,
-                columns=columns.length,
-                depth=ceil_div(depth.length, group),
-                a=_left(scope, left, patches, group, rows, depth, left_room),
-                b=right,
-                c=total,
-                accumulate=start > 0,
-                upcoming=upcoming,
-                is_whole=weights is None and upcoming is not None,
-                strip_room=None if packs_left else left_room,
-            )
+            left_block = _left(scope, left, patches, group, rows, depth, left_room)
+            with subnormals.flushed(fn) if flushes else nullcontext():
+                tile.multiply(
+                    rows=rows.length,
+                    columns=columns.length,
+                    depth=ceil_div(depth.length, group),
+                    a=left_block,
+                    b=right,
+                    c=total,
+                    accumulate=start > 0,
+                    upcoming=upcoming,
+                    is_whole=weights is None and upcoming is not None,
+                    strip_room=None if packs_left else left_room,
+                )
             done.set(start + length)
         if is_direct and isinstance(width := extent(contraction.column), int) and width % tile.lanes == 0:
             return
@@ -114,7 +120,7 @@ def generate_contraction(scope: Scope, contraction: Contraction, factors: Factor
                 scope,
                 Loop(Order.PARALLEL, (rows.axis, columns.axis), body),
                 ranges(rows, columns),
-                EPILOGUE_PANELS * tile.columns,
+                EPILOGUE_VECTORS * tile.lanes,
             )
 
     tasks.reserve(scope, scratch(block_rows, block_columns, block_depth), count)

@@ -11,7 +11,7 @@ from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.tiles import Tile
 from tensorweld.backends.llvm.builder import I64, Reg, ceil_div
 
-EPILOGUE_PANELS = 2  # A long chain, such as GELU's, needs this many side by side to hide its latency.
+EPILOGUE_VECTORS = 4  # A long chain, such as GELU's, needs this many side by side to hide its latency.
 PACKED_DEPTH, _PACKED_COLUMNS = 512, range(128, 512)  # Of a right operand that each task packs for itself.
 _FEWEST_STRIPS_PER_PACKED_RIGHT, _MOST_STRIPS_PER_PACKED_RIGHT = 3, 16
 _MOST_COLUMNS = 384
@@ -43,7 +43,7 @@ def result_block(
 
     # Columns are split first: threads then read different weights, and pack none of them twice.
     row_blocks = fn.max(ceil_div(rows, most_rows), 1)
-    unit = fn.max(tile.columns_at_once(rows), EPILOGUE_PANELS * tile.columns)
+    unit = fn.max(tile.columns_at_once(rows), EPILOGUE_VECTORS * tile.lanes)
     is_repacked = (rows >= tile.rows) & packs_left
     most_blocks = ceil_div(columns, fn.select(is_repacked, _MOST_COLUMNS, unit))
     column_blocks = fn.max(fn.min(ceil_div(wanted, row_blocks), most_blocks), ceil_div(columns, most_columns))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorweld.backends.cpu import sorting
+from tensorweld.backends.cpu import sorting, subnormals
 from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.vectorising import choose_vectors, work
@@ -56,6 +56,7 @@ class Schedule:
     forks_inside: bool = False  # Rows run one after another, and each is split between threads.
     weights: Buffer | None = None  # The right operand, which arrives packed.
     factors: Factors | None = None  # Those of a contraction.
+    flushes: bool = False  # Its tiles take subnormal numbers for zero.
 
 
 def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, Weights | None]:
@@ -65,7 +66,8 @@ def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, We
         return Schedule(sorting.as_loops(kernel, sort)), None
     if len(kernel.body) == 1 and isinstance(contraction := kernel.body[0], Contraction):
         if weights := packable_weights(contraction, launch, target):
-            return Schedule(kernel, weights=weights.buffer, factors=weights.factors), weights
+            flushes = target.is_x86 and subnormals.is_worth_flushing(launch, weights.constant)
+            return Schedule(kernel, weights=weights.buffer, factors=weights.factors, flushes=flushes), weights
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth
         is_thin = sizes.all_nonnegative(_FEW_ROWS - symbolic.minimum(rows, columns), total - _WORTHWHILE_WORK)

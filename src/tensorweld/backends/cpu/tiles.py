@@ -29,7 +29,6 @@ from tensorweld.backends.llvm.builder import (
 )
 from tensorweld.backends.llvm.scalar_functions import register_type
 
-_TILE_VECTORS = 2
 # An FMA unit needs this many independent sums to stay busy: two units, four cycles each.
 _BUSY_SUMS = 8
 MOST_DEPTH = 768  # Each stretch of the depth costs a pass over the sums, and a start for each tile.
@@ -54,9 +53,14 @@ class Tile:
         return register_type(self.factors.right_word)
 
     @property
+    def vectors(self) -> int:
+        """Across a panel. The squarer a tile, the fewer loads for each product: 6 by 4 beats 8 by 2 by a fifth."""
+        return self.target.vector_registers // 8
+
+    @property
     def rows(self) -> int:
-        """As many as fit beside a row of `b` and a splat of `a`, and as general registers can address."""
-        return min((self.target.vector_registers - _TILE_VECTORS - 2) // _TILE_VECTORS, 8)
+        """As many as fit beside a row of `b`, a splat of `a` and a spare register."""
+        return (self.target.vector_registers - self.vectors - 2) // self.vectors
 
     @property
     def lanes(self) -> int:
@@ -64,12 +68,12 @@ class Tile:
 
     @property
     def columns(self) -> int:
-        return _TILE_VECTORS * self.lanes
+        return self.vectors * self.lanes
 
     @property
     def unroll(self) -> int:
         """Bytes without VNNI take two more registers for each product, and a longer loop would spill the sums."""
-        return 2 if self.factors.group == 4 and not self.target.has_vnni else 4
+        return 2 if self.factors.group == 4 and not self.target.has_vnni else 8 // self.vectors
 
     @property
     def strip_rows(self) -> int:
@@ -81,7 +85,7 @@ class Tile:
 
     def columns_at_once(self, rows: Reg) -> Reg:
         """Very few rows have too few sums, and wait for memory, so they take several panels at once."""
-        return rows.fn.max(rows.fn.const(_BUSY_SUMS // _TILE_VECTORS, I64) // rows.fn.max(rows, 1), 1) * self.columns
+        return rows.fn.max(rows.fn.const(_BUSY_SUMS // self.vectors, I64) // rows.fn.max(rows, 1), 1) * self.columns
 
     def strip_stride(self, depth: Reg) -> Reg:
         """That of a strip's copy: an odd number of cache lines."""
@@ -120,7 +124,7 @@ def _write_multiply(fn: Function, target: Target, factors: Factors) -> None:
     element, size = tile.element, tile.element.bytes
     strip = round_up(ceil_div(fn.max(rows, 1), fn.max(ceil_div(rows, tile.strip_rows), 1)), tile.rows)
     is_crowded = (a_stride * size % _CROWDING_STRIDE).eq(0)
-    is_copied = is_crowded & room.ne(0) & (vectors >= _PANELS_WORTH_A_COPY * _TILE_VECTORS) & (rows > tile.rows)
+    is_copied = is_crowded & room.ne(0) & (vectors >= _PANELS_WORTH_A_COPY * tile.vectors) & (rows > tile.rows)
     with fn.loop(0, rows, strip) as top:
         height, is_last, source = fn.min(strip, rows - top), top + strip >= rows, a.offset(top * a_stride, element)
         with fn.when(is_copied), fn.loop(0, height) as row:
@@ -150,7 +154,7 @@ def _multiply_strip(
     (rows, vectors, depth), (a, a_stride), (b, panel_stride), (c, c_stride, accumulate) = sizes, left, right, result
     (next_rows, next_stride), (upcoming, is_whole) = next_left, next_right
     fn, element, word = rows.fn, tile.element, tile.right_element
-    panels, no_step = vectors // _TILE_VECTORS, fn.const(0, I64)
+    panels, no_step = vectors // tile.vectors, fn.const(0, I64)
 
     def run(height: int, width: int, row: Reg | int, panel: Reg, ahead: Sequence[Reg] = (b, no_step) * 2) -> None:
         operands = (a.offset(a_stride * row, element), a_stride, b.offset(panel * panel_stride, word), panel_stride)
@@ -158,10 +162,10 @@ def _multiply_strip(
         fn.call(_tile_function(fn.module, tile, height, width), VOID, depth, *operands, *output, *ahead)
 
     done = Variable(fn.const(0, I64))
-    for height in (1, 2):  # See `columns_at_once`.
-        at_once = _BUSY_SUMS // (_TILE_VECTORS * height)
+    for height in range(1, _BUSY_SUMS // (2 * tile.vectors) + 1):  # See `columns_at_once`.
+        at_once = _BUSY_SUMS // (tile.vectors * height)
         with fn.when(rows.eq(height)), fn.loop(0, panels - at_once + 1, at_once) as panel:
-            run(height, at_once * _TILE_VECTORS, 0, panel)
+            run(height, at_once * tile.vectors, 0, panel)
             done.set(panel + at_once)
 
     # Each tile fetches its share of the next panel, and a row of the next strip, or several if they are adjacent.
@@ -169,29 +173,30 @@ def _multiply_strip(
     share = fn.min(ceil_div(fn.const(tile.rows, I64), fn.max(panels, 1)), tile.unroll)
     rows_fetched, next_row = fn.select(next_stride.eq(depth), share, 1), Variable(fn.const(0, I64))
     with fn.loop(done.get(), panels) as panel:
-        is_last = (panel + 1) * _TILE_VECTORS >= vectors
+        is_last = (panel + 1) * tile.vectors >= vectors
         following = fn.select(is_last, upcoming, b.offset((panel + 1) * panel_stride, word))
         right_ahead = Variable(fn.select(is_whole, upcoming.offset(panel * panel_stride, word), following))
         row = Variable(fn.const(0, I64))
         with fn.repeat(lambda: row.get() < rows):
             remaining = rows - row.get()
             # Two short tiles are better than a full one and a sliver.
-            is_sliver = (remaining > tile.rows) & (remaining < tile.rows + _BUSY_SUMS // _TILE_VECTORS)
+            is_sliver = (remaining > tile.rows) & (remaining < tile.rows + _BUSY_SUMS // tile.vectors)
             taken = fn.select(is_sliver, (remaining + 1) >> 1, fn.min(remaining, tile.rows))
             left_ahead = next_rows.offset(next_row.get() * next_stride, element), rows_fetched * element.bytes
             for height in range(tile.rows, 0, -1):
                 with fn.when(taken.eq(height)):
-                    run(height, _TILE_VECTORS, row.get(), panel, (right_ahead.get(), right_step, *left_ahead))
+                    run(height, tile.vectors, row.get(), panel, (right_ahead.get(), right_step, *left_ahead))
             right_ahead.set(right_ahead.get().offset(right_step * depth, I8))
             next_row.set(fn.min(next_row.get() + rows_fetched, rows - 1))
             row.set(row.get() + taken)
 
-    with fn.when(panels * _TILE_VECTORS < vectors):  # Half a panel is left.
-        first: Reg | int = 0
-        for height in (_BUSY_SUMS, 2, 1):
-            with fn.loop(first, stop := rows & -height, height) as top:
-                run(height, 1, top, panels)
-            first = stop
+    for width in range(1, tile.vectors):  # Part of a panel is left.
+        with fn.when((vectors - panels * tile.vectors).eq(width)):
+            first: Reg | int = 0
+            for height in (_BUSY_SUMS, 2, 1):
+                with fn.loop(first, stop := rows & -height, height) as top:
+                    run(height, width, top, panels)
+                first = stop
 
 
 def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
@@ -201,29 +206,36 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
     element, word, lanes, factors = tile.element, tile.right_element, tile.lanes, tile.factors
     vector = element.vector(lanes)
     a_rows = [a.offset(a_stride * row, element) for row in range(height)]
-    parts = (divmod(column, _TILE_VECTORS) for column in range(width))
+    parts = (divmod(column, tile.vectors) for column in range(width))
     b_vectors = [(b.offset(panel_stride * panel, word), part) for panel, part in parts]
     sums = [[Variable(fn.const(0, vector)) for _ in b_vectors] for _ in a_rows]
 
     def step(k: Reg) -> None:
-        loaded = [factors.load_right(panel.offset(k * tile.columns, word), part, lanes) for panel, part in b_vectors]
+        rows = ((panel.offset(k * tile.columns, word), part) for panel, part in b_vectors)
+        loaded = [factors.load_right(row, part, tile.vectors, lanes) for row, part in rows]
         for a_row, row_sums in zip(a_rows, sums):
             factor = fn.load(element, a_row.offset(k, element)).splat(lanes)
             for b_vector, total in zip(loaded, row_sums):
                 total.set(factors.multiply_add(tile.target, factor, b_vector, total.get()))
+                fn.compute_here(total.get())  # Or LLVM does all of an iteration's loads first, and spills them.
+
+    def fetch_ahead(k: Reg, steps: int) -> None:
+        """Enough for the next panel to be covered if two tiles share it."""
+        count = max(steps * tile.columns * word.bytes // (2 * CACHE_LINE), 1)
+        for number in range(count):
+            fn.prefetch(ahead.offset(k * ahead_step + number * (ahead_step * steps >> count.bit_length() - 1), I8), 2)
 
     first = fn.const(0, I64)
-    if height == tile.rows and width == _TILE_VECTORS:  # Only the main tile is worth the compile time.
+    if height == tile.rows and width == tile.vectors:  # Only the main tile is worth the compile time.
         first = depth & -tile.unroll
         with fn.loop(0, first, tile.unroll) as k:
             fn.prefetch(left_ahead.offset(k * left_step, I8), locality=2)
+            fetch_ahead(k, tile.unroll)
             for offset in range(tile.unroll):
-                if offset * tile.columns * word.bytes % (2 * CACHE_LINE) == 0:
-                    fn.prefetch(ahead.offset((k + offset) * ahead_step, I8), locality=2)
                 step(k + offset)
     with fn.loop(first, depth) as k:
-        if width == _TILE_VECTORS:
-            fn.prefetch(ahead.offset(k * ahead_step, I8), locality=2)
+        if width == tile.vectors:
+            fetch_ahead(k, 1)
         step(k)
 
     places = [

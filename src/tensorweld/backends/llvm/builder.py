@@ -408,6 +408,11 @@ class Function:
         """Hints a read. `locality` 3 asks for the first-level cache and 2 for the second."""
         self.call("llvm.prefetch.p0", VOID, address, *(self.const(flag, I32) for flag in (0, locality, 1)))
 
+    def compute_here(self, value: Reg) -> None:
+        """Keeps LLVM from putting off the value's computation, or regrouping it. It takes no instruction."""
+        self.module.declare("llvm.fake.use", "void", None)
+        self.write(f"call void (...) @llvm.fake.use({value})")
+
     def atomic_load(self, address: Reg) -> Reg:
         return self.emit(I64, f"load atomic i64, {address} seq_cst, align 8")
 
@@ -515,9 +520,11 @@ class Module:
         self._globals[name] = f"@{name} = {definition}"
         return name
 
-    def declare(self, name: str, result: str, params: Sequence[Type]) -> None:
+    def declare(self, name: str, result: str, params: Sequence[Type] | None) -> None:
+        """Without `params`, it takes any."""
         if name not in self._declarations:
-            self._declarations[name] = f"declare {result} @{name}({', '.join(type.text for type in params)})"
+            listed = "..." if params is None else ", ".join(type.text for type in params)
+            self._declarations[name] = f"declare {result} @{name}({listed})"
 
     def table(self, name: str, element: Type, values: Sequence[float]) -> str:
         """Defines a read-only array, once, and returns its name."""
