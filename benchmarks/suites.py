@@ -4,43 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from benchmarks import model_files
-from benchmarks.checks import expected_dropout_norm
-from benchmarks.rows import Array, Decoding, Gradients, Kernel, Model, Module, Start, Steps, Suite
+from benchmarks import kernel_rows, model_files
+from benchmarks.kernel_rows import floats, integers, kernel
+from benchmarks.rows import Array, Decoding, Gradients, Model, Module, Start, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
 SPARSE_TRAINERS = ("tensorweld", "torch", "paddle")
 PADDLE_RUNTIMES = ("tensorweld", "paddle_inference", "paddle_onednn")
 MINILM = "Xenova/all-MiniLM-L6-v2"
-
-
-def floats(*shape: int, low: float = -1, high: float = 1) -> Array:
-    return Array(shape, "float32", low, high)
-
-
-def integers(*shape: int, low: int, high: int) -> Array:
-    return Array(shape, "int64", low, high)
-
-
-def complexes(*shape: int) -> Array:
-    return Array(shape, "complex64")
-
-
-def kernel(name: str, program: str, *, flops: int = 0, **arguments: object) -> Kernel:
-    """Arrays among `arguments` are the program's inputs, in order. The rest are compile-time constants."""
-    inputs = {key: value for key, value in arguments.items() if isinstance(value, Array)}
-    constants = {key: value for key, value in arguments.items() if key not in inputs}
-    return Kernel(name=name, program=program, inputs=inputs, constants=constants, flops=flops)
-
-
-def einsum(equation: str, *, flops: int, **sizes: int) -> Kernel:
-    """`flops` is for the cheapest order of contraction."""
-    terms = equation.split("->")[0].split(",")
-    operands = {term: floats(*(sizes[label] for label in term)) for term in terms}
-    distinct = set(sizes.values())
-    listed = f"all {distinct.pop()}" if len(distinct) == 1 else " ".join(f"{k}={v}" for k, v in sizes.items())
-    return kernel(f"einsum `{equation}` {listed}", "einsum", flops=flops, equation=equation, **operands)
 
 
 def minilm(batch: int, length: int) -> Model:
@@ -164,61 +136,31 @@ TORCH_ROWS = [
 ]
 
 FUSED_ROWS = [
-    kernel("RMS norm 1024x768", "rms_norm", x=floats(1024, 768), weight=floats(768)),
-    kernel("RMS norm 1x768", "rms_norm", x=floats(1, 768), weight=floats(768)),
-    Kernel(
-        name="dropout + residual + layer norm 1024x768",
-        program="dropout_norm",
-        inputs={
-            "x": floats(1024, 768, low=8, high=9),  # Far from the residual, so the mask shows in the result.
-            "residual": floats(1024, 768),
-            "weight": floats(768, low=0.5, high=1.5),
-            "bias": floats(768),
-        },
-        constants={"p": 0.1},
-        takes_key=True,
-        expected=expected_dropout_norm,
-    ),
-    kernel(
-        "scaled, masked softmax 4x12x128x128",
-        "masked_softmax",
-        scores=floats(4, 12, 128, 128, low=-30, high=30),
-        mask=Array((4, 1, 128, 128), "bool"),
-    ),
-    kernel(
-        "rotary embedding 4x256x12x64",
-        "rotary",
-        x=floats(4, 256, 12, 64),
-        cos=floats(512, 32),
-        sin=floats(512, 32),
-        positions=integers(4, 256, low=0, high=512),
-    ),
-    kernel("SwiGLU 512x1536", "swiglu", gate=floats(512, 1536, low=-4, high=4), up=floats(512, 1536)),
-    einsum("bqhd,bkhd->bhqk", b=4, q=128, k=128, h=12, d=64, flops=2 * 4 * 12 * 128 * 128 * 64),
-    einsum("bi,oij,bj->bo", b=64, i=96, j=80, o=48, flops=2 * 64 * 48 * 80 * (96 + 1)),
-    einsum("pqrs,pi,qj,rk,sl->ijkl", **dict.fromkeys("pqrsijkl", 24), flops=4 * 2 * 24**5),
+    kernel_rows.rms_norm(1024, 768),
+    kernel_rows.rms_norm(1, 768),
+    kernel_rows.dropout_norm(1024, 768),
+    kernel_rows.masked_softmax(4, 12, 128),
+    kernel_rows.rotary(4, 256, 12, 64),
+    kernel_rows.swiglu(512, 1536),
+    kernel_rows.attention_scores(4, 128, 12, 64),
+    kernel_rows.bilinear(64, 96, 80, 48),
+    kernel_rows.change_of_basis(24),
 ]
 
 EXTRA_ROWS = [
-    kernel("column sum 2048x1024", "total", x=floats(2048, 1024), axis=0),
-    kernel("whole-array sum 2048x1024", "total", x=floats(2048, 1024, low=0), axis=None),
-    kernel("transposed read `x + y.T` 1024x1024", "add_transposed", x=floats(1024, 1024), y=floats(1024, 1024)),
-    kernel("short-axis sum 300000x3", "total", x=floats(300_000, 3), axis=-1),
-    kernel("short-axis softmax 200000x4", "softmax", x=floats(200_000, 4)),
-    kernel("long-axis softmax 2x2000000", "softmax", x=floats(2, 2_000_000)),
-    kernel("long-axis RMS norm 2x2000000", "rms_norm", x=floats(2, 2_000_000), weight=floats(2_000_000)),
-    kernel("odd layer norm 1021x771", "layer_norm", x=floats(1021, 771), weight=floats(771), bias=floats(771)),
-    kernel("odd softmax 7x13x101x37", "softmax", x=floats(7, 13, 101, 37)),
-    kernel(
-        "complex64 multiply-add 512x768",
-        "multiply_add",
-        x=complexes(512, 768),
-        y=complexes(512, 768),
-        z=complexes(512, 768),
-    ),
-    kernel("complex64 abs 512x768", "magnitude", x=complexes(512, 768)),
-    kernel("matmul 512x768x1024", "matmul", x=floats(512, 768), y=floats(768, 1024), flops=2 * 512 * 768 * 1024),
-    kernel("odd matmul 257x383x191", "matmul", x=floats(257, 383), y=floats(383, 191), flops=2 * 257 * 383 * 191),
+    kernel_rows.total("column", floats(2048, 1024), axis=0),
+    kernel_rows.total("whole-array", floats(2048, 1024, low=0), axis=None),
+    kernel_rows.add_transposed(1024),
+    kernel_rows.total("short-axis", floats(300_000, 3), axis=-1),
+    kernel_rows.softmax("short-axis", 200_000, 4),
+    kernel_rows.softmax("long-axis", 2, 2_000_000),
+    kernel_rows.rms_norm(2, 2_000_000, title="long-axis RMS norm"),
+    kernel_rows.odd_layer_norm(1021, 771),
+    kernel_rows.softmax("odd", 7, 13, 101, 37),
+    kernel_rows.complex_multiply_add(512, 768),
+    kernel_rows.complex_abs(512, 768),
+    kernel_rows.matmul(512, 768, 1024),
+    kernel_rows.matmul(257, 383, 191, title="odd matmul"),
 ]
 
 MATMUL_ROWS = [
