@@ -60,6 +60,10 @@ def with_fixed_shape(x: Value) -> Value:
     return conform(x, [x.builder.pin(size) for size in x.shape], "the shape of a list of sizes changed")
 
 
+def shaped(name: str, x: Value, *shape: Size) -> Value:
+    return conform(x, shape, f"expected {name} to have shape ", shape, ", got ", x.shape)
+
+
 def as_scalar(x: Value) -> Value:
     """Exporters often write a vector of one element where a scalar is meant."""
     return reshape_to(x, ()) if x.rank else x

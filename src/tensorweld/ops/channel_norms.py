@@ -1,4 +1,4 @@
-"""Normalisations over an image's neighbouring channels. For floats of 32 bits or more."""
+"""Normalisations that go by an image's channels. For floats of 32 bits or more."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from tensorweld.ir.symbolic import product
 from tensorweld.ops.creation import number
 from tensorweld.ops.nn import layer_norm, per_channel, with_bias
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.sliding import Sliding, padded_windows
+from tensorweld.ops.sliding import Sliding, padded_windows, spatial_axes
 from tensorweld.ops.transcendental import power
 from tensorweld.ops.views import narrow, reshape
 
@@ -21,6 +21,11 @@ def require_channels(x: Value) -> None:
 
 def scaled_per_channel(x: Value, scale: Value | None, bias: Value | None) -> Value:
     return with_bias(x if scale is None else x * per_channel(scale, x), bias)
+
+
+def instance_norm(x: Value, epsilon: float, scale: Value | None, bias: Value | None) -> Value:
+    require_channels(x)
+    return scaled_per_channel(layer_norm(x, number(x.builder, epsilon, x.dtype), axes=spatial_axes(x)), scale, bias)
 
 
 def group_norm(x: Value, groups: int, epsilon: float, scale: Value | None, bias: Value | None) -> Value:

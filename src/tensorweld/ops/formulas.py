@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph import Value
-from tensorweld.ops.arithmetic import copysign, imag, make_complex, real, rint, trunc
+from tensorweld.ops.arithmetic import copysign, imag, make_complex, real, rint, trunc, truncating_divide
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import select
 from tensorweld.ops.logic import isnan, not_equal
@@ -55,6 +55,15 @@ def round_half_away(x: Value) -> Value:
     """As C's `round`. Adding a half first would round up the float that is just below it."""
     whole = trunc(x)
     return select(abs(x - whole) >= 0.5, whole + copysign(1, x), whole)
+
+
+def c_quotient(x: Value, y: Value) -> Value:
+    """As C's `/`, which rounds integers towards zero."""
+    return truncating_divide(x, y) if is_a(x.dtype, Category.INTEGER) else x / y
+
+
+def truncated_quotient(x: Value, y: Value) -> Value:
+    return truncating_divide(x, y) if is_a(x.dtype, Category.INTEGER) else trunc(x / y)
 
 
 def truncated_power(base: Value, exponent: Value) -> Value:

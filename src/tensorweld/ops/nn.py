@@ -85,10 +85,15 @@ def log_of_weights(shifted: Value, axes: Sequence[int]) -> Value:
     return log1p(rest + (reduce_sum(astype(is_peak, shifted.dtype), axes=axes) - 1))
 
 
+def inverse_rms(x: Value, epsilon: Value | float, axes: Sequence[int]) -> Value:
+    """For a centred `x`, that is the inverse of its deviation."""
+    return rsqrt(mean(x * x, axes) + epsilon)
+
+
 def _rms_norm_derivative(
     gradient: Value, y: Value, x: Value, epsilon: Value, *, axes: tuple[int, ...]
 ) -> tuple[Value, Value]:
-    scale, overlap = rsqrt(mean(x * x, axes) + epsilon), gradient * y
+    scale, overlap = inverse_rms(x, epsilon, axes), gradient * y
     along_epsilon = reduce_sum(overlap * (scale * scale * -0.5), axes=range(x.rank))
     return (gradient - y * mean(overlap, axes)) * scale, reshape(along_epsilon, shape=())
 
@@ -108,7 +113,7 @@ def _gated_slope(x: Value, gate: Value, gate_slope: Value | int) -> Value:
 
 @_composite(_rms_norm_derivative)
 def rms_norm(x: Value, epsilon: Value, *, axes: tuple[int, ...]) -> Value:
-    return x * rsqrt(mean(x * x, axes) + epsilon)
+    return x * inverse_rms(x, epsilon, axes)
 
 
 @_composite(_layer_norm_derivative)

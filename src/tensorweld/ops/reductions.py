@@ -99,10 +99,14 @@ reduce_min = _reduction("reduce_min", "minimum", derivative=_extreme_derivative)
 reduce_fmax = _reduction("reduce_fmax", "fmax", Category.FLOAT, derivative=_extreme_derivative)
 
 
+def count_along(x: Value, axes: Sequence[int]) -> Value:
+    return from_size(x.builder, product(x.shape[axis] for axis in axes))
+
+
 def mean(x: Value, axes: Sequence[int]) -> Value:
     """For floats of 32 bits or more, and complex numbers."""
     total = reduce_sum(x, axes=axes)
-    return total / astype(from_size(x.builder, product(x.shape[axis] for axis in axes)), x.dtype)
+    return total / astype(count_along(x, axes), x.dtype)
 
 
 def require_elements(x: Value, axes: Sequence[int], name: str) -> None:

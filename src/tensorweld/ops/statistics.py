@@ -9,20 +9,15 @@ import numpy as np
 from tensorweld.ir.dtypes import Category, int64, is_a, part_dtype
 from tensorweld.ir.graph import Value
 from tensorweld.ir.loops import Combiner, identity_of
-from tensorweld.ir.symbolic import product
 from tensorweld.ops.arithmetic import maximum, truncating_divide
-from tensorweld.ops.creation import from_size, number, positions
+from tensorweld.ops.creation import number, positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.formulas import quick_power, squared_magnitude
 from tensorweld.ops.logic import equal, isfinite, isnan, not_equal
-from tensorweld.ops.reductions import mean, reduce_max, reduce_min, reduce_sum, require_elements
+from tensorweld.ops.reductions import count_along, mean, reduce_max, reduce_min, reduce_sum, require_elements
 from tensorweld.ops.sequences import cumulative, recurrence, shifted
 from tensorweld.ops.transcendental import exp, log
 from tensorweld.ops.views import flip, move_axis
-
-
-def count_along(x: Value, axes: Sequence[int]) -> Value:
-    return from_size(x.builder, product(x.shape[axis] for axis in axes))
 
 
 def truncated_mean(x: Value, axes: Sequence[int]) -> Value:

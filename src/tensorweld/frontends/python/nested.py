@@ -8,6 +8,7 @@ from typing import Any
 import optree
 
 from tensorweld.compiler.arguments import is_array
+from tensorweld.frontends.operands import shaped
 from tensorweld.frontends.python.functions.registry import as_stand_ins
 from tensorweld.frontends.python.lifting import active_trace, as_operand, as_sparse, as_tracer
 from tensorweld.frontends.python.promotion import convert
@@ -17,7 +18,6 @@ from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir.errors import ArgumentError, DTypeError
 from tensorweld.ir.graph import Value
 from tensorweld.ops.sparse import is_sparse
-from tensorweld.ops.views import conform
 
 
 def is_numeric(leaf: Any) -> bool:
@@ -81,4 +81,4 @@ def _fitted(subject: str, leaf: Any, model: Value) -> Value:
     value = convert(operand, model.dtype) if operand.is_weak else operand.value
     if value.dtype != model.dtype:
         raise DTypeError(f"expected {subject} to be {model.dtype}, got {value.dtype}")
-    return conform(value, model.shape, f"expected {subject} to have shape ", model.shape, ", got ", value.shape)
+    return shaped(subject, value, *model.shape)

@@ -25,6 +25,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Node
 
+from tensorweld.frontends.axes import lenient_axis
 from tensorweld.frontends.randomness import Keys
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.tensors import dtype_of
@@ -33,7 +34,6 @@ from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, Sym
-from tensorweld.ops import views
 from tensorweld.ops.creation import from_array, from_size
 from tensorweld.ops.elementwise import astype, cast_array
 
@@ -124,8 +124,7 @@ def as_value(builder: Builder, item: Number, dtype: DType) -> Value:
 
 
 def axis_of(x: Value, dim: Size) -> int:
-    """PyTorch lets a scalar have the axes 0 and -1."""
-    return views.normalize_axis(x.builder.pin(dim), max(x.rank, 1))
+    return lenient_axis(x, x.builder.pin(dim))
 
 
 def axes_of(x: Value, dim: Size | Sequence[Size] | None) -> list[int]:

@@ -1,65 +1,11 @@
 """The translations of ONNX operators, one module per family. Importing this package fills the table."""
 
-from tensorweld.frontends.onnx.operators import (
-    attention,
-    branching,
-    casts,
-    convolution,
-    creation,
-    elementwise,
-    indexing,
-    loops,
-    matrices,
-    microsoft,
-    microsoft_attention,
-    microsoft_blocks,
-    microsoft_quantised,
-    nn,
-    normalisation,
-    padding,
-    pooling,
-    quantisation,
-    randomness,
-    recurrent,
-    reductions,
-    resizing,
-    sampling,
-    scattering,
-    sequences,
-    shapes,
-    signals,
-    sorting,
-)
+import importlib
+import pkgutil
+
 from tensorweld.frontends.onnx.table import OPERATORS
 
-__all__ = [
-    "OPERATORS",
-    "attention",
-    "branching",
-    "casts",
-    "convolution",
-    "creation",
-    "elementwise",
-    "indexing",
-    "loops",
-    "matrices",
-    "microsoft",
-    "microsoft_attention",
-    "microsoft_blocks",
-    "microsoft_quantised",
-    "nn",
-    "normalisation",
-    "padding",
-    "pooling",
-    "quantisation",
-    "randomness",
-    "recurrent",
-    "reductions",
-    "resizing",
-    "sampling",
-    "scattering",
-    "sequences",
-    "shapes",
-    "signals",
-    "sorting",
-]
+__all__ = ["OPERATORS"]
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -88,7 +88,7 @@ def attention(
     result = astype(attend(scores, per_head(value), zero_if_masked=True), stored)
     result = views.reshape(result, shape=(batch, heads, query_count, value.shape[3]))
     if is_packed:
-        result = views.reshape(views.move_axis(result, 1, 2), shape=(batch, query_count, heads * value.shape[3]))
+        result = merge_heads(result)
     return [result, key, value]
 
 
@@ -103,6 +103,11 @@ def _heads(x: Value, count: int | None) -> Value:
     if count is None or count < 1:
         raise FileFormatError("expected positive q_num_heads and kv_num_heads for inputs of rank 3")
     return views.move_axis(views.reshape(x, shape=(*x.shape[:2], count, _share(x, x.shape[2], count))), 2, 1)
+
+
+def merge_heads(x: Value) -> Value:
+    batch, count, length, width = x.shape
+    return views.reshape(views.move_axis(x, 1, 2), shape=(batch, length, count * width))
 
 
 def _padded(mask: Value, key_count: Size) -> Value:

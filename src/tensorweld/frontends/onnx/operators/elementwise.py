@@ -15,7 +15,7 @@ from tensorweld.ops import arithmetic, logic, promotion, transcendental
 from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.formulas import truncated_power
+from tensorweld.ops.formulas import c_quotient, truncated_power
 
 _SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
 _SINGLE_OPS: dict[str, Op] = {
@@ -70,7 +70,7 @@ def _total(*inputs: Value) -> Value:
 
 @operator("Div")
 def divide(a: Value, b: Value) -> Value:
-    return arithmetic.truncating_divide(a, b) if is_a(a.dtype, Category.INTEGER) else a / b
+    return c_quotient(a, b)
 
 
 @operator("Pow")

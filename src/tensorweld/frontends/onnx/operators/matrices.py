@@ -1,15 +1,36 @@
-"""Identity matrices and determinants."""
+"""Matrix products, identity matrices and determinants."""
 
 from __future__ import annotations
 
+from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
 from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.frontends.operands import as_float
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ops import logic
+from tensorweld.ops import logic, views
 from tensorweld.ops.creation import positions
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.einsum import einsum
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.linalg import determinant
+
+
+@operator("Gemm")
+def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Value:
+    if b.rank != 2:
+        raise ShapeError(f"expected B to be a matrix, got {b.type}")
+    a = views.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    result = matmul_of_dequantised(widened(a), widened(views.move_axis(b, 0, 1) if transB else b))
+    is_scaled = alpha != 1 or beta not in (0, 1)
+
+    def scaled(term: Value, factor: float) -> Value:
+        term = as_float(term) if is_scaled else widened(term)
+        return term if factor == 1 else term * factor
+
+    result = scaled(result, alpha)
+    if c is not None and beta != 0:
+        result += views.broadcast_to(scaled(c, beta), result.shape)
+    return astype(result, a.dtype)
 
 
 @operator("EyeLike")
@@ -20,4 +41,8 @@ def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
     return astype(is_on_diagonal, x.dtype if dtype is None else dtype_of(dtype, "the result"))
 
 
-OPERATORS["Det"] = lambda x: determinant(x)
+OPERATORS.update(
+    Det=lambda x: determinant(x),
+    Einsum=lambda *inputs, equation: einsum(*inputs, equation=equation),
+    MatMul=matmul_of_dequantised,
+)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial, reduce
 
+from tensorweld.frontends.axes import trailing_axes
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, conv
-from tensorweld.frontends.onnx.operators.nn import gemm
+from tensorweld.frontends.onnx.operators.matrices import gemm
 from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import float32, int32
@@ -17,7 +18,6 @@ from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, number
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_sum
-from tensorweld.ops.transcendental import rsqrt
 
 microsoft = partial(operator, domain="com.microsoft")
 
@@ -167,7 +167,7 @@ def fused_conv(
 
 
 def _inverse_deviation(centred: Value, axes: range, epsilon: float) -> Value:
-    return astype(rsqrt(mean(centred * centred, axes) + epsilon), float32)
+    return astype(nn.inverse_rms(centred, epsilon, axes), float32)
 
 
 def layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
@@ -180,7 +180,7 @@ def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, s
     """ONNX Runtime keeps this one in the standard's domain."""
     if stash_type != 1:
         refuse_attributes(stash_type=stash_type)
-    wide, axes = widened(x), range(views.normalize_axis(axis, x.rank), x.rank)
+    wide, axes = widened(x), trailing_axes(x, axis)
     normal = nn.rms_norm(wide, number(x.builder, epsilon, wide.dtype), axes=axes)
     result = normal * views.broadcast_to(astype(scale, wide.dtype), x.shape)
     return [astype(result, scale.dtype), _inverse_deviation(wide, axes, epsilon)]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorweld.frontends.onnx.operators.attention import merge_heads
 from tensorweld.frontends.onnx.operators.microsoft import (
     microsoft,
     plus,
@@ -38,11 +39,6 @@ def _split_heads(name: str, x: Value, count: int) -> Value:
     batch, length, hidden = x.shape
     x.builder.require(equal(hidden % count, 0), ShapeError, f"cannot split {name} of width ", hidden, f" in {count}")
     return views.move_axis(views.reshape(x, shape=(batch, length, count, hidden // count)), 2, 1)
-
-
-def _merge_heads(x: Value) -> Value:
-    batch, count, length, width = x.shape
-    return views.reshape(views.move_axis(x, 1, 2), shape=(batch, length, count * width))
 
 
 def _parts(x: Value, axis: int, sizes: list[Size]) -> list[Value]:
@@ -93,7 +89,7 @@ def _masked_attention(
         # The last query sees every key, even where there are more new keys than queries.
         is_last = _place(scores, 2) >= from_size(scores.builder, scores.shape[2] - 1)
         scores = select(is_earlier | is_last, scores, -np.inf)
-    return _merge_heads(astype(attend(scores, widened(value), zero_if_masked=False), value.dtype))
+    return merge_heads(astype(attend(scores, widened(value), zero_if_masked=False), value.dtype))
 
 
 @microsoft("Attention")
@@ -275,7 +271,7 @@ def rotary_embedding(
     if position_ids.rank < 2:  # Only the first token's position.
         position_ids = as_scalar(astype(position_ids, int64)) + positions(builder, (1, heads.shape[2]), 1)
     result = _rotated(heads, position_ids, cosines, sines, interleaved)
-    return views.conform(_merge_heads(result), x.shape) if x.rank == 3 else result
+    return views.conform(merge_heads(result), x.shape) if x.rank == 3 else result
 
 
 # Grouped queries
@@ -377,4 +373,4 @@ def group_query_attention(
         is_visible &= age < local_window_size
     scores = select(is_visible, scores, -np.inf)
     result = attend(scores, widened(values), zero_if_masked=True)
-    return [_merge_heads(views.reshape(astype(result, query.dtype), shape=query.shape)), key, value]
+    return [merge_heads(views.reshape(astype(result, query.dtype), shape=query.shape)), key, value]

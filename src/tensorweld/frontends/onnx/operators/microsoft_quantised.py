@@ -23,11 +23,9 @@ from tensorweld.frontends.operands import as_scalar
 from tensorweld.ir.dtypes import DType, float32, int32
 from tensorweld.ir.errors import DTypeError, FileFormatError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
 from tensorweld.ops import nn, views
-from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.reductions import count_along, reduce_sum
 
 
 @microsoft("QuantizeLinear")
@@ -246,6 +244,6 @@ def quantised_global_average_pool(
 ) -> Value:
     require_rank("the input", x, 3, 4, 5)
     axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
-    count = from_size(x.builder, product(x.shape[axis] for axis in axes))
+    count = count_along(x, axes)
     sums = reduce_sum(astype(_as_bytes(x), int32), axes=axes) - astype(as_scalar(zero), int32) * astype(count, int32)
     return requantise(sums, as_scalar(scale), as_scalar(y_scale) * astype(count, float32), y_zero)

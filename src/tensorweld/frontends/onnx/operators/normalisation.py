@@ -1,15 +1,42 @@
-"""Normalisations over groups and axes. The standard's function bodies for them cancel where the mean is large."""
+"""Normalisations. The standard's function bodies for them cancel where the mean is large."""
 
 from __future__ import annotations
 
+from tensorweld.frontends.axes import trailing_axes
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.operands import as_float, choose
+from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph import Value
-from tensorweld.ops import channel_norms, logic, views
+from tensorweld.ops import channel_norms, logic, nn, views
 from tensorweld.ops.arranging import repeat_evenly
+from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
 from tensorweld.ops.transcendental import sqrt
+
+
+@operator("LayerNormalization")
+def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float) -> list[Value]:
+    wide, axes = widened(x), trailing_axes(x, axis)
+    result = astype(nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=axes), x.dtype)
+    result *= views.broadcast_to(scale, x.shape)
+    if bias is not None:
+        result += views.broadcast_to(bias, x.shape)
+    centre = mean(wide, axes)
+    inverse_deviation = nn.inverse_rms(wide - centre, epsilon, axes)
+    return [result, astype(centre, float32), astype(inverse_deviation, float32)]
+
+
+@operator("RMSNormalization")
+def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
+    wide = widened(x)
+    normal = nn.rms_norm(wide, number(x.builder, epsilon, wide.dtype), axes=trailing_axes(x, axis))
+    return astype(normal, scale.dtype) * views.broadcast_to(scale, x.shape)
+
+
+@operator("InstanceNormalization")
+def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
+    return astype(channel_norms.instance_norm(as_float(x), epsilon, as_float(scale), as_float(bias)), x.dtype)
 
 
 @operator("GroupNormalization")
@@ -41,3 +68,30 @@ def unit_norm(x: Value, *, axis: int, p: int) -> Value:
     else:
         norm = reduce_sum(abs(scaled), axes=[axis])
     return astype(scaled / select(logic.equal(norm, 0), 1, norm), x.dtype)
+
+
+@operator("LRN")
+def local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    return astype(channel_norms.local_response_norm(widened(x), size, alpha / max(size, 1), bias, beta), x.dtype)
+
+
+@operator("BatchNormalization")
+def batch_norm(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    running_mean: Value,
+    running_variance: Value,
+    *,
+    epsilon: float,
+    momentum: float,
+    training_mode: int = 0,
+) -> list[Value]:
+    wide = widened(x)
+    statistics = nn.batch_statistics(wide) if training_mode else (running_mean, running_variance)
+    result = nn.batch_norm(wide, *statistics, scale, bias, number(x.builder, epsilon, wide.dtype))
+    updated = [
+        astype(astype(old, wide.dtype) * momentum + new * (1 - momentum), old.dtype)
+        for old, new in zip((running_mean, running_variance), statistics if training_mode else ())
+    ]
+    return [astype(result, x.dtype), *updated]

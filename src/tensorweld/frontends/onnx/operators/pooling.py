@@ -1,24 +1,23 @@
-"""Pools, and the normalisations that work along an image's channels."""
+"""Pools, and the unpooling that undoes them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
-from tensorweld.frontends.onnx.operators.nn import after_channels
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.operands import sizes_of
 from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
 from tensorweld.ir.types import Shape, row_major_strides
-from tensorweld.ops import channel_norms, indexing, nn, pooling, views
+from tensorweld.ops import channel_norms, indexing, pooling, views
 from tensorweld.ops.arithmetic import fmod, truncating_divide
 from tensorweld.ops.convolution import spread_out
-from tensorweld.ops.creation import from_size, full, number, positions
+from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
-from tensorweld.ops.sliding import Margins, Sliding, slide
+from tensorweld.ops.sliding import Margins, Sliding, slide, spatial_axes
 from tensorweld.ops.transcendental import power
 
 
@@ -114,19 +113,24 @@ def lp_pool(
     return _norm(x, p, lambda powers: pooling.sum_pool(powers, taps=kernel_shape, **sliding))
 
 
+def _image_axes(x: Value) -> tuple[int, ...]:
+    channel_norms.require_channels(x)
+    return spatial_axes(x)
+
+
 @operator("GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
-    return astype(mean(widened(x), after_channels(x)), x.dtype)
+    return astype(mean(widened(x), _image_axes(x)), x.dtype)
 
 
 @operator("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
-    return reduce_max(x, axes=after_channels(x))
+    return reduce_max(x, axes=_image_axes(x))
 
 
 @operator("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int) -> Value:
-    return _norm(x, p, lambda powers: reduce_sum(powers, axes=after_channels(x)))
+    return _norm(x, p, lambda powers: reduce_sum(powers, axes=_image_axes(x)))
 
 
 @operator("MaxUnpool")
@@ -151,30 +155,3 @@ def max_unpool(
     zeros = views.flatten(full(x.builder, shape, 0, x.dtype))
     places = indexing.check_index(indices, extent=zeros.shape[0], wraps=False)
     return views.reshape(indexing.scatter(zeros, x, places, mode="set"), shape=shape)
-
-
-@operator("LRN")
-def local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
-    return astype(channel_norms.local_response_norm(widened(x), size, alpha / max(size, 1), bias, beta), x.dtype)
-
-
-@operator("BatchNormalization")
-def batch_norm(
-    x: Value,
-    scale: Value,
-    bias: Value,
-    running_mean: Value,
-    running_variance: Value,
-    *,
-    epsilon: float,
-    momentum: float,
-    training_mode: int = 0,
-) -> list[Value]:
-    wide = widened(x)
-    statistics = nn.batch_statistics(wide) if training_mode else (running_mean, running_variance)
-    result = nn.batch_norm(wide, *statistics, scale, bias, number(x.builder, epsilon, wide.dtype))
-    updated = [
-        astype(astype(old, wide.dtype) * momentum + new * (1 - momentum), old.dtype)
-        for old, new in zip((running_mean, running_variance), statistics if training_mode else ())
-    ]
-    return [astype(result, x.dtype), *updated]

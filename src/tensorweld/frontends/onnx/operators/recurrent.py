@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.onnx.table import OPERATORS, operator
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.operands import choose, shaped
 from tensorweld.ir.errors import FileFormatError, ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size
 from tensorweld.ops import views
-from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops.activations import clip as clipped
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, select, widened
@@ -74,15 +74,11 @@ class _Direction:
         return matmul(hidden, widened(self.gates(self.recurrence, first, count)))
 
     def activate(self, which: int, x: Value) -> Value:
-        return self.functions[which](x if self.clip is None else minimum(maximum(x, -self.clip), self.clip))
+        return self.functions[which](x if self.clip is None else clipped(x, -self.clip, self.clip))
 
 
 # From a direction, a step's projected input and the states to the next states. The hidden state comes first.
 _Cell: TypeAlias = Callable[..., Sequence[Value]]
-
-
-def _shaped(name: str, x: Value, *shape: Size) -> Value:
-    return views.conform(x, shape, f"expected {name} to have shape ", shape, ", got ", x.shape)
 
 
 @dataclass(frozen=True)
@@ -115,7 +111,7 @@ class _Layer:
         return self.recurrence.shape[2] if self.hidden_size is None else self.hidden_size
 
     def per_direction(self, name: str, x: Value, number: int, gate_count: int) -> Value:
-        return widened(element_at(_shaped(name, x, len(self.reversals), gate_count * self.size), 0, number))
+        return widened(element_at(shaped(name, x, len(self.reversals), gate_count * self.size), 0, number))
 
     def _swapped(self, x: Value) -> Value:
         """Between the operator's layout and the one with the batch second."""
@@ -129,12 +125,12 @@ class _Layer:
         (steps, batch, features), width = x.shape, gate_count * size
         if len(self.functions) < count * function_count:
             raise FileFormatError(f"expected {count * function_count} activations, got {len(self.functions)}")
-        weights = _shaped("W", self.weights, count, width, features)
-        recurrence = _shaped("R", self.recurrence, count, width, size)
+        weights = shaped("W", self.weights, count, width, features)
+        recurrence = shaped("R", self.recurrence, count, width, size)
         starts = [
             full(x.builder, (count, batch, size), 0, x.dtype)
             if each is None
-            else widened(_shaped(name, self._swapped(each), count, batch, size))
+            else widened(shaped(name, self._swapped(each), count, batch, size))
             for name, each in initials.items()
         ]
         outputs = []
@@ -160,7 +156,7 @@ class _Layer:
         return [astype(each, self.x.dtype) for each in results]
 
     def _scanned(self, cell: _Cell, states: Sequence[Value], rows: Value, reverse: bool) -> Sequence[Value]:
-        lengths = None if self.lengths is None else _shaped("sequence_lens", self.lengths, rows.shape[1])
+        lengths = None if self.lengths is None else shaped("sequence_lens", self.lengths, rows.shape[1])
         *finals, y = scan_sequences(cell, states, rows, lengths, reverse=reverse)
         if lengths is None:
             return [*finals, y]

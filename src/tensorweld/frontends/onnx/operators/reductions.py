@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tensorweld.frontends.axes import finished
 from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
 from tensorweld.frontends.operands import Integers, as_float, known_integers
 from tensorweld.ir import symbolic
@@ -23,8 +24,7 @@ def _reduction(combine: Callable[..., Value]) -> Translation:
     def translate(x: Value, axes: Integers | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Value:
         listed = [] if axes is None else known_integers(axes, "axes")
         reduced = views.normalize_axes(listed if listed or noop_with_empty_axes else range(x.rank), x.rank)
-        result = astype(combine(widened(x), axes=reduced), x.dtype)
-        return result if keepdims else views.squeeze(result, reduced)
+        return finished(astype(combine(widened(x), axes=reduced), x.dtype), reduced, keepdims)
 
     return translate
 
@@ -59,7 +59,7 @@ def _position_of(extreme: Op) -> Translation:
             position = from_size(x.builder, x.shape[axis] - 1) - extreme(views.flip(x, axis), axis=axis)
         else:
             position = extreme(x, axis=axis)
-        return position if keepdims else views.squeeze(position, [axis])
+        return finished(position, [axis], keepdims)
 
     return translate
 

@@ -13,7 +13,7 @@ from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
 from tensorweld.ops import arithmetic, logic, sparse, transcendental, views
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.formulas import passing_over_nan
+from tensorweld.ops.formulas import c_quotient, passing_over_nan, truncated_quotient
 from tensorweld.ops.promotion import Operand, transfer
 
 
@@ -55,21 +55,13 @@ def _in_floats(combine: Callable[[Value, Value], Value]) -> Callable[[Value, Val
     )
 
 
-def _truncated_quotient(x: Value, y: Value) -> Value:
-    return arithmetic.truncating_divide(x, y) if is_a(x.dtype, Category.INTEGER) else arithmetic.trunc(x / y)
-
-
-def _old_quotient(x: Value, y: Value) -> Value:
-    return arithmetic.truncating_divide(x, y) if is_a(x.dtype, Category.INTEGER) else x / y
-
-
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "add": arithmetic.add,
     "subtract": arithmetic.subtract,
     "multiply": arithmetic.multiply,
     "divide": _in_floats(arithmetic.divide),
-    "elementwise_div": _old_quotient,
-    "trunc_divide": _truncated_quotient,
+    "elementwise_div": c_quotient,
+    "trunc_divide": truncated_quotient,
     "floor_divide": arithmetic.floor_divide,
     "remainder": arithmetic.remainder,
     "elementwise_pow": transcendental.power,

@@ -9,7 +9,6 @@ from tensorweld.ir.graph import Value
 from tensorweld.ops import channel_norms, nn
 from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.sliding import spatial_axes
 
 
 @operator("batch_norm", "sync_batch_norm", ignores="momentum", overwrites=None)
@@ -36,10 +35,7 @@ def batch_norm(
 
 @operator("instance_norm")
 def instance_norm(x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5) -> Value:
-    channel_norms.require_channels(x)
-    wide = widened(x)
-    normal = nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=spatial_axes(x))
-    return astype(channel_norms.scaled_per_channel(normal, scale, bias), x.dtype)
+    return astype(channel_norms.instance_norm(widened(x), epsilon, scale, bias), x.dtype)
 
 
 @operator("group_norm")

@@ -17,7 +17,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import product
 from tensorweld.ir.types import Shape, with_entry
 from tensorweld.ops import views
-from tensorweld.ops.contents import from_sizes, shape_of
+from tensorweld.ops.contents import shape_of
 from tensorweld.ops.creation import from_array, from_size, full
 from tensorweld.ops.elementwise import astype, cast_array
 from tensorweld.ops.ranges import arange
@@ -90,7 +90,7 @@ def narrow_shape(input: Value) -> Value:
 
 @operator("shape64")
 def wide_shape(input: Value) -> Value:
-    return from_sizes(input.builder, input.shape)
+    return shape_of(input)
 
 
 @operator("numel")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import size_of
+from tensorweld.frontends.operands import shaped, size_of
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import DType, float32, int64
@@ -87,8 +87,7 @@ def bilinear(x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
     """Column `k` of the result is `x @ weight[k] @ y`, for each pair of rows."""
     if (x.rank, y.rank, weight.rank) != (2, 2, 3):
         raise ShapeError(f"expected two matrices and a weight of rank 3, got {x.type}, {y.type} and {weight.type}")
-    shape = (x.shape[0], weight.shape[2])
-    y = views.conform(y, shape, "expected y to have shape ", shape, ", got ", y.shape)
+    y = shaped("y", y, x.shape[0], weight.shape[2])
     sums = reduce_sum(matmul(widened(x), widened(weight)) * widened(y), axes=[2])
     result = views.move_axis(views.squeeze(sums, [2]), 0, 1)
     return astype(result if bias is None else result + widened(bias), x.dtype)

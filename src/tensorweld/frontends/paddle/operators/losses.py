@@ -19,8 +19,7 @@ from tensorweld.ops.activations import softplus
 from tensorweld.ops.arithmetic import maximum, trunc
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.reductions import mean, reduce_sum
-from tensorweld.ops.statistics import count_along
+from tensorweld.ops.reductions import count_along, mean, reduce_sum
 from tensorweld.ops.transcendental import exp, log, log1p
 
 # What Paddle takes for the logarithm of 0, so that a weight of 0 cancels it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.operands import choose, shaped
 from tensorweld.frontends.paddle.items import Item
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
@@ -17,17 +17,13 @@ from tensorweld.ops.indexing import element_at
 from tensorweld.ops.recurrent import CELLS, Weights
 
 
-def _shaped(name: str, x: Value, *shape: Size) -> Value:
-    return views.conform(x, shape, f"expected {name} to have shape ", shape, ", got ", x.shape)
-
-
 def _weights(listed: list[Value], number: int, width: int, features: Size, size: int) -> Weights:
     """The list has a pair of matrices for each direction of each layer, and then their pairs of biases."""
     matrices, biases = (listed[start + 2 * number :] for start in (0, len(listed) // 2))
     return Weights(
-        _shaped("the input weights", matrices[0], width, features),
-        _shaped("the recurrent weights", matrices[1], width, size),
-        *(_shaped("a bias", each, width) for each in biases[:2]),
+        shaped("the input weights", matrices[0], width, features),
+        shaped("the recurrent weights", matrices[1], width, size),
+        *(shaped("a bias", each, width) for each in biases[:2]),
     )
 
 
@@ -56,8 +52,8 @@ def recurrent(
         raise FileFormatError(f"expected {expected}, got {len(pre_state)} and {len(weight_list)}")
     if x.rank != 3:
         raise ShapeError(f"expected an input by step, sample and feature, got {x.type}")
-    starts = [widened(_shaped("an initial state", each, count, x.shape[1], hidden_size)) for each in pre_state]
-    lengths = None if sequence_length is None else _shaped("sequence_length", sequence_length, x.shape[1])
+    starts = [widened(shaped("an initial state", each, count, x.shape[1], hidden_size)) for each in pre_state]
+    lengths = None if sequence_length is None else shaped("sequence_length", sequence_length, x.shape[1])
     x, finals = widened(x), []
     for layer in range(num_layers):
         outputs = []

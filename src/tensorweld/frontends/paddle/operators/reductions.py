@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from tensorweld.frontends.axes import at_least_vector, finished, lenient_axis
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
@@ -31,7 +32,7 @@ def reduced(combine: Callable[..., Value], x: Value, axis: Axes | None = None, k
     axes = _axes(x, axis)
     result = combine(widened(x), axes=axes)
     result = astype(result, x.dtype if is_a(result.dtype, Category.COMPLEX) else part_dtype(x.dtype))
-    return result if keepdim else views.squeeze(result, axes)
+    return finished(result, axes, keepdim)
 
 
 def _same(x: Value) -> Value:
@@ -118,7 +119,7 @@ def _along(x: Value, axis: int, flatten: bool = False) -> tuple[Value, int]:
     """A tensor that has axes, and the one to walk along."""
     if flatten:
         return views.flatten(x), 0
-    return (x if x.rank else views.flatten(x)), views.normalize_axis(axis, max(x.rank, 1))
+    return at_least_vector(x), lenient_axis(x, axis)
 
 
 def _shaped_like(result: Value, x: Value, flatten: bool = False) -> Value:
@@ -132,7 +133,7 @@ def _define_position(op: Op) -> None:
         position = astype(op(rows, axis=axis), int64 if dtype is None else dtype)
         if flatten or x.rank == 0:
             return views.reshape(position, shape=(1,) * x.rank if keepdims else ())
-        return position if keepdims else views.squeeze(position, [axis])
+        return finished(position, [axis], keepdims)
 
 
 _define_position(reductions.argmax)

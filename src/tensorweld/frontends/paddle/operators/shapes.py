@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tensorweld.frontends.axes import lenient_axis
 from tensorweld.frontends.paddle import tensor_arrays
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.items import Item, kind_of
@@ -31,7 +32,7 @@ def reshape(x: Value, shape: Shape) -> Value:
 
 @operator("flatten")
 def flatten(x: Value, *, start_axis: int, stop_axis: int) -> Value:
-    first, last = (views.normalize_axis(axis, max(x.rank, 1)) for axis in (start_axis, stop_axis))
+    first, last = (lenient_axis(x, axis) for axis in (start_axis, stop_axis))
     if first > last:
         raise ShapeError(f"cannot flatten from axis {start_axis} to axis {stop_axis} of {x.type}")
     return views.reshape(x, shape=(*x.shape[:first], product(x.shape[first : last + 1]), *x.shape[last + 1 :]))
@@ -45,7 +46,7 @@ def as_matrix(x: Value, *, axis: int = 1) -> Value:
 @operator("squeeze")
 def squeeze(x: Value, axis: Axes = ()) -> Value:
     """A listed axis that is not of size 1 stays. Without a list, a dynamic size is dropped in calls where it is 1."""
-    listed = {views.normalize_axis(each, max(x.rank, 1)) for each in axis} or range(x.rank)
+    listed = {lenient_axis(x, each) for each in axis} or range(x.rank)
     is_one = (
         each in listed and x.builder.decide(equal(size, 1), likely=bool(axis)) for each, size in enumerate(x.shape)
     )

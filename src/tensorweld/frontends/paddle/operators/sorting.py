@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.axes import finished, merged_last
 from tensorweld.frontends.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.old_names import old
@@ -10,7 +11,7 @@ from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, int32, int64, is_a
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, product
+from tensorweld.ir.symbolic import Size
 from tensorweld.ir.types import Shape
 from tensorweld.ops import arithmetic, logic, ordering, reductions, views
 from tensorweld.ops.creation import from_size, full_like, positions
@@ -37,8 +38,7 @@ def top_k(x: Value, k: Size = 1, *, axis: int = -1, largest: bool = True) -> tup
 
 
 def _chosen(x: Value, position: Value, axis: int, keepdim: bool) -> tuple[Value, Value]:
-    element = ordering.in_order(x, position, axis)
-    return (element, position) if keepdim else (views.squeeze(element, [axis]), views.squeeze(position, [axis]))
+    return finished(ordering.in_order(x, position, axis), [axis], keepdim), finished(position, [axis], keepdim)
 
 
 @operator("kthvalue")
@@ -71,12 +71,8 @@ def _as_rows(x: Value, axis: Axes, keepdim: bool) -> tuple[Value, Shape]:
     """The axes, or all of them, merged into a last one. It also gives the shape of what reduces them."""
     axes = views.normalize_axes(axis, x.rank) if axis and x.rank else tuple(range(x.rank))
     reductions.require_elements(x, axes, "a median")
-    others = tuple(each for each in range(x.rank) if each not in axes)
-    kept = tuple(x.shape[each] for each in others)
-    rows = views.reshape(
-        views.transpose(x, order=others + axes), shape=(*kept, product(x.shape[each] for each in axes))
-    )
-    return rows, tuple(1 if each in axes else size for each, size in enumerate(x.shape)) if keepdim else kept
+    rows, kept = merged_last(x, axes), tuple(1 if each in axes else size for each, size in enumerate(x.shape))
+    return rows, kept if keepdim else rows.shape[:-1]
 
 
 def _middle(rows: Value, count: Value, mode: str) -> tuple[Value, Value]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.axes import finished
 from tensorweld.frontends.python.functions import statistics
 from tensorweld.frontends.python.functions.elementwise import define_ufunc
 from tensorweld.frontends.python.functions.registry import array_function
@@ -13,12 +14,12 @@ from tensorweld.frontends.python.functions.shaping import diagonal
 from tensorweld.frontends.python.lifting import Axes, as_axes, as_int, as_tracer, is_sequence
 from tensorweld.frontends.python.promotion import apply, convert, in_common_dtype, loop_dtypes
 from tensorweld.frontends.python.stand_in import OVERRIDES
-from tensorweld.ir.dtypes import Category, DType, float64, is_a, part_dtype
+from tensorweld.ir.dtypes import DType, float64, part_dtype
 from tensorweld.ir.errors import ShapeError, UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ops import arithmetic, contractions, views
-from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.elementwise import astype, conjugate, widened
 from tensorweld.ops.linalg import kronecker
 from tensorweld.ops.promotion import Operand
 from tensorweld.ops.statistics import norm_along
@@ -27,10 +28,6 @@ __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "trace", "vecdot", "v
 
 matmul = define_ufunc(np.matmul, lambda a, b: apply(contractions.matmul, a.value, b.value))
 OVERRIDES[np.linalg.matmul] = matmul
-
-
-def _conjugate(x: Value) -> Value:
-    return arithmetic.conj(x) if is_a(x.dtype, Category.COMPLEX) else x
 
 
 def _contract(a: Value, b: Value, left: Axes, right: Axes) -> Value:
@@ -76,14 +73,14 @@ def inner(a: Value, b: Value, /) -> Value:
 
 @array_function(np.vdot)
 def vdot(a: Value, b: Value, /) -> Value:
-    return _contract(_conjugate(views.flatten(a)), views.flatten(b), (0,), (0,))
+    return _contract(conjugate(views.flatten(a)), views.flatten(b), (0,), (0,))
 
 
 @array_function(np.vecdot, np.linalg.vecdot)
 def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
     """The dot products of vectors along an axis, with `a` conjugated."""
     dtype = loop_dtypes(np.vecdot, [Operand(a), Operand(b)])[0]
-    rows = views.expand_dims(views.move_axis(_conjugate(astype(a, dtype)), axis, -1), [-2])
+    rows = views.expand_dims(views.move_axis(conjugate(astype(a, dtype)), axis, -1), [-2])
     columns = views.expand_dims(views.move_axis(astype(b, dtype), axis, -1), [-1])
     return views.squeeze(contractions.matmul(rows, columns), [-2, -1])
 
@@ -131,7 +128,7 @@ def vector_norm(x: Value, /, *, axis: Axes | None = None, keepdims: bool = False
     """The `ord`-norm of the vectors over these axes, or all of them."""
     x = _inexact(x)
     axes = statistics.reduced_axes(x, axis)
-    result = statistics.finished(norm_along(widened(x), axes, ord, _power), axes, keepdims)
+    result = finished(norm_along(widened(x), axes, ord, _power), axes, keepdims)
     return convert(result, part_dtype(x.dtype))
 
 

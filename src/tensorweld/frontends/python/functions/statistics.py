@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.axes import finished, merged_last
 from tensorweld.frontends.python.functions.registry import ArrayFunction, array_function
 from tensorweld.frontends.python.functions.shaping import moveaxis
 from tensorweld.frontends.python.functions.sorting import sort
@@ -26,9 +27,8 @@ from tensorweld.ops.creation import full, full_like
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.formulas import squared_magnitude
 from tensorweld.ops.promotion import Operand
-from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
+from tensorweld.ops.reductions import count_along, reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
-from tensorweld.ops.statistics import count_along
 from tensorweld.ops.transcendental import angle, cos, sin, sqrt
 
 # fmt: off
@@ -76,11 +76,6 @@ def over_axes(op: Op, x: Value, axes: Axes) -> Value:
     if axes and op is reduce_prod and is_a(x.dtype, Category.COMPLEX):
         return _complex_product(x, partial(reduce_prod, axes=axes), partial(reduce_sum, axes=axes))
     return op(x, axes=axes) if axes else x
-
-
-def finished(result: Value, axes: Axes, keepdims: bool) -> Value:
-    """Drops the reduced axes, which the IR's reductions keep."""
-    return result if keepdims or not axes else views.squeeze(result, axes)
 
 
 def _accumulator(x: Value, dtype: DType | None) -> Value:
@@ -280,10 +275,8 @@ def average(x: Tracer, /, axis: Axes | None = None, weights: Tracer | None = Non
 def median(x: Value, /, axis: Axes | None = None, *, keepdims: bool = False) -> Value:
     """The middle value over these axes, or the mean of the middle two. NaN wins."""
     axes = reduced_axes(x, axis)
-    kept = tuple(each for each in range(x.rank) if each not in axes)
-    length = symbolic.product(x.shape[each] for each in axes)
-    rows = views.reshape(views.transpose(x, order=kept + axes), shape=(*(x.shape[each] for each in kept), length))
-    ordered, last = _averaged(sort(rows).value, None), len(kept)
+    rows = merged_last(x, axes)
+    ordered, last, length = _averaged(sort(rows).value, None), rows.rank - 1, rows.shape[-1]
     middle = views.narrow(ordered, last, (length - 1) // 2, symbolic.minimum(2 - length % 2, length))
     result = select(reduce_max(logic.isnan(ordered), axes=[last]), np.nan, mean(middle, last, keepdims=True).value)
     shape = tuple(1 if each in axes else size for each, size in enumerate(x.shape))

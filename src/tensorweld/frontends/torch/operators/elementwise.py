@@ -178,11 +178,9 @@ def subtract_from(x: Value, other: Value, alpha: Value) -> Value:
 
 @pointwise("div", "true_divide")
 def divide(x: Value, other: Value, rounding_mode: str | None = None) -> Value:
-    if rounding_mode == "trunc" and is_a(x.dtype, Category.INTEGER):
-        return arithmetic.truncating_divide(x, other)
     if rounding_mode == "floor":
         return arithmetic.floor_divide(x, other)
-    return x / other if rounding_mode is None else arithmetic.trunc(x / other)
+    return x / other if rounding_mode is None else formulas.truncated_quotient(x, other)
 
 
 @pointwise("pow")

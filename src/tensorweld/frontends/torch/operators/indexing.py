@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorweld.frontends.axes import at_least_vector
 from tensorweld.frontends.operands import choose
 from tensorweld.frontends.torch.table import Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import bool_, int64, uint8
@@ -43,15 +44,11 @@ def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumula
     return scattering.put(x, _listed(indices), values, accumulate=accumulate)
 
 
-def _as_vector(x: Value) -> Value:
-    return x if x.rank else views.flatten(x)
-
-
 def _element_coordinates(x: Value, index: Value, dim: int) -> list[Value]:
     """Unlike ONNX's, these indices cannot count from the end."""
-    axis, x = axis_of(x, dim), _as_vector(x)
+    axis, x = axis_of(x, dim), at_least_vector(x)
     return indexing.element_coordinates(
-        x, indexing.check_index(_as_vector(index), extent=x.shape[axis], wraps=False), axis
+        x, indexing.check_index(at_least_vector(index), extent=x.shape[axis], wraps=False), axis
     )
 
 
@@ -59,7 +56,7 @@ def _element_coordinates(x: Value, index: Value, dim: int) -> list[Value]:
 def gather(x: Value, dim: int, index: Value) -> Value:
     if index.type.element_count == 0:
         return full_like(index, 0, x.dtype)
-    return views.reshape(indexing.gather(_as_vector(x), *_element_coordinates(x, index, dim)), shape=index.shape)
+    return views.reshape(indexing.gather(at_least_vector(x), *_element_coordinates(x, index, dim)), shape=index.shape)
 
 
 @operator("scatter", "scatter_reduce")
@@ -79,11 +76,11 @@ def scatter(
     updates = (
         full(x.builder, places[0].shape, as_value(x.builder, value, x.dtype), x.dtype)
         if src is None
-        else _as_vector(src)
+        else at_least_vector(src)
     )
     updates = scattering.first_part(updates, places[0].shape)
     reduction = choose("reduce", reduce, _REDUCTIONS)
-    result = scattering.scatter_reduce(_as_vector(x), updates, places, reduction, include_self=include_self)
+    result = scattering.scatter_reduce(at_least_vector(x), updates, places, reduction, include_self=include_self)
     return views.reshape(result, shape=x.shape)
 
 
@@ -94,7 +91,7 @@ def scatter_add(x: Value, dim: int, index: Value, src: Value) -> Value:
 
 @operator("index_select")
 def take(x: Value, dim: int, index: Value) -> Value:
-    taken = indexing.take(_as_vector(x), _as_vector(index), axis_of(x, dim), wraps=False)
+    taken = indexing.take(at_least_vector(x), at_least_vector(index), axis_of(x, dim), wraps=False)
     return taken if x.rank else views.reshape_to(taken, ())
 
 
@@ -105,12 +102,12 @@ def take_flat(x: Value, index: Value) -> Value:
 
 @operator("index_reduce")
 def reduce_rows(x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool) -> Value:
-    axis, rows = axis_of(x, dim), _as_vector(x)
+    axis, rows = axis_of(x, dim), at_least_vector(x)
     places = indexing.coordinates(
-        rows, {axis: indexing.check_index(_as_vector(index), extent=rows.shape[axis], wraps=False)}, axis
+        rows, {axis: indexing.check_index(at_least_vector(index), extent=rows.shape[axis], wraps=False)}, axis
     )
     reduction = choose("reduce", reduce, _REDUCTIONS)
-    result = scattering.scatter_reduce(rows, _as_vector(source), places, reduction, include_self=include_self)
+    result = scattering.scatter_reduce(rows, at_least_vector(source), places, reduction, include_self=include_self)
     return views.reshape(result, shape=x.shape)
 
 

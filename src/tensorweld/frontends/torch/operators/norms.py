@@ -10,9 +10,9 @@ from tensorweld.frontends.torch.table import Number, as_value, axes_of, operator
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
-from tensorweld.ops import channel_norms, logic, nn, statistics, views
+from tensorweld.ops import channel_norms, logic, nn, views
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.reductions import mean, reduce_max
+from tensorweld.ops.reductions import count_along, mean, reduce_max
 from tensorweld.ops.transcendental import rsqrt
 
 
@@ -35,7 +35,7 @@ def masked_softmax(x: Value, dim: int, dtype: DType) -> Value:
 def _moments(x: Value, axes: Sequence[int], epsilon: Value) -> tuple[Value, Value]:
     """The mean, and the inverse of the deviation."""
     centre = mean(x, axes)
-    return centre, rsqrt(mean((x - centre) * (x - centre), axes) + epsilon)
+    return centre, nn.inverse_rms(x - centre, epsilon, axes)
 
 
 @operator("native_layer_norm")
@@ -82,7 +82,7 @@ def training_batch_norm(
     if not training:
         return [*batch_norm(x, weight, bias, running[0], running[1], eps), *running]
     centre, variance = nn.batch_statistics(x)
-    count = astype(statistics.count_along(x, [0, *range(2, x.rank)]), x.dtype)
+    count = astype(count_along(x, [0, *range(2, x.rank)]), x.dtype)
     share = as_value(x.builder, momentum, x.dtype)
     updated = (
         astype(old, x.dtype) * (1 - share) + new * share

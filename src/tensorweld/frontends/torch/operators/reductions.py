@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorweld.frontends.axes import at_least_vector, finished
 from tensorweld.frontends.torch.operators.elementwise import common_dtype
 from tensorweld.frontends.torch.table import Context, Number, as_value, axes_of, axis_of, operator
 from tensorweld.ir.dtypes import DType, bool_, float64
@@ -25,16 +26,12 @@ from tensorweld.ops.sequences import cumulative
 _Dims: TypeAlias = int | Sequence[int] | None
 
 
-def _kept(result: Value, axes: Sequence[int], keepdim: bool) -> Value:
-    return result if keepdim else views.squeeze(result, axes)
-
-
 def _define_reduction(name: str, combine: Callable[..., Value], *, as_bool: bool = False) -> None:
     @operator(name)
     def translate(x: Value, dtype: DType, dim: _Dims = None, keepdim: bool = False) -> Value:
         axes = [] if as_bool and dim == [] else axes_of(x, dim)
         x = widened(astype(x, bool_ if as_bool else dtype))
-        return _kept(combine(x, axes=axes), axes, keepdim) if axes else x
+        return finished(combine(x, axes=axes), axes, keepdim) if axes else x
 
 
 _define_reduction("sum", reduce_sum)
@@ -55,8 +52,8 @@ def variance_and_mean(x: Value, dim: _Dims, correction: Number | None, keepdim: 
     centre = mean(x, axes)
     squares = reduce_sum(formulas.squared_magnitude(x - centre), axes=axes)
     lost = as_value(x.builder, 1 if correction is None else correction, squares.dtype)
-    variance = squares / arithmetic.maximum(astype(statistics.count_along(x, axes), squares.dtype) - lost, 0)
-    return _kept(variance, axes, keepdim), _kept(centre, axes, keepdim)
+    variance = squares / arithmetic.maximum(astype(reductions.count_along(x, axes), squares.dtype) - lost, 0)
+    return finished(variance, axes, keepdim), finished(centre, axes, keepdim)
 
 
 @operator("var.correction")
@@ -69,7 +66,7 @@ def norm(x: Value, ord: Any, dim: _Dims, keepdim: bool, dtype: DType) -> Value:
     if not isinstance(ord, int | float):
         raise UnsupportedError("its order is symbolic")
     x, axes = widened(astype(x, np.promote_types(widened(x).dtype, dtype)) if dtype == float64 else x), axes_of(x, dim)
-    return _kept(statistics.norm_along(x, axes, ord), axes, keepdim)
+    return finished(statistics.norm_along(x, axes, ord), axes, keepdim)
 
 
 # Along one axis
@@ -78,8 +75,10 @@ def norm(x: Value, ord: Any, dim: _Dims, keepdim: bool, dtype: DType) -> Value:
 def _along(function: Callable[..., Any], x: Value, dim: int, keepdim: bool = True) -> Any:
     """`function(x, axis)` gives a value or a tuple of them, which keep the axis. A scalar counts as a vector."""
     axis = axis_of(x, dim)
-    given = function(x if x.rank else views.flatten(x), axis)
-    results = [_kept(each, [axis], keepdim and x.rank > 0) for each in (given if isinstance(given, tuple) else [given])]
+    given = function(at_least_vector(x), axis)
+    results = [
+        finished(each, [axis], keepdim and x.rank > 0) for each in (given if isinstance(given, tuple) else [given])
+    ]
     return results if isinstance(given, tuple) else results[0]
 
 

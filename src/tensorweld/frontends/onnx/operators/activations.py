@@ -1,0 +1,68 @@
+"""Activations, and the softmaxes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from tensorweld.frontends.onnx.table import OPERATORS, Translation
+from tensorweld.frontends.operands import as_float, choose
+from tensorweld.ir.graph import Value
+from tensorweld.ir.op import Op
+from tensorweld.ops import activations, nn, views
+from tensorweld.ops.arithmetic import maximum
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.transcendental import tanh
+
+
+def _in_floats(formula: Callable[..., Value]) -> Translation:
+    """Computes in float32 or wider, and rounds once to the first input's dtype."""
+
+    @wraps(formula)
+    def translate(*inputs: Value, **attributes: Any) -> Value:
+        return astype(formula(*map(as_float, inputs), **attributes), inputs[0].dtype)
+
+    return translate
+
+
+def _tanh_gelu(x: Value) -> Value:
+    return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+
+
+_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Celu": lambda x, *, alpha: activations.celu(x, alpha),
+    "Elu": lambda x, *, alpha: activations.elu(x, alpha),
+    "Gelu": lambda x, *, approximate: choose("approximate", approximate, _GELUS)(x),
+    "HardSigmoid": lambda x, *, alpha, beta: activations.hard_sigmoid(x, alpha, beta),
+    "HardSwish": activations.hard_swish,
+    "LeakyRelu": lambda x, *, alpha: activations.leaky_relu(x, alpha),
+    "Mish": lambda x: activations.mish(x),
+    "Selu": lambda x, *, alpha, gamma: activations.selu(x, alpha, gamma),
+    "Shrink": lambda x, *, bias, lambd: select(x < -lambd, x + bias, select(x > lambd, x - bias, 0)),
+    "Sigmoid": lambda x: nn.sigmoid(x),
+    "Softplus": lambda x: activations.softplus(x),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Swish": lambda x, *, alpha: activations.swish(x, alpha),
+    "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
+}
+_GELUS: dict[str, Callable[[Value], Value]] = {"none": nn.gelu, "tanh": _tanh_gelu}
+
+
+def _softmax(op: Op) -> Translation:
+    def translate(x: Value, *, axis: int, opset: int) -> Value:
+        axis = views.normalize_axis(axis, x.rank)
+        # Before opset 13, the input is flattened to a matrix whose rows start at the axis.
+        return op(x, axes=[axis] if opset >= 13 else range(axis, x.rank))
+
+    return translate
+
+
+OPERATORS.update({name: _in_floats(formula) for name, formula in _ACTIVATIONS.items()})
+OPERATORS.update(
+    LogSoftmax=_softmax(nn.log_softmax),
+    PRelu=lambda x, slope: activations.leaky_relu(x, views.broadcast_to(slope, x.shape)),
+    Relu=lambda x: maximum(x, 0),
+    Softmax=_softmax(nn.softmax),
+)
