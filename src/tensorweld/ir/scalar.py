@@ -19,7 +19,7 @@ import numpy as np
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, bool_, int64, uint32
 from tensorweld.ir.interning import Interned
-from tensorweld.ir.symbolic import Atom, Interval, Size, Sym, Symbol
+from tensorweld.ir.symbolic import Atom, Interval, Size, Sym
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,8 +208,8 @@ def uncast(expr: Expr) -> Expr:
 
 
 def is_direct(index: Size) -> bool:
-    """Whether the index comes from loop variables and sizes alone, and not from data."""
-    return all(isinstance(each, Symbol) for each in symbolic.free(index))
+    """Whether the index comes from loop variables and sizes alone, and from no value that a kernel computes."""
+    return not any(isinstance(each, Indirect) for each in symbolic.atoms_in(index))
 
 
 def as_index(expr: Expr) -> Size:

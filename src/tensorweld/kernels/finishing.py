@@ -25,6 +25,7 @@ from tensorweld.ir.scalar import (
     Buffer,
     Local,
     Substitution,
+    is_direct,
 )
 from tensorweld.ir.symbolic import Call, Size, Symbol, atoms_in, free, stride, substitute
 from tensorweld.ir.types import unravel
@@ -117,7 +118,7 @@ class _Finisher:
         plain: dict[Any, Any] = {}
         for atom in (each for size in sizes for each in atoms_in(size)):
             is_division = isinstance(atom, Call) and atom.function == "floordiv" and atom.interval[0] >= 0
-            if is_division and atom.free <= own:
+            if is_division and atom.free <= own and is_direct(atom):
                 plain.setdefault(atom, self._divisions.setdefault(atom, symbolic.symbol(self._names.fresh())))
         if not plain:
             return body

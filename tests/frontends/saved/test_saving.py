@@ -190,3 +190,13 @@ def test_a_damaged_or_newer_file_is_refused(path, change, message):
     path.write_bytes(change(path.read_bytes()))
     with pytest.raises(tw.FileFormatError, match=f"program.twm: .*{message}"):
         tw.load(path)
+
+
+def test_a_write_through_a_flat_view_at_a_constant_index(path, device):
+    def marked(x):
+        y = x * 2
+        y.reshape(-1)[23] = -7
+        return y
+
+    (result,) = reloaded(marked, path, (X,), device=device)(x=X)
+    np.testing.assert_array_equal(result, marked(X), strict=True)

@@ -8,7 +8,7 @@ from math import prod
 
 from tensorweld.ir import symbolic
 from tensorweld.ir.loops import extent
-from tensorweld.ir.scalar import Buffer, Indirect
+from tensorweld.ir.scalar import Buffer, Indirect, is_direct
 from tensorweld.ir.symbolic import Atom, Call, Size, Symbol
 
 BLOCK_ALIGNMENT = 256  # Of every allocation and every part of one, as cuBLASLt prefers.
@@ -34,8 +34,8 @@ def value_of(size: Size, values: Mapping[Symbol, int]) -> int:
 
 
 def is_fixed(size: Size) -> bool:
-    """Whether the size is the same throughout a launch."""
-    return all(isinstance(each, Symbol) and each.extent is None for each in symbolic.free(size))
+    """Whether the size is known before a launch, and so is the same throughout it."""
+    return is_direct(size) and all(each.extent is None for each in symbolic.free(size))
 
 
 @dataclass
