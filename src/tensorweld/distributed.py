@@ -1,4 +1,4 @@
-"""Data-parallel training over MPI. Needs `pip install "tensorweld[mpi]"`, and `mpiexec` to start the processes."""
+"""Data-parallel training over MPI. Needs `pip install ".[mpi]"`, and `mpiexec` to start the processes."""
 
 from tensorweld.training.collectives import average, broadcast
 from tensorweld.training.job import is_launched, rank, size

@@ -48,4 +48,4 @@ def test_one_process_is_a_job_too():
 
 
 def test_mpi_is_imported_late_and_its_absence_is_explained():
-    assert 'needs MPI: pip install "tensorweld[mpi]"' in run_python("-c", WITHOUT_MPI, fails=True)
+    assert 'needs MPI: pip install ".[mpi]"' in run_python("-c", WITHOUT_MPI, fails=True)

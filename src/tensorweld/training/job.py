@@ -38,7 +38,7 @@ def communicator() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:  # The second is for mpi4py without an MPI library.
-        raise UnsupportedError(f'tw.distributed needs MPI: pip install "tensorweld[mpi]" ({error})') from error
+        raise UnsupportedError(f'tw.distributed needs MPI: pip install ".[mpi]" ({error})') from error
     if MPI.COMM_WORLD.size > 1:
         sys.excepthook = functools.partial(_abort, MPI.COMM_WORLD, sys.excepthook)
         atexit.register(_wait_for_the_others, MPI)
