@@ -63,9 +63,8 @@ def test_8_threads_make_200_calls_each_from_the_first_call_on(kind, tmp_path, mo
     assert shared.compile_count == 1
 
 
-def test_a_compile_does_not_hold_up_calls_of_other_programs():
+def test_a_function_that_is_being_traced_holds_up_no_other():
     ready, served = tw.jit(np.negative), []
-    ready(np.ones(1))
 
     def traced(x):
         with ThreadPoolExecutor(1) as pool:
@@ -88,10 +87,10 @@ def test_a_forked_child_has_a_pool_of_its_own():
 
 def test_children_forked_while_other_threads_run_and_compile_can_do_both():
     script = """
-import warnings; warnings.simplefilter("ignore", DeprecationWarning)
+import logging, warnings; warnings.simplefilter("ignore", DeprecationWarning)
 def busy():
     while not done:
-        f(x), tw.jit(lambda x: x * time.time())(x[0])
+        f(x), tw.jit(lambda x: x * time.time() + logging.getLogger("name").level)(x[0])
 done = False
 (thread := threading.Thread(target=busy)).start()
 for number in range(10):
@@ -145,9 +144,9 @@ for _ in range(4):
 print(*held, *(state() - before))
 """
     path = write_model(tmp_path / "model.onnx", np.ones((2000, 5000), np.float32))
-    held, code_held, _, kept, code_kept, files_kept = map(float, run_script(script, path).split())
+    held, code_held, files_held, kept, code_kept, files_kept = map(float, run_script(script, path).split())
     assert held > 30
-    assert code_held > 0
+    assert (code_held > 0, files_held) == (True, 0)
     assert (kept < 5, code_kept, files_kept) == (True, 0, 0)
 
 
@@ -183,6 +182,22 @@ except TimeoutError:
     print(*seen)
 """
     assert run_script(script) == "1998.0 1998.0 1998.0"
+
+
+def test_an_interrupt_never_leaves_donated_arrays_half_updated():
+    script = """
+step = tw.jit(lambda arrays: [np.sin(np.sin(each + 1e22) * 1e22) ** 2 // 9 + each + 1 for each in arrays], donate=0)
+arrays = [np.zeros(400_000 + number) for number in range(24)]
+step(arrays)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.01)
+try:
+    while True:
+        step(arrays)
+except KeyboardInterrupt:
+    print(len({each[0] for each in arrays}))
+"""
+    assert run_script(script) == "1"
 
 
 def test_the_thread_count_comes_from_the_environment(monkeypatch):

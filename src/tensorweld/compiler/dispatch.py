@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakSet
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from tensorweld.compiler.traced import Traced
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ArgumentError, InternalError
 from tensorweld.ir.hints import Hints, Sizes
-from tensorweld.ir.signature import Layout, Signature, layout_of, stride_symbols
+from tensorweld.ir.signature import Layout, Signature, layout_of
 
 if TYPE_CHECKING:
     from tensorweld.compiler.caching import CachedVariants
@@ -33,11 +34,19 @@ _MOST_VARIANTS = 16
 _MEMO_ENTRIES = 256
 
 # One compile at a time: they share constants and LLVM's state, and the GIL would serialise them anyway.
-# Calls whose code exists never wait for it.
+# Neither a user's function nor a call whose code exists ever runs under it.
 compile_lock = threading.RLock()
-os.register_at_fork(
-    before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
-)
+_dispatchers: WeakSet[Dispatcher] = WeakSet()
+
+
+def _after_fork() -> None:
+    """A trace that another thread was making is lost with that thread."""
+    compile_lock.release()
+    for each in _dispatchers:
+        each.trace_lock = threading.RLock()
+
+
+os.register_at_fork(before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=_after_fork)
 
 
 class FrontEnd(Protocol):
@@ -85,13 +94,8 @@ class Program:
 
     def sizes_for(self, arguments: Sequence[Any]) -> Sizes | None:
         """The call's sizes and strides, or None if it fails a guard."""
-        interface = self.traced.interface
-        sizes = interface.bind(arguments) if _has_pinned_floats(self.traced, arguments) else None
-        for position, (layout, array) in enumerate(zip(self.signature.layouts, arguments)):
-            if sizes is not None and layout is None:
-                strides = (stride // array.itemsize for stride in array.strides)
-                sizes.update(zip(stride_symbols(position, interface.types[position]), strides))
-        return sizes
+        sizes = self.traced.interface.bind(arguments) if _has_pinned_floats(self.traced, arguments) else None
+        return None if sizes is None else sizes | self.signature.bind_strides(arguments)
 
     def variant_for(self, sizes: Sizes) -> Variant:
         if variant := self._existing(sizes):
@@ -141,6 +145,8 @@ class Dispatcher:
     def __init__(self, front_end: FrontEnd, options: Options) -> None:
         self.compile_count = 0
         self.latest: Variant | None = None
+        self.trace_lock = threading.RLock()
+        _dispatchers.add(self)
         self._front_end = front_end
         self._options = options
         self._programs: dict[tuple[Any, ...], list[Program]] = {}
@@ -154,7 +160,7 @@ class Dispatcher:
 
     def traces(self) -> list[tuple[Any, Traced]]:
         """Each program's trace, with the structure of its calls."""
-        with compile_lock:
+        with self.trace_lock:
             return [(key[0], program.traced) for key, programs in self._programs.items() for program in programs]
 
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
@@ -183,7 +189,7 @@ class Dispatcher:
             *((each.dtype, each.ndim) if isinstance(each, np.ndarray | DeviceArray) else type(each) for each in plain),
         )
         if (variant := self._existing(key, plain)) is None:
-            with compile_lock:
+            with self.trace_lock:
                 variant = self._existing(key, plain) or self._trace(key, plain, layouts)
         for position in variant.traced.donated.values():
             if plain[position] is not arguments[position]:
@@ -216,6 +222,6 @@ class Dispatcher:
         types = traced.interface.types
         signature = Signature(tuple(tuple(range(type.rank)) for type in types))
         key = (structure, signature.layouts, *((type.dtype, type.rank) for type in types))
-        with compile_lock:
+        with self.trace_lock:
             self.latest = self._add(key, Program(traced, signature, self._options), {})
             return self.latest

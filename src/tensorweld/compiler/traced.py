@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from tensorweld.ir.constant import Constant, digest_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph import Graph
+from tensorweld.ir.memo import cached_property
 from tensorweld.ir.printer import print_graph
 from tensorweld.ir.signature import Interface
 
@@ -46,10 +46,12 @@ class Traced:
 
     @cached_property
     def digest(self) -> str:
-        """Of the graph's text, and of each number's bits: the text has neither weights nor a NaN's payload."""
-        if isinstance(self.body, Outline):
-            return self.body.digest
-        items = [item for node in self.body.walk() for item in node.attributes.values()]
-        numbers = [item.tobytes() for item in items if isinstance(item, np.generic)]
-        arrays = [item.digest for item in items if isinstance(item, Constant)]
-        return digest_of(repr((print_graph(self.body), numbers, arrays)).encode())
+        return graph_digest(self.body) if isinstance(self.body, Graph) else self.body.digest
+
+
+def graph_digest(graph: Graph, *, locations: bool = True) -> str:
+    """Of its text, and of each number's bits: the text has neither weights nor a NaN's payload."""
+    items = [item for node in graph.walk() for item in node.attributes.values()]
+    numbers = [item.tobytes() for item in items if isinstance(item, np.generic)]
+    arrays = [item.digest for item in items if isinstance(item, Constant)]
+    return digest_of(repr((print_graph(graph, locations=locations), numbers, arrays)).encode())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from tensorweld.ir.constant import digest_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import FileFormatError
 from tensorweld.storage import cache
+from tensorweld.storage.mapping import MappedFile
 
 _LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
-_SMALLEST_MAPPED = 1 << 20  # Each mapping holds a file descriptor, and some models have a file for every tensor.
+_SMALLEST_MAPPED = 1 << 20  # A process has few mappings, and some models have a file for every tensor.
 
 
 class ModelFiles:
@@ -38,7 +38,7 @@ class ModelFiles:
             is_foreign = Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name
             if is_foreign or (stays_inside and self._is_linked_outside(name)):
                 raise FileFormatError(f"expected a file inside the model's folder, got {name!r}")
-            data = _read(self._folder / name, name)
+            data = _read(self._folder / name, "the file" if name == self.path.name else repr(name))
             self.names[name] = stays_inside
             self.contents[name] = self._kept(name, data) if self._keeps else data
         return self.contents[name].data
@@ -59,15 +59,15 @@ class ModelFiles:
         return copy
 
 
-def _read(path: Path, name: str) -> Array:
+def _read(path: Path, subject: str) -> Array:
     try:
         if not path.is_file():
-            raise FileFormatError(f"{name!r} is {'not a file' if path.exists() else 'missing'}")
+            raise FileFormatError(f"{subject} is {'not a file' if path.exists() else 'missing'}")
         with path.open("rb") as file:
             is_small = os.fstat(file.fileno()).st_size < _SMALLEST_MAPPED
-            data = file.read() if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            data = file.read() if is_small else MappedFile.of(file)
     except OSError as error:
-        raise FileFormatError(f"cannot read {name!r}: {error.strerror}") from error
+        raise FileFormatError(f"cannot read {subject}: {error.strerror}") from error
     if data[: len(_LFS_POINTER)] == _LFS_POINTER:
-        raise FileFormatError(f"{name!r} is a Git LFS pointer; run `git lfs pull`")
+        raise FileFormatError(f"{subject} is a Git LFS pointer; run `git lfs pull`")
     return np.frombuffer(data, np.uint8)

@@ -24,7 +24,7 @@ import numpy as np
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.compiler import reports
 from tensorweld.compiler.arguments import as_argument, is_array
-from tensorweld.compiler.dispatch import Dispatcher, compile_lock
+from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Outline, Traced
 from tensorweld.frontends.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
@@ -117,7 +117,7 @@ class Model:
         """Writes the program and its weights as a `.twm` file, which `tw.load` opens on any machine."""
         from tensorweld.frontends.saved.program import save_program
 
-        with compile_lock:
+        with self._dispatcher.trace_lock:
             graphs = self._source.saved_graphs() or list(self._graphs_to_save())
         if not graphs:
             raise ArgumentError(f"{self._declared.name} depends on its inputs; run it before you save it")

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from tensorweld.compiler.dispatch import compile_lock
 from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.sources import Description, ModelSource, SavedGraph
 from tensorweld.ir.builder import Builder
@@ -58,9 +59,10 @@ class _Remembered(ModelSource):
         self._source: ModelSource | tuple[ModelFiles, Reader] = files, read
 
     def _real(self) -> ModelSource:
-        if not isinstance(self._source, ModelSource):
-            self._source = _parsed(*self._source)
-        return self._source
+        with compile_lock:
+            if not isinstance(self._source, ModelSource):
+                self._source = _parsed(*self._source)
+            return self._source
 
     def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
         return self._real().build(builder, inputs, arrays)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from blake3 import blake3
 
 from tensorweld.ir.dtypes import Array
+from tensorweld.ir.memo import cached_property
 
 
 class Constant:

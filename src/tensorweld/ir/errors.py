@@ -75,6 +75,10 @@ class FileFormatError(TensorweldError, ValueError):
 class AllocationError(TensorweldError, MemoryError):
     """A size overflows, or the memory for it cannot be had."""
 
+    @classmethod
+    def of_overflow(cls, location: Location | None = None) -> AllocationError:
+        return cls("a size, or arithmetic on an int argument, does not fit in 64 bits", location)
+
 
 class DeviceError(TensorweldError, RuntimeError):
     """A GPU, its driver or a package that it needs is missing, or has failed."""

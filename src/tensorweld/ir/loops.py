@@ -17,10 +17,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from enum import Enum
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, limits
+from tensorweld.ir.memo import cached_property
 from tensorweld.ir.scalar import Apply, Branch, Buffer, Expr, Load, Local, show, subexpressions
 from tensorweld.ir.symbolic import Size, Sym, Symbol, free
 

@@ -11,7 +11,6 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ import numpy as np
 from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, bool_, int64, uint32
 from tensorweld.ir.interning import Interned
+from tensorweld.ir.memo import cached_property
 from tensorweld.ir.symbolic import Atom, Interval, Size, Sym
 
 

@@ -30,6 +30,14 @@ class Signature:
     def contiguous(cls, graph: Graph) -> Signature:
         return cls(tuple(tuple(range(param.rank)) for param in graph.params))
 
+    def bind_strides(self, arguments: Sequence[Any]) -> dict[Symbol, int]:
+        return {
+            symbol: stride // array.itemsize
+            for position, (layout, array) in enumerate(zip(self.layouts, arguments))
+            if layout is None
+            for symbol, stride in zip(stride_symbols(position, array.ndim), array.strides)
+        }
+
 
 def layout_of(argument: Any) -> Layout:
     """For a number, or an array in any device's memory."""
@@ -54,9 +62,9 @@ def _is_dense(array: Any, order: Sequence[int]) -> bool:
     return True
 
 
-def stride_symbols(position: int, param: TensorType) -> tuple[Symbol, ...]:
+def stride_symbols(position: int, rank: int) -> tuple[Symbol, ...]:
     """The strides, in elements, of a parameter without a dense layout."""
-    return tuple(symbol(f"$stride{position}.{axis}", None) for axis in range(param.rank))
+    return tuple(symbol(f"$stride{position}.{axis}", None) for axis in range(rank))
 
 
 @dataclass(frozen=True)

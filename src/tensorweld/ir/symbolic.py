@@ -18,11 +18,12 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 from tensorweld.ir import limits
 from tensorweld.ir.interning import Interned, by_fields
+from tensorweld.ir.memo import cached_property
 
 Size: TypeAlias = "int | Sym"
 Monomial: TypeAlias = "tuple[Atom, ...]"

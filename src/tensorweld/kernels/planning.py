@@ -37,7 +37,7 @@ def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
     found: dict[Value, Shape] = {}
     for position, (param, order) in enumerate(zip(graph.params, signature.layouts)):
         if order is None:
-            strides = stride_symbols(position, param.type)
+            strides = stride_symbols(position, param.rank)
             # A slice of a dense array still has rows that vectors can load.
             found[param] = (
                 with_entry(strides, param.rank - 1, 1) if graph.hints.assume(equal(strides[-1], 1)) else strides

@@ -45,8 +45,8 @@ def compiler_digest() -> str:
     """Of our source, and of our dependencies' versions as their folders give them: importing them takes too long."""
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     sources = [digest_of(path.read_bytes()) for path in paths]
-    if any(_IMPORTED_AT < path.stat().st_ctime <= time.time() for path in paths):
-        sources.append(str(_IMPORTED_AT))  # What runs is not what is on the disk, so it shares nothing.
+    if not paths or any(_IMPORTED_AT < path.stat().st_ctime <= time.time() for path in paths):
+        sources.append(str(_IMPORTED_AT))  # What runs is zipped or has been edited since, so it shares nothing.
     origins = {name: Path(spec.origin) for name in _PACKAGES if (spec := find_spec(name)) and spec.origin}
     versions = [each.name for name, origin in origins.items() for each in origin.parents[1].glob(f"{name}-*-info")]
     return digest_of(repr((sources, sorted(versions), sys.version)).encode())

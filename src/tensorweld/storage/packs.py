@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import mmap
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from tensorweld.ir.constant import digest_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.storage import folder
+from tensorweld.storage.mapping import MappedFile
 
 ALIGNMENT = 64
 
@@ -23,9 +25,10 @@ class Place(NamedTuple):
     size: int
 
 
-class Pack(mmap.mmap):
+class Pack(MappedFile):
     """`places` are the arrays that are known to lie in it, by their digests."""
 
+    path: Path
     places: dict[str, Place]
 
 
@@ -33,10 +36,11 @@ _open_packs: WeakValueDictionary[Path, Pack] = WeakValueDictionary()
 
 
 def _opened(path: Path) -> Pack:
+    """Reading a mapping past its file's end would kill the process, so a file that has shrunk is mapped anew."""
     with folder.open_file(path) as file:
-        if (pack := _open_packs.get(path)) is None:
-            pack = Pack(file.fileno(), 0, access=mmap.ACCESS_READ)
-            pack.places, _open_packs[path] = {}, pack
+        if (pack := _open_packs.get(path)) is None or len(pack) != os.fstat(file.fileno()).st_size:
+            pack = Pack.of(file)
+            pack.path, pack.places, _open_packs[path] = path, {}, pack
     return pack
 
 
@@ -56,8 +60,6 @@ def load(home: Path, places: Mapping[str, Place]) -> dict[str, Array]:
 
 def _checked(path: Path, places: Mapping[str, Place]) -> dict[str, Array]:
     pack, found = _opened(path), {}
-    if pack.size() != len(pack):  # Reading a mapping past its file's end would kill the process.
-        raise ValueError(f"{path} was truncated")
     for digest, place in places.items():
         found[digest] = np.frombuffer(pack, np.uint8, place.size, place.offset)
         if digest_of(found[digest]) != digest:
@@ -72,10 +74,10 @@ def store(home: Path, arrays: Mapping[str, Array]) -> tuple[dict[str, Place], li
     """Where each of these arrays of bytes now lies. While its pack is held, an equal array is not stored again."""
     places: dict[str, Place] = {}
     packs = []
-    for path, pack in list(_open_packs.items()):
-        if path.parent == home and (known := arrays.keys() & pack.places.keys()) and path.exists():
+    for pack in filter(None, (each() for each in _open_packs.valuerefs())):  # Other threads may be opening more.
+        if pack.path.parent == home and (known := arrays.keys() & pack.places.keys()) and pack.path.exists():
             places |= {digest: pack.places[digest] for digest in known}
-            packs.append(_opened(path))
+            packs.append(_opened(pack.path))
     if new := [digest for digest in arrays if digest not in places]:
         name, offset = digest_of("".join(new).encode()) + folder.PACK, 0
         for digest in new:

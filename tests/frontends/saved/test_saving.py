@@ -69,6 +69,17 @@ def test_sizes_may_arrive_as_1_though_no_call_had_them(path):
         model(x=X, y=X[:3])
 
 
+def test_a_closed_over_array_that_changed_after_the_call_is_not_mixed_in(path):
+    weights = np.ones(20, np.float32)
+    compiled = tw.jit(lambda x, y: (x + y) * weights)
+    compiled(X, X)
+    weights[:] = 100
+    compiled.save(path)
+    np.testing.assert_array_equal(tw.load(path)(x=X, y=X)[0], 2 * X)
+    with pytest.raises(tw.ShapeError, match="make it once and save again"):
+        tw.load(path)(x=X, y=X[:1])
+
+
 def test_each_trace_is_kept_and_a_call_beyond_them_is_refused(path):
     def function(x, n):
         return x * 2 if n > 4 else x + len(x)

@@ -13,6 +13,7 @@ from tensorweld.backends.llvm.evaluator import size_function
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.signature import stride_symbols
 from tensorweld.ir.symbolic import Call, Size, Symbol
+from tensorweld.kernels.memory import touched_by
 from tensorweld.kernels.plan import (
     Allocate,
     Check,
@@ -66,6 +67,8 @@ class _Body:
         self._addresses: dict[Storage, Reg] = {}
         self._block_numbers: dict[object, int] = {}
         self._overflow: Reg | None = None
+        self._has_written_arguments = False
+        self._open_loops = 0
         self._words = fn.stack(I64, max((len(each.storages) + len(each.sizes) for each in plan.launches), default=1))
         self._launch_numbers = {launch: number for number, launch in enumerate(plan.launches)}
 
@@ -135,7 +138,7 @@ class _Body:
                     self.sizes[size] = actual
                 else:
                     promised.append((size, actual))
-            for axis, stride in enumerate(stride_symbols(position, param.type) if layout is None else ()):
+            for axis, stride in enumerate(stride_symbols(position, param.type.rank) if layout is None else ()):
                 self.sizes[stride] = fn.word(fn.word(record, Argument.STRIDES, PTR), axis) // param.type.dtype.itemsize
         for scalar in plan.scalars:
             self.sizes[scalar.symbol] = fn.load(I64, self._addresses[scalar.storage])
@@ -147,6 +150,8 @@ class _Body:
 
     def run(self, plan: Plan) -> None:
         for step in plan.steps:
+            if plan is self._plan and any(storage.param is not None for storage in touched_by(step)[1]):
+                self._has_written_arguments = True
             match step:
                 case ReadSize(symbol, storage):
                     self.sizes[symbol] = self.fn.load(I64, self._where(storage))
@@ -205,7 +210,9 @@ class _Body:
 
     def _checkpoint(self, upcoming: Launch | None = None) -> None:
         fn, number = self.fn, len(self._launch_numbers) if upcoming is None else self._launch_numbers[upcoming]
-        with fn.when(fn.call(_checkpoint(fn.module), BOOL, self._context, fn.const(number, I64)), rarely=True):
+        # An interrupt must not leave some donated arrays updated and others not, unless the run might never end.
+        polls = fn.const(self._open_loops > 0 or not self._has_written_arguments, BOOL)
+        with fn.when(fn.call(_checkpoint(fn.module), BOOL, self._context, fn.const(number, I64), polls), rarely=True):
             fn.ret()
 
     # Branches and loops
@@ -257,10 +264,12 @@ class _Body:
         self._stop_on_overflow()
         for position, storage in step.adopted.items():
             self._hand_over(step.storages[position], storage)
+        self._open_loops += 1
         with fn.repeat(lambda: self._is_true(step) & (counter.get() < limit)):
             known: dict[Size, Reg] = {symbol: each.get() for each, (_, _, symbol) in zip(defined, step.defines)}
             self._run_body(step, step.bodies[0], known | {step.counter: counter.get()}, defined)
             counter.set(counter.get() + 1)
+        self._open_loops -= 1
         self._adopt(step, defined)
 
     def return_results(self) -> None:
@@ -281,10 +290,10 @@ class _Body:
 
 
 def _checkpoint(module: Module) -> str:
-    """Notes the time if asked to, and says whether the run must stop."""
+    """Notes the time if asked to, lets signal handlers run, and says whether the run must stop."""
     if "checkpoint" not in module.functions:
-        fn = module.define("checkpoint", BOOL, [PTR, I64])
-        context, number = fn.params
+        fn = module.define("checkpoint", BOOL, [PTR, I64, BOOL])
+        context, number, polls = fn.params
         with fn.when((times := fn.word(context, Context.TIMES, PTR)).ne(0), rarely=True):
             now, running = fn.call(fn.word(context, Context.CLOCK, PTR), I64), fn.word(times, Times.RUNNING)
             total = running + Times.TOTALS
@@ -292,7 +301,7 @@ def _checkpoint(module: Module) -> str:
             fn.set_word(times, Times.SINCE, now)
             fn.set_word(times, Times.RUNNING, number)
         fn.set_word(context, Context.COUNTDOWN, countdown := fn.word(context, Context.COUNTDOWN) - 1)
-        with fn.when(countdown < 0, rarely=True):
+        with fn.when(polls & (countdown < 0), rarely=True):
             fn.call(fn.word(context, Context.POLL, PTR), VOID, context)
         fn.ret(fn.word(context, Context.STATUS).ne(Status.OK))
     return "checkpoint"

@@ -80,7 +80,7 @@ class CpuExecutable:
         words = list(memoryview(context).cast("q"))
         status, values = words[Context.STATUS], words[Context.ERROR_VALUES :]
         if status == Status.SIZE_OVERFLOW:
-            return AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
+            return AllocationError.of_overflow()
         if status == Status.OUT_OF_MEMORY:
             return AllocationError(f"cannot allocate {values[0]:,} bytes")
         return self.image.sites[words[Context.ERROR_SITE]].failure(values)

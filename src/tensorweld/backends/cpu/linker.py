@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.compiling import lock
 from tensorweld.ir.interning import Interned, by_fields
+from tensorweld.ir.memo import cached_property
 
 _library_numbers = itertools.count()
 

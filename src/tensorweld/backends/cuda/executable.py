@@ -19,7 +19,6 @@ from tensorweld.backends.cuda.runtime.dlpack import LEGACY_STREAM
 from tensorweld.backends.cuda.script import Script, Setting, checked_value
 from tensorweld.backends.cuda.walker import Run, Submit, Walker
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.signature import stride_symbols
 from tensorweld.ir.symbolic import Symbol
 from tensorweld.kernels.plan import Plan
 
@@ -78,10 +77,7 @@ class CudaExecutable:
         pairs = [pair for param, each in zip(plan.params, arguments) for pair in zip(param.type.shape, np.shape(each))]
         sizes = {size: actual for size, actual in pairs if isinstance(size, Symbol)}
         sizes.update(zip((each.symbol for each in plan.scalars), scalars))
-        for position, (layout, array) in enumerate(zip(plan.signature.layouts, arguments)):
-            if layout is None:
-                strides = (each // array.itemsize for each in array.strides)
-                sizes.update(zip(stride_symbols(position, plan.params[position].type), strides))
+        sizes |= plan.signature.bind_strides(arguments)
         guards = (*plan.guards, *plan.hints.assumptions)
         fits = all(checked_value(size, sizes) == actual for size, actual in pairs)
         return sizes if fits and all(guard.holds_at(checked_value(guard.size, sizes)) for guard in guards) else None

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 from tensorweld.ir.dtypes import DType, uint32
 from tensorweld.ir.loops import Body, Kernel, Loop, Store, expressions, leaves, mentioned_in
+from tensorweld.ir.memo import cached_property
 from tensorweld.ir.scalar import Buffer, Checked
 from tensorweld.ir.symbolic import Size, Symbol, free
 

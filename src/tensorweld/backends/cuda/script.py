@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate
 
 import numpy as np
@@ -16,6 +16,7 @@ from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.stages import operations_of
 from tensorweld.ir.errors import AllocationError
 from tensorweld.ir.loops import Kernel
+from tensorweld.ir.memo import cached_property
 from tensorweld.ir.scalar import Buffer
 from tensorweld.ir.symbolic import Size, Symbol
 from tensorweld.kernels.axes import substituted
@@ -154,7 +155,7 @@ class Script:
 
 def checked_value(size: Size, sizes: Mapping[Symbol, int]) -> int:
     if not -(2**63) <= (value := value_of(size, sizes)) < 2**63:
-        raise AllocationError("a size, or arithmetic on an int argument, does not fit in 64 bits")
+        raise AllocationError.of_overflow()
     return value
 
 

@@ -18,10 +18,11 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+
+from tensorweld.ir.memo import cached_property
 
 
 @dataclass(frozen=True)

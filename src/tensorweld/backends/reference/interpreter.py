@@ -41,7 +41,7 @@ class Interpreter:
         else:
             attributes = {name: self.concrete(item) for name, item in node.attributes.items()}
             if any(self.concrete(result.type.byte_count) >= 2**63 for result in node.results):
-                raise AllocationError("a size does not fit in 64 bits", node.location)
+                raise AllocationError.of_overflow(node.location)
         try:
             arrays = evaluate_node(node, operands, attributes)
         except TensorweldError as error:

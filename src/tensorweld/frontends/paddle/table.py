@@ -17,7 +17,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from keyword import iskeyword
 from typing import Any, TypeAlias, TypeVar
 
@@ -26,6 +25,7 @@ from tensorweld.frontends.paddle.items import Item
 from tensorweld.frontends.randomness import Keys
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.ir.memo import cached_property
 
 Translation: TypeAlias = Callable[..., Item | tuple[Item, ...]]
 _Function = TypeVar("_Function", bound=Translation)

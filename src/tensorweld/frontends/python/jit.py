@@ -14,9 +14,9 @@ import numpy as np
 import optree
 
 from tensorweld.compiler import reports
-from tensorweld.compiler.dispatch import Dispatcher, compile_lock
+from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
-from tensorweld.compiler.traced import Traced
+from tensorweld.compiler.traced import Traced, graph_digest
 from tensorweld.frontends.python.calls import (
     RUN_TIME_TYPES,
     ByIdentity,
@@ -132,8 +132,10 @@ class CompiledFunction:
         latest = cast(_TracedFunction, self._dispatcher.latest.traced)
         traces = [cast(_TracedFunction, traced) for _, traced in self._dispatcher.traces()]
         # Nothing can be traced once it is saved, so a general graph goes along, for sizes that arrive as 1.
-        with compile_lock, contextlib.suppress(TensorweldError):
-            traces.append(self._trace(*latest.call, is_general=True))
+        with self._dispatcher.trace_lock, contextlib.suppress(TensorweldError):
+            then, now = (graph_digest(each.graph, locations=False) for each in (latest, self._trace(*latest.call)))
+            if then == now:  # Else what the function closes over has changed, and the graphs would disagree.
+                traces.append(self._trace(*latest.call, is_general=True))
         save_traces(path, [each for each in traces if each.kind == latest.kind], latest.output_names)
 
     def _trace(

@@ -17,7 +17,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -33,6 +32,7 @@ from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
+from tensorweld.ir.memo import cached_property
 from tensorweld.ir.symbolic import Size, Sym
 from tensorweld.ops.creation import from_array, from_size
 from tensorweld.ops.elementwise import astype, cast_array

@@ -11,7 +11,6 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -25,6 +24,7 @@ from tensorweld.backends.cuda.runtime.device import Command, Device
 from tensorweld.backends.cuda.runtime.dlpack import CUDA, LEGACY_STREAM
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import AllocationError, DeviceError
+from tensorweld.ir.memo import cached_property
 
 MOST_GRAPHS = 64
 _FEWEST_COMMANDS_IN_A_GRAPH = 3  # Launching fewer takes no longer than launching a graph.
