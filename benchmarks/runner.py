@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks import memory
 from benchmarks.rows import Gradients, Model, Module, Output, Row, Start, Steps
-from benchmarks.starting import result_of_new_process
+from benchmarks.starting import remove_used_caches, result_of_new_process
 
 WARM_UP_SECONDS = 0.03  # After a pause, caches are cold and pools are asleep.
 TURN_SECONDS = 0.15
@@ -113,6 +113,7 @@ class Runner:
             return statistics.median(self._time_calls(TURN_SECONDS, MIN_CALLS_PER_TURN))
         finally:
             gc.enable()
+            remove_used_caches()
 
     def _time_calls(self, seconds: float, min_calls: int) -> list[float]:
         call, clock, times = self._call, time.perf_counter, []

@@ -3,24 +3,32 @@
 import importlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks.rows import Start
 
+_ONCE = "used-once-"
+
+
+def remove_used_caches() -> None:
+    for folder in Path(tempfile.gettempdir()).glob(f"{_ONCE}*"):
+        shutil.rmtree(folder)
+
 
 def result_of_new_process(contestant: str, row: Start, threads: int) -> np.ndarray:
-    with tempfile.TemporaryDirectory() as empty_cache:
-        process = subprocess.run(
-            [sys.executable, "-m", "benchmarks.starting"],
-            input=pickle.dumps((contestant, row, threads)),
-            stdout=subprocess.PIPE,
-            env=os.environ | ({} if row.is_warm else {"TENSORWELD_CACHE": empty_cache}),
-            check=True,
-        )
+    process = subprocess.run(
+        [sys.executable, "-m", "benchmarks.starting"],
+        input=pickle.dumps((contestant, row, threads)),
+        stdout=subprocess.PIPE,
+        env=os.environ | ({} if row.is_warm else {"TENSORWELD_CACHE": tempfile.mkdtemp(prefix=_ONCE)}),
+        check=True,
+    )
     return pickle.loads(process.stdout)
 
 

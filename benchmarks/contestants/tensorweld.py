@@ -1,13 +1,13 @@
-"""`tw.load` and `tw.jit`, on ordinary NumPy arrays and with no sizes pinned, and `torch.compile` in strict mode."""
+"""`tw.load` and `tw.jit`, on ordinary NumPy arrays and with no sizes pinned, and `torch.compile` in strict mode.
+
+Imports are where they are needed, since a new process's start is timed with this module.
+"""
 
 import time
 from functools import cache, partial
 
 import tensorweld as tw
-from benchmarks.programs import in_tensorweld
 from benchmarks.rows import Decoding, Gradients, Model, Module, Steps
-from tensorweld.backends.cpu.runtime import runtime
-from tensorweld.compiler import dispatch
 
 
 @cache
@@ -16,6 +16,8 @@ def load(path, threads):
 
 
 def forget_freed_memory():
+    from tensorweld.backends.cpu.runtime import runtime
+
     runtime().trim()
 
 
@@ -40,9 +42,10 @@ def own_seconds():
 def _torch_compile():
     import torch
 
+    from tensorweld.compiler import pipeline
     from tensorweld.frontends.torch import backend
 
-    backend.assemble, dispatch.build = _timed(backend.assemble), _timed(dispatch.build)
+    backend.assemble, pipeline.build = _timed(backend.assemble), _timed(pipeline.build)
     return partial(torch.compile, backend="tensorweld", options={"strict": True})
 
 
@@ -57,6 +60,8 @@ def prepare(row, inputs, threads):
 
         model = chat.load(threads)
         return lambda: list(model.generate(row.prompt, row.new_tokens))
+    from benchmarks.programs import in_tensorweld
+
     program = row.function(in_tensorweld)
     if isinstance(row, Steps):
         batches = [tuple(batch) for batch in inputs.pop("batches")]

@@ -1,70 +1,29 @@
-"""tensorweld: a tensor compiler."""
+"""tensorweld: a tensor compiler.
 
-from tensorweld import distributed, nn, optim, random
-from tensorweld.backends.cuda.runtime.arrays import DeviceArray
-from tensorweld.frontends.loading import load
-from tensorweld.frontends.model import Model
-from tensorweld.frontends.python import namespace as _namespace
-from tensorweld.frontends.python.control import cond, scan, while_loop
-from tensorweld.frontends.python.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
-from tensorweld.frontends.python.functions.einsum import einsum
-from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
-from tensorweld.frontends.python.namespace import *  # noqa: F403
-from tensorweld.frontends.python.placing import to_device
-from tensorweld.frontends.python.row_sparse import RowSparse
-from tensorweld.ir.errors import (
-    AllocationError,
-    ArgumentError,
-    DeviceError,
-    DTypeError,
-    FallbackWarning,
-    FileFormatError,
-    IndexingError,
-    IntegerOverflowError,
-    InternalError,
-    ShapeError,
-    TensorweldError,
-    TracingError,
-    UnsupportedError,
-)
-from tensorweld.training.array_files import load_arrays, save_arrays
+Names are imported on first use, so that running a cached model loads neither the tracer nor the compiler.
+"""
 
-__all__ = [
-    "AllocationError",
-    "ArgumentError",
-    "CompiledFunction",
-    "DTypeError",
-    "DeviceArray",
-    "DeviceError",
-    "FallbackWarning",
-    "FileFormatError",
-    "IndexingError",
-    "IntegerOverflowError",
-    "InternalError",
-    "Model",
-    "RetraceWarning",
-    "RowSparse",
-    "ShapeError",
-    "TensorweldError",
-    "TracingError",
-    "UnsupportedError",
-    "cond",
-    "distributed",
-    "einsum",
-    "grad",
-    "jit",
-    "jvp",
-    "load",
-    "load_arrays",
-    "nn",
-    "optim",
-    "random",
-    "save_arrays",
-    "scan",
-    "stop_gradient",
-    "to_device",
-    "value_and_grad",
-    "vjp",
-    "while_loop",
-]
-__all__ += _namespace.__all__
+import importlib as _importlib
+import os as _os
+import typing as _typing
+
+if _typing.TYPE_CHECKING:
+    from tensorweld._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name in ("load", "Model"):
+            module = _importlib.import_module("tensorweld.frontends.loading")
+        elif name != "__all__" and (
+            name.startswith("_") or _os.path.isdir(_os.path.join(_os.path.dirname(__file__), name))
+        ):
+            module = None
+        else:
+            module = _importlib.import_module("tensorweld._public")
+            globals().update({each: getattr(module, each) for each in ("__all__", *module.__all__)})
+        if module is None or not hasattr(module, name):
+            raise AttributeError(f"module 'tensorweld' has no attribute {name!r}")
+        return getattr(module, name)
+
+    def __dir__():
+        return __getattr__("__all__")

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.compiler import dispatch
+from tensorweld.compiler import dispatch, pipeline
 
 
 @pytest.fixture
 def builds(monkeypatch):
     """The list of executables built so far."""
-    built, build = [], dispatch.build
-    monkeypatch.setattr(dispatch, "build", lambda *arguments: built.append(build(*arguments)) or built[-1])
+    built, build = [], pipeline.build
+    monkeypatch.setattr(pipeline, "build", lambda *arguments: built.append(build(*arguments)) or built[-1])
     return built
 
 

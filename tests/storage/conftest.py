@@ -1,6 +1,6 @@
 import pytest
 
-from tensorweld.compiler import dispatch
+from tensorweld.compiler import pipeline
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +14,6 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def builds(monkeypatch):
     """The name of each program that has gone through the passes."""
-    names, build = [], dispatch.build
-    monkeypatch.setattr(dispatch, "build", lambda name, *rest: (names.append(name), build(name, *rest))[1])
+    names, build = [], pipeline.build
+    monkeypatch.setattr(pipeline, "build", lambda name, *rest: (names.append(name), build(name, *rest))[1])
     return names

@@ -197,11 +197,11 @@ def test_a_session_is_remembered_with_its_metadata(tmp_path, builds):
     assert len(builds) == 1
 
 
-def test_a_warm_start_imports_no_reader(tmp_path):
+def test_a_warm_start_imports_neither_reader_nor_compiler(tmp_path):
     path = write_model(tmp_path / "model.onnx", np.ones((600, 600), np.float32))
     script = (
         "import sys, numpy as np, tensorweld as tw; x = np.ones((2, 600), 'f4');"
-        "print(tw.load(sys.argv[1])(x=x, b=x[:, :1])[0].max(), 'onnx' in sys.modules)"
+        "print(tw.load(sys.argv[1])(x=x, b=x[:, :1])[0].max(), len({'onnx', 'tensorweld.ops'} & set(sys.modules)))"
     )
     told = [subprocess.check_output([sys.executable, "-c", script, path], text=True).split() for _ in range(2)]
-    assert told == [["601.0", "True"], ["601.0", "False"]]
+    assert told == [["601.0", "2"], ["601.0", "0"]]

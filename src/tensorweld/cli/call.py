@@ -16,7 +16,7 @@ from tensorweld.cli.terminal import Report, progress, shape_text, table
 from tensorweld.compiler.dispatch import Variant
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.loading import load
-from tensorweld.frontends.python.trace import user_location
+from tensorweld.frontends.locations import user_location
 from tensorweld.frontends.shapes import ShapesArgument
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import IndexingError, ShapeError, TensorweldError

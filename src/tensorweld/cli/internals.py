@@ -40,7 +40,11 @@ def size_formulas(model: Model) -> dict[str, Size]:
 def run_graph(graph: Graph, arguments: Sequence[Any], options: Options) -> tuple[Array, ...]:
     """Compiles it for these arguments' class of sizes, past the cache."""
     hinted = replace(graph, hints=Hints(Interface.of(graph).bind(arguments)))
-    if (results := build("check", hinted, Signature.contiguous(graph), options).run(*arguments)) is None:
+    if (
+        results := build("check", hinted, Signature.contiguous(graph), replace(options, may_cache=False)).run(
+            *arguments
+        )
+    ) is None:
         raise InternalError("a part of the model refused a call that the whole accepts")
     return results
 

@@ -1,17 +1,18 @@
 """A program's variants in the disk cache.
 
 One record lists the hints of the variants that there are, and each variant has a record of its own. Two processes
-may overwrite each other's list, which costs a later one a compile.
+may overwrite each other's list, which costs a later one a compile. One more says how to get the graph's constants
+back from the packed ones.
 """
 
 from __future__ import annotations
 
 from typing import Any, cast
 
+from tensorweld.backends import Executable
 from tensorweld.backends.cpu import target
 from tensorweld.backends.cpu.executable import CpuExecutable
 from tensorweld.compiler.options import Options
-from tensorweld.compiler.pipeline import Executable
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.graph import Graph
 from tensorweld.ir.hints import Hints, Sizes
@@ -38,16 +39,16 @@ class CachedVariants:
     def find(self, sizes: Sizes) -> tuple[Hints, Executable] | None:
         """With no sizes, only a variant that leans on none will do."""
         for hints in self._listed():
-            if (hints.suit(sizes) if sizes else not hints.sizes) and (record := cache.get(self._key_of(hints))):
-                image, recipes = record
+            if (hints.suit(sizes) if sizes else not hints.sizes) and (image := cache.get(self._key_of(hints))):
                 if isinstance(graph := self._traced.body, Graph):  # Its weights give way to the mapped ones.
-                    for constant, fetch in zip(large_constants(graph), recipes):
+                    for constant, fetch in zip(large_constants(graph), cache.get(("recipes", *self._key)) or ()):
                         constant.recover_with(fetch)
                 return hints, CpuExecutable(image, self._options.threads)
         return None
 
     def add(self, hints: Hints, executable: Executable) -> None:
         recipes = [constant.fetch for constant in large_constants(self._traced.graph)]
-        self._packs += cache.put(self._key_of(hints), (cast(CpuExecutable, executable).image, recipes))
+        self._packs += cache.put(self._key_of(hints), cast(CpuExecutable, executable).image)
+        self._packs += cache.put(("recipes", *self._key), recipes) if recipes else []
         others = [each for each in self._listed() if each.sizes != hints.sizes]
         cache.put(("variants", *self._key), [*others, hints][-_MOST_LISTED:])

@@ -17,10 +17,10 @@ from weakref import WeakSet
 
 import numpy as np
 
+from tensorweld.backends import Executable
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
 from tensorweld.compiler.arguments import addressable, check_donations, require_reachable
 from tensorweld.compiler.options import Options
-from tensorweld.compiler.pipeline import Executable, build, native_fingerprint
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import ArgumentError, InternalError
@@ -125,8 +125,10 @@ class Program:
         return variant
 
     def build(self, sizes: Sizes) -> Variant:
+        from tensorweld.compiler import pipeline  # Which code from the cache does without.
+
         graph = replace(self.traced.graph, hints=Hints(sizes))
-        return Variant(self, graph.hints, build(self.traced.name, graph, self.signature, self._options))
+        return Variant(self, graph.hints, pipeline.build(self.traced.name, graph, self.signature, self._options))
 
 
 def _fingerprint(*arguments: Any) -> Any:
@@ -151,12 +153,7 @@ class Dispatcher:
         self._options = options
         self._programs: dict[tuple[Any, ...], list[Program]] = {}
         self._memo: dict[tuple[Any, ...], Variant] = {}
-        self._fingerprint: Callable[..., Hashable] = self._first_fingerprint
-
-    def _first_fingerprint(self, *arguments: Any) -> Hashable:
-        with compile_lock:
-            self._fingerprint = native_fingerprint() if self._options.device == "cpu" else _fingerprint
-        return self._fingerprint(*arguments)
+        self._fingerprint: Callable[..., Hashable] = _fingerprint
 
     def traces(self) -> list[tuple[Any, Traced]]:
         """Each program's trace, with the structure of its calls."""
@@ -165,14 +162,13 @@ class Dispatcher:
 
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
-        key = structure, self._fingerprint(*arguments)
-        variant = self._memo.get(key)
+        variant = self._memo.get((structure, self._fingerprint(*arguments)))
         if variant is None or (results := variant.run(*arguments)) is None:
             variant, plain = self.prepare(structure, arguments)
             if all(before is after for before, after in zip(arguments, plain)):
                 if len(self._memo) >= _MEMO_ENTRIES:
                     self._memo = {}
-                self._memo[key] = variant
+                self._memo[structure, self._fingerprint(*arguments)] = variant
             if (results := variant.run(*plain)) is None:
                 raise InternalError("the generated code refused a call that passes its guards")
         self.latest = variant
@@ -213,6 +209,8 @@ class Dispatcher:
 
     def _add(self, key: tuple[Any, ...], program: Program, sizes: Sizes) -> Variant:
         variant = program.variant_for(sizes)
+        # Reading the arguments' attributes in Python would be most of a small call.
+        self._fingerprint = getattr(variant.executable, "fingerprint", _fingerprint)
         self._programs.setdefault(key, []).append(program)
         self.compile_count += 1
         return variant

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
 import os
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
+from tensorweld.backends import Executable
 from tensorweld.backends.cuda.runtime import open_device
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
+from tensorweld.backends.threads import meanwhile
+from tensorweld.compiler import garbage
 from tensorweld.compiler.dump import Dump
 from tensorweld.compiler.options import Options
-from tensorweld.ir import symbolic
-from tensorweld.ir.dtypes import Array
+from tensorweld.ir.dtypes import Array, float32
 from tensorweld.ir.graph import Graph
+from tensorweld.ir.op import Kind
 from tensorweld.ir.printer import print_graph
 from tensorweld.ir.signature import Signature
 from tensorweld.ir.verifier import verify
@@ -33,12 +34,6 @@ _PASSES = {
     "decompose": decompose,  # Gives primitives over real dtypes, simplified.
 }
 _LARGE_GRAPH, _MANY_LAUNCHES = 500, 48  # A smaller compile leaves too little behind to be worth tidying up.
-_LARGE_HEAP = 1_000_000  # Objects. With a library such as PyTorch loaded, a collection takes longer than our passes.
-
-
-class Executable(Protocol):
-    def run(self, *arguments: Any) -> tuple[Array, ...] | None:
-        """The results, or None if the arguments fail a guard."""
 
 
 class Inspectable(Executable, Protocol):
@@ -49,46 +44,36 @@ class Inspectable(Executable, Protocol):
 
 
 def optimise(graph: Graph, dump: Dump) -> Graph:
-    for name, apply in _PASSES.items():
-        graph = apply(graph)
-        if len(graph.nodes) >= _LARGE_GRAPH:
-            _collect_garbage()  # So that the next graph fills the holes that the last one leaves.
-        dump(f"{name}.ir", partial(print_graph, graph))
-        if os.environ.get("TENSORWELD_VERIFY"):
-            verify(graph, after=name)
+    with garbage.collector(is_worthwhile=len(graph.nodes) >= _LARGE_GRAPH) as collect:
+        for name, apply in _PASSES.items():
+            graph = apply(graph)
+            collect()  # So that the next graph fills the holes that the last one leaves.
+            dump(f"{name}.ir", partial(print_graph, graph))
+            if os.environ.get("TENSORWELD_VERIFY"):
+                verify(graph, after=name)
     return graph
 
 
 def build(name: str, graph: Graph, signature: Signature, options: Options) -> Executable:
     if options.device == "reference":
         return ReferenceExecutable(graph, signature)
-    dump = Dump(name)
-    plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
-    dump("plan.txt", plan.__str__)
-    executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
-    if len(graph.nodes) >= _LARGE_GRAPH or len(plan.launches) >= _MANY_LAUNCHES:
-        _return_freed_memory()
+    dump, is_large = Dump(name), len(graph.nodes) >= _LARGE_GRAPH
+    with _head_start(graph) if is_large and options.device == "cpu" else nullcontext():
+        plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
+        dump("plan.txt", plan.__str__)
+        executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
+    if is_large or len(plan.launches) >= _MANY_LAUNCHES:
+        garbage.return_freed_memory()
     return executable
 
 
-def _collect_garbage() -> None:
-    if sys.getallocatedblocks() < _LARGE_HEAP:
-        gc.collect()
+def _head_start(graph: Graph) -> AbstractContextManager[object]:
+    """While the passes run, another core compiles the code that most large programs call."""
+    from tensorweld.backends.cpu import factors, routines, runtime, target, tiles
 
-
-def _return_freed_memory() -> None:
-    """A large compile leaves tens of megabytes of dead graphs, and of LLVM's heap, which glibc would keep."""
-    symbolic.forget_results()
-    _collect_garbage()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
-def native_fingerprint() -> Callable[..., bytes]:
-    """Reading the same attributes in Python would be most of a small call."""
-    from tensorweld.backends.cpu.runtime import runtime
-
-    return runtime().fingerprint
+    tile = tiles.Tile(target.host_target(), factors.Factors.plain(float32))
+    multiplies = any(node.op.kind is Kind.CONTRACTION and node.result.dtype == float32 for node in graph.nodes)
+    return meanwhile(lambda: (multiplies and routines.compiled(tile.routine), runtime.runtime()))
 
 
 def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:
@@ -99,8 +84,8 @@ def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:
 
 
 def build_for_cpu(plan: Plan, options: Options, dump: Dump) -> Executable:
-    # Imported here, since loading LLVM takes longer than everything else that `import tensorweld` does.
-    from tensorweld.backends.cpu import executable, image, target
+    # Imported here, since loading LLVM takes longer than all of the passes' modules.
+    from tensorweld.backends.cpu import assembly, executable, target
 
-    made = image.make_image(plan, target.host_target(), dump, borrows=not dump.is_on)
+    made = assembly.make_image(plan, target.host_target(), dump, borrows=not dump.is_on, stores=options.uses_cache)
     return executable.PlannedExecutable(plan, made, options.threads)

@@ -6,6 +6,8 @@ its own sizes, which either raises at the model's node or gives another program.
 
 An import may also find that it needs the value of a small input, such as a list of axes. From then on that
 input is a constant, and its value is part of what selects the program.
+
+The ops and the compiler are imported only where they are needed, since a model from the cache runs without them.
 """
 
 from __future__ import annotations
@@ -17,18 +19,17 @@ import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from tensorweld.backends.cuda.runtime.arrays import DeviceArray
-from tensorweld.compiler import reports
 from tensorweld.compiler.arguments import as_argument, is_array
 from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Outline, Traced
 from tensorweld.frontends.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
-from tensorweld.frontends.python.trace import user_location
+from tensorweld.frontends.locations import user_location
 from tensorweld.frontends.shapes import ShapePins, ShapesArgument, dimensions
 from tensorweld.frontends.sources import RANDOM_PORT, Description, ModelSource, Port, SavedGraph
 from tensorweld.ir.builder import Builder
@@ -38,8 +39,10 @@ from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError, Tensorwe
 from tensorweld.ir.graph import Graph, Value
 from tensorweld.ir.signature import Interface
 from tensorweld.ir.types import TensorType
-from tensorweld.ops.creation import from_array
 from tensorweld.storage import cache
+
+if TYPE_CHECKING:
+    from tensorweld.compiler.reports import Explanation, Profile
 
 _Result = TypeVar("_Result")
 
@@ -99,8 +102,10 @@ class Model:
     def __call__(self, /, **inputs: Any) -> list[Array]:
         return self.run(inputs)
 
-    def explain(self, inputs: Mapping[str, Any] | None = None) -> reports.Explanation:
+    def explain(self, inputs: Mapping[str, Any] | None = None) -> Explanation:
         """The kernels for these inputs, without running them, or else those of the latest run."""
+        from tensorweld.compiler import reports
+
         if inputs is not None:
             return reports.explain(self._dispatch(self._dispatcher.prepare, inputs)[0])
         if self._dispatcher.latest is not None:
@@ -109,8 +114,10 @@ class Model:
             raise ArgumentError(f"{self._declared.name} depends on its inputs' shapes; pass inputs to explain()")
         return reports.explain(self._dispatcher.prepare_unsized(_Call(self._hidden_ports, ()), self._unsized))
 
-    def profile(self, inputs: Mapping[str, Any]) -> reports.Profile:
+    def profile(self, inputs: Mapping[str, Any]) -> Profile:
         """Times each kernel on these inputs."""
+        from tensorweld.compiler import reports
+
         return reports.profile(*self._dispatch(self._dispatcher.prepare, inputs))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -176,6 +183,8 @@ class Model:
             has_ranks = ranks == [(name, type.rank) for name, type in zip(interface.names, interface.types)]
             if has_ranks and interface.bind(arguments) is not None:
                 return self._unsized
+        from tensorweld.ops.creation import from_array
+
         builder = Builder()
         params = self._parameters(builder, ports, [array.shape for array in arguments])
         for name, shape, data in call.pinned:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tensorweld.ir.checks import Message, check, failure
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import Location, TensorweldError
-from tensorweld.ir.graph import Defines, Node, Value, map_sizes, sizes_in
+from tensorweld.ir.graph import Defines, Node, Value
 from tensorweld.ir.hints import Hints
 from tensorweld.ir.loops import Kernel
-from tensorweld.ir.op import REGISTRY
 from tensorweld.ir.signature import Signature
-from tensorweld.ir.symbolic import Size, Symbol, free, substitute
+from tensorweld.ir.symbolic import Size, Symbol
 from tensorweld.ir.types import TensorType
+from tensorweld.kernels.sites import Site
 
 
 @dataclass(eq=False)
@@ -59,36 +57,6 @@ class Check:
 
     condition: Condition
     site: int
-
-
-@dataclass(frozen=True)
-class Site:
-    """A node that can fail when it runs, as plain data. Only a check has an `error` and a `message`."""
-
-    op_name: str
-    location: Location | None
-    error: str = ""
-    message: Message = ()
-
-    @classmethod
-    def of(cls, node: Node) -> Site:
-        told = (node.attributes["error"], node.attributes["message"]) if node.op is check else ()
-        return cls(node.op.name, node.location, *told)
-
-    @property
-    def reported(self) -> list[Symbol]:
-        """The symbols whose values a failed check leaves in the error record."""
-        return sorted(free(*sizes_in(self.message)), key=str)
-
-    def failure(self, values: Sequence[int]) -> TensorweldError:
-        """The error for a failed check with its reported symbols, or for a bad index with its extent."""
-        if (of_index := REGISTRY[self.op_name].failure) is not None:
-            error = of_index(*values[:2])
-        else:
-            sizes = dict(zip(self.reported, values))
-            error = failure(self.error, map_sizes(self.message, lambda size: substitute(size, sizes)))
-        error.location = self.location
-        return error
 
 
 @dataclass(eq=False)

@@ -20,7 +20,8 @@ from tensorweld.kernels.finishing import Draft, Finished
 from tensorweld.kernels.fusion import fuse
 from tensorweld.kernels.groups import Group, Nesting
 from tensorweld.kernels.layouts import choose_orders
-from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Site, Step, Storage
+from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.kernels.sites import Site
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import pickle
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,7 +25,7 @@ from tensorweld.ir.dtypes import Array, DType
 from tensorweld.storage import folder, packs
 from tensorweld.storage.folder import Usage, clear, usage
 
-__all__ = ["Usage", "clear", "fits", "get", "is_on", "mapped_copy", "put", "usage"]
+__all__ = ["Usage", "clear", "fits", "get", "is_on", "mapped_copy", "put", "store_ahead", "usage"]
 
 _IMPORTED_AT = time.time()
 _SMALLEST_MAPPED = 1 << 16
@@ -43,12 +44,17 @@ def fits(byte_count: int) -> bool:
 @cache
 def compiler_digest() -> str:
     """Of our source, and of our dependencies' versions as their folders give them: importing them takes too long."""
-    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
-    sources = [digest_of(path.read_bytes()) for path in paths]
-    if not paths or any(_IMPORTED_AT < path.stat().st_ctime <= time.time() for path in paths):
+    walk = os.walk(Path(__file__).parents[1])
+    paths = sorted(f"{parent}/{name}" for parent, _, names in walk for name in names if name.endswith(".py"))
+    sources, changed_at = [], []
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            sources.append(digest_of(file.read()))
+            changed_at.append(os.fstat(file.fileno()).st_ctime)
+    if not paths or any(_IMPORTED_AT < each <= time.time() for each in changed_at):
         sources.append(str(_IMPORTED_AT))  # What runs is zipped or has been edited since, so it shares nothing.
-    origins = {name: Path(spec.origin) for name in _PACKAGES if (spec := find_spec(name)) and spec.origin}
-    versions = [each.name for name, origin in origins.items() for each in origin.parents[1].glob(f"{name}-*-info")]
+    sites = {Path(spec.origin).parents[1] for name in _PACKAGES if (spec := find_spec(name)) and spec.origin}
+    versions = [name for site in sites for name in os.listdir(site) if name.partition("-")[0] in _PACKAGES]
     return digest_of(repr((sources, sorted(versions), sys.version)).encode())
 
 
@@ -93,6 +99,15 @@ def put(key: tuple[Any, ...], record: Any) -> list[packs.Pack]:
     except (OSError, ValueError):
         return []
     return held
+
+
+def store_ahead(arrays: Sequence[Array]) -> None:
+    """Spares a later `put` the writing of its large arrays, if they are these, in this order."""
+    writer = _Writer(io.BytesIO())
+    writer.dump(arrays)
+    if fits(sum(array.size for array in writer.arrays.values())):
+        with contextlib.suppress(OSError, ValueError):
+            packs.store(folder.location(), writer.arrays)
 
 
 def mapped_copy(data: Array, digest: str) -> Array | None:

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 import tensorweld as tw
 from tensorweld.backends.cpu import codegen
-from tensorweld.compiler import dispatch
+from tensorweld.compiler import pipeline
 from tensorweld.frontends.torch import assembly
 from tensorweld.frontends.torch.tensors import as_array
 
@@ -40,7 +40,7 @@ def counted(monkeypatch, module, name):
 
 @pytest.fixture
 def builds(monkeypatch):
-    return counted(monkeypatch, dispatch, "build")
+    return counted(monkeypatch, pipeline, "build")
 
 
 # Sizes

@@ -6,7 +6,7 @@ import ctypes
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,9 @@ from tensorweld.backends.cpu.runtime import allocator, runtime, signals
 from tensorweld.backends.cpu.runtime.cores import default_thread_count
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import AllocationError
-from tensorweld.kernels.plan import Plan
+
+if TYPE_CHECKING:
+    from tensorweld.kernels.plan import Plan
 
 
 class CpuExecutable:
@@ -25,8 +27,10 @@ class CpuExecutable:
 
     def __init__(self, image: Image, threads: int | HostThreads | None) -> None:
         self.image = image
-        shared, threads = runtime(), threads or default_thread_count()
+        self._runtime = shared = runtime()
+        threads = threads or default_thread_count()
         weakref.finalize(self, shared.trim)  # Nobody may need blocks of its sizes again.
+        self.fingerprint = shared.fingerprint
         self._host = threads if isinstance(threads, HostThreads) else None
         self._table = np.array([array.ctypes.data for array in image.constants], np.uint64)
         self._context = {
@@ -45,13 +49,13 @@ class CpuExecutable:
 
     def _threading(self, count: int) -> dict[Context, int]:
         count = min(count, MOST_THREADS)
-        parallel = runtime().parallel_function(count, self._host and self._host.openmp_library)
+        parallel = self._runtime.parallel_function(count, self._host and self._host.openmp_library)
         return {Context.THREADS: count, Context.PARALLEL: parallel}
 
     def _on_host_threads(self, host: HostThreads, *arguments: Any) -> Any:
         if (count := host.current_count()) not in self._records_by_threads:
             record = self._call_record(self._threading(count))
-            self._records_by_threads.setdefault(count, (record, runtime().make_function(ctypes.addressof(record))))
+            self._records_by_threads.setdefault(count, (record, self._runtime.make_function(ctypes.addressof(record))))
         return self._records_by_threads[count][1](*arguments)
 
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
@@ -69,7 +73,7 @@ class CpuExecutable:
     def run_with(self, changes: Mapping[Context, int], arguments: Sequence[Any]) -> tuple[Array, ...] | None:
         """Like `run`, with some words of the context replaced."""
         record = self._call_record(changes)
-        return self._results(runtime().make_function(ctypes.addressof(record))(*arguments))
+        return self._results(self._runtime.make_function(ctypes.addressof(record))(*arguments))
 
     def _results(self, outcome: tuple[Array, ...] | bytes | None) -> tuple[Array, ...] | None:
         if isinstance(outcome, bytes):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from tensorweld.backends.cpu.linker import Export, ObjectCode
 from tensorweld.backends.cpu.target import Target
-from tensorweld.backends.llvm.builder import VOID, Function, Module, Reg, Type
-from tensorweld.backends.llvm.compiling import compile_object
+from tensorweld.backends.llvm.builder import VOID, Module, Reg, Type
+from tensorweld.backends.llvm.compiling import compile_object, once
 from tensorweld.storage import cache
 
 
@@ -30,6 +29,11 @@ class Routine:
         fn.ret()
         return module
 
+    def call(self, *arguments: Reg) -> None:
+        assert tuple(each.type for each in arguments) == self.params
+        arguments[0].fn.module.libraries[self.name] = self
+        arguments[0].fn.call(self.name, VOID, *arguments)
+
 
 def compile_once(name: str, build: Callable[[], Module], target: Target) -> bytes:
     """The object code of a module that depends only on its name and target."""
@@ -39,7 +43,7 @@ def compile_once(name: str, build: Callable[[], Module], target: Target) -> byte
     return code
 
 
-@functools.cache
+@once
 def compiled(routine: Routine) -> Export:
     return Export(
         ObjectCode(compile_once(routine.name, routine.build, routine.target), (routine.name,), ()), routine.name
@@ -49,7 +53,4 @@ def compiled(routine: Routine) -> Export:
 def call_routine(
     name: str, write: Callable[..., None], target: Target, options: tuple[Hashable, ...], *arguments: Reg
 ) -> None:
-    fn: Function = arguments[0].fn
-    routine = Routine(f"tensorweld_{name}", write, target, options, tuple(each.type for each in arguments))
-    fn.module.libraries[routine.name] = routine
-    fn.call(routine.name, VOID, *arguments)
+    Routine(f"tensorweld_{name}", write, target, options, tuple(each.type for each in arguments)).call(*arguments)

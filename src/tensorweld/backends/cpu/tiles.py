@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorweld.backends.cpu.factors import Factors
-from tensorweld.backends.cpu.routines import call_routine
+from tensorweld.backends.cpu.routines import Routine
 from tensorweld.backends.cpu.target import CACHE_LINE, Target
 from tensorweld.backends.llvm.builder import (
     BOOL,
@@ -115,7 +115,12 @@ class Tile:
         wanted = b[0] if upcoming is None else upcoming, fn.const(is_whole, BOOL)
         room = fn.const(0, PTR) if strip_room is None else strip_room
         arguments = rows, ceil_div(columns, self.lanes), depth, *a, *b, *c, accumulate, *wanted, room
-        call_routine(f"multiply_{self.factors}", _write_multiply, self.target, (self.factors,), *arguments)
+        self.routine.call(*arguments)
+
+    @property
+    def routine(self) -> Routine:
+        params = (I64, I64, I64, PTR, I64, PTR, I64, PTR, I64, BOOL, PTR, BOOL, PTR)
+        return Routine(f"tensorweld_multiply_{self.factors}", _write_multiply, self.target, (self.factors,), params)
 
 
 def _write_multiply(fn: Function, target: Target, factors: Factors) -> None:

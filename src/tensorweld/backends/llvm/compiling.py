@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
+_Result = TypeVar("_Result")
+
 # LLVM's global context, target machines and linker are not safe to share between threads.
 lock = threading.RLock()
+
+
+def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """`cache`, where a thread waits for the result that another is working on."""
+    cached = cache(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> _Result:
+        with lock:
+            return cached(*arguments)
+
+    return call
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import optree
 
+from tensorweld.frontends.locations import user_location
 from tensorweld.frontends.python.carrying import Carried, retraced_until_settled
 from tensorweld.frontends.python.functions.registry import in_a_trace
 from tensorweld.frontends.python.lifting import active_builder, as_int, as_size, as_value
 from tensorweld.frontends.python.nested import NestedArrays, is_numeric
-from tensorweld.frontends.python.trace import current_trace, user_location
+from tensorweld.frontends.python.trace import current_trace
 from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import bool_
 from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError

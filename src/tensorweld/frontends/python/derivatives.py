@@ -12,12 +12,13 @@ from typing import Any
 
 import optree
 
+from tensorweld.frontends.locations import user_location
 from tensorweld.frontends.python.calls import positional_names
 from tensorweld.frontends.python.functions.registry import in_a_trace
 from tensorweld.frontends.python.lifting import active_builder, active_trace, as_operand
 from tensorweld.frontends.python.nested import NestedArrays, is_numeric
 from tensorweld.frontends.python.row_sparse import FIELDS
-from tensorweld.frontends.python.trace import current_trace, user_location
+from tensorweld.frontends.python.trace import current_trace
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.ir.copying import Copier
 from tensorweld.ir.dtypes import Category, is_a

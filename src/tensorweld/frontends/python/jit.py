@@ -17,6 +17,7 @@ from tensorweld.compiler import reports
 from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Traced, graph_digest
+from tensorweld.frontends.locations import user_location, user_stack_level
 from tensorweld.frontends.python.calls import (
     RUN_TIME_TYPES,
     ByIdentity,
@@ -31,7 +32,7 @@ from tensorweld.frontends.python.functions.creation import asarray
 from tensorweld.frontends.python.results import Donation, Results
 from tensorweld.frontends.python.row_sparse import FIELDS
 from tensorweld.frontends.python.saving import outlined, save_traces
-from tensorweld.frontends.python.trace import Guard, Trace, current_trace, user_location, user_stack_level
+from tensorweld.frontends.python.trace import Guard, Trace, current_trace
 from tensorweld.frontends.python.tracer import Tracer
 from tensorweld.frontends.shapes import ShapePins, ShapesArgument
 from tensorweld.ir.conditions import Condition

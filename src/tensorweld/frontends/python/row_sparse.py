@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 import optree
 
-from tensorweld.frontends.python.trace import user_location
+from tensorweld.frontends.locations import user_location
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import DTypeError
 

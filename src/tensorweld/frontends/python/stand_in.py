@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.locations import user_location
 from tensorweld.frontends.python.row_sparse import RowSparse
-from tensorweld.frontends.python.trace import Trace, user_location
+from tensorweld.frontends.python.trace import Trace
 from tensorweld.ir.errors import UnsupportedError
 
 # From an `np.*` function, an `operator.*` function or an `np.ndarray` method to what runs in its place.

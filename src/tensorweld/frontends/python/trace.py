@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
 
 import numpy as np
 
 from tensorweld.backends.reference.interpreter import Interpreter
+from tensorweld.frontends.locations import user_location
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.conditions import Condition, equal
 from tensorweld.ir.dtypes import Array, as_dtype
@@ -21,32 +19,11 @@ from tensorweld.ir.graph import Node, Region, Value, sizes_in
 from tensorweld.ir.symbolic import Size, Sym, free
 from tensorweld.ops.creation import from_array
 
-_LIBRARIES = ("tensorweld", "numpy", "einops", "contextlib")
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 # The trace that is being built, or None. Each call of a compiled function asks, so it is not wrapped.
 current_trace = _current.get
-
-
-def _library_frames() -> tuple[int, FrameType | None]:
-    """How many frames, from the caller outwards, are not the user's, and the first one that is."""
-    frame: FrameType | None = sys._getframe(2)
-    count = 0
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
-        frame, count = frame.f_back, count + 1
-    return count, frame
-
-
-def user_location() -> Location | None:
-    """The innermost line on the call stack that is the user's."""
-    _, frame = _library_frames()
-    return frame and Location(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
-
-
-def user_stack_level() -> int:
-    """The `stacklevel` with which the caller's warning points at the user."""
-    return _library_frames()[0] + 1
 
 
 @dataclass(frozen=True)

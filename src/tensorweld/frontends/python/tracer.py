@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.locations import user_location
 from tensorweld.frontends.python.stand_in import OVERRIDES, StandIn, binary, forward
 from tensorweld.frontends.python.storage import Storage
-from tensorweld.frontends.python.trace import Trace, user_location
+from tensorweld.frontends.python.trace import Trace
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.dtypes import Array, Category, DType, is_a
 from tensorweld.ir.errors import DTypeError, ShapeError, TracingError, UnsupportedError

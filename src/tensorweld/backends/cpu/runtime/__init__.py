@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
-from functools import cache, partial
+from functools import partial
 from typing import TypeVar
 
 from tensorweld.backends.cpu.linker import Library
@@ -13,6 +13,7 @@ from tensorweld.backends.cpu.routines import compile_once
 from tensorweld.backends.cpu.runtime import allocator, bridge, pool, signals
 from tensorweld.backends.cpu.target import Target, describe, runnable_targets
 from tensorweld.backends.llvm.builder import Module
+from tensorweld.backends.llvm.compiling import once
 
 T = TypeVar("T")
 _EXPORTS = (
@@ -81,6 +82,6 @@ class Runtime:
                 self._threads += 1
 
 
-@cache
+@once
 def runtime() -> Runtime:
     return _immortal(Runtime())

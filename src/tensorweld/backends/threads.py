@@ -1,0 +1,34 @@
+"""A second thread for the parts of a compile that do not need the GIL: LLVM, copying, hashing and writing."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TypeVar
+
+_Result = TypeVar("_Result")
+
+
+@contextmanager
+def meanwhile(work: Callable[[], _Result]) -> Iterator[Future[_Result]]:
+    """The work is done by the end of the block. An executor would refuse it once the main thread has ended."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=run)
+    try:
+        thread.start()
+    except RuntimeError:  # The system has no thread to spare, or the interpreter is shutting down.
+        run()
+    try:
+        yield future
+    finally:
+        if thread.ident is not None:
+            thread.join()
