@@ -98,7 +98,8 @@ def contract(first: Term, second: Term, summed: Collection[str], *, output: str 
     """
     first, second = _of_one_dtype(first, second)
     if _suits_tiles(first, second, summed):
-        product = _matrix_product(*_roles(first, second, output), summed)
+        left, right, column = _roles(first, second, output)
+        product = _matrix_product(left, right, _widened(column, left, right, output), summed)
         # Tiles are stored along their columns, so the labels keep their own order.
         labels = _gathered(product.labels, _among(product.labels, summed_next)) if output is None else output
         return Term(product.arranged(labels), labels)
@@ -150,6 +151,16 @@ def _roles(first: Term, second: Term, output: str | None) -> tuple[Term, Term, s
     return options[0]
 
 
+def _widened(column: str, left: Term, right: Term, output: str | None) -> str:
+    """With the labels before it that the left operand lacks, so that few wide products replace many narrow ones."""
+    orders = (right.labels, output or right.labels)
+    for label in reversed(right.labels[:-1]):
+        if label in left.labels or not all(order.endswith(label + column) for order in orders):
+            break
+        column = label + column
+    return column
+
+
 def _matrix_product(left: Term, right: Term, column: str, summed: Collection[str]) -> Term:
     rows = _without(left.labels, right.labels)
     extra_rows, row = rows[:-1], rows[-1]
@@ -157,7 +168,7 @@ def _matrix_product(left: Term, right: Term, column: str, summed: Collection[str
     outer = batch + extra_rows + _without(right.labels, left.labels + column)
     depth = _depth_order(left, right, summed)
     product = matmul(left.arranged([*outer, row, depth]), right.arranged([*outer, depth, column]))
-    return Term(product, outer + row + column)
+    return Term(_reshaped(product, (*product.shape[:-1], *map(right.count, column))), outer + row + column)
 
 
 def _depth_order(left: Term, right: Term, summed: Collection[str]) -> str:

@@ -11,6 +11,7 @@ from tensorweld.ir.scalar import Branch, Checked, Load, Substitution, subexpress
 from tensorweld.ir.symbolic import Size, Symbol, free
 
 _ROWS_AHEAD = 6
+_MOST_LINES = 8  # The hardware follows a longer stretch by itself, and more requests would only queue.
 
 
 def prefetch_rows(scope: Scope, loop: Loop) -> None:
@@ -29,7 +30,7 @@ def prefetch_rows(scope: Scope, loop: Loop) -> None:
             continue
         ahead = symbolic.minimum(row + _ROWS_AHEAD, extent(row) - 1)
         start, element = scope.first_index(Substitution({row: ahead})(unchecked)), memory_type(buffer.dtype)
-        for lane in range(0, lanes.count, CACHE_LINE // element.bytes):
+        for lane in range(0, lanes.count, CACHE_LINE // element.bytes)[:_MOST_LINES]:
             scope.fn.prefetch(scope.values[buffer].offset(start + lane, element), locality=2)
 
 

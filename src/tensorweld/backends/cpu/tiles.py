@@ -34,6 +34,7 @@ _BUSY_SUMS = 8
 MOST_DEPTH = 768  # Each stretch of the depth costs a pass over the sums, and a start for each tile.
 _CROWDING_STRIDE = 2048  # Rows that lie a multiple of this many bytes apart compete for a few cache sets.
 _PANELS_WORTH_A_COPY = 8
+_BYTES_AHEAD = 2048
 
 
 @dataclass(frozen=True)
@@ -241,6 +242,10 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
     with fn.loop(first, depth) as k:
         if width == tile.vectors:
             fetch_ahead(k, 1)
+        if height == 1:  # It is bound by memory, and the hardware stops prefetching at the end of each page.
+            for panel, _ in b_vectors[:: tile.vectors]:
+                for line in range(0, tile.columns * word.bytes, CACHE_LINE):
+                    fn.prefetch(panel.offset(k * tile.columns, word).offset(_BYTES_AHEAD + line, I8), locality=3)
         step(k)
 
     places = [
