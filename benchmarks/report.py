@@ -24,7 +24,8 @@ LEGEND = """\
 - **Memory** is anonymous resident memory plus mapped weights, after the first row's first run. A model's
   **peak memory** is the most of that over the next few calls, so it leaves out what loading needed.
 - **Decoding** counts every weight as read once for each new token, against a plain read of as many bytes.
-- **A new process** is timed from its start, so with Python and the imports, and with empty caches."""
+- **A new process** is timed from its start, so with Python and the imports. A warm cache is the one that an
+  earlier process left. The peers run at their defaults, with none."""
 
 TRAINING_LEGEND = """
 - **Training rows** each get fresh processes, so they share no compiled code. Memory is anonymous resident

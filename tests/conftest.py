@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,8 @@ import pytest
 os.environ.setdefault("TENSORWELD_VERIFY", "1")
 # A test of the compiler must compile. Those of the cache turn it on, in folders of their own.
 os.environ.setdefault("TENSORWELD_CACHE_MB", "0")
+# A shell's background job inherits an ignored Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

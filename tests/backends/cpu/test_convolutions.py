@@ -9,7 +9,7 @@ from backends.cpu import fenced
 from torch.nn import functional
 
 import tensorweld as tw
-from tensorweld.backends.cpu import executable
+from tensorweld.backends.cpu import assembly
 from tensorweld.backends.cpu.windows import Windows
 from tensorweld.ir.loops import accesses
 from tensorweld.ir.symbolic import stride
@@ -82,7 +82,7 @@ def test_runs_of_pixels_share_their_windows(name, instruction_set, monkeypatch):
     fenced.fence_every_buffer(monkeypatch)
     generated, generate = [], Windows.generate
     monkeypatch.setattr(Windows, "generate", lambda *arguments: generated.append(generate(*arguments)))
-    monkeypatch.setattr(executable, "LOADED_KERNELS", {})
+    monkeypatch.setattr(assembly, "_COMPILED_KERNELS", {})
     layer, shape = WINDOWS[name]
     weight, mixer = whole_numbers(*shape), whole_numbers(shape[0], shape[0], 1, 1)
 
