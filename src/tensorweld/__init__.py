@@ -7,6 +7,8 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
+import ml_dtypes as _ml_dtypes  # noqa: F401  (Programs count on NumPy knowing bfloat16 from here on.)
+
 if _typing.TYPE_CHECKING:
     from tensorweld._public import *  # noqa: F403
 else:

@@ -16,7 +16,8 @@ import tensorweld as tw
 
 
 def test_importing_loads_nothing_heavy():
-    script = "import sys, tensorweld; print({'onnx', 'llvmlite', 'lark', 'opt_einsum'} & set(sys.modules))"
+    script = "import sys, numpy, tensorweld; numpy.dtype('bfloat16'); tensorweld.jit;"
+    script += "print({'onnx', 'llvmlite', 'lark', 'opt_einsum'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
