@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from tensorweld.backends.threads import meanwhile
 from tensorweld.ir.constant import digest_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import FileFormatError
@@ -24,13 +27,14 @@ class ModelFiles:
     loaded, whatever has become of its files. `digests` has those that can no longer change.
     """
 
-    def __init__(self, path: Path, *, keeps: bool = False) -> None:
+    def __init__(self, path: Path, *, keeps: bool = False, while_copying: Callable[[], object] = lambda: None) -> None:
         self.path = path
         self.names: dict[str, bool] = {}  # Those that were read, and whether they had to stay inside.
         self.contents: dict[str, Array] = {}
         self.digests: dict[str, str] = {}
         self._folder = path.absolute().parent
         self._keeps = keeps
+        self._while_copying = while_copying
 
     def read(self, name: str, *, stays_inside: bool = False) -> memoryview:
         """With `stays_inside`, not even a link may lead out of the folder."""
@@ -52,11 +56,18 @@ class ModelFiles:
         if not cache.fits(data.size):
             return data
         digest = digest_of(data)
-        copy = data if data.size < _SMALLEST_MAPPED else cache.mapped_copy(data, digest)
+        copy = data if data.size < _SMALLEST_MAPPED else self._copy(data, digest)
         if copy is None:
             return data
         self.digests[name] = digest
         return copy
+
+    def _copy(self, data: Array, digest: str) -> Array | None:
+        if cache.has_copy(digest):
+            return cache.mapped_copy(data, digest)
+        with meanwhile(partial(cache.mapped_copy, data, digest)) as copy:
+            self._while_copying()
+        return copy.result()
 
 
 def _read(path: Path, subject: str) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -40,28 +41,28 @@ def load(
 
 def _source(path: Path, uses_cache: bool) -> ModelSource:
     if container.is_saved_program(path):
-        return open_source(path, _read_saved, uses_cache=uses_cache)
+        return open_source(path, _saved_reader, uses_cache=uses_cache)
     if (export := find_export(path)) is not None:
-        return open_source(export.program, partial(_read_paddle, export), export.weights.name, uses_cache=uses_cache)
-    return open_source(path, _read_onnx, uses_cache=uses_cache)
+        return open_source(export.program, partial(_paddle_reader, export), export.weights.name, uses_cache=uses_cache)
+    return open_source(path, _onnx_reader, uses_cache=uses_cache)
 
 
 # The readers are imported here, so that nobody waits for one that they do not use.
 
 
-def _read_saved(files: ModelFiles) -> ModelSource:
+def _saved_reader() -> Callable[[ModelFiles], ModelSource]:
     from tensorweld.frontends.saved.importer import SavedSource
 
-    return SavedSource(files)
+    return SavedSource
 
 
-def _read_paddle(export: Export, files: ModelFiles) -> ModelSource:
+def _paddle_reader(export: Export) -> Callable[[ModelFiles], ModelSource]:
     from tensorweld.frontends.paddle.importer import PaddleSource
 
-    return PaddleSource(export, files)
+    return partial(PaddleSource, export)
 
 
-def _read_onnx(files: ModelFiles) -> ModelSource:
+def _onnx_reader() -> Callable[[ModelFiles], ModelSource]:
     from tensorweld.frontends.onnx.importer import OnnxSource
 
-    return OnnxSource(files)
+    return OnnxSource

@@ -16,12 +16,12 @@ from tensorweld.ir.errors import FileFormatError, Location, blaming
 from tensorweld.ir.graph import Value
 from tensorweld.storage import cache
 
-Reader = Callable[[ModelFiles], ModelSource]
+Reader = Callable[[], Callable[[ModelFiles], ModelSource]]  # Imports what reads the files, which takes a while.
 
 
 def open_source(path: Path, read: Reader, layout: str = "", *, uses_cache: bool) -> ModelSource:
     """`layout` is whatever, besides the file at `path`, decides which other files the reader reads."""
-    files = ModelFiles(path, keeps=uses_cache)
+    files = ModelFiles(path, keeps=uses_cache, while_copying=read)
     with blaming(Location(str(path))):
         files.read(path.name)
     if path.name not in files.digests:
@@ -47,7 +47,7 @@ def _digest(files: ModelFiles) -> str:
 
 def _parsed(files: ModelFiles, read: Reader) -> ModelSource:
     with blaming(Location(str(files.path))):
-        source = read(files)
+        source = read()(files)
     source.is_fixed = files.digests.keys() == files.names.keys()
     del files.contents[files.path.name]  # The source may keep the others, but has taken all it needs of this one.
     return source

@@ -73,7 +73,7 @@ class InferenceSession:
             if getattr(self._options, name, None):
                 warnings.warn(f"{name} has no effect, and no file is written", stacklevel=2)
         if isinstance(path_or_bytes, str | os.PathLike):
-            self._source = open_source(Path(path_or_bytes), OnnxSource, uses_cache=Options().uses_cache)
+            self._source = open_source(Path(path_or_bytes), lambda: OnnxSource, uses_cache=Options().uses_cache)
         elif isinstance(path_or_bytes, bytes | ModelProto):
             self._source = OnnxSource(path_or_bytes)
         else:

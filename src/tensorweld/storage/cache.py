@@ -12,6 +12,7 @@ import os
 import pickle
 import sys
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -25,12 +26,14 @@ from tensorweld.ir.dtypes import Array, DType
 from tensorweld.storage import folder, packs
 from tensorweld.storage.folder import Usage, clear, usage
 
-__all__ = ["Usage", "clear", "fits", "get", "is_on", "mapped_copy", "put", "store_ahead", "usage"]
+__all__ = ["Usage", "clear", "fits", "get", "has_copy", "is_on", "mapped_copy", "put", "store_ahead", "usage"]
 
 _IMPORTED_AT = time.time()
 _SMALLEST_MAPPED = 1 << 16
 _LARGEST_SHARE = 3  # A model's files and its packed weights must fit together, or each would evict the other.
 _PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "opt_einsum")  # Those that have a say in what is compiled.
+
+_digests: dict[int, str] = {}  # Of the live arrays that were stored, which nobody writes, by their identities.
 
 
 def is_on() -> bool:
@@ -110,6 +113,10 @@ def store_ahead(arrays: Sequence[Array]) -> None:
             packs.store(folder.location(), writer.arrays)
 
 
+def has_copy(digest: str) -> bool:
+    return os.path.exists(folder.location() / packs.name_of([digest]))
+
+
 def mapped_copy(data: Array, digest: str) -> Array | None:
     """The cache's own copy of these bytes. It is checked against the digest, since they may change meanwhile."""
     home = folder.location()
@@ -130,7 +137,10 @@ class _Writer(pickle.Pickler):
         if not isinstance(item, np.ndarray) or item.nbytes < _SMALLEST_MAPPED:
             return None
         data = bytes_of(item)
-        self.arrays[digest := digest_of(data)] = data
+        if id(item) not in _digests:
+            _digests[id(item)] = digest_of(data)
+            weakref.finalize(item, _digests.pop, id(item))
+        self.arrays[digest := _digests[id(item)]] = data
         return digest, item.dtype, item.shape
 
     def reducer_override(self, item: Any) -> Any:

@@ -35,6 +35,10 @@ class Pack(MappedFile):
 _open_packs: WeakValueDictionary[Path, Pack] = WeakValueDictionary()
 
 
+def name_of(digests: list[str]) -> str:
+    return digest_of("".join(digests).encode()) + folder.PACK
+
+
 def _opened(path: Path) -> Pack:
     """Reading a mapping past its file's end would kill the process, so a file that has shrunk is mapped anew."""
     with folder.open_file(path) as file:
@@ -79,7 +83,7 @@ def store(home: Path, arrays: Mapping[str, Array]) -> tuple[dict[str, Place], li
             places |= {digest: pack.places[digest] for digest in known}
             packs.append(_opened(pack.path))
     if new := [digest for digest in arrays if digest not in places]:
-        name, offset = digest_of("".join(new).encode()) + folder.PACK, 0
+        name, offset = name_of(new), 0
         for digest in new:
             places[digest] = Place(name, offset, arrays[digest].size)
             offset += arrays[digest].size + -arrays[digest].size % ALIGNMENT
