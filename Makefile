@@ -10,7 +10,9 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
 
+# Many tests start a process, which would compile the source anew where Python may not write its bytecode.
 test: .venv/installed-test .venv/exporters/installed
+	@$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
 
 test-all: .venv/installed-test .venv/exporters/installed
