@@ -218,7 +218,7 @@ class Dispatcher:
     def prepare_unsized(self, structure: Hashable, traced: Traced) -> Variant:
         """Compiles a graph before any call, for contiguous arrays."""
         types = traced.interface.types
-        signature = Signature(tuple(tuple(range(type.rank)) for type in types))
+        signature = Signature.row_major(types)
         key = (structure, signature.layouts, *((type.dtype, type.rank) for type in types))
         with self.trace_lock:
             self.latest = self._add(key, Program(traced, signature, self._options), {})

@@ -28,7 +28,11 @@ class Signature:
 
     @classmethod
     def contiguous(cls, graph: Graph) -> Signature:
-        return cls(tuple(tuple(range(param.rank)) for param in graph.params))
+        return cls.row_major([param.type for param in graph.params])
+
+    @classmethod
+    def row_major(cls, types: Sequence[TensorType]) -> Signature:
+        return cls(tuple(tuple(range(type.rank)) for type in types))
 
     def bind_strides(self, arguments: Sequence[Any]) -> dict[Symbol, int]:
         return {
