@@ -6,6 +6,8 @@ from paddle import nn
 from paddle_cases import complexes, floats, function, given, integers, layer, raw_op
 
 CUBE, MATRIX = floats("n", "m", 6), floats("n", "m")
+COUNTED = given([1, 0, 1], [1, 1, 1, 0, 1])
+ONE_ABOVE_4 = given([1, 5], [7, 2, 3], "float32")
 LEGACY = {"formats": "legacy"}
 
 
@@ -50,6 +52,10 @@ CASES = [
     function("reshape", lambda x: [x.reshape([0, -1]), x.reshape([-1, 3]), x.reshape([0, 0, 2, 3])], CUBE),
     function("reshape, by sizes", lambda x: x.reshape([paddle.shape(x)[1], -1, paddle.shape(x)[0]]), CUBE),
     function("reshape, by a tensor", lambda x, shape: x.reshape(shape), CUBE, given([0, -1], [9, 8], "int32")),
+    function("reshape, one size from data", lambda x, n: x.reshape([1, n, -1]), floats("n", 6), given(3, 2)),
+    function("reshape, one size from a vector", lambda x, n: x.reshape([1, n, -1]), floats(4, 6), given([3], [0])),
+    function("reshape, one size counted", lambda x, on: x.reshape([1, on.sum(), -1]), floats(4, 6), COUNTED),
+    function("reshape, a new axis inferred by data", lambda x, n: x.reshape([1, 2, n]), floats("n", 6), given(-1, 9)),
     function("flatten", lambda x: [x.flatten(), x.flatten(1), x.flatten(0, -2), x[0, 0, 0].flatten()], CUBE),
     layer("nn.Flatten", nn.Flatten, CUBE),
     function("squeeze", lambda x: [x.squeeze(), x.squeeze([1, 2]), x.squeeze([-1, 3])], floats("n", 1, 3, 1)),
@@ -69,11 +75,20 @@ CASES = [
     function("strided_slice", lambda x: paddle.strided_slice(x, [1, 2], [0, -1], [9, 1], [2, -2]), CUBE),
     function("Tensor.__getitem__, by a number", lambda x, i: [x[-1], x[:, i], x[1:, -2, ::2]], CUBE, given(2, -1)),
     function("add_n", lambda x, y: paddle.add_n([x, y, x]), MATRIX, MATRIX),
+    function(
+        "add_n, of one element in several ranks",
+        lambda x, y, z: [paddle.add_n([x, y]), paddle.add_n([y, x, x]), paddle.add_n([x, z])],
+        floats(),
+        floats(1),
+        floats(1, 1),
+    ),
+    function("add_n, of a scalar and a dynamic size", lambda x, y: paddle.add_n([x, y[y > 4]]), floats(), ONE_ABOVE_4),
     function("matmul", lambda x, y: [x @ y, x[0, 0] @ y, x @ y[:, 0], y[:, 0] @ y[:, 1]], CUBE, floats(6, "k")),
     function("matmul, transposed", lambda x, y: paddle.matmul(x, y, True, True), CUBE, floats("n", "k", "m")),
     function("matmul, integers", lambda x, y: x @ y, integers("n", "m"), integers("m", 2)),
     function("matmul, complex by real", lambda z, y: z @ y, complexes("n", "m"), floats("m", 2), formats="pir"),
     layer("nn.Linear", lambda: nn.Linear(6, 4), CUBE),
+    layer("nn.Linear, frozen", lambda: nn.Linear(6, 4, paddle.ParamAttr(trainable=False)), CUBE),
     function("legacy op, mul", old_op("mul", x_num_col_dims=2, y_num_col_dims=1), CUBE, floats(6, 2, 2), **LEGACY),
     function("legacy op, matmul", old_op("matmul", transpose_Y=True, alpha=0.5), CUBE, floats("k", 6), **LEGACY),
     function("legacy op, elementwise_add", old_op("elementwise_add", axis=1), CUBE, floats("m"), **LEGACY),

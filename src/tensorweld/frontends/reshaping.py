@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.operands import with_fixed_shape
 from tensorweld.ir import limits
-from tensorweld.ir.conditions import equal
+from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ops import arithmetic, logic, views
 from tensorweld.ops.contents import as_sizes, contents, from_sizes
 from tensorweld.ops.creation import from_size
-from tensorweld.ops.elementwise import select
-from tensorweld.ops.reductions import reduce_prod
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.reductions import reduce_prod, reduce_sum
 
 
 def reshaped(x: Value, shape: Value, *, zero_copies: bool) -> Value:
@@ -26,7 +26,8 @@ def reshaped(x: Value, shape: Value, *, zero_copies: bool) -> Value:
         return views.reshape_to(x, as_sizes(_resolved_shape(x, shape, for_zero)))
     sizes = []
     for axis, (size, copied) in enumerate(zip(known, for_zero)):
-        if copied in (0, size):
+        may_be_inferred_later = not (builder.is_known_on_entry(size) or at_least(size, 0).truth())
+        if copied == size or (copied == 0 and not may_be_inferred_later):
             sizes.append(size)
         elif builder.is_known_on_entry(size):
             sizes.append(copied if builder.decide(equal(size, 0), likely=False) else size)
@@ -36,7 +37,9 @@ def reshaped(x: Value, shape: Value, *, zero_copies: bool) -> Value:
 
 
 def _resolved_shape(x: Value, shape: Value, for_zero: Sequence[Size]) -> Value:
-    """Replaces 0 and -1 while the program runs."""
+    """Replaces 0 and a sole -1 while the program runs. Several -1 stay, for the reshape to refuse."""
     shape = select(logic.equal(shape, 0), from_sizes(x.builder, for_zero), shape)
     inferred = arithmetic.truncating_divide(from_size(x.builder, product(x.shape)), reduce_prod(abs(shape), axes=[0]))
-    return select(logic.equal(shape, -1), inferred, shape)
+    is_open = logic.equal(shape, -1)
+    is_sole = logic.equal(reduce_sum(astype(is_open, shape.dtype), axes=[0]), 1)
+    return select(is_open & is_sole, inferred, shape)

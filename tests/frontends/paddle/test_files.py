@@ -66,6 +66,28 @@ def test_any_path_to_a_legacy_export(legacy, name):
     assert_runs(str(legacy / name), legacy)
 
 
+@pytest.mark.parametrize("name", ["", "MODEL", "MODEL.{}", "MODEL.PDIPARAMS"])
+@pytest.mark.parametrize("format, suffix", [("pir", "JSON"), ("legacy", "PDMODEL")])
+def test_suffixes_in_upper_case(request, format, suffix, name):
+    folder = request.getfixturevalue(format)
+    for file in list(folder.glob("model.*")):
+        file.rename(file.with_name(file.name.upper()))
+    assert_runs(folder / name.format(suffix), folder)
+
+
+def test_an_export_that_is_not_trainable(pir):
+    """`save_inference_model(..., trainable=False)` writes the same files, without the ops' result attributes."""
+
+    def strip(root, ops):
+        root["base_code"]["trainable"] = False
+        assert any(op["#"] == "p" for op in ops)
+        for op in ops:
+            op.pop("OA", None)
+
+    edit_json(pir, strip)
+    assert_runs(pir, pir)
+
+
 @pytest.mark.parametrize("prefix", ["inference", "v1.5", "模型 2"])
 def test_other_files_in_the_folder_are_passed_over(pir, prefix):
     for suffix in (".json", ".pdiparams"):

@@ -58,6 +58,20 @@ def test_on_a_gpu(archive, title, tmp_path, gpu):
     assert_matches(archive, title, tmp_path, gpu)
 
 
+@pytest.mark.parametrize("size", [5, -1, -2])
+def test_a_size_from_data_that_does_not_fit_is_refused(size, tmp_path, device):
+    model = tw.load(recordings.unpack("shapes.pir", "reshape, one size from data", tmp_path), device=device)
+    with pytest.raises(tw.ShapeError, match=r"cannot reshape \(1, 6\)"):
+        model(x0=np.ones((1, 6), np.float32), x1=np.array(size))
+
+
+def test_a_scalar_is_not_added_to_many_elements(tmp_path, device):
+    """Paddle would add it to the first alone."""
+    model = tw.load(recordings.unpack("shapes.pir", "add_n, of a scalar and a dynamic size", tmp_path), device=device)
+    with pytest.raises(tw.ShapeError, match="add_n needs equal shapes"):
+        model(x0=np.array(1, np.float32), x1=np.array([5, 6], np.float32))
+
+
 def test_the_list_in_the_docs_is_current_and_has_200_ops():
     tool = runpy.run_path(Path(__file__).parents[3] / "tools" / "generate_paddle_table.py")
     assert tool["PAGE"].read_text() == tool["page"](), "run tools/generate_paddle_table.py"

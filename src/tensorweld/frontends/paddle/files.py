@@ -24,7 +24,7 @@ class Export:
 
     @property
     def is_legacy(self) -> bool:
-        return self.program.suffix != _PIR
+        return self.program.suffix.lower() != _PIR
 
 
 def find_export(path: Path) -> Export | None:
@@ -34,15 +34,16 @@ def find_export(path: Path) -> Export | None:
             return _in_folder(path)
         if not path.exists():
             return _with_prefix(path)
-        if path.suffix in _CHECKPOINTS:
+        if path.suffix.lower() in _CHECKPOINTS:
             raise _checkpoint(path)
-        if path.suffix in (_PIR, _LEGACY) or path.name == _OLDEST_PROGRAM:
+        if path.suffix.lower() in (_PIR, _LEGACY) or path.name == _OLDEST_PROGRAM:
             return _export(path)
         if path.name == _OLDEST_WEIGHTS:
             return _export(path.with_name(_OLDEST_PROGRAM))
-        if not path.name.endswith((_WEIGHTS, f"{_WEIGHTS}.info")):
+        weights = path.with_suffix("") if path.suffix.lower() == ".info" else path
+        if weights.suffix.lower() != _WEIGHTS:
             return None
-        prefix = path.with_name(path.name.rpartition(_WEIGHTS)[0] or path.name)
+        prefix = weights.with_suffix("")
         if (export := _with_prefix(prefix)) is None:
             raise FileFormatError(f"these weights need their program, {prefix.name}{_PIR} or {prefix.name}{_LEGACY}")
         return export
@@ -50,13 +51,23 @@ def find_export(path: Path) -> Export | None:
 
 def _export(program: Path) -> Export:
     if program.name != _OLDEST_PROGRAM:
-        return Export(program, program.with_suffix(_WEIGHTS))
+        return Export(program, _weights_beside(program))
     combined = program.with_name(_OLDEST_WEIGHTS)
     return Export(program, combined if combined.exists() else program.parent)
 
 
 def _with_prefix(prefix: Path) -> Export | None:
-    return _only([each for suffix in (_PIR, _LEGACY, *_CHECKPOINTS) if (each := Path(f"{prefix}{suffix}")).is_file()])
+    return _only(_files_named(prefix, _PIR, _LEGACY, *_CHECKPOINTS))
+
+
+def _weights_beside(program: Path) -> Path:
+    return next(iter(_files_named(program.with_suffix(""), _WEIGHTS)), program.with_suffix(_WEIGHTS))
+
+
+def _files_named(prefix: Path, *suffixes: str) -> list[Path]:
+    """One file at most for each suffix, which may be in lower or in upper case."""
+    spellings = ([Path(f"{prefix}{suffix}"), Path(f"{prefix}{suffix.upper()}")] for suffix in suffixes)
+    return [found for paths in spellings if (found := next(filter(Path.is_file, paths), None))]
 
 
 def _in_folder(folder: Path) -> Export:
@@ -75,17 +86,17 @@ def _only(files: list[Path]) -> Export | None:
     if programs:
         return _export(programs[0])
     for each in files:
-        if each.suffix in _CHECKPOINTS:
+        if each.suffix.lower() in _CHECKPOINTS:
             raise _checkpoint(each)
     return None
 
 
 def _is_program(path: Path) -> bool:
     """Exports come with other JSON files, such as configurations and vocabularies."""
-    if path.suffix != _PIR:
-        return path.suffix == _LEGACY or path.name == _OLDEST_PROGRAM
+    if path.suffix.lower() != _PIR:
+        return path.suffix.lower() == _LEGACY or path.name == _OLDEST_PROGRAM
     with path.open("rb") as file:
-        return path.with_suffix(_WEIGHTS).exists() or b'"base_code"' in file.read(_HEAD_BYTES)
+        return _weights_beside(path).exists() or b'"base_code"' in file.read(_HEAD_BYTES)
 
 
 def _checkpoint(path: Path) -> FileFormatError:

@@ -138,7 +138,8 @@ class _Reader:
         return [self._define(each["%"]) for each in op["O"]]
 
     def _parameter(self, op: dict[str, Any]) -> None:
-        name, is_stored = str(op["A"][3]), op["OA"][0]
+        """An export with `trainable=False` has no result attributes, and stores every parameter."""
+        name, is_stored = str(op["A"][3]), "OA" not in op or op["OA"][0]
         if name not in self._weights:
             self._weights[name] = Variable(name)
             if is_stored:

@@ -15,7 +15,10 @@ from tensorweld.ops.elementwise import select
 @operator("add_n")
 def add_n(inputs: list[Value]) -> Value:
     """Terms that are known to be empty are passed over. A sum of SelectedRows alone is merged."""
-    total = sparse.add_n(*([term for term in inputs if term.type.element_count != 0] or inputs[:1]))
+    terms = [term for term in inputs if term.type.element_count != 0] or inputs[:1]
+    # Paddle lets a scalar meet a tensor of any rank, but adds it to the first element alone.
+    single = (1,) * max(term.rank for term in terms)
+    total = sparse.add_n(*(term if term.rank else views.reshape(term, shape=single) for term in terms))
     return sparse.merged(total) if sparse.is_sparse(total) else total
 
 
