@@ -19,7 +19,7 @@ from tensorweld.ir.dtypes import Array, float32
 from tensorweld.ir.graph import Graph
 from tensorweld.ir.op import Kind
 from tensorweld.ir.printer import print_graph
-from tensorweld.ir.signature import Signature
+from tensorweld.ir.signature import Interface, Signature
 from tensorweld.ir.verifier import verify
 from tensorweld.kernels.plan import Plan
 from tensorweld.kernels.planning import make_plan
@@ -59,7 +59,8 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
         return ReferenceExecutable(graph, signature)
     dump, is_large = Dump(name), len(graph.nodes) >= _LARGE_GRAPH
     with _head_start(graph) if is_large and options.device == "cpu" else nullcontext():
-        plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu")
+        unguarded = range(len(graph.params)) - Interface.of(graph).scalars.keys()
+        plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu", unguarded=unguarded)
         dump("plan.txt", plan.__str__)
         executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
     if is_large or len(plan.launches) >= _MANY_LAUNCHES:

@@ -27,9 +27,20 @@ from tensorweld.ops.creation import constant
 
 
 @limits.within_stack()
-def make_plan(graph: Graph, signature: Signature, *, share_memory: bool = True, checks_early: bool = False) -> Plan:
-    """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns."""
-    shared = _Shared(share_memory, checks_early)
+def make_plan(
+    graph: Graph,
+    signature: Signature,
+    *,
+    share_memory: bool = True,
+    checks_early: bool = False,
+    unguarded: Collection[int] = (),
+) -> Plan:
+    """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns.
+
+    The trace did not take the parameters at the positions in `unguarded` as sizes, even if the passes left a size that
+    is read straight from one. Its checks raise their errors, since tracing again would not.
+    """
+    shared = _Shared(share_memory, checks_early, unguarded)
     return _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
 
 
@@ -54,6 +65,7 @@ class _Shared:
 
     share_memory: bool
     checks_early: bool
+    unguarded: Collection[int]
     sites: list[Site] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
     finished: dict[Draft, Finished] = field(default_factory=dict)
@@ -81,7 +93,8 @@ class _Planner:
         for position, node in enumerate(graph.nodes):
             if node.op is define_size and node.operands[0].node is None and is_outermost:
                 scalars.append(ReadSize(node.attributes["symbol"], self._storage(node.operands[0])))
-                known.add(node.attributes["symbol"])
+                if scalars[-1].storage.param not in self._shared.unguarded:
+                    known.add(node.attributes["symbol"])
             elif node.op is define_size:
                 timed.append((position, ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
             elif node.op is check and free(node.attributes["condition"].size) <= known and is_outermost:
