@@ -8,6 +8,7 @@ from frontends.onnx.single_nodes import Weight, assert_gives, assert_matches, fl
 
 import tensorweld as tw
 from benchmarks import model_files
+from tensorweld.ir.builder import Builder
 
 
 def assert_runs_alike(graph, device, feeds, opset=18):
@@ -112,6 +113,43 @@ def test_a_loop_that_carries_a_sequence_is_unrolled(device):
         load(parse(appending("s = ReduceSum<keepdims=0>(row) on = Less(s, small)")), device)(x=floats(3, 2))
 
 
+def nested(depth, trips, *, on="Identity(go{})", start="SequenceEmpty()", innermost="SequenceInsert(old0, x)", row=""):
+    """Loops inside loops, each of which hands its state to the next. With `row`, each also has a scan output."""
+    step = f"new0 = {innermost}"
+    for at in range(depth):
+        following = f"old{at + 1}" if at + 1 < depth else "start"
+        step = f"""new{at + 1} {row and f", rows{at}"} = Loop<body = step (i{at}, go{at}, old{at}) =>
+            (on{at}, new{at} {row and f", row{at}"}) {{ {step} on{at} = {on.format(at)} {row and f"row{at} = {row}"} }}
+        >(trips, yes, {following})"""
+    return f"""(float[1] x) => (float[?] y) <bool yes = {{1}}, int64 trips = {{{trips}}}, int64 one = {{1}}> {{
+        start = {start} {step} y = {"Identity" if row else "ConcatFromSequence<axis=0>"}(new{depth})
+    }}"""
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        nested(3, 100),
+        nested(20, 2),
+        nested(3, 100, on="Cast<to=9>(one)"),
+        nested(20, 2, start="Neg(x)", innermost="Neg(old0)", row="Neg(x)"),
+    ],
+    ids=["long", "deep", "constant condition", "scan outputs"],
+)
+def test_nested_loops_beyond_the_limit_are_refused_before_they_are_built(graph, monkeypatch):
+    built, emit = [], Builder.emit_node
+    monkeypatch.setattr(Builder, "emit_node", lambda *given, **named: built.append(None) or emit(*given, **named))
+    with pytest.raises(tw.UnsupportedError, match="more than 250,000 nodes"):
+        load(parse(graph), "reference")(x=floats(1))
+    assert len(built) < 100
+
+
+@pytest.mark.parametrize("trips, on, length", [(3, "Identity(go{})", 27), (1000, "Less(i{}, one)", 8)])
+def test_nested_loops_within_the_limit_run(trips, on, length):
+    (y,) = load(parse(nested(3, trips, on=on)), "reference").run({"x": np.float32([7])})
+    assert y.tolist() == [7] * length
+
+
 # Scan
 
 SUMS = "body = step (float[] s, float[] a, float[] b) => (float[] t, float[] p, float[] q) {"
@@ -207,3 +245,13 @@ def test_silero_vad_hears_what_it_hears_in_onnx_runtime():
             expected, theirs = session.run(None, {"input": chunk, "state": theirs, "sr": np.array(rate)})
             np.testing.assert_allclose(actual, expected, 1e-4, 1e-5, strict=True)
             np.testing.assert_allclose(ours, theirs, 1e-4, 1e-4, strict=True)
+
+
+# Sizes from data
+
+
+def test_a_bad_size_straight_from_a_scalar_input_is_a_shape_error(device):
+    graph = "(int64 n) => (float[?] y) <int64[1] axis = {0}> { shape = Unsqueeze(n, axis) y = ConstantOfShape(shape) }"
+    model = assert_runs_alike(graph, device, [{"n": 2}, {"n": 0}])
+    with pytest.raises(tw.ShapeError):
+        model(n=np.array(-1))

@@ -14,6 +14,7 @@ from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.functions import standard_body
 from tensorweld.frontends.onnx.graphs import GraphReader, OnnxGraph, OnnxNode
 from tensorweld.frontends.onnx.table import constant_item
+from tensorweld.frontends.onnx.unrolling import require_room_to_unroll
 from tensorweld.frontends.randomness import Keys
 from tensorweld.ir import limits
 from tensorweld.ir.builder import Builder
@@ -43,6 +44,7 @@ class Scope:
         for node in graph.nodes:
             with self.builder.at(self._location(node)):
                 limits.NODES.enforce(next(self.translated))
+                require_room_to_unroll(node, inner.names)
                 inner.names.update(zip(node.outputs, inner._translate(node)))
         outputs = [inner._item(name) for name in graph.outputs[:output_count]]
         if any(item is None for item in outputs):
