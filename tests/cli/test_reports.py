@@ -76,6 +76,25 @@ def test_generated_sizes_follow_what_the_model_implies(command, tmp_path, option
     assert found["mask"][0] == found["old"][0] + found["new"][0] == length
 
 
+@pytest.mark.parametrize(
+    "port, other, expected",
+    [
+        ("float[b, 3, h, w] x", "", [1, 3, 224, 224]),
+        ("float[b, h, w, 3] x", "", [1, 224, 224, 3]),
+        ("float[b, 3, 48, w] x", "", [1, 3, 48, 224]),
+        ("float[b, 1, h, w] mask", ", float[b, h, w] other", [1, 1, 224, 224]),
+        ("float[b, 3, t, 64] x", "", [1, 3, 32, 64]),
+        ("float[b, 1, 64, t] key_cache", "", [1, 1, 64, 32]),
+        ("float[b, 1, 64, past_length] x", "", [1, 1, 64, 32]),
+        ("float[b, 1, t, t] x", ", int64[b, t] ids", [1, 1, 32, 32]),
+    ],
+)
+def test_only_images_get_the_sides_of_an_image(command, tmp_path, port, other, expected):
+    name = port.split()[-1]
+    model = save(tmp_path, f"({port}{other}) => (float[?, ?, ?, ?] y) {{ y = Neg({name}) }}")
+    assert shapes(command.json("compile", model, "--device", "reference"))[name] == expected
+
+
 def test_generated_integers_suit_a_table_of_one_row(command, tmp_path):
     model = save(tmp_path, "(int64[b, n] ids) => (float[b, n, 2] y) <float[1, 2] t = {5, 6}> { y = Gather(t, ids) }")
     assert command.json("check", model)["agrees"]
@@ -131,6 +150,27 @@ def test_check_names_the_first_node_that_differs(command, tmp_path, wrong_sine):
     assert (status, json.loads(out)["first_difference"]["node"]) == (1, "node 'act2' (Sin)")
     assert err.startswith("error: node 'act2' (Sin) is the first to differ")
     assert command.json("check", model, "--tolerance", 100)["agrees"]
+
+
+# Over the rows of nearly constant data, as a layer norm is spelled in exports from JAX.
+VARIANCE = """(float[2000, 8] x) => (float[8] y) <float level = {10.3}, float spread = {0.1}, int64[1] axis = {0}> {
+    small = Mul(x, spread) data = Add(small, level) squares = Mul(data, data)
+    mean = ReduceMean<keepdims=0>(data, axis) power = ReduceMean<keepdims=0>(squares, axis)
+    square = Mul(mean, mean) variance = Sub(power, square) y = Sin(variance)
+}"""
+
+
+def test_rounding_that_a_model_magnifies_is_no_difference(command, tmp_path):
+    model = save(tmp_path, VARIANCE)
+    facts = command.json("check", model)
+    assert facts["agrees"] and facts["outputs"][0]["error"] > 1e-3
+    assert command.json("bench", model, "--seconds", 0)["agrees"]
+    assert command("check", model, "--tolerance", 1e-3).status == 1
+
+
+def test_check_sees_a_fault_behind_magnified_rounding(command, tmp_path, wrong_sine):
+    status, out, _ = command("check", save(tmp_path, VARIANCE), "--json")
+    assert status == 1 and "(Sin)" in json.loads(out)["first_difference"]["node"]
 
 
 def test_commands_take_a_gpu(command, tmp_path, gpu):

@@ -1,4 +1,5 @@
 import io
+import os
 import zipfile
 from pathlib import Path
 
@@ -103,6 +104,8 @@ def test_damaged_array_files_are_named(command, tmp_path, write):
         (["--threads", "0"], "expected threads from 1"),
         (["-o", "out.npy"], "cannot hold all of ['sum', 'low']"),
         (["-o", "high=out.npy"], "has no output 'high'"),
+        (["-o", "lr=1/out.npz"], "there is no folder lr=1"),
+        (["lr=1/x.npy"], "there is no file lr=1/x.npy"),
         (["-o", "out.txt"], "ends in .npy or .npz"),
         (["-o", "nowhere/out.npz"], "there is no folder nowhere"),
     ],
@@ -111,3 +114,55 @@ def test_mistakes_are_named(command, tmp_path, arguments, message):
     np.save("x.npy", x)
     np.save("wide.npy", x.astype(np.float64))
     assert message in command.error("run", save(tmp_path, PAIR), *arguments)
+
+
+@pytest.mark.parametrize("name", ["lr=0.1.npz", "lr=0.1.npy", "seed=1/out.npz", "./y=2.npy", "OUT.NPZ", "Out.Npy"])
+def test_an_output_has_the_name_that_was_given(command, tmp_path, name):
+    Path("seed=1").mkdir()
+    np.save("x.npy", x)
+    command.text("run", save(tmp_path, NEGATION), "x.npy", "-o", name)
+    written = np.load(name)
+    np.testing.assert_array_equal(written["y"] if name.lower().endswith("z") else written, -x)
+
+
+@pytest.mark.parametrize(
+    "file, argument",
+    [("lr=0.1.npy", "lr=0.1.npy"), ("x=1.npy", "x=1.npy"), ("x=1/a.npy", "x=1/a.npy"), ("X.NPY", "x=X.NPY")],
+)
+def test_an_input_may_have_any_name(command, tmp_path, file, argument):
+    Path(file).parent.mkdir(exist_ok=True)
+    with open(file, "wb") as opened:
+        np.save(opened, x)
+    command.text("run", save(tmp_path, NEGATION), argument, "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), -x)
+
+
+@pytest.mark.parametrize("prefix", ["", "x="])
+@pytest.mark.parametrize("write", [np.save, lambda file, array: np.savez(file, x=array)], ids=["npy", "npz"])
+def test_an_input_may_come_through_a_pipe(command, tmp_path, write, prefix):
+    write(data := io.BytesIO(), x)
+    source, sink = os.pipe()
+    with open(sink, "wb") as file:
+        file.write(data.getvalue())
+    with open(source, "rb"):
+        command.text("run", save(tmp_path, NEGATION), f"{prefix}/dev/fd/{source}", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), -x)
+
+
+def test_models_may_have_upper_case_suffixes(command, tmp_path):
+    np.save("x.npy", x)
+    command.text("compile", save(tmp_path, NEGATION).rename("MODEL.ONNX"), "-o", "MODEL.TWM")
+    command.text("run", "MODEL.TWM", "x.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), -x)
+
+
+@pytest.mark.parametrize("name", ["run", "compile", "inspect", "explain", "profile", "bench", "check", "cache", "info"])
+def test_each_command_has_help_and_refuses_a_wrong_line(command, name):
+    assert "--json" in command.text(name, "--help")
+    status, _, err = command(name, "--no-such-option")
+    assert status == 2 and "--no-such-option" in err
+
+
+def test_a_missing_model_is_a_wrong_line(command):
+    status, _, err = command("run")
+    assert status == 2 and "MODEL" in err

@@ -12,7 +12,8 @@ import numpy as np
 
 from tensorweld.cli import internals
 from tensorweld.cli.call import Call
-from tensorweld.cli.comparing import compare_outputs
+from tensorweld.cli.comparing import compare_all, report_outputs
+from tensorweld.cli.rounding import rounding_noise
 from tensorweld.cli.terminal import Report, duration, progress, table
 from tensorweld.ir.dtypes import Array
 
@@ -71,7 +72,9 @@ def bench_call(call: Call, seconds: float, tolerance: float | None) -> Report:
     report = Report({"threads": call.threads, "runtimes": facts, "speedup": None, "no_peer": None}, [times])
     if isinstance(peer, str):
         return report + Report({"no_peer": peer}, [f"No comparison: {peer}"])
-    report = compare_outputs([port.name for port in call.model.outputs], outputs, peer.outputs, tolerance) + report
+    variant, arguments = call.compile()
+    found = compare_all(outputs, peer.outputs, tolerance, lambda: rounding_noise(variant.traced.graph, arguments))
+    report = report_outputs([port.name for port in call.model.outputs], found) + report
     if not report.facts["agrees"]:
         failure = f"the outputs differ from {peer.name}'s, so the times are not compared; see --tolerance and `check`"
         return report + Report(failure=failure)

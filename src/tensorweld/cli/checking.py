@@ -10,14 +10,13 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
-
-import numpy as np
 
 from tensorweld.cli import internals
 from tensorweld.cli.call import Call
-from tensorweld.cli.comparing import Difference, compare, compare_outputs
+from tensorweld.cli.comparing import Difference, compare_all, report_outputs
+from tensorweld.cli.rounding import rounding_noise
 from tensorweld.cli.terminal import Report, progress
 from tensorweld.compiler.options import Options
 from tensorweld.ir.errors import ArgumentError
@@ -36,7 +35,8 @@ def check_call(call: Call, tolerance: float | None) -> Report:
     actual = traced.finish(variant.run(*arguments) or ())
     with progress("running the reference"):
         expected = traced.finish(internals.run_graph(traced.graph, arguments, _REFERENCE))
-    report = compare_outputs([port.name for port in call.model.outputs], actual, expected, tolerance)
+        differences = compare_all(actual, expected, tolerance, partial(rounding_noise, traced.graph, arguments))
+    report = report_outputs([port.name for port in call.model.outputs], differences)
     if report.facts["agrees"]:
         return report + Report({"first_difference": None}, ["The compiled model agrees with the reference."])
     with progress("looking for the first node that differs"):
@@ -57,8 +57,8 @@ def _first_difference(
         part = _up_to(graph, cut)
         if not part.results:
             return None
-        pairs = zip(*(internals.run_graph(part, arguments, each) for each in (options, _REFERENCE)))
-        found = (compare(np.asarray(actual), expected, tolerance) for actual, expected in pairs)
+        actual, expected = (internals.run_graph(part, arguments, each) for each in (options, _REFERENCE))
+        found = compare_all(actual, expected, tolerance, partial(rounding_noise, part, arguments))
         return next((each for each in found if not each.agrees), None)
 
     located = [(at + 1, node.location) for at, node in enumerate(graph.nodes) if node.location]

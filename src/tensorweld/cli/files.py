@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import tokenize
 import zipfile
 import zlib
@@ -23,9 +24,12 @@ _DAMAGE = (ValueError, EOFError, OverflowError, RuntimeError, tokenize.TokenErro
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """By its content, whatever its suffix. NumPy's own `load` would suggest allowing pickles."""
-    with path.open("rb") as file:
+    with path.open("rb") as opened:
+        file = opened if opened.seekable() else io.BytesIO(opened.read())  # Both readers seek, which a pipe cannot.
         try:
-            if file.peek().startswith(np.lib.format.MAGIC_PREFIX):
+            is_array = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+            file.seek(0)
+            if is_array:
                 return _read_array(file)
             if not zipfile.is_zipfile(file):
                 raise ValueError("it is neither .npy nor .npz, or is cut short")

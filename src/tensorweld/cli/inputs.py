@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +19,8 @@ from tensorweld.ir.errors import AllocationError, ArgumentError
 from tensorweld.ir.symbolic import Size, evaluate, free
 
 _BATCH, _IMAGE_SIDE, _LENGTH = 1, 224, 32
+_CHANNEL_COUNTS = (1, 3)
+_ATTENTION_WORDS = re.compile(r"(?<![a-z])(past|cache|kv|seq|attention|attn)")
 
 
 def split_name(text: str, names: Iterable[str]) -> tuple[str | None, Path]:
@@ -31,8 +35,11 @@ def read_inputs(texts: Sequence[str], required: Sequence[Port], optional: Sequen
     inputs: dict[str, Array] = {}
     for text in texts:
         name, path = split_name(text, ports)
+        if os.path.exists(text) and not os.path.exists(path):  # Such as `x=1.npy`, beside an input `x`.
+            name, path = None, Path(text)
         if name is None and "=" in text and not path.exists():
-            raise ArgumentError(f"the model has no input {text.partition('=')[0]!r}: expected {names}")
+            unknown = text.partition("=")[0]
+            raise ArgumentError(f"there is no file {text}, and the model has no input {unknown!r}: expected {names}")
         found = read_arrays(path)
         if not isinstance(found, dict):
             name = name or (path.stem if path.stem in ports else names[0] if len(names) == 1 else None)
@@ -109,23 +116,34 @@ def choose_shapes(
     sizes = {str(formula): sizes[name] for name, formula in formulas.items() if name in sizes} | sizes
     open_ports = [port for name, port in missing.items() if name not in shapes]
     for port in open_ports:
-        sizes = {
-            size: usual for size, usual in _usual_sizes(port) if isinstance(size, str) and size not in formulas
-        } | sizes
+        pairs = _usual_sizes(port, ports)
+        sizes = {size: usual for size, usual in pairs if isinstance(size, str) and size not in formulas} | sizes
     for name, formula in formulas.items():
         sizes.setdefault(name, evaluate(formula, {each: sizes.get(each.name, _LENGTH) for each in free(formula)}))
     for port in open_ports:
-        pairs = _usual_sizes(port)
+        pairs = _usual_sizes(port, ports)
         shapes[port.name] = tuple(sizes[size] if isinstance(size, str) else usual for size, usual in pairs)
     return {name: shapes[name] for name in missing}
 
 
-def _usual_sizes(port: Port) -> list[tuple[Dimension, int]]:
+def _usual_sizes(port: Port, ports: Sequence[Port]) -> list[tuple[Dimension, int]]:
     if port.shape is None:
         raise ArgumentError(f"the rank of {port.name!r} is open; give it with --shape {port.name}=N,N")
-    is_image = len(port.shape) == 4 and port.shape[1] in (1, 3)
-    usual = [_BATCH, *[_IMAGE_SIDE if is_image else _LENGTH] * len(port.shape)]
+    usual = [_BATCH, *[_IMAGE_SIDE if _is_image(port, ports) else _LENGTH] * len(port.shape)]
     return [(size, size if isinstance(size, int) else default) for size, default in zip(port.shape, usual)]
+
+
+def _is_image(port: Port, ports: Sequence[Port]) -> bool:
+    """Attention's caches and masks have four axes too, and may have as many heads as an image has channels."""
+    shape = port.shape or ()
+    if len(shape) != 4 or not (shape[1] in _CHANNEL_COUNTS or shape[3] in _CHANNEL_COUNTS):
+        return False
+    height, width = shape[2:] if shape[1] in _CHANNEL_COUNTS else shape[1:3]
+    named = [size for size in (height, width) if isinstance(size, str)]
+    lengths = {each.shape[1] for each in ports if each.shape and len(each.shape) == 2}
+    has_features_last = isinstance(width, int) and not isinstance(height, int)
+    is_named_for_attention = any(_ATTENTION_WORDS.search(name.lower()) for name in (port.name, *named))
+    return not (has_features_last or is_named_for_attention or lengths.intersection(named))
 
 
 def generate(port: Port, shape: tuple[int, ...], random: np.random.Generator) -> Array:

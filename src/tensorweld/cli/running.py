@@ -27,7 +27,7 @@ def run_to_files(call: Call, output_texts: Sequence[str]) -> Report:
     for path, chosen in targets.items():
         arrays = {name: outputs[name] for name in chosen}
         written |= arrays
-        if path.suffix == ".npz":
+        if path.suffix.lower() == ".npz":
             write_archive(path, arrays)
         else:
             write_array(path, *arrays.values())
@@ -48,14 +48,17 @@ def _targets(texts: Sequence[str], names: Sequence[str], model: Path) -> dict[Pa
     targets: dict[Path, list[str]] = {}
     for text in texts:
         name, path = split_name(text, names)
-        if name is None and "=" in text and not ("=" in str(path.parent) and path.parent.is_dir()):
-            raise ArgumentError(f"the model has no output {text.partition('=')[0]!r}: expected {names}")
-        if path.suffix not in (".npy", ".npz"):
+        suffix = path.suffix.lower()
+        can_hold_all = path.parent.is_dir() and (suffix != ".npy" or len(names) == 1)
+        if name is None and "=" in text and not can_hold_all:
+            reason = f"{path} cannot hold them all" if path.parent.is_dir() else f"there is no folder {path.parent}"
+            raise ArgumentError(f"the model has no output {text.partition('=')[0]!r}: expected {names}; and {reason}")
+        if suffix not in (".npy", ".npz"):
             raise ArgumentError(f"expected an output file that ends in .npy or .npz, got {path}")
         require_writable(path, model)
         chosen = targets.setdefault(path, [])
         chosen += names if name is None else [name]
-        if path.suffix == ".npy" and len(set(chosen)) > 1:
+        if suffix == ".npy" and len(set(chosen)) > 1:
             raise ArgumentError(f"{path} cannot hold all of {chosen}; write a .npz, or choose one as NAME={path}")
     return targets
 
@@ -67,7 +70,7 @@ def _first_values(array: Array) -> str:
 
 def compile_and_save(call: Call, output: Path | None) -> Report:
     if output is not None:
-        if output.suffix != ".twm":
+        if output.suffix.lower() != ".twm":
             raise ArgumentError(f"expected an output file that ends in .twm, got {output}")
         require_writable(output, call.path)
     start = time.perf_counter()

@@ -43,7 +43,7 @@ class Interpreter:
             if any(self.concrete(result.type.byte_count) >= 2**63 for result in node.results):
                 raise AllocationError.of_overflow(node.location)
         try:
-            arrays = evaluate_node(node, operands, attributes)
+            arrays = self.evaluate(node, operands, attributes)
         except TensorweldError as error:
             error.location = error.location or node.location
             raise
@@ -54,6 +54,9 @@ class Interpreter:
             if array.shape != self.concrete(result.shape):
                 raise InternalError(f"{node.op} gave shape {array.shape} for {result.type}", node.location)
             self.values[result] = array
+
+    def evaluate(self, node: Node, operands: Sequence[Array], attributes: dict[str, Any]) -> list[Array]:
+        return evaluate_node(node, operands, attributes)
 
     def _call(self, node: Node, region: Region, *arguments: Array, iteration: int | None = None) -> list[Array]:
         if iteration is not None:

@@ -25,8 +25,8 @@ _CHECKSUM_BYTES = 32
 
 
 def is_saved_program(path: Path) -> bool:
-    if path.suffix == SUFFIX or not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return path.suffix == SUFFIX
+    if path.suffix.lower() == SUFFIX or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return path.suffix.lower() == SUFFIX
     with path.open("rb") as file:
         return file.read(len(_MAGIC)) == _MAGIC
 
