@@ -84,7 +84,7 @@ class Llama:
 
 
 def load(threads=None):
-    config = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_text())
+    config = json.loads(Path(hf_hub_download(REPOSITORY, "config.json")).read_bytes())
     return Llama(config, load_file(hf_hub_download(REPOSITORY, "model.safetensors")), threads)
 
 

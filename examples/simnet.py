@@ -23,8 +23,13 @@ MAX_WORDS = 256
 HELD_OUT_SHARE = 0.1
 COLUMNS = ["query", "positive", "negative"]
 
+# `\w` leaves out combining marks, such as the vowels of Hindi and Thai. Unicode has them in its first two planes.
+MARKS = "".join(each for each in map(chr, range(0x20000)) if unicodedata.category(each).startswith("M"))
 # Chinese and Japanese are written without spaces, so each of their characters counts as a word.
-WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+UNSPACED = r"\u3040-\u9fff\U00020000-\U0003ffff"
+WORD = re.compile(rf"(?=\w)(?:[{UNSPACED}][{MARKS}]*|(?:[^\W{UNSPACED}]|[{MARKS}])+)")
+# Soft hyphens and joiners only say how a word is drawn.
+INVISIBLE = re.compile(r"[\u00ad\u200c\u200d\u2060]")
 
 
 class InputError(Exception):
@@ -102,7 +107,7 @@ def ranking_accuracy(params, batches):
 
 
 def words_of(text):
-    return WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return WORD.findall(unicodedata.normalize("NFKC", INVISIBLE.sub("", text)).casefold())
 
 
 def read_triples(path):

@@ -101,6 +101,23 @@ def test_simnet_reads_the_usual_spellings_of_a_file(content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("दिन, दान। दीन", ["दिन", "दान", "दीन"]),
+        ("ข้าว ขาว", ["ข้าว", "ขาว"]),
+        ("கல் கால்", ["கல்", "கால்"]),
+        ("عِلْم عَلَم", ["عِلْم", "عَلَم"]),
+        ("İzmir", ["i\u0307zmir"]),
+        ("co\u00adoperate क्\u200dष", ["cooperate", "क्ष"]),
+        ("か\u3099き・\U00020bb7\U00020bb7a", ["が", "き", "\U00020bb7", "\U00020bb7", "a"]),
+        ("nice \u2764\ufe0f", ["nice"]),
+    ],
+)
+def test_simnet_keeps_each_word_whole(text, words):
+    assert simnet.words_of(text) == words
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"a\tb\tc\n\na,b,c\n", "line 3: expected 3 texts with tabs between them, got 1"),
