@@ -134,6 +134,7 @@ def outline(array: DeviceArray) -> Array:
     interface = {
         "version": 3,
         "typestr": f"|V{array.itemsize}",
+        "descr": [("", f"|V{array.itemsize}")],  # This is the default, but NumPy 2.1.0 crashes without it.
         "shape": array.shape,
         "strides": array.strides,
         "data": (array._address or array.itemsize, not array._is_writeable),  # An empty array may have no address.
