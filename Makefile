@@ -4,8 +4,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+OLDEST ?= .venv/oldest
 
-.PHONY: demo test test-all test-gpu lint bench bench-cliffs bench-gpu paddle-data
+# These reach every dependency, and need neither PyTorch nor the newest opset.
+OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/test_run.py ir/test_text_form.py \
+	ops/test_einsum.py backends/cuda/test_programs.py storage/test_cache.py training/test_array_files.py \
+	frontends/saved frontends/paddle/test_files.py frontends/python/test_functions.py frontends/python/test_jit.py \
+	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
+
+.PHONY: demo test test-all test-oldest test-gpu lint bench bench-cliffs bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -17,6 +24,9 @@ test: .venv/installed-test .venv/exporters/installed
 
 test-all: .venv/installed-test .venv/exporters/installed
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest -n auto -m "not slow" $(OLDEST_TESTS) $(ARGS)
 
 test-gpu: .venv/installed-test .venv/installed-cuda
 	$(BIN)/python -m pytest -n auto --device cuda -m device $(ARGS)
@@ -50,7 +60,14 @@ paddle-data: .venv/paddle/installed .venv/paddle2/installed
 	.venv/gpu/bin/python -m pip --quiet --disable-pip-version-check install --editable ".[cuda]" torch "jax[cuda13]"
 	@touch $@
 
-# Paddle pins an older opt_einsum than tensorweld needs, so it gets an environment of its own.
+$(OLDEST)/installed: pyproject.toml tools/lower_bounds.py | $(BIN)/pip
+	$(PYTHON) -m venv $(OLDEST)
+	$(OLDEST)/bin/python tools/lower_bounds.py > $(OLDEST)/lower-bounds.txt
+	$(OLDEST)/bin/python -m pip --quiet --disable-pip-version-check install --constraint $(OLDEST)/lower-bounds.txt \
+		--editable . einops expecttest hypothesis "nvidia-cuda-nvcc>=13,<14" onnxruntime pytest pytest-xdist
+	@touch $@
+
+# Paddle can share an environment with tensorweld, but would hold opt_einsum at its oldest version for all the tests.
 .venv/paddle/installed: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/paddle
 	.venv/paddle/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==3.3.1

@@ -109,7 +109,8 @@ def test_each_step_is_one_kernel_with_no_copies(equation, steps):
         lambda einsum, x, y: einsum("aB->...Ba", x),
         lambda einsum, x, y: einsum(",ij", 2.0, x),
         lambda einsum, x, y: einsum("j,ij", [1, 2, 3, 4, 5], x),
-        lambda einsum, x, y: einsum("ij,jk", x, y, dtype=np.float64, order="C", optimize="greedy"),
+        lambda einsum, x, y: einsum("ij,jk", x, y, dtype=np.float64, order="C"),
+        lambda einsum, x, y: einsum("ij,jk", x, y, optimize="greedy"),  # With this, NumPy 2.1 ignores a dtype.
         lambda einsum, x, y: einsum("ij,jk", x, y, dtype=np.int32, casting="unsafe"),
     ],
 )

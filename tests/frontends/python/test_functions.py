@@ -60,7 +60,7 @@ AT_ANY_SIZE = """
     x.mean(), i.mean(0), h.mean(1), z.mean(1), np.mean(x, 0, where=b), np.mean(x, dtype="f8")
     x.var(), t.std(1), i.var(0, ddof=1), z.var(0), np.std(x, 1, correction=1, keepdims=True)
     np.nansum(g, 0), np.nanmean(g, 1), np.nanprod(g, 0), np.nanvar(g, 0), np.nanstd(i)
-    np.count_nonzero(i), np.count_nonzero(b, axis=0), np.array_equal(x, x), np.array_equal(x, y)
+    np.count_nonzero(i) + np.int64(0), np.count_nonzero(b, axis=0), np.array_equal(x, x), np.array_equal(x, y)
     x.cumsum(), x.cumsum(0), i.cumprod(1), b.cumsum(1), z.cumsum(1), z.cumprod(0)
     np.cumulative_sum(x, axis=1, include_initial=True), np.cumulative_prod(v)
     np.add.reduce(x), np.multiply.reduce(i, 1), np.logical_or.reduce(i, None), np.add.reduce(t, axis=(0, 1))
