@@ -44,6 +44,11 @@ def odd_series(name: str, formula: str, function: Callable, ranges: dict, skip: 
     )
 
 
+def scaled_erfc(t: mp.mpf) -> mp.mpf:
+    a = 3 * t / (1 - t)
+    return (1 + 2 * a) * mp.exp(a * a) * mp.erfc(a)
+
+
 FITS = [
     Fit(
         "EXPM1",
@@ -104,6 +109,13 @@ FITS = [
         lambda a: mp.log(mp.erfc(a)) / a + 1,
         lambda a: a * mp.erfc(a) / mp.erf(a),
         {32: (0, 4, 7), 64: (0, 6, 23)},
+    ),
+    Fit(
+        "SCALED_ERFC",
+        "(1 + 2a) exp(a^2) erfc(a) = 1 + t P(t - 1/2), where t = a / (a + 3)",
+        lambda q: (scaled_erfc(q + 0.5) - 1) / (q + 0.5),
+        lambda q: (q + 0.5) / scaled_erfc(q + 0.5),
+        {32: (-0.5, 0.273, 8), 64: (-0.5, 0.402, 21)},
     ),
     Fit(
         "LOG2_NORMAL_TAIL",

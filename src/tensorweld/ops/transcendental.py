@@ -172,6 +172,7 @@ acosh = _function("acosh", lambda y, x: rsqrt(x - 1) * rsqrt(x + 1))
 atanh = _function("atanh", lambda y, x: 1 / ((1 - x) * (1 + x)))
 atan2: Op = _function("atan2", _atan2_slopes)
 erf = _function("erf", lambda y, x: exp_nonpositive(-(x * x)) * (2 / math.sqrt(math.pi)), _in_float64(math.erf))
+erfc = _function("erfc", lambda y, x: exp(-(x * x)) * (-2 / math.sqrt(math.pi)), _in_float64(math.erfc), cost=40)
 angle = define_elementwise(
     "angle",
     np.angle,

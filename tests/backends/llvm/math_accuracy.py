@@ -54,7 +54,7 @@ def _random_values(rng, dtype, count):
 def samples(name, dtype, count, seed=0):
     """The operands: every combination of special values, and `count` values from each distribution."""
     rng = np.random.default_rng(seed)
-    if name in ("erf", "normal_cdf") and dtype == np.float64:
+    if name in ("erf", "erfc", "normal_cdf") and dtype == np.float64:
         count //= _MPMATH_SHARE
     special, first = special_values(dtype), _random_values(rng, dtype, count).ravel()
     if arity(name) == 1:
@@ -71,10 +71,10 @@ def samples(name, dtype, count, seed=0):
     ]
 
 
-def _precise_erf(x):
+def _precisely(function, x):
     numerator, denominator = x.as_integer_ratio()
     with mpmath.workprec(80):
-        return np.longdouble(mpmath.nstr(mpmath.erf(mpmath.mpf(numerator) / denominator), 24))
+        return np.longdouble(mpmath.nstr(function(mpmath.mpf(numerator) / denominator), 24))
 
 
 def _erf(x):
@@ -82,12 +82,21 @@ def _erf(x):
         return np.frompyfunc(math.erf, 1, 1)(x).astype(x.dtype)
     result = np.where(abs(x) < 1, x * 2 / np.sqrt(4 * np.arctan(x.dtype.type(1))), np.sign(x))
     needs_series = (abs(x) > 1e-12) & (abs(x) < 7)
-    result[needs_series] = [_precise_erf(value) for value in x[needs_series]]
+    result[needs_series] = [_precisely(mpmath.erf, value) for value in x[needs_series]]
+    return result
+
+
+def _erfc(x):
+    if x.dtype == np.float64:
+        return np.frompyfunc(math.erfc, 1, 1)(x).astype(x.dtype)
+    result, is_tail = 1 - _erf(np.where(x > 0.5, np.inf, x)), (x > 0.5) & (x < 28)
+    result[is_tail] = [_precisely(mpmath.erfc, value) for value in x[is_tail]]
     return result
 
 
 _REFERENCES = {
     "erf": _erf,
+    "erfc": _erfc,
     "normal_cdf": lambda x: (1 + _erf(x / np.sqrt(x.dtype.type(2)))) / 2,
     "exp_nonpositive": np.exp,
     "modulus": np.hypot,

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorweld.backends.llvm.builder import Reg
-from tensorweld.backends.llvm.math.error_function import erf, normal_cdf
+from tensorweld.backends.llvm.math.error_function import erf, erfc, normal_cdf
 from tensorweld.backends.llvm.math.exact import fmod, nextafter
 from tensorweld.backends.llvm.math.exponential import exp, exp2, exp_nonpositive, expm1
 from tensorweld.backends.llvm.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
@@ -22,7 +22,7 @@ from tensorweld.backends.llvm.math.trigonometric import cos, sin, tan
 _FAMILIES: list[list[Callable[..., Reg]]] = [
     [exp, exp2, expm1, exp_nonpositive],
     [log, log1p, log2, log10],
-    [erf, normal_cdf],
+    [erf, erfc, normal_cdf],
     [sin, cos, tan],
     [asin, acos, atan, atan2],
     [sinh, cosh, tanh, asinh, acosh, atanh],
