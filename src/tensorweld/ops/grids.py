@@ -10,7 +10,7 @@ from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ir.types import Shape, row_major_strides
 from tensorweld.ops import sampling, views
-from tensorweld.ops.arithmetic import fmod, maximum, minimum, remainder, rint, truncating_divide
+from tensorweld.ops.arithmetic import fmod, maximum, rint, truncating_divide
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.convolution import conv
 from tensorweld.ops.creation import from_size, full, full_like, require_shape
@@ -38,18 +38,20 @@ _GRID_TAPS: dict[str, Callable[[Value], Taps]] = {
 def _reflected(place: Value, extent: Value, align_corners: bool) -> Value:
     """The mirrors are the first and last element's centres, or without `align_corners` their outer edges."""
     low, span = (0, extent - 1) if align_corners else (-0.5, extent)
-    return select(span > 0, span - abs(span - remainder(place - low, span * 2)) + low, 0)
+    turned = fmod(abs(place - low), span * 2)
+    return select(span > 0, select(turned > span, span * 2 - turned, turned) + low, 0)
 
 
 def _grid_taps(place: Value, size: Size, mode: str, padding_mode: str, align_corners: bool) -> Taps:
     extent = sampling.float_size(place, size, place.dtype)
     coordinate = (place + 1) * 0.5 * (extent - 1) if align_corners else ((place + 1) * extent - 1) * 0.5
-    if padding_mode == "reflection" and "nearest" in mode:  # Ties are broken in the image itself.
-        coordinate = _reflected(coordinate, extent, align_corners)
-    elif padding_mode == "border" and "cubic" not in mode:
-        coordinate = minimum(maximum(coordinate, 0), extent - 1)
+    if padding_mode != "zeros" and "cubic" not in mode:  # Ties are broken, and slopes taken, in the image itself.
+        if padding_mode == "reflection":
+            coordinate = _reflected(coordinate, extent, align_corners)
+        # On the border itself the slope is 0.
+        coordinate = select(coordinate <= 0, 0, select(coordinate >= extent - 1, extent - 1, coordinate))
     taps = _GRID_TAPS[mode](coordinate)
-    if padding_mode == "reflection" and "nearest" not in mode:
+    if padding_mode == "reflection" and "cubic" in mode:
         return Taps(
             sampling.as_index(_reflected(astype(taps.position, place.dtype), extent, align_corners)), taps.weight
         )

@@ -20,7 +20,7 @@ from tensorweld.ops import arithmetic
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import gather
-from tensorweld.ops.logic import equal
+from tensorweld.ops.logic import equal, isfinite
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.views import broadcast_together, expand_dims, reshape
 
@@ -34,7 +34,7 @@ class Filter(NamedTuple):
     weight: Callable[[Value], Value]
 
 
-LINEAR = Filter(1, lambda distance: arithmetic.maximum(1 - distance, 0))
+LINEAR = Filter(1, lambda distance: select(distance > 1, 0, 1 - distance))
 
 
 def cubic(slope: float) -> Filter:
@@ -94,7 +94,8 @@ def taps_around(coordinate: Value, kernel: Filter, stretch: Value | None = None,
     coordinate = expand_dims(coordinate, [-1])
     steps = counting(coordinate, coordinate.rank, -1, 2 * radius) - from_size(coordinate.builder, radius - 1)
     below = arithmetic.floor(coordinate)
-    distance = abs(astype(steps, coordinate.dtype) - (coordinate - below))
+    ahead = astype(steps, coordinate.dtype) - (coordinate - below)
+    distance = select(steps > 0, ahead, -ahead)  # Unlike `abs`, it has a slope on a whole element: that to the next.
     return Taps(as_index(below) + steps, kernel.weight(distance if stretch is None else distance / stretch))
 
 
@@ -118,8 +119,9 @@ def weighted_taps(x: Value, places: Sequence[Value | Taps]) -> Value:
         index = clamped(place.position, x.shape[axis]) if isinstance(place, Taps) else place
         indices.append(expand_dims(index, added))
     weight = reduce(arithmetic.multiply, weights)
-    # A tap without weight must not bring in an infinity or a NaN.
-    return select(equal(weight, 0), 0, gather(x, *broadcast_together(*indices)) * weight)
+    # A tap without weight must not bring in an infinity or a NaN, but its weight still has a gradient.
+    read = gather(x, *broadcast_together(*indices))
+    return select(equal(weight, 0) & ~isfinite(read), 0, read) * weight
 
 
 def over_taps(reduction: Callable[..., Value], terms: Value, count: int) -> Value:
