@@ -118,6 +118,7 @@ UNARY = [
     *(direct(name, np.copy) for name in ["watch", "stop_gradient", "distinct"]),
     direct("rsqrt", lambda x: 1 / np.sqrt(x), ROUNDED),
     direct("erf", np.vectorize(math.erf), ROUNDED),
+    direct("erfc", np.vectorize(math.erfc), ROUNDED),
     direct("normal_cdf", _normal_cdf, ABSOLUTE),
     direct("exp_nonpositive", np.exp, ABSOLUTE, where=lambda x: ~(x > 0)),
     direct("gelu", lambda x: x * _normal_cdf(x), ABSOLUTE),
@@ -166,6 +167,7 @@ BINARY = [
     direct("truncating_divide", _truncated_quotient),
     *real_and_complex("power", where=_is_well_conditioned_power),
     Case("power", lambda op, x, y: op(x, y & 127), lambda x, y: x ** (y & 127), only=Category.INTEGER),
+    Case("check_divisor", lambda op, x, y: op(y | 1), lambda x, y: y | 1, only=Category.INTEGER),
     Case("nextafter", lambda op, x, y: op(x, y), np.nextafter),
     Case("select", lambda op, x, y: op(x < y, x, y), lambda x, y: np.where(x < y, x, y), EXACT),
     Case(

@@ -3,6 +3,7 @@
 from tensorweld.ops import (
     arithmetic,
     bits,
+    checks,
     contractions,
     control,
     control_derivatives,
@@ -30,6 +31,7 @@ from tensorweld.ops import (
 __all__ = [
     "arithmetic",
     "bits",
+    "checks",
     "contractions",
     "control",
     "control_derivatives",
