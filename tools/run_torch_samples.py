@@ -1,8 +1,12 @@
 """Runs PyTorch's operator samples through the back end, and writes docs/torch-operators.md. It takes ten minutes.
 
+With `--variants`, it writes nothing and runs, on the reference device, the samples with other strides, those behind
+lazy conjugates and signs, and those that eager mode refuses.
+
 It stops at a sample that gives a wrong value or crashes.
 """
 
+import argparse
 import sys
 import textwrap
 from collections import defaultdict
@@ -14,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "torch-operators.md"
 
 sys.path.append(str(ROOT / "tests"))
+from frontends.torch import op_samples  # noqa: E402
 from frontends.torch.op_samples import MOST_SAMPLES, Outcome, float_ops, outcome_of, samples_of  # noqa: E402
 
 INTRODUCTION = """\
@@ -39,6 +44,16 @@ def outcomes():
     return {name: listed for name, listed in found.items() if listed}
 
 
+def check_variants():
+    for name, op in float_ops().items():
+        print(f"\r\033[K{name}", end="", file=sys.stderr, flush=True)
+        for sample in (*op_samples.strided_samples_of(op), *op_samples.lazy_samples_of(op)):
+            outcome_of(op, sample, device="reference")
+        for sample in op_samples.refused_samples_of(op):
+            if op_samples.gives_a_value_that_eager_refuses(op, sample, device="reference"):
+                sys.exit(f"\n{name} gives a value for {sample.summary()}, which eager mode refuses")
+
+
 def page(found):
     entries = defaultdict(list)
     for name, listed in found.items():
@@ -58,4 +73,9 @@ def page(found):
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(outcomes()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--variants", action="store_true")
+    if parser.parse_args().variants:
+        check_variants()
+    else:
+        PAGE.write_text(page(outcomes()))

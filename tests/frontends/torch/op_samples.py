@@ -8,7 +8,8 @@ from itertools import islice
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from tensorweld.frontends.torch import assembly
+from tensorweld.frontends.torch import fallbacks
+from tensorweld.frontends.torch.tensors import reflagged
 
 MOST_SAMPLES = 5
 TOLERANCE = {"rtol": 2e-4, "atol": 2e-5}
@@ -40,14 +41,59 @@ def samples_of(op, dtype=torch.float32, requires_grad=False):
     return [samples[at * (len(samples) - 1) // max(count - 1, 1)] for at in range(count)]
 
 
+def _lazily(item):
+    """The same values, behind a flag: for a conjugate if they are complex, and else for a sign."""
+    if not isinstance(item, torch.Tensor) or item.layout != torch.strided:
+        return item
+    if item.is_complex():
+        return item.conj_physical().conj()
+    return (-item)._neg_view() if item.is_floating_point() else item
+
+
+def strided_samples_of(op):
+    samples = [each for each in samples_of(op) if getattr(each.input, "layout", torch.strided) == torch.strided]
+    needs_its_strides = "as_strided" in op.name or op.name == "view_as_complex"
+    return [] if needs_its_strides else [each.noncontiguous() for each in samples]
+
+
+def lazy_samples_of(op):
+    dtype = torch.complex64 if torch.complex64 in op.supported_dtypes("cpu") else torch.float32
+    # The first addresses memory, and eager mode refuses to write two lazy statistics.
+    is_left_out = "as_strided" in op.name or op.name == "_batch_norm_with_update"
+    return [] if is_left_out else [each.transform(_lazily) for each in samples_of(op, dtype)]
+
+
+def refused_samples_of(op):
+    torch.manual_seed(0)
+    return [each.sample_input for each in op.error_inputs("cpu")] if op.error_inputs_func else []
+
+
+def gives_a_value_that_eager_refuses(op, sample, **options):
+    """The arguments are not copied, since some are refused for the memory that they share."""
+
+    def function(*arguments, **keywords):
+        return op.op(*arguments, **keywords)
+
+    def succeeds(call):
+        try:
+            call(sample.input, *sample.args, **sample.kwargs)
+        except Exception:
+            return False
+        return True
+
+    torch._dynamo.reset()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return not succeeds(function) and succeeds(torch.compile(function, backend="tensorweld", options=options))
+
+
 def _copy(item):
     if not isinstance(item, torch.Tensor) or item.layout != torch.strided:
         return item
     size = item.untyped_storage().nbytes() // item.element_size()
-    whole = item.detach().as_strided([size], [1], 0).clone()
-    return (
-        whole.as_strided(item.shape, item.stride(), item.storage_offset()).detach().requires_grad_(item.requires_grad)
-    )
+    memory = reflagged(item.detach(), is_conj=False, is_neg=False).as_strided([size], [1], 0).clone()
+    copy = memory.as_strided(item.shape, item.stride(), item.storage_offset())
+    return reflagged(copy, is_conj=item.is_conj(), is_neg=item.is_neg()).detach().requires_grad_(item.requires_grad)
 
 
 def _call(function, sample, seed):
@@ -72,7 +118,7 @@ def outcome_of(op, sample, dynamic=False, tolerance=TOLERANCE, **options):
 
     def compiled(backend, **settings):
         torch._dynamo.reset()
-        assembly._warned_about.clear()
+        fallbacks._warned_about.clear()
         return _call(torch.compile(function, backend=backend, fullgraph=True, dynamic=dynamic, **settings), sample, 0)
 
     with warnings.catch_warnings():
@@ -80,7 +126,7 @@ def outcome_of(op, sample, dynamic=False, tolerance=TOLERANCE, **options):
         try:
             results = compiled("tensorweld", options=options)
             _compare(op, results, expected, _call(function, sample, 1), tolerance)
-            return Outcome.FALLBACK if assembly._warned_about else Outcome.STRICT
+            return Outcome.FALLBACK if fallbacks._warned_about else Outcome.STRICT
         except Exception:
             try:
                 _compare(op, compiled("aot_eager"), expected, _call(function, sample, 1), tolerance)

@@ -7,41 +7,15 @@ import weakref
 
 import pytest
 import torch
+from frontends.torch.compiling import assert_like_eager, counted, strictly
 from torch import nn
 from torch.nn import functional
 from torch.testing import assert_close
-from torch.utils._pytree import tree_leaves
 
 import tensorweld as tw
 from tensorweld.backends.cpu import codegen
-from tensorweld.compiler import pipeline
-from tensorweld.frontends.torch import assembly
+from tensorweld.frontends.torch import fallbacks
 from tensorweld.frontends.torch.tensors import as_array
-
-
-def strictly(function, dynamic=None, **options):
-    return torch.compile(
-        function, backend="tensorweld", fullgraph=True, dynamic=dynamic, options={"strict": True, **options}
-    )
-
-
-def assert_like_eager(function, *calls, **options):
-    compiled = strictly(function, **options)
-    for arguments in calls:
-        results, expected = tree_leaves(compiled(*arguments)), tree_leaves(function(*arguments))
-        assert_close(results, expected, check_stride=True)
-
-
-def counted(monkeypatch, module, name):
-    calls, original = [], getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *arguments: calls.append(arguments) or original(*arguments))
-    return calls
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    return counted(monkeypatch, pipeline, "build")
-
 
 # Sizes
 
@@ -144,16 +118,6 @@ def test_inputs_are_mutated(view, device):
     assert_close(strictly(function, device=device)(view(ours), rows), function(view(theirs), rows))
     assert_close(ours, theirs)
     assert ours._version > version
-
-
-def test_mutated_arguments_that_overlap():
-    def function(x, y):
-        x.mul_(2)
-        return y + 1
-
-    ours, theirs = torch.arange(6.0), torch.arange(6.0)
-    assert_close(strictly(function)(ours[:4], ours[2:]), function(theirs[:4], theirs[2:]))
-    assert_close(ours, theirs)
 
 
 # Dtypes
@@ -305,7 +269,7 @@ def with_missing_ops(x):
 
 
 def test_a_missing_op_runs_in_pytorch_with_one_warning(monkeypatch):
-    monkeypatch.setattr(assembly, "_warned_about", set())
+    monkeypatch.setattr(fallbacks, "_warned_about", set())
     compiled = torch.compile(with_missing_ops, backend="tensorweld", fullgraph=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -5,9 +5,19 @@ import re
 from pathlib import Path
 
 import pytest
-from frontends.torch.op_samples import Outcome, float_ops, outcome_of, samples_of
+from frontends.torch.op_samples import (
+    Outcome,
+    float_ops,
+    gives_a_value_that_eager_refuses,
+    lazy_samples_of,
+    outcome_of,
+    refused_samples_of,
+    samples_of,
+    strided_samples_of,
+)
 
 SHARDS, OPS_IN_A_SHARD = 4, 12
+BACKWARD_IN_PYTORCH = ("cdist", "take")  # `_cdist_backward` and `put` have no translation.
 PAGE = Path(__file__).parents[3] / "docs" / "torch-operators.md"
 
 
@@ -22,14 +32,25 @@ def chosen(seed, shard):
 def test_values(shard):
     for op in chosen(0, shard):
         for sample in samples_of(op)[::-2]:
-            assert outcome_of(op, sample) is not Outcome.FALLBACK, op.full_name
+            assert outcome_of(op, sample) is Outcome.STRICT, op.full_name
 
 
 @pytest.mark.parametrize("shard", range(SHARDS // 2))
 def test_gradients_at_symbolic_sizes(shard):
-    outcomes = [
-        outcome_of(op, sample, dynamic=True)
-        for op in chosen(1, shard)
-        for sample in samples_of(op, requires_grad=op.supports_autograd)[-1:]
-    ]
-    assert outcomes.count(Outcome.STRICT) > len(outcomes) / 2
+    for op in chosen(1, shard):
+        expected = Outcome.FALLBACK if op.full_name in BACKWARD_IN_PYTORCH else Outcome.STRICT
+        for sample in samples_of(op, requires_grad=op.supports_autograd)[-1:]:
+            assert outcome_of(op, sample, dynamic=True) is expected, op.full_name
+
+
+@pytest.mark.parametrize("variants_of", [strided_samples_of, lazy_samples_of])
+def test_strided_and_lazy_arguments(variants_of):
+    for op in chosen(2, 0)[:8]:
+        for sample in variants_of(op)[-1:]:
+            assert outcome_of(op, sample, device="reference") is not Outcome.UNTRACED, op.full_name
+
+
+def test_what_eager_refuses_gives_no_value():
+    samples = [(op, each) for op in float_ops().values() for each in refused_samples_of(op)]
+    for op, sample in random.Random(3).sample(samples, 25):
+        assert not gives_a_value_that_eager_refuses(op, sample, device="reference"), op.full_name

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import warnings
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -11,14 +10,12 @@ from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.graph import _BoxedCodeGen
 
-from tensorweld.frontends.refusals import refuse_operators
-from tensorweld.frontends.torch.nodes import is_bookkeeping, location_of, name_of
-from tensorweld.frontends.torch.piece import Piece, frozen_piece
+from tensorweld.frontends.torch.fallbacks import report_ops
+from tensorweld.frontends.torch.freezing import frozen_piece
+from tensorweld.frontends.torch.nodes import is_bookkeeping, name_of, place_of
+from tensorweld.frontends.torch.piece import Piece
 from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.stages import Cut, Stages
-from tensorweld.ir.errors import FallbackWarning
-
-_warned_about: set[str] = set()
 
 
 def assemble(module: GraphModule, settings: Settings, weights: Collection[Node]) -> GraphModule:
@@ -71,11 +68,6 @@ class _Host:
 def _report(fallbacks: Iterable[Node], reasons: dict[Node, str], settings: Settings) -> None:
     users: dict[str, list[str]] = {}
     for node in fallbacks:
-        place = str(location_of(node)).removesuffix(f" ({name_of(node)})")
+        place = place_of(node)
         users.setdefault(name_of(node), []).append(f"{place}, where {reasons[node]}" if node in reasons else place)
-    if settings.strict:
-        refuse_operators(users)
-    for name in users.keys() - _warned_about:
-        _warned_about.add(name)
-        message = f"tensorweld cannot compile {name} ({users[name][0]}), so it runs in PyTorch between compiled pieces"
-        warnings.warn(message, FallbackWarning, stacklevel=1)
+    report_ops(users, settings)

@@ -39,6 +39,11 @@ def location_of(node: Node) -> Location:
     return Location(f"{line}({name_of(node)})" if line else name_of(node))
 
 
+def place_of(node: Node) -> str:
+    """Its location without the op."""
+    return str(location_of(node)).removesuffix(f" ({name_of(node)})")
+
+
 def is_number(node: Node) -> bool:
     return isinstance(example_of(node), (*py_sym_types, int, float))
 
@@ -47,9 +52,9 @@ def is_view(node: Node) -> bool:
     """Whether it shares the memory of its first argument, and reads no elements."""
     if node.target is operator.getitem:
         return is_view(source_of(node))
-    return isinstance(node.target, OpOverload) and (
-        node.target.is_view or node.target is torch.ops.aten._unsafe_view.default
-    )
+    if not isinstance(op := node.target, OpOverload) or not (op.is_view or op is torch.ops.aten._unsafe_view.default):
+        return False
+    return isinstance(node.args[0], Node) and not is_number(node.args[0])  # Autograd conjugates Python's numbers too.
 
 
 def source_of(node: Node) -> Node:

@@ -8,18 +8,36 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import Node
-from torch.utils.weak import WeakIdKeyDictionary
+from torch.fx.node import map_arg
 
 from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.traced import Traced
-from tensorweld.frontends.torch.nodes import example_of, hint_of, is_mutation, is_number, memory_order, source_of
+from tensorweld.frontends.torch.fallbacks import report_ops
+from tensorweld.frontends.torch.nodes import (
+    base_of,
+    example_of,
+    hint_of,
+    is_mutation,
+    is_number,
+    memory_order,
+    name_of,
+    place_of,
+    source_of,
+)
 from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.stages import Cut
-from tensorweld.frontends.torch.tensors import as_array, as_tensor
+from tensorweld.frontends.torch.tensors import as_array, as_tensor, reflagged
 from tensorweld.frontends.torch.translator import Translator
 from tensorweld.ir.constant import Constant
 
-_Run = Callable[[Sequence[Any]], list[Any]]
+_Reader = Callable[[Any, list[torch.Tensor]], Any]  # It keeps any copy that it makes alive in the list.
+
+
+class _RefusedError(Exception):
+    """Nodes that were translated for the traced call cannot be for this one."""
+
+    def __init__(self, nodes: Mapping[Node, str]) -> None:
+        self.nodes = nodes
 
 
 class Piece:
@@ -32,7 +50,8 @@ class Piece:
         self.cut, self.settings, self._frozen = cut, settings, frozen or {}
         examples = [example_of(node) for node in (*cut.inputs, *cut.nodes)]
         self._is_on_gpu = any(isinstance(each, torch.Tensor) and each.is_cuda for each in examples)
-        self._passed = [(at, _reader(node)) for at, node in enumerate(cut.inputs) if node not in self._frozen]
+        written = {source_of(node) for node in cut.outputs if is_mutation(node)}
+        self._passed = [(at, _reader(node, written)) for at, node in enumerate(cut.inputs) if node not in self._frozen]
         self._dispatcher = Dispatcher(self._trace, settings.options(is_on_gpu=self._is_on_gpu))
         translator = Translator(cut, self._frozen, [_hints(example_of(cut.inputs[at])) for at, _ in self._passed])
         self.refused, self._first = translator.refused, translator.traced()
@@ -44,18 +63,37 @@ class Piece:
         return self._dispatcher.compile_count
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        arrays = [read(arguments[position]) for position, read in self._passed]
+        copies: list[torch.Tensor] = []
+        arrays = [read(arguments[position], copies) for position, read in self._passed]
         if self._draws:  # From PyTorch's generator, so that `torch.manual_seed` decides it.
             arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
-        results = iter(self._dispatcher.call(None, arrays))
-        return [write(results, arguments) for write in self._writers]
+        try:
+            results = iter(self._dispatcher.call(None, arrays))
+        except _RefusedError as error:
+            refused = error.nodes
+        else:
+            return [write(results, arguments) for write in self._writers]
+        users = {name_of(node): [f"{place_of(node)}, where {reason}"] for node, reason in refused.items()}
+        report_ops(users, self.settings)
+        return self._run_in_pytorch(arguments)
+
+    def _run_in_pytorch(self, arguments: Sequence[Any]) -> list[Any]:
+        values = dict(zip(self.cut.inputs, arguments))
+        for node in self.cut.nodes:
+            operands, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
+            assert callable(node.target)
+            values[node] = node.target(*operands, **keywords)
+        return [values[node] for node in self.cut.outputs]
 
     def _trace(self, _: None, arguments: Sequence[Any], earlier: Sequence[Traced]) -> Traced:
         if not earlier and self._first.interface.bind(arguments) is not None:
             return self._first
         hints = [each if isinstance(each, int | float) else each.shape for each in arguments]
         translator = Translator(self.cut, self._frozen, hints)
-        return translator.traced(must_succeed=True)
+        traced = translator.traced()
+        if translator.refused:
+            raise _RefusedError(translator.refused)
+        return traced
 
     def _writer(self, node: Node) -> Callable[[Any, Sequence[Any]], Any]:
         """What makes the node's value of the next results."""
@@ -78,38 +116,26 @@ class Piece:
         return sparse if example.is_sparse else lambda results, _: dense(next(results), order)
 
 
-def _reader(node: Node) -> Callable[[Any], Any]:
+def _reader(node: Node, written: Collection[Node]) -> _Reader:
     example = example_of(node)
-    if isinstance(example, torch.SymBool | bool):
-        return np.asarray
-    return (float if isinstance(example, torch.SymFloat | float) else int) if is_number(node) else as_array
+    if is_number(node):
+        is_flag, is_float = isinstance(example, torch.SymBool | bool), isinstance(example, torch.SymFloat | float)
+        convert: Callable[[Any], Any] = np.asarray if is_flag else float if is_float else int
+        return lambda number, _: convert(number)
+    if node in written:  # Dynamo guards the flags of a graph's own arguments.
+        return lambda tensor, _: as_array(tensor, is_written=True)
+    is_conj, is_neg = (example.is_conj(), example.is_neg()) if isinstance(example, torch.Tensor) else (False, False)
+    sees_writes = base_of(node) in written
+
+    def read(tensor: torch.Tensor, copies: list[torch.Tensor]) -> Any:
+        """The program applies the flags that tracing saw. A gradient or another piece's result may have others."""
+        if sees_writes or tensor.is_conj() != is_conj or tensor.is_neg() != is_neg:
+            stored = reflagged(tensor, is_conj=tensor.is_conj() != is_conj, is_neg=tensor.is_neg() != is_neg)
+            copies.append(tensor := stored.clone())
+        return as_array(tensor)
+
+    return read
 
 
 def _hints(example: Any) -> Any:
     return tuple(map(hint_of, example.shape)) if isinstance(example, torch.Tensor) else hint_of(example)
-
-
-def frozen_piece(piece: Piece, weights: Collection[Node]) -> _Run:
-    """Dynamo shares one graph between modules that are alike, so there is a frozen piece for each set of weights."""
-    changed = {source_of(node) for node in piece.cut.outputs if is_mutation(node)}
-    chosen = {at: node for at, node in enumerate(piece.cut.inputs) if node in weights and node not in changed}
-    chosen = {at: node for at, node in chosen.items() if not is_number(node)}
-    if not chosen:
-        return piece.run
-    by_first_weight = WeakIdKeyDictionary()
-
-    def run(arguments: Sequence[Any]) -> list[Any]:
-        tensors = [arguments[position] for position in chosen]
-        state = [(each.data_ptr(), each.shape, each.is_inference() or each._version) for each in tensors]
-        frozen: Piece
-        known_state, frozen = by_first_weight.get(tensors[0], (None, piece))
-        if state != known_state:
-            constants = {node: _constant(each) for node, each in zip(chosen.values(), tensors)}
-            by_first_weight[tensors[0]] = state, (frozen := Piece(piece.cut, piece.settings, constants))
-        return frozen.run(arguments)
-
-    return run
-
-
-def _constant(tensor: torch.Tensor) -> Constant:
-    return Constant(np.array(as_array(tensor.resolve_conj().resolve_neg()), order="C"))

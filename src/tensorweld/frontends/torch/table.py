@@ -15,6 +15,7 @@ A node with an argument that its translation does not name is refused, unless th
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -29,6 +30,7 @@ from tensorweld.frontends.randomness import Keys
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.builder import Builder
+from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
@@ -42,6 +44,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _RENAMED = {"self": "x", "input": "x", "from": "start"}
 _ABOUT_MEMORY = frozenset("dtype layout device pin_memory memory_format non_blocking requires_grad implicit".split())
+# Most kernels raise if one of these overflows the dtype, where an operand would wrap around.
+_CHECKED_SCALARS = frozenset("alpha beta exponent fill_value max max_val min min_val s threshold value".split())
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ class Translation:
     function: Callable[..., Any]
     ignored: frozenset[str]
     draws: bool
+    takes_sparse: bool
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -83,6 +88,8 @@ class Translation:
             )
             if name in self._parameters:
                 given[name] = item
+                if name in _CHECKED_SCALARS and "number" in str(argument.type):
+                    _require_fit(context, name, item)
             elif item is not None and name not in _ABOUT_MEMORY and name not in self.ignored:
                 raise UnsupportedError(f"its argument {argument.name} is given")
         if "dtype" in self._parameters:
@@ -92,16 +99,34 @@ class Translation:
         return self.function(**given)
 
 
+def _require_fit(context: Context, name: str, number: Any) -> None:
+    dtype = context.example.dtype
+    message = f"its argument {name} does not fit {dtype}"
+    if dtype == torch.bool or not isinstance(number, Sym | int | float | complex):
+        return
+    limits = (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype)
+    if isinstance(number, Sym):
+        if limits.max < 2**62:
+            context.builder.require(at_least(number, int(limits.min)), UnsupportedError, message)
+            context.builder.require(at_least(int(limits.max), number), UnsupportedError, message)
+        return
+    parts = [each for each in (number.real, number.imag) if isinstance(limits, torch.iinfo) or math.isfinite(each)]
+    if (number.imag and not dtype.is_complex) or not all(limits.min <= each <= limits.max for each in parts):
+        raise UnsupportedError(message)
+
+
 OPERATORS: dict[Any, Translation] = {}  # By name, and Python's functions on sizes by themselves.
 
 
-def operator(*names: Any, ignores: str = "", draws: bool = False) -> Callable[[_Function], _Function]:
+def operator(
+    *names: Any, ignores: str = "", draws: bool = False, takes_sparse: bool = False
+) -> Callable[[_Function], _Function]:
     """Names outside ATen have their namespace in front. With `draws`, it takes random keys from its context."""
 
     def register(function: _Function) -> _Function:
         for name in names:
             assert name not in OPERATORS, f"{name} is translated twice"
-            OPERATORS[name] = Translation(function, frozenset(ignores.split()), draws)
+            OPERATORS[name] = Translation(function, frozenset(ignores.split()), draws, takes_sparse)
         return function
 
     return register

@@ -26,12 +26,23 @@ def dtype_of(dtype: torch.dtype) -> DType:
     return DTYPES[dtype]
 
 
-def as_array(tensor: torch.Tensor) -> Any:
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """With its values in its memory, and so without flags for a lazy conjugate or sign."""
+    return tensor.resolve_conj().resolve_neg()
+
+
+def reflagged(tensor: torch.Tensor, *, is_conj: bool, is_neg: bool) -> torch.Tensor:
+    """A view of the same memory, whose values differ if the flags do."""
+    tensor = tensor.conj() if tensor.is_conj() != is_conj else tensor
+    return tensor._neg_view() if tensor.is_neg() != is_neg else tensor
+
+
+def as_array(tensor: torch.Tensor, *, is_written: bool = False) -> Any:
     """The memory as it is, whatever the tensor's flags for a lazy conjugate or sign. It does not keep that alive."""
     if not tensor.is_cpu:
-        plain = tensor.detach().conj() if tensor.is_conj() else tensor.detach()
-        return gpu_arrays.borrowed(plain._neg_view() if plain.is_neg() else plain)
-    dtype, address = DTYPES[tensor.dtype], tensor.data_ptr()
+        return gpu_arrays.borrowed(reflagged(tensor.detach(), is_conj=False, is_neg=False))
+    # Asking for a pointer that can write ends the sharing of copy-on-write memory.
+    dtype, address = DTYPES[tensor.dtype], tensor.data_ptr() if is_written else tensor.const_data_ptr()
     if not address:  # It is empty, or one of the zeros that autograd makes without memory.
         return np.zeros(tensor.shape, dtype)
     strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]

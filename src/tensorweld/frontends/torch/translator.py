@@ -31,14 +31,15 @@ from tensorweld.frontends.torch.table import Context, as_value
 from tensorweld.frontends.torch.tensors import DTYPES, dtype_of
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import DType, bool_, float64, int64
-from tensorweld.ir.errors import InternalError, TracingError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a
+from tensorweld.ir.errors import DTypeError, InternalError, TensorweldError, UnsupportedError
+from tensorweld.ir.graph import Graph, Value
 from tensorweld.ir.symbolic import Size, product
 from tensorweld.ir.types import TensorType
 from tensorweld.ops import sparse, views
 from tensorweld.ops.creation import from_size, full
 from tensorweld.ops.elementwise import astype, conjugate
+from tensorweld.passes.decompose import decompose
 
 
 class Translator:
@@ -60,19 +61,34 @@ class Translator:
             with self._builder.at(location_of(node)):
                 try:
                     self._items[node] = self._translated(node)
-                except (UnsupportedError, TracingError) as error:
+                except InternalError:
+                    raise
+                except TensorweldError as error:  # PyTorch then runs the node, or raises its own error.
                     self.refused[node], self._items[node] = error.message, self._stand_in(example_of(node))
 
-    def traced(self, *, must_succeed: bool = False) -> Traced:
-        for node, reason in self.refused.items() if must_succeed else ():
-            raise UnsupportedError(reason, location_of(node))
+    def traced(self) -> Traced:
+        """It is of no use if any node is refused, and this may refuse more."""
         results: list[Value] = []
         donated = {}
         for node in () if self.refused else self._cut.outputs:
             if is_mutation(node):
                 donated[len(results)] = self._passed.index(source_of(node))
             results += self._results(node)
-        return Traced("torch", self._builder.finish(results), donated=donated)
+        graph = self._builder.finish(results)
+        self._refuse_real_only_ops(graph)
+        return Traced("torch", graph, donated=donated)
+
+    def _refuse_real_only_ops(self, graph: Graph) -> None:
+        """Whether an op takes complex numbers may show only when it is split into parts."""
+        if not any(is_a(value.dtype, Category.COMPLEX) for node in graph.walk() for value in node.operands):
+            return
+        try:
+            decompose(graph)
+        except DTypeError as error:
+            blamed = [node for node in self._cut.nodes if str(location_of(node)) == str(error.location)]
+            if not blamed:
+                raise
+            self.refused.update(dict.fromkeys(blamed, error.message))
 
     # Sizes and inputs
 
@@ -113,8 +129,7 @@ class Translator:
             elif _is_supported(example) and not example.is_sparse:
                 shape = tuple(map(self._size, example.shape, hint))
                 value = builder.parameter(node.name, TensorType(dtype_of(example.dtype), shape))
-                value = conjugate(value) if example.is_conj() else value
-                self._items[node] = -value if example.is_neg() else value
+                self._items[node] = _with_flags_applied(value, example)
 
     def _stand_in(self, example: Any) -> Any:
         if isinstance(example, list | tuple):
@@ -147,6 +162,8 @@ class Translator:
             return self._checked(None, example)
         translation = translation_of(node.target)
         assert translation is not None
+        if not translation.takes_sparse and any(map(_is_sparse, node.all_input_nodes)):
+            raise UnsupportedError("its argument is sparse")
         context = Context(self._builder, self._keys, node, lambda: self._memory_of(source_of(node)))
         result = translation(context, arguments, keywords)
         if isinstance(example, list | tuple):
@@ -169,13 +186,13 @@ class Translator:
         return astype(result, dtype_of(example.dtype))
 
     def _memory_of(self, node: Node) -> Value:
-        """The storage that a tensor lies in, as a vector."""
-        example = example_of(base := base_of(node))
-        is_dense = torch._prims_common.is_non_overlapping_and_dense_or_false(example)
+        """The storage that a tensor lies in, as a vector. That of an input may reach further in any call."""
+        example, view = example_of(base := base_of(node)), example_of(node)
         if (
             base not in self._items
-            or not is_dense
-            or example.dtype != example_of(node).dtype
+            or base in self._cut.inputs
+            or not torch._prims_common.is_non_overlapping_and_dense_or_false(example)
+            or (example.dtype, example.is_conj(), example.is_neg()) != (view.dtype, view.is_conj(), view.is_neg())
             or example.storage_offset()
         ):
             raise UnsupportedError("it addresses memory beyond a tensor's own elements")
@@ -188,7 +205,15 @@ class Translator:
         if example.is_sparse:
             rows, values = sparse.parts(item)
             return [views.expand_dims(rows, [0]), values, from_size(self._builder, item.shape[0])]
-        return [item if is_mutation(node) else views.transpose(item, order=memory_order(example))]
+        if is_mutation(node):
+            return [_with_flags_applied(item, example_of(source_of(node)))]
+        return [views.transpose(item, order=memory_order(example))]
+
+
+def _with_flags_applied(value: Value, example: torch.Tensor) -> Value:
+    """From a tensor's memory to its values, or back."""
+    value = conjugate(value) if example.is_conj() else value
+    return -value if example.is_neg() else value
 
 
 def _number_dtype(example: Any) -> DType:
@@ -199,6 +224,10 @@ def _number_dtype(example: Any) -> DType:
         if isinstance(example, torch.SymInt | int)
         else float64
     )
+
+
+def _is_sparse(node: Node) -> bool:
+    return isinstance(example := example_of(node), torch.Tensor) and bool(example.is_sparse)
 
 
 def _is_empty(example: Any) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, int64, is_a, is_narrow, part_dtype
+from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.symbolic import Size, Sym
 from tensorweld.ops import arithmetic, random, ranges, views
@@ -79,6 +80,8 @@ _define_distribution("randn", is_normal=True)
 
 @operator("uniform", draws=True)
 def uniform(x: Value, start: Number, to: Number, context: Context) -> Value:
+    if isinstance(start, int | float) and isinstance(to, int | float) and start > to:
+        raise UnsupportedError("its range is reversed")
     return random.uniform_between(
         context.keys.new(None), x.shape, *(as_value(x.builder, each, x.dtype) for each in (start, to))
     )

@@ -18,7 +18,8 @@ from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
-from tensorweld.ops import activations, arithmetic, formulas, logic, nn, sparse, special, transcendental
+from tensorweld.ops import activations, arithmetic, formulas, logic, nn, sparse, special, transcendental, views
+from tensorweld.ops.checks import check_divisor
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import astype, conjugate, select, widened
 
@@ -72,6 +73,18 @@ def _binary(formula: _Formula) -> _Formula:
     return lambda x, other: formula(x, other)
 
 
+def _dividing(formula: _Formula) -> _Formula:
+    """An integer divisor of zero is an error, where any element is divided by it."""
+
+    def checked(x: Value, other: Value) -> Value:
+        if is_a(other.dtype, Category.INTEGER) and not uniform_value(other):
+            x, other = views.broadcast_together(x, other)
+            other = check_divisor(other)
+        return formula(x, other)
+
+    return checked
+
+
 def _unless_whole(rounding: _Formula) -> _Formula:
     return lambda x: x if is_a(x.dtype, Category.BITS) else formulas.on_each_part(x, rounding)
 
@@ -94,7 +107,7 @@ _UNARY: dict[str, _Formula] = {
     "conj_physical": conjugate,
     "_conj_physical": conjugate,
     "digamma": special.digamma,
-    "erfc": lambda x: transcendental.normal_cdf(x * -(2**0.5)) * 2,
+    "erfc": transcendental.erfc,
     "erfinv": special.inverse_erf,
     "lgamma": special.log_gamma,
     "neg": arithmetic.negative,
@@ -107,9 +120,8 @@ _UNARY: dict[str, _Formula] = {
     "hardswish": activations.hard_swish,
 }
 _BINARY: dict[str, _Formula] = {
-    **{
-        name: getattr(arithmetic, name) for name in "copysign floor_divide fmod hypot maximum minimum remainder".split()
-    },
+    **{name: getattr(arithmetic, name) for name in ("copysign", "hypot", "maximum", "minimum")},
+    **{name: _dividing(getattr(arithmetic, name)) for name in ("floor_divide", "fmod", "remainder")},
     **{f"bitwise_{name}": getattr(logic, f"bitwise_{name}") for name in ("and", "or", "xor")},
     **dict.fromkeys(["bitwise_left_shift", "__lshift__"], logic.left_shift),
     **dict.fromkeys(["bitwise_right_shift", "__rshift__"], logic.right_shift),
@@ -156,11 +168,11 @@ for _name in ("and", "or", "xor"):
     pointwise(f"logical_{_name}", dtype=lambda _: bool_)(_binary(_BINARY[f"bitwise_{_name}"]))
 
 
-@operator("add")
+@operator("add", takes_sparse=True)
 def add(x: Number, other: Number, alpha: Number, dtype: DType, context: Context) -> Value:
     if any(isinstance(each, Value) and sparse.is_sparse(each) for each in (x, other)):
-        if alpha != 1:
-            raise UnsupportedError("it scales a sparse tensor")
+        if alpha != 1 or not all(isinstance(each, Value) and each.dtype == dtype for each in (x, other)):
+            raise UnsupportedError("it scales or casts a sparse tensor")
         return sparse.add_n(x, other)
     x, other, alpha = (in_dtype(context, each, dtype) for each in (x, other, alpha))
     return x + scaled(other, alpha)
@@ -178,9 +190,10 @@ def subtract_from(x: Value, other: Value, alpha: Value) -> Value:
 
 @pointwise("div", "true_divide")
 def divide(x: Value, other: Value, rounding_mode: str | None = None) -> Value:
-    if rounding_mode == "floor":
-        return arithmetic.floor_divide(x, other)
-    return x / other if rounding_mode is None else formulas.truncated_quotient(x, other)
+    if rounding_mode is None:
+        return x / other
+    quotients: dict[str, _Formula] = {"floor": arithmetic.floor_divide, "trunc": formulas.truncated_quotient}
+    return _dividing(choose("rounding_mode", rounding_mode, quotients))(x, other)
 
 
 @pointwise("pow")
@@ -260,8 +273,8 @@ def from_polar(abs: Value, angle: Value) -> Value:
 
 
 @operator("_conj")
-def lazy_conjugate(x: Value) -> Value:
-    return conjugate(x)
+def lazy_conjugate(x: Number, dtype: DType, context: Context) -> Value:
+    return conjugate(as_value(context.builder, x, dtype))
 
 
 @operator("_neg_view")

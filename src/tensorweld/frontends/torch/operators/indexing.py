@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.axes import at_least_vector
 from tensorweld.frontends.operands import choose
-from tensorweld.frontends.torch.table import Number, as_value, axis_of, operator
+from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
+from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import bool_, int64, uint8
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
@@ -41,7 +42,7 @@ def index(x: Value, indices: Sequence[Value | None]) -> Value:
 
 @operator("index_put", "_unsafe_index_put", "_index_put_impl", ignores="unsafe")
 def index_put(x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool) -> Value:
-    return scattering.put(x, _listed(indices), values, accumulate=accumulate)
+    return scattering.put(widened(x) if accumulate else x, _listed(indices), values, accumulate=accumulate)
 
 
 def _element_coordinates(x: Value, index: Value, dim: int) -> list[Value]:
@@ -57,6 +58,15 @@ def gather(x: Value, dim: int, index: Value) -> Value:
     if index.type.element_count == 0:
         return full_like(index, 0, x.dtype)
     return views.reshape(indexing.gather(at_least_vector(x), *_element_coordinates(x, index, dim)), shape=index.shape)
+
+
+def _reduced(x: Value, updates: Value, places: Sequence[Value], reduce: str | None, include_self: bool) -> Value:
+    """Sums and products of narrow floats are rounded once, at the end."""
+    reduction = choose("reduce", reduce, _REDUCTIONS)
+    if reduction in ("add", "multiply"):
+        x, updates = widened(x), widened(updates)
+    result = scattering.scatter_reduce(at_least_vector(x), updates, places, reduction, include_self=include_self)
+    return views.reshape(result, shape=x.shape)
 
 
 @operator("scatter", "scatter_reduce")
@@ -79,9 +89,7 @@ def scatter(
         else at_least_vector(src)
     )
     updates = scattering.first_part(updates, places[0].shape)
-    reduction = choose("reduce", reduce, _REDUCTIONS)
-    result = scattering.scatter_reduce(at_least_vector(x), updates, places, reduction, include_self=include_self)
-    return views.reshape(result, shape=x.shape)
+    return _reduced(x, updates, places, reduce, include_self)
 
 
 @operator("scatter_add")
@@ -101,14 +109,23 @@ def take_flat(x: Value, index: Value) -> Value:
 
 
 @operator("index_reduce")
-def reduce_rows(x: Value, dim: int, index: Value, source: Value, reduce: str, include_self: bool) -> Value:
+def reduce_rows(x: Value, dim: int, index: Value, source: Value, reduce: str | None, include_self: bool) -> Value:
     axis, rows = axis_of(x, dim), at_least_vector(x)
     places = indexing.coordinates(
         rows, {axis: indexing.check_index(at_least_vector(index), extent=rows.shape[axis], wraps=False)}, axis
     )
-    reduction = choose("reduce", reduce, _REDUCTIONS)
-    result = scattering.scatter_reduce(rows, at_least_vector(source), places, reduction, include_self=include_self)
-    return views.reshape(result, shape=x.shape)
+    return _reduced(x, at_least_vector(source), places, reduce, include_self)
+
+
+@operator("index_add")
+def add_rows(x: Value, dim: int, index: Value, source: Value, alpha: Number, context: Context) -> Value:
+    """PyTorch's decompositions of this and the next broadcast the source, and let an index count from the end."""
+    return reduce_rows(x, dim, index, scaled(widened(source), in_dtype(context, alpha, x.dtype)), "add", True)
+
+
+@operator("index_copy")
+def copy_rows(x: Value, dim: int, index: Value, source: Value) -> Value:
+    return reduce_rows(x, dim, index, source, None, True)
 
 
 @operator("masked_scatter")

@@ -11,7 +11,7 @@ import numpy as np
 from tensorweld.frontends.axes import at_least_vector, finished
 from tensorweld.frontends.torch.operators.elementwise import common_dtype
 from tensorweld.frontends.torch.table import Context, Number, as_value, axes_of, axis_of, operator
-from tensorweld.ir.dtypes import DType, bool_, float64
+from tensorweld.ir.dtypes import DType, bool_, complex64, float32, float64
 from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.graph import Value
 from tensorweld.ir.loops import Combiner
@@ -102,10 +102,17 @@ _define_extreme("max", reductions.argmax, reduce_max, "maximum")
 _define_extreme("min", reductions.argmin, reduce_min, "minimum")
 
 
+def _as_running_total(x: Value, context: Context) -> Value:
+    """In the dtype that PyTorch keeps one in. On the CPU that is double precision for single."""
+    is_doubled = context.example.device.type == "cpu" and x.dtype in (float32, complex64)
+    return astype(x, np.promote_types(x.dtype, float64)) if is_doubled else widened(x)
+
+
 def _define_running(name: str, combiner: Combiner) -> None:
     @operator(name)
-    def translate(x: Value, dim: int, dtype: DType) -> Any:
-        return _along(lambda x, axis: cumulative(x, axis=axis, combiner=combiner), widened(astype(x, dtype)), dim)
+    def translate(x: Value, dim: int, dtype: DType, context: Context) -> Any:
+        x = _as_running_total(astype(x, dtype), context)
+        return _along(lambda x, axis: cumulative(x, axis=axis, combiner=combiner), x, dim)
 
 
 _define_running("cumsum", "add")
@@ -113,8 +120,8 @@ _define_running("cumprod", "multiply")
 
 
 @operator("logcumsumexp")
-def running_log_sum_exp(x: Value, dim: int) -> Any:
-    return _along(statistics.running_log_sum_exp, widened(x), dim)
+def running_log_sum_exp(x: Value, dim: int, context: Context) -> Any:
+    return _along(statistics.running_log_sum_exp, _as_running_total(x, context), dim)
 
 
 def _ranked(x: Value, axis: int, start: Size, count: Size, descending: bool = False) -> tuple[Value, Value]:
@@ -160,6 +167,8 @@ def search_sorted(
 ) -> Value:
     ordered = boundaries if sorted_sequence is None else sorted_sequence
     assert ordered is not None
+    if boundaries is not None and boundaries.rank != 1:
+        raise UnsupportedError("its boundaries are no vector")
     dtype = common_dtype(context)
     return sorting.search_sorted(
         astype(ordered, dtype), as_value(ordered.builder, x, dtype), right=right or side == "right"
