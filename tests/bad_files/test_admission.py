@@ -21,7 +21,7 @@ from tensorweld.ir.printer import large_constants, print_graph
 from tensorweld.ir.signature import Signature
 from tensorweld.passes.admit import admit
 
-ONLY_MADE_BY_PASSES = {"patch_product", "winograd_transform"}
+ONLY_MADE_BY_PASSES = {"patch_product", "reduce_dot", "softmax_weight", "winograd_pixels", "winograd_points"}
 FIXED = "%x: f32[4], %m: f32[2, 3], %image: f32[1, 2, 4, 4], %i: i64[2], %k: i64[], %p: bool[]"
 SLIDING = "strides=(1, 1), dilations=(1, 1), padding=(0, 0)"
 LOOP = "%q, %y = loop %p, %x, counter=c, {} fn(%a: bool[], %b: f32[{}]) {{ return %a, {} }}"
@@ -68,7 +68,7 @@ def test_every_op_has_a_contract_unless_only_passes_make_it():
         ("%y = windows %x, axes=(0,), taps=(2,), sizes=(4,), strides=(1,), dilations=(1,)", "stay inside"),
         (f"%y = max_pool %image, taps=(0, 1), sizes=(1, 1), {SLIDING}", "not empty"),
         (f"%y = conv %image, %image, groups=0, sizes=(1, 1), {SLIDING}", "an integer from 1"),
-        ("%y = winograd_transform %t, tiles=(1, 1, 1), inverse=True", "the compiler's own op"),
+        ("%y = winograd_points %t, tiles=(1, 1, 1)", "the compiler's own op"),
         ("%y = row_sparse %i, %m, height=4", "cannot be row-sparse"),
         ('check condition=1 == 0, error="blaming", message=(); %y = exp %x', "one of TensorweldError"),
         ("define_size %k, symbol=big; %y = size size=big", "bounds that nothing ensures"),

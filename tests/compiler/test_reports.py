@@ -44,9 +44,18 @@ def test_dump_writes_every_stage(tmp_path, monkeypatch):
     tw.jit(layer)(x, w)
     (folder,) = tmp_path.iterdir()
     files = {path.name.split("-")[-1]: path.read_text() for path in sorted(folder.iterdir())}
-    stages = ["import.ir", "simplify.ir", "recognise.ir", "decompose.ir", "plan.txt", "kernels.ll", "kernels.s"]
+    stages = [
+        "import.ir",
+        "simplify.ir",
+        "recognise.ir",
+        "algorithms.ir",
+        "decompose.ir",
+        "plan.txt",
+        "kernels.ll",
+        "kernels.s",
+    ]
     assert list(files) == [*stages, "entry.ll", "timings.txt"]
-    assert "exp_nonpositive" in [node.op.name for node in parse_graph(files["decompose.ir"]).nodes]
+    assert "softmax_weight" in [node.op.name for node in parse_graph(files["decompose.ir"]).nodes]
     assert "contraction" in files["plan.txt"]
     assert "its consumer needs whole rows" in files["plan.txt"]
     assert "kernel0:" in files["kernels.s"]

@@ -11,8 +11,8 @@ from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import BY_SHORT_NAME, Category, float32, int64, is_a, is_narrow, uint32, uint64
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.op import REGISTRY
-from tensorweld.ops import control, creation, indexing, sparse, views
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops import control, creation, indexing, sparse, views, winograd
+from tensorweld.ops.elementwise import astype, widened
 
 
 @dataclass(frozen=True)
@@ -105,6 +105,11 @@ def _cast(dtype):
     return Case("cast", lambda op, x: op(x, dtype=dtype), expect, EXACT, where=is_defined)
 
 
+def _relative_weight(op, x):
+    wide = widened(x)
+    return astype(op(wide) * 2.0 ** -np.finfo(wide.dtype).nmant, x.dtype)
+
+
 UNARY = [
     *map(direct, ["negative", "conj", "real", "imag", "floor", "ceil", "trunc", "rint", "signbit"]),
     *map(direct, ["isnan", "isinf", "isfinite", "bitwise_not"]),
@@ -121,6 +126,7 @@ UNARY = [
     direct("erfc", np.vectorize(math.erfc), ROUNDED),
     direct("normal_cdf", _normal_cdf, ABSOLUTE),
     direct("exp_nonpositive", np.exp, ABSOLUTE, where=lambda x: ~(x > 0)),
+    Case("softmax_weight", _relative_weight, in_float64(np.exp), ABSOLUTE, where=lambda x: ~(x > 0)),
     direct("gelu", lambda x: x * _normal_cdf(x), ABSOLUTE),
     direct("tanh_gelu", _tanh_gelu, ABSOLUTE),
     direct("sigmoid", lambda x: (1 + np.tanh(x / 2)) / 2, ABSOLUTE),
@@ -378,6 +384,11 @@ COMBINING = [
     ),
     direct("matmul", None, {}),
     Case(
+        "reduce_dot",
+        lambda op, x, _: op(x, x, axes=[0, 2]),
+        in_float32(lambda x, _: np.sum(x * x, (0, 2), x.dtype, keepdims=True)),
+    ),
+    Case(
         "einsum",
         lambda op, x, y: op(x, y, equation="bij,bjk->kib"),
         in_float32(lambda x, y: (x @ y).transpose(2, 1, 0)),
@@ -413,7 +424,9 @@ def _as_patch_product(op, x, y):
     image = views.reshape(views.narrow(x, 1, 0, 2), shape=(x.shape[0], 1, 2, x.shape[2]))
     filters = views.reshape(views.transpose(views.conform(y, (4, 2, 2)), order=(2, 1, 0)), shape=(1, 4, 4))
     wide = float32 if is_narrow(x.dtype) else x.dtype
-    return astype(op(astype(image, wide), astype(filters, wide), taps=(2,), **_SLIDING, sizes=(4,)), x.dtype)
+    return astype(
+        op(astype(image, wide), astype(filters, wide), taps=(2,), flushes=False, **_SLIDING, sizes=(4,)), x.dtype
+    )
 
 
 def _taps_added(taps):
@@ -488,21 +501,40 @@ BOXES = [
 
 
 def tile_values(dtype):
-    return [whole_values(dtype, (36, 2, 5), 0)]
+    return [whole_values(dtype, (1, 6, 10, 5), 0), whole_values(dtype, (3, 3, 3, 5), 1)]
 
 
-def _interpolated_tiles(values):
-    powers = np.vstack([np.vander([0, 0.625, -0.625, 1.5, -1.5], 4, increasing=True), [0, 0, 0, 1]])
-    return np.einsum("pr,qs,pqtc->rtsc", powers, powers, values.reshape(6, 6, 2, 5)).reshape(1, 4, 8, 5)
+_NEAR, _FAR = 0.625, 1.5
+_POINTS = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR])
+# Each row is the polynomial that is zero at all the other points, and the last at all five.
+_EVALUATING = np.array(
+    [*(np.append(np.poly(np.delete(_POINTS, at))[::-1], 0) for at in range(5)), np.poly(_POINTS)[::-1]]
+)
+
+
+def _evaluated_tiles(image, _):
+    tiles = np.stack([image[0, :, :6], image[0, :, 4:]])
+    return np.einsum("pr,qs,trsc->pqtc", _EVALUATING, _EVALUATING, tiles).reshape(36, 2, 5)
+
+
+def _points(image, _):
+    return REGISTRY["winograd_points"](views.conform(image, (1, 6, 10, 5)), tiles=(1, 1, 2))
+
+
+def _pixels(op, image, filters):
+    image, filters = views.conform(image, (1, 6, 10, 5)), views.conform(filters, (3, 3, 3, 5))
+    evaluated = winograd.evaluated_filters(tile_values(image.dtype)[1].transpose(0, 3, 1, 2))
+    products = REGISTRY["matmul"](_points(image, None), creation.from_array(image.builder, evaluated))
+    return op(products, image, filters, tiles=(1, 1, 2), sizes=(4, 8))
+
+
+def _convolved(image, filters):
+    return sum(image[:, y : y + 4, x : x + 8] @ filters[:, y, x].T for y in range(3) for x in range(3))
 
 
 TILES = [
-    Case(
-        "winograd_transform",
-        lambda op, x: op(views.conform(x, (36, 2, x.shape[2])), tiles=(1, 1, 2), inverse=True),
-        in_float64(_interpolated_tiles),
-        {"ulps": 8, "floor": 100},
-    )
+    Case("winograd_points", lambda _, *xs: _points(*xs), in_float64(_evaluated_tiles), {"ulps": 8, "floor": 100}),
+    Case("winograd_pixels", _pixels, in_float64(_convolved), {"ulps": 8, "floor": 100}),
 ]
 
 
@@ -553,6 +585,6 @@ FAMILIES = {
     "combining": Family(COMBINING, whole_blocks),
     "control": Family(CONTROL, block_and_indices),
     "boxes": Family(BOXES, boxes, tuple(map(BY_SHORT_NAME.get, ["f16", "bf16", "f32", "f64"]))),
-    "tiles": Family(TILES, tile_values, tuple(map(BY_SHORT_NAME.get, ["f16", "f32", "f64"]))),
+    "tiles": Family(TILES, tile_values, tuple(map(BY_SHORT_NAME.get, ["f32", "f64"]))),
     "counting": Family(COUNTING, indices, (int64,)),
 }

@@ -21,15 +21,17 @@ def spread(name, numbers):
     return f"%{name}0 = constant data=f32[1, 2, 1]({numbers}); %{name} = broadcast %{name}0, shape=(1, 2, n)"
 
 
-def convolved(rest, weights="1.0, 2.0"):
-    return f"""fn(%x: f32[1, 1, n]) {{
-        %w = constant data=f32[2, 1, 1]({weights}); %c = conv %x, %w, {WINDOW}; {rest} }}"""
+def convolved(rest, weights="0.1, 0.7, 2.1, 0.3"):
+    return f"""fn(%x: f32[1, 2, n]) {{
+        %w = constant data=f32[2, 2, 1]({weights}); %c = conv %x, %w, {WINDOW}; {rest} }}"""
 
 
 def test_a_shift_and_a_scale_are_folded():
     before = f"{spread('b', '1.0, 3.0')}; %d = subtract %c, %b; {spread('s', '2.0, 0.5')}; %y = multiply %s, %d"
     after = f"{spread('b', '-2.0, -1.5')}; %y = add %c, %b"
-    assert_rewrites(fold_scales, convolved(f"{before}; return %y"), convolved(f"{after}; return %y", "2.0, 1.0"))
+    assert_rewrites(
+        fold_scales, convolved(f"{before}; return %y"), convolved(f"{after}; return %y", "0.2, 1.4, 1.05, 0.15")
+    )
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,12 @@ def test_a_shift_and_a_scale_are_folded():
 )
 def test_near_misses(rest):
     assert_keeps(fold_scales, convolved(rest))
+
+
+def test_a_filter_that_sums_exactly_is_not_scaled():
+    assert_keeps(
+        fold_scales, convolved(f"{spread('s', '3.0, 3.0')}; %y = divide %c, %s; return %y", "0.1, 0.7, 1.0, 2.0")
+    )
 
 
 def normal(*shape, seed=0):

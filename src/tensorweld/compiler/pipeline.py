@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Protocol
 
 from tensorweld.backends import Executable
+from tensorweld.backends.cpu.preferences import PREFERENCES
 from tensorweld.backends.cuda.runtime import open_device
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.backends.threads import meanwhile
@@ -23,16 +24,11 @@ from tensorweld.ir.signature import Interface, Signature
 from tensorweld.ir.verifier import verify
 from tensorweld.kernels.plan import Plan
 from tensorweld.kernels.planning import make_plan
+from tensorweld.passes.algorithms import Preferences, choose_algorithms
 from tensorweld.passes.decompose import decompose
 from tensorweld.passes.recognise import recognise
 from tensorweld.passes.simplify import simplify
 
-_PASSES = {
-    "import": lambda graph: graph,
-    "simplify": simplify,  # Gives the canonical form that the patterns are written against.
-    "recognise": recognise,  # Gives composites, where the program spells them out.
-    "decompose": decompose,  # Gives primitives over real dtypes, simplified.
-}
 _LARGE_GRAPH, _MANY_LAUNCHES = 500, 48  # A smaller compile leaves too little behind to be worth tidying up.
 
 
@@ -43,9 +39,16 @@ class Inspectable(Executable, Protocol):
         """The seconds that each launch of one run took."""
 
 
-def optimise(graph: Graph, dump: Dump) -> Graph:
+def optimise(graph: Graph, preferences: Preferences, dump: Dump) -> Graph:
+    passes: dict[str, Callable[[Graph], Graph]] = {
+        "import": lambda graph: graph,
+        "simplify": simplify,  # Gives the canonical form that the patterns are written against.
+        "recognise": recognise,  # Gives composites, where the program spells them out.
+        "algorithms": partial(choose_algorithms, preferences=preferences),
+        "decompose": decompose,  # Gives primitives over real dtypes, simplified.
+    }
     with garbage.collector(is_worthwhile=len(graph.nodes) >= _LARGE_GRAPH) as collect:
-        for name, apply in _PASSES.items():
+        for name, apply in passes.items():
             graph = apply(graph)
             collect()  # So that the next graph fills the holes that the last one leaves.
             dump(f"{name}.ir", partial(print_graph, graph))
@@ -60,7 +63,8 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     dump, is_large = Dump(name), len(graph.nodes) >= _LARGE_GRAPH
     with _head_start(graph) if is_large and options.device == "cpu" else nullcontext():
         unguarded = range(len(graph.params)) - Interface.of(graph).scalars.keys()
-        plan = make_plan(optimise(graph, dump), signature, checks_early=options.device != "cpu", unguarded=unguarded)
+        graph = optimise(graph, PREFERENCES if options.device == "cpu" else Preferences(), dump)
+        plan = make_plan(graph, signature, checks_early=options.device != "cpu", unguarded=unguarded)
         dump("plan.txt", plan.__str__)
         executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
     if is_large or len(plan.launches) >= _MANY_LAUNCHES:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,11 @@ class Builder:
                 yield
         finally:
             self.location = outer
+
+    def within_composite(self, op: Op) -> AbstractContextManager[None]:
+        """Marks the nodes built in the block as parts of this op, unless they are parts of another already."""
+        location = self.location or Location("")
+        return self.at(replace(location, composite=location.composite or op.name))
 
     @contextmanager
     def region(self) -> Iterator[Region]:

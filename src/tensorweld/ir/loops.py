@@ -21,7 +21,7 @@ from typing import Any, Literal, TypeAlias
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, limits
 from tensorweld.ir.memo import cached_property
-from tensorweld.ir.scalar import Apply, Branch, Buffer, Expr, Load, Local, show, subexpressions
+from tensorweld.ir.scalar import Apply, Branch, Buffer, Expr, Load, Local, apply, show, subexpressions
 from tensorweld.ir.symbolic import Size, Sym, Symbol, free
 
 # Each is also the scalar function that combines two values. `fmax` passes over NaN.
@@ -119,7 +119,8 @@ class Contraction(Statement):
 
     def as_reduction(self) -> Loop:
         terms = self.product
-        total = Loop(Order.REDUCE, (terms.depth,), (Accumulate(terms.local, "add", terms.left * terms.right),))
+        term = apply("term_of_dot", terms.left, terms.right)
+        total = Loop(Order.REDUCE, (terms.depth,), (Accumulate(terms.local, "add", term),))
         return Loop(Order.PARALLEL, (*self.batch, self.row, self.column), (total, *self.body))
 
 

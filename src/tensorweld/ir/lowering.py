@@ -95,6 +95,12 @@ class StatementWriter:
         self.assign(local, initial)
         return local
 
+    def total(self, combiner: Combiner, term: Expr) -> Local:
+        """In a reducing loop: what holds all the terms combined, once the loop has ended."""
+        local = self._names.local(term.dtype)
+        self.statements.append(loops.Accumulate(local, combiner, term))
+        return local
+
     def assign(self, target: Local | Load, value: Expr) -> None:
         if isinstance(target, Load):
             self.statements.append(loops.Store(target.buffer, target.offset, value))

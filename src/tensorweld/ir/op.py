@@ -64,6 +64,7 @@ class Op:
     widens: bool = False
     cost: int = 0
     commutative: bool = False
+    jumps: bool = False  # Its float result can leap when an operand moves by a rounding error, as `floor`'s does.
     takes_sparse: bool = False
     has_effect: bool = False  # Kept even if nothing uses its results.
     failure: Callable[[int, int], TensorweldError] | None = None  # For an index that fails its check.

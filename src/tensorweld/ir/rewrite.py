@@ -124,6 +124,14 @@ def rule(pattern: Pattern, replace: Callable[..., Replacement], when: Callable[.
     return Rule(_root_ops(pattern), apply)
 
 
+def by_op(rules: Iterable[Rule]) -> dict[Op, list[Rule]]:
+    table: dict[Op, list[Rule]] = defaultdict(list)
+    for each in rules:
+        for op in each.ops:
+            table[op].append(each)
+    return table
+
+
 class Rewriter(Builder):
     """Copies a graph through a set of rules."""
 
@@ -133,10 +141,7 @@ class Rewriter(Builder):
         # A rule that defines a size must not take the name of one that is yet to be copied.
         self._symbol_names |= {symbol.name for node in source.walk() for symbol in node.new_symbols()}
         self.copies: dict[Value, Any] = {}
-        self._rules: dict[Op, list[Rule]] = defaultdict(list)
-        for each in rules:
-            for op in each.ops:
-                self._rules[op].append(each)
+        self.rules = by_op(rules)
 
     @limits.within_stack()
     def run(self) -> Graph:
@@ -161,7 +166,7 @@ class Rewriter(Builder):
         return self.emit_node(node.op, [self.copies[operand] for operand in node.operands], node.attributes, regions)
 
     def insert(self, node: Node) -> tuple[Value, ...]:
-        for each in self._rules.get(node.op, ()):
+        for each in self.rules.get(node.op, ()):
             replacement = each.apply(node)
             if replacement is not None:
                 values = (replacement,) if isinstance(replacement, Value) else tuple(replacement)

@@ -350,6 +350,11 @@ def stride(size: Size, variable: Symbol) -> Size | None:
     return None if variable in free(slope, rest) else slope
 
 
+def total(sizes: Iterable[Size]) -> Size:
+    """`sum`, without the partial sums, which would take quadratic time."""
+    return _from_terms(term for size in sizes for term in terms(size))
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:

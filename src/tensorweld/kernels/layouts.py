@@ -16,7 +16,7 @@ from tensorweld.ir.symbolic import Symbol, stride
 from tensorweld.kernels.groups import Group, Use
 from tensorweld.kernels.probe import reads_of
 from tensorweld.ops.convolution import CHANNEL_AXIS, patch_product
-from tensorweld.ops.winograd import winograd_transform
+from tensorweld.ops.winograd import winograd_pixels
 
 Order: TypeAlias = tuple[int, ...]  # A value's axes, from outermost to innermost.
 
@@ -27,7 +27,7 @@ def choose_orders(graph: Graph) -> dict[Value, Order]:
     for node in graph.nodes:
         if node.op is patch_product:
             channels[node.result] = CHANNEL_AXIS
-        elif node.op is winograd_transform and node.attributes["inverse"]:
+        elif node.op is winograd_pixels:
             channels[node.result] = node.result.rank - 1
         elif any(operand in channels for operand in node.operands) and (axis := _inherited(node, channels)) is not None:
             channels[node.result] = axis

@@ -168,12 +168,25 @@ def _size_quotient(left: Any, right: Any) -> Any:
 truncating_divide = define_elementwise(
     "truncating_divide", _reference_truncating_divide, Category.INTEGER, on_sizes=_size_quotient, cost=20
 )
-fmod = define_elementwise("fmod", np.fmod, Category.REAL, cost=20, slopes=lambda y, a, b: (1, rint((y - a) / b)))
+fmod = define_elementwise(
+    "fmod", np.fmod, Category.REAL, cost=20, jumps=True, slopes=lambda y, a, b: (1, rint((y - a) / b))
+)
 floor_divide = define_elementwise(
-    "floor_divide", np.floor_divide, Category.REAL, decompose=_floor_divide, slopes=flat, on_sizes=_size_quotient
+    "floor_divide",
+    np.floor_divide,
+    Category.REAL,
+    decompose=_floor_divide,
+    jumps=True,
+    slopes=flat,
+    on_sizes=_size_quotient,
 )
 remainder = define_elementwise(
-    "remainder", np.remainder, Category.REAL, decompose=_remainder, slopes=lambda y, a, b: (1, rint((y - a) / b))
+    "remainder",
+    np.remainder,
+    Category.REAL,
+    decompose=_remainder,
+    jumps=True,
+    slopes=lambda y, a, b: (1, rint((y - a) / b)),
 )
 
 
@@ -244,7 +257,7 @@ def _rounding(name: str, reference: Any, accepts: Category = Category.ORDERED, *
     def keep_integers(x: Value) -> Value | None:
         return None if is_a(x.dtype, Category.FLOAT) else x
 
-    return define_elementwise(name, reference, accepts, decompose=keep_integers, slopes=flat, **rest)
+    return define_elementwise(name, reference, accepts, decompose=keep_integers, jumps=True, slopes=flat, **rest)
 
 
 hypot, modulus = (  # The second is for complex `abs`: faster, and not quite correctly rounded.
@@ -266,9 +279,11 @@ absolute = define_elementwise(
     derivative=lambda gradient, _, x: astype(gradient, x.dtype) * sign(x),
 )
 sign: Op = define_elementwise(
-    "sign", np.sign, Category.NUMBER, decompose=_sign, on_complex=_complex_sign, derivative=_sign_derivative
+    "sign", np.sign, Category.NUMBER, decompose=_sign, jumps=True, on_complex=_complex_sign, derivative=_sign_derivative
 )
-copysign = define_elementwise("copysign", np.copysign, Category.FLOAT, slopes=lambda y, x, _: sign(x) * sign(y))
+copysign = define_elementwise(
+    "copysign", np.copysign, Category.FLOAT, jumps=True, slopes=lambda y, x, _: sign(x) * sign(y)
+)
 signbit = define_elementwise(
     "signbit", np.signbit, Category.FLOAT, result=to_bool, decompose=lambda x: copysign(1, x) < 0
 )

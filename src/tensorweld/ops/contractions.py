@@ -21,7 +21,7 @@ from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import cast, conjugate, select, shared_dtype
 from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts
-from tensorweld.ops.reductions import reduce_fmax, reduce_sum
+from tensorweld.ops.reductions import reduce_dot, reduce_fmax, reduce_sum
 from tensorweld.ops.views import (
     broadcast,
     broadcast_shapes,
@@ -100,7 +100,7 @@ def _as_reduction(left: Value, right: Value) -> Value | None:
             left, right = narrow(left, axis, 0, 1), narrow(right, axis, 0, 1) if axis < left.rank - 2 else right
     elif has_tiles(left, right) and right.shape[-1] != 1 and left.shape[-1] != 1:
         return None
-    total = squeeze(reduce_sum(expand_dims(left, [-1]) * expand_dims(right, [-3]), axes=[-2]), [-2])
+    total = squeeze(reduce_dot(expand_dims(left, [-1]), expand_dims(right, [-3]), axes=[-2]), [-2])
     return total if total.shape == shape else broadcast(total, shape=shape)
 
 

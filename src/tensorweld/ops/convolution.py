@@ -26,7 +26,7 @@ from tensorweld.ir.types import Index, Shape, TensorType, unravel, with_entry
 from tensorweld.ops.contractions import has_tiles
 from tensorweld.ops.elementwise import shared_dtype
 from tensorweld.ops.rearranging import rearranged
-from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.reductions import reduce_dot
 from tensorweld.ops.sliding import (
     SLIDING_FORMS,
     Margins,
@@ -41,7 +41,6 @@ from tensorweld.ops.sliding import (
     spatial_axes,
 )
 from tensorweld.ops.views import conform, move_axis, narrow, reshape, transpose
-from tensorweld.ops.winograd import winograd_conv
 
 
 def kernel_size(name: str, x: Value, weight: Value) -> Shape:
@@ -110,7 +109,9 @@ def _infer_patch_product(x: TensorType, filters: TensorType, *, taps: Shape, **s
     return TensorType(shared_dtype("patch_product", (x, filters)), (*x.shape[:2], filters.shape[2], *sliding["sizes"]))
 
 
-def _reference_patch_product(x: Array, filters: Array, *, taps: tuple[int, ...], **sliding: Any) -> Array:
+def _reference_patch_product(
+    x: Array, filters: Array, *, taps: tuple[int, ...], flushes: bool, **sliding: Any
+) -> Array:
     (batch, groups, channels, *sizes), count = x.shape, filters.shape[2]
     weight = np.moveaxis(filters.reshape(groups, *taps, channels, count), (-1, -2), (1, 2))
     image, weight = x.reshape(batch, groups * channels, *sizes), weight.reshape(groups * count, channels, *taps)
@@ -138,6 +139,7 @@ def _lower_patch_product(lowering: Lowering, node: Node, index: Index) -> Expr:
 
 # What a convolution runs as: `x` is (batch, groups, channels, *spatial), `filters` are (groups, taps * channels,
 # filters), and the result is (batch, groups, filters, *sizes). It is a contraction, so it shares a matmul's tiles.
+# With `flushes`, a back end may take subnormal numbers for zero.
 patch_product = Op(
     name="patch_product",
     kind=Kind.CONTRACTION,
@@ -160,23 +162,23 @@ def _conv_as_reduction(x: Value, weight: Value, groups: int, sliding: Sliding) -
     filters = reshape(
         move_axis(channels_last, -1, 0), shape=(1, groups, filter_count, depth, *(1,) * len(sizes), *taps)
     )
-    total = reduce_sum(spread * filters, axes=[3, *range(-len(taps), 0)])
+    total = reduce_dot(spread, filters, axes=[3, *range(-len(taps), 0)])
     return reshape(total, shape=(batch, weight.shape[0], *sizes))
 
 
-def _decompose_conv(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
+def plain_conv(x: Value, weight: Value, *, groups: int, flushes: bool = False, **sliding: Unpack[Sliding]) -> Value:
+    """The decomposition of `conv`. `flushes` goes to `patch_product`."""
     # With one filter in each group, as in a depthwise convolution, tiles have nothing to reuse.
     is_depthwise = groups > 1 and x.builder.graph.hints.choose(equal(weight.shape[0], groups))
     if is_depthwise or not has_tiles(x, weight):
         return _conv_as_reduction(x, weight, groups, sliding)
-    if groups == 1 and (tiled := winograd_conv(x, weight, sliding)) is not None:
-        return tiled
     (count, channels, *taps), batch = weight.shape, x.shape[0]
     channels_last = rearranged(weight, (0, *range(2, weight.rank), 1))
     filters = move_axis(reshape(channels_last, shape=(groups, count // groups, product(taps) * channels)), 1, 2)
     grouped = reshape(x, shape=(batch, groups, channels, *x.shape[2:]))
     return reshape(
-        patch_product(grouped, filters, taps=tuple(taps), **sliding), shape=(batch, count, *sliding["sizes"])
+        patch_product(grouped, filters, taps=tuple(taps), flushes=flushes, **sliding),
+        shape=(batch, count, *sliding["sizes"]),
     )
 
 
@@ -209,7 +211,7 @@ def _conv_derivative(
 
 
 # The weight has shape (output channels, input channels / groups, *taps), and `x` is zero outside its bounds.
-conv: Op = _define("conv", reference=_reference_conv, decompose=_decompose_conv, derivative=_conv_derivative)
+conv: Op = _define("conv", reference=_reference_conv, decompose=plain_conv, derivative=_conv_derivative)
 
 
 # Transposed convolution

@@ -74,7 +74,7 @@ def define_elementwise(
         return formula(*elements) if formula else scalar.apply(name, *elements)
 
     defaults: dict[str, Any] = {
-        "contract": rest.get("contract") or Contract(_operand_count(reference)),
+        "contract": None if "contract" in rest else Contract(_operand_count(reference)),
         "infer": infer,
         "lower": lower,
         "promotes": slice(None),

@@ -23,7 +23,7 @@ from tensorweld.ops.indexing import check_index, element_position, take
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
 from tensorweld.ops.sparse import lookup
-from tensorweld.ops.transcendental import exp, exp_nonpositive, log1p, normal_cdf, normal_density, rsqrt
+from tensorweld.ops.transcendental import exp, exp_nonpositive, log1p, normal_cdf, normal_density, rsqrt, softmax_weight
 from tensorweld.ops.views import broadcast_to, conform, move_axis, normalize_axes, reshape
 
 # In GELU's approximation, `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel.
@@ -68,7 +68,7 @@ def _define(decompose: Callable[..., Value], derivative: Callable[..., Any]) -> 
 @_composite(lambda gradient, y, x, axes: y * (gradient - reduce_sum(gradient * y, axes=axes)))
 def softmax(x: Value, *, axes: tuple[int, ...]) -> Value:
     # A NaN that the maximum passes over still reaches the whole row, through the sum.
-    weights = exp_nonpositive(x - reduce_fmax(x, axes=axes))
+    weights = softmax_weight(x - reduce_fmax(x, axes=axes))
     return weights * (1 / reduce_sum(weights, axes=axes))
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Combiner, identity_of
 from tensorweld.ir.lowering import Lowering
 from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Expr
+from tensorweld.ir.scalar import Expr, apply
 from tensorweld.ir.symbolic import product
 from tensorweld.ir.types import Index, TensorType
 from tensorweld.ops.creation import from_size, positions
@@ -23,11 +24,21 @@ from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, isnan
 from tensorweld.ops.parts import each_part
 from tensorweld.ops.sequences import products_before
-from tensorweld.ops.views import broadcast_to, flip, normalize_axes
+from tensorweld.ops.views import broadcast_to, broadcast_together, flip, normalize_axes
 
 
 def _build(op: Op, x: Value, *, axes: Sequence[int]) -> Value:
     return x.builder.emit(op, [x], axes=tuple(sorted(normalize_axes(axes, x.rank))))
+
+
+def _combined(lowering: Lowering, node: Node, index: Index, combiner: Combiner, term: Callable[[Index], Expr]) -> Expr:
+    axes = node.attributes["axes"]
+
+    def along_axes(inner: Index) -> Expr:
+        moving = dict(zip(axes, inner))
+        return term(tuple(moving.get(axis, fixed) for axis, fixed in enumerate(index)))
+
+    return lowering.reduce(combiner, [node.operands[0].shape[axis] for axis in axes], along_axes)
 
 
 def _reduction(name: str, combiner: Combiner, accepts: Category = Category.ORDERED, **rest: Any) -> Op:
@@ -41,13 +52,7 @@ def _reduction(name: str, combiner: Combiner, accepts: Category = Category.ORDER
         return getattr(np, combiner).reduce(x, axes, x.dtype, keepdims=True, initial=initial)
 
     def lower(lowering: Lowering, node: Node, index: Index) -> Expr:
-        (x,), axes = node.operands, node.attributes["axes"]
-
-        def term(inner: Index) -> Expr:
-            moving = dict(zip(axes, inner))
-            return lowering.read(x, tuple(moving.get(axis, fixed) for axis, fixed in enumerate(index)))
-
-        return lowering.reduce(combiner, [x.shape[axis] for axis in axes], term)
+        return _combined(lowering, node, index, combiner, partial(lowering.read, node.operands[0]))
 
     return Op(
         name=name,
@@ -97,6 +102,35 @@ reduce_max = _reduction("reduce_max", "maximum", derivative=_extreme_derivative)
 reduce_min = _reduction("reduce_min", "minimum", derivative=_extreme_derivative)
 # Passes over NaN, and is cheaper for it.
 reduce_fmax = _reduction("reduce_fmax", "fmax", Category.FLOAT, derivative=_extreme_derivative)
+
+
+def _build_dot(op: Op, left: Value, right: Value, *, axes: Sequence[int]) -> Value:
+    operands = broadcast_together(left, right)
+    return left.builder.emit(op, operands, axes=tuple(sorted(normalize_axes(axes, operands[0].rank))))
+
+
+def _lower_dot(lowering: Lowering, node: Node, index: Index) -> Expr:
+    def term(place: Index) -> Expr:
+        return apply("term_of_dot", *(lowering.read(operand, place) for operand in node.operands))
+
+    return _combined(lowering, node, index, "add", term)
+
+
+# The sum of products that a thin matmul or a depthwise convolution becomes. As in any matmul, a product need not be
+# rounded before it is added. In `reduce_sum(a * b)` it must be, or `a*b - a*b` would not be 0.
+reduce_dot = Op(
+    name="reduce_dot",
+    kind=Kind.REDUCTION,
+    contract=None,
+    infer=lambda left, right, axes: reduce_sum.infer(left, axes=axes),
+    reference=lambda left, right, axes: np.sum(left * right, axes, left.dtype, keepdims=True),
+    lower=_lower_dot,
+    build=_build_dot,
+    promotes=slice(None),
+    accepts=Category.ORDERED,
+    widens=True,
+    cost=2,
+)
 
 
 def count_along(x: Value, axes: Sequence[int]) -> Value:

@@ -170,7 +170,7 @@ atan = _function("atan", lambda y, x: 1 / (1 + x * x))
 asinh = _function("asinh", lambda y, x: 1 / hypot(x, 1))
 acosh = _function("acosh", lambda y, x: rsqrt(x - 1) * rsqrt(x + 1))
 atanh = _function("atanh", lambda y, x: 1 / ((1 - x) * (1 + x)))
-atan2: Op = _function("atan2", _atan2_slopes)
+atan2: Op = _function("atan2", _atan2_slopes, jumps=True)
 erf = _function("erf", lambda y, x: exp_nonpositive(-(x * x)) * (2 / math.sqrt(math.pi)), _in_float64(math.erf))
 erfc = _function("erfc", lambda y, x: exp(-(x * x)) * (-2 / math.sqrt(math.pi)), _in_float64(math.erfc), cost=40)
 angle = define_elementwise(
@@ -181,6 +181,7 @@ angle = define_elementwise(
     decompose=lambda x: atan2(0, x),
     on_complex=lambda z: atan2(z.imag, z.real),
     derivative=_angle_derivative,
+    jumps=True,
 )
 
 # Cheaper than the general forms: `exp` for an operand that is never positive, and `(1 + erf(x/sqrt(2))) / 2`.
@@ -188,6 +189,16 @@ exp_nonpositive: Op = _function("exp_nonpositive", lambda y, x: y, np.exp, cost=
 normal_cdf = _function(
     "normal_cdf", lambda y, x: normal_density(x), _in_float64(lambda x: math.erfc(-x / math.sqrt(2)) / 2)
 )
+
+
+def _reference_softmax_weight(x: Array) -> Array:
+    scaled: Array = np.ldexp(np.exp(x, dtype=np.float64), np.finfo(x.dtype).nmant)
+    return scaled.astype(x.dtype)
+
+
+# `exp` of an operand that is never positive, times 2 to the number of fraction bits. The factor cancels in a softmax,
+# and makes normal numbers of the weights that would be subnormal: they are neither lost nor slow.
+softmax_weight = _function("softmax_weight", lambda y, x: y, _reference_softmax_weight, cost=10, contract=None)
 
 
 def _negative_exponent(*_: int) -> TensorweldError:

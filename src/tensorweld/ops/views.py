@@ -397,7 +397,7 @@ def _infer_concat(*parts: TensorType, axis: int) -> TensorType:
         raise DTypeError(f"concat needs one dtype, got {', '.join(map(str, parts))}")
     if len({with_entry(part.shape, axis, 0) for part in parts}) > 1:
         raise ShapeError(f"concat needs equal sizes off axis {axis}, got {', '.join(map(str, parts))}")
-    total = symbolic.unclamped(sum(part.shape[axis] for part in parts))
+    total = symbolic.unclamped(symbolic.total(part.shape[axis] for part in parts))
     return TensorType(first.dtype, with_entry(first.shape, axis, total))
 
 

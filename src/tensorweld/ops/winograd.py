@@ -2,38 +2,44 @@
 
 Along each axis, six pixels and three taps are read as polynomials and evaluated at six points. The values are
 multiplied, which over all channels is one matrix product for each pair of points, and interpolated again.
+
+Every pixel of a tile thus takes part in all of its results, and cancels out of those whose window it is not in. It
+leaves its rounding behind, or all of itself if it is NaN. So a result that is not finite, or is small beside the rest
+of its tile, is computed again as a plain sum.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorweld.ir.constant import Constant
-from tensorweld.ir.dtypes import Array, Category, float32
+from tensorweld.ir.dtypes import Array, Category
 from tensorweld.ir.errors import ShapeError
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import Order
 from tensorweld.ir.lowering import KernelWriter
 from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import ceil_div, product
+from tensorweld.ir.scalar import Expr, Load, SizeValue, apply, literal, select
+from tensorweld.ir.symbolic import Size, ceil_div, minimum, product
 from tensorweld.ir.types import Shape, TensorType
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import shared_dtype
-from tensorweld.ops.rearranging import dense
+from tensorweld.ops.rearranging import dense, rearranged
 from tensorweld.ops.sliding import Sliding, padded_windows
 from tensorweld.ops.views import move_axis, narrow, reshape
 
 _TILE, _POINTS = 4, 6
 # The points are 0, these with either sign, and infinity. The usual 1 and 2 round several times worse.
 _NEAR, _FAR = 0.625, 1.5
-# With fewer channels the transforms cost what is saved. With more, images tend to be too small to pay for reading
-# four times the weights. Both were chosen on the benchmark's ResNet-50 and PP-OCR rows.
-_FEWEST_CHANNELS, _MOST_WEIGHTS = 48, 256 * 256
+# Rounding leaves an error of up to about 2^-21 of the sum of a tile's 36 magnitudes. A result below the first share
+# of that sum is in doubt. Ordinary data has about one such in 50,000. In its tile, the second share applies too.
+_DOUBTFUL, _IMPRECISE = 2.0**-21, 2.0**-13
+_GAIN = 16  # Interpolation multiplies by less than this.
 
 _Hold = Callable[[Any], Any]
 
@@ -59,95 +65,177 @@ def _interpolated(values: Sequence[Any], hold: _Hold) -> list[Any]:
     ]
 
 
-def _infer(x: TensorType, *, tiles: Shape, inverse: bool) -> TensorType:
-    batch, *counts = tiles
-    image = (batch, *(_TILE * count + (_POINTS - _TILE) * (not inverse) for count in counts), *x.shape[-1:])
-    given, made = (_POINTS**2, product(tiles), *x.shape[-1:]), image
-    given, made = (given, made) if inverse else (made, given)
-    if x.shape != given:
-        raise ShapeError(f"expected shape {given} for {tiles} tiles, got {x}")
-    return TensorType(shared_dtype("winograd_transform", (x,)), made)
+def _point_shape(tiles: Shape, channels: Size) -> Shape:
+    return _POINTS**2, product(tiles), channels
 
 
-def _transform(tiles: Shape, index: Sequence[Any], read: Callable[..., Any], hold: _Hold, *, inverse: bool) -> Any:
-    """Yields the places and the elements that the tile at `index` has in the result."""
-    (sample, down, across, channel), number = index, (index[0] * tiles[1] + index[1]) * tiles[2] + index[2]
+def _image_shape(tiles: Shape, channels: Size, margin: int = 0) -> Shape:
+    return tiles[0], *(_TILE * count + margin for count in tiles[1:]), channels
 
-    def among_points(row: int, column: int) -> tuple[Any, ...]:
-        return row * _POINTS + column, number, channel
 
-    def in_image(row: int, column: int) -> tuple[Any, ...]:
-        return sample, down * _TILE + row, across * _TILE + column, channel
+def _among_points(tiles: Shape, tile: Sequence[Any], row: int, column: int, channel: Any) -> tuple[Any, ...]:
+    return row * _POINTS + column, (tile[0] * tiles[1] + tile[1]) * tiles[2] + tile[2], channel
 
-    source, target, along = (among_points, in_image, _interpolated) if inverse else (in_image, among_points, _evaluated)
+
+def _in_image(tile: Sequence[Any], row: Any, column: Any, channel: Any) -> tuple[Any, ...]:
+    return tile[0], tile[1] * _TILE + row, tile[2] * _TILE + column, channel
+
+
+def _along_both_axes(
+    along: Callable[[Sequence[Any], _Hold], list[Any]], read: Callable[[int, int], Any], hold: _Hold
+) -> Iterator[tuple[int, int, Any]]:
+    """Yields the row, the column and the element of each result of one tile."""
     columns = [
-        list(map(hold, along([hold(read(source(row, column))) for row in range(_POINTS)], hold)))
-        for column in range(_POINTS)
+        list(map(hold, along([hold(read(row, column)) for row in range(_POINTS)], hold))) for column in range(_POINTS)
     ]
     for row, elements in enumerate(zip(*columns)):
         for column, element in enumerate(along(elements, hold)):
-            yield target(row, column), element
+            yield row, column, element
 
 
-def _reference(x: Array, *, tiles: tuple[int, ...], inverse: bool) -> Array:
-    shape: Any = _infer(TensorType(x.dtype, x.shape), tiles=tiles, inverse=inverse).shape
-    result, index = np.empty(shape, x.dtype), np.indices((*tiles, x.shape[-1]))
-    for place, element in _transform(tiles, list(index), x.__getitem__, np.asarray, inverse=inverse):
-        result[place] = element
-    return result
+def _define(name: str, **rest: Any) -> Op:
+    """They are opaque because the elements of a tile share most of their work."""
+    return Op(name=name, kind=Kind.OPAQUE, contract=None, promotes=slice(None), accepts=Category.FLOAT, **rest)
 
 
-def _lower(writer: KernelWriter, node: Node) -> None:
-    (x,), tiles, inverse = node.operands, node.attributes["tiles"], node.attributes["inverse"]
-    with writer.loop(Order.PARALLEL, *tiles, x.shape[-1]) as index:
-        for place, element in _transform(tiles, index, partial(writer.read, x), writer.variable, inverse=inverse):
-            writer.assign(writer.place(node.result, place), element)
+# From pixels to points
 
 
-# Between a channels-last image that is cut into `tiles` (batch, down, across), and its values of shape
-# (36, tiles, channels). It is opaque because the elements of a tile share most of their work.
-winograd_transform = Op(
-    name="winograd_transform",
-    kind=Kind.OPAQUE,
-    contract=None,
-    infer=_infer,
-    reference=_reference,
-    lower=_lower,
-    promotes=slice(None),
-    accepts=Category.FLOAT,
-    widens=True,
-)
+def _infer_points(image: TensorType, *, tiles: Shape) -> TensorType:
+    if image.shape != (expected := _image_shape(tiles, image.shape[-1], _POINTS - _TILE)):
+        raise ShapeError(f"expected shape {expected} for {tiles} tiles, got {image}")
+    return TensorType(shared_dtype("winograd_points", (image,)), _point_shape(tiles, image.shape[-1]))
 
 
-def _evaluated_filters(weight: Constant) -> Constant:
+def _reference_points(image: Array, *, tiles: tuple[int, ...]) -> Array:
+    points = np.empty((_POINTS**2, math.prod(tiles), image.shape[-1]), image.dtype)
+    *tile, channel = np.indices((*tiles, image.shape[-1]))
+    for row, column, value in _along_both_axes(
+        _evaluated, lambda y, x: image[_in_image(tile, y, x, channel)], np.asarray
+    ):
+        points[_among_points(tiles, tile, row, column, channel)] = value
+    return points
+
+
+def _lower_points(writer: KernelWriter, node: Node) -> None:
+    (image,), tiles = node.operands, node.attributes["tiles"]
+    with writer.loop(Order.PARALLEL, *tiles, image.shape[-1]) as (*tile, channel):
+
+        def pixel(row: int, column: int) -> Expr:
+            return writer.read(image, _in_image(tile, row, column, channel))
+
+        for row, column, value in _along_both_axes(_evaluated, pixel, writer.variable):
+            writer.assign(writer.place(node.result, _among_points(tiles, tile, row, column, channel)), value)
+
+
+# From a padded, channels-last image that is cut into `tiles` (batch, down, across), to values of shape
+# (36, tiles, channels).
+winograd_points = _define("winograd_points", infer=_infer_points, reference=_reference_points, lower=_lower_points)
+
+
+# From points to pixels
+
+
+def _infer_pixels(
+    products: TensorType, image: TensorType, filters: TensorType, *, tiles: Shape, **_: Any
+) -> TensorType:
+    count, channels = products.shape[-1], _infer_points(image, tiles=tiles).shape[-1]
+    if products.shape != _point_shape(tiles, count) or filters.shape != (count, 3, 3, channels):
+        raise ShapeError(f"the products {products} and the filters {filters} do not fit {tiles} tiles of {image}")
+    return TensorType(shared_dtype("winograd_pixels", (products, image, filters)), _image_shape(tiles, count))
+
+
+def _reference_pixels(products: Array, image: Array, filters: Array, **_: Any) -> Array:
+    """What the products stand for."""
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3), axis=(1, 2))
+    pixels: Array = np.einsum("nhwcyx,fyxc->nhwf", windows, filters)
+    return pixels
+
+
+def _lower_pixels(writer: KernelWriter, node: Node) -> None:
+    (products, image, filters), (tiles, sizes) = node.operands, (node.attributes[name] for name in ("tiles", "sizes"))
+    count, dtype = products.shape[-1], products.dtype
+    zero, one = literal(0, dtype), literal(1, dtype)
+    magnitudes = writer.scratch(dtype, count)
+
+    def is_sound(size: Expr, magnitude: Expr, share: float) -> Expr:
+        least = magnitude * (share / _GAIN) + float(np.finfo(dtype).smallest_normal)
+        return (least < size) | apply("equal", magnitude, 0)
+
+    with writer.loop(Order.PARALLEL, *tiles) as tile:
+
+        def is_wanted(row: Size, column: Size) -> Expr:
+            """The last tiles reach past the result, where there are only zeros."""
+            _, down, across, _ = _in_image(tile, row, column, 0)
+            return SizeValue(minimum(sizes[0] - down, sizes[1] - across)) > 0
+
+        with writer.loop(Order.REDUCE, count) as (channel,):
+            magnitude, least = zero, literal(np.inf, dtype)
+
+            def value(row: int, column: int) -> Expr:
+                nonlocal magnitude
+                held = writer.variable(writer.read(products, _among_points(tiles, tile, row, column, channel)))
+                magnitude = writer.variable(magnitude + apply("absolute", held))
+                return held
+
+            for row, column, element in _along_both_axes(_interpolated, value, writer.variable):
+                pixel = writer.variable(element)
+                writer.assign(writer.place(node.result, _in_image(tile, row, column, channel)), pixel)
+                size = apply("absolute", pixel) + select(is_wanted(row, column), zero, literal(np.inf, dtype))
+                least = writer.variable(select(size < least, size, least))
+            magnitude = writer.variable(magnitude * _GAIN)  # Infinite, if any step above could have overflowed.
+            writer.assign(Load(magnitudes, channel), magnitude)
+            doubts = writer.total("add", select(is_sound(least, magnitude, _DOUBTFUL), zero, one))
+
+        def sum_plainly(row: Size, column: Size, channel: Size) -> None:
+            place = writer.place(node.result, _in_image(tile, row, column, channel))
+            with writer.when(~is_sound(apply("absolute", place), Load(magnitudes, channel), _IMPRECISE)):
+                with writer.loop(Order.REDUCE, *filters.shape[1:]) as (down, across, depth):
+                    factor = writer.read(image, _in_image(tile, row + down, column + across, depth))
+                    weight = writer.read(filters, (channel, down, across, depth))
+                    total = writer.total("add", apply("term_of_dot", factor, weight))
+                writer.assign(place, total)
+
+        with (
+            writer.when(doubts > 0),
+            writer.loop(Order.SERIAL, _TILE, _TILE) as (y, x),
+            writer.when(is_wanted(y, x)),
+            writer.loop(Order.SERIAL, count) as (channel,),
+        ):
+            sum_plainly(y, x, channel)
+
+
+# From the products of the points and the evaluated filters, to a channels-last image of whole tiles, of which the
+# first `sizes` are wanted. The padded image and the plain filters (filters, 3, 3, channels) serve the plain sums.
+winograd_pixels = _define("winograd_pixels", infer=_infer_pixels, reference=_reference_pixels, lower=_lower_pixels)
+
+
+# The whole convolution
+
+
+def evaluated_filters(weight: Array) -> Array:
     """Of shape (36, channels, filters). They take over the divisions of the interpolation."""
-    if winograd_transform not in weight.layouts:
-        points = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR])
-        spans = np.prod(points[:, None] - points + np.eye(len(points)), axis=1, keepdims=True)
-        powers = np.vstack([np.vander(points, 3, increasing=True) / spans, [0, 0, 1]])
-        (filters, channels), taps = weight.shape[:2], weight.array.transpose(2, 3, 1, 0).reshape(9, -1).astype(float)
-        values = np.empty((_POINTS**2, channels, filters), float32)
-        for matrix, factors in zip(values, np.kron(powers, powers)):
-            matrix[...] = np.einsum("t,tw->w", factors, taps).reshape(channels, filters)
-        weight.layouts[winograd_transform] = Constant(values)
-    evaluated: Constant = weight.layouts[winograd_transform]
-    return evaluated
+    points = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR])
+    spans = np.prod(points[:, None] - points + np.eye(len(points)), axis=1, keepdims=True)
+    powers = np.vstack([np.vander(points, 3, increasing=True) / spans, [0, 0, 1]])
+    (filters, channels), taps = weight.shape[:2], weight.transpose(2, 3, 1, 0).reshape(9, -1).astype(float)
+    values = np.empty((_POINTS**2, channels, filters), weight.dtype)
+    for matrix, factors in zip(values, np.kron(powers, powers)):
+        matrix[...] = np.einsum("t,tw->w", factors, taps).reshape(channels, filters)
+    return values
 
 
-def winograd_conv(x: Value, weight: Value, sliding: Sliding) -> Value | None:
-    """For a convolution in one group, or None where it does not apply or pay."""
-    if not weight.node or weight.op is not constant or weight.dtype != float32:
-        return None
+def winograd_conv(x: Value, weight: Value, sliding: Sliding) -> Value:
+    """For a convolution in one group, with constant 3x3 weights and neither stride nor dilation."""
+    assert weight.node is not None
     data: Constant = weight.node.attributes["data"]
-    filters, channels, *taps = data.shape
-    is_dense = taps == [3, 3] and sliding["strides"] == sliding["dilations"] == (1, 1)
-    if not is_dense or min(filters, channels) < _FEWEST_CHANNELS or filters * channels > _MOST_WEIGHTS:
-        return None
+    if winograd_points not in data.layouts:
+        data.layouts[winograd_points] = Constant(evaluated_filters(data.array))
     tiles = (x.shape[0], *(ceil_div(size, _TILE) for size in sliding["sizes"]))
-    sizes = tuple(count * _TILE + _POINTS - _TILE for count in tiles[1:])
+    sizes = _image_shape(tiles, 0, _POINTS - _TILE)[1:3]
     whole_tiles = Sliding(strides=(1, 1), dilations=(1, 1), padding=sliding["padding"], sizes=sizes)
     padded = reshape(padded_windows(x, (2, 3), (1, 1), 0, **whole_tiles), shape=x.shape[:2] + sizes)
-    values = winograd_transform(dense(move_axis(padded, 1, -1)), tiles=tiles, inverse=False)
-    products = matmul(values, x.builder.emit(constant, data=_evaluated_filters(data)))
-    image = move_axis(winograd_transform(products, tiles=tiles, inverse=True), -1, 1)
-    return narrow(narrow(image, 2, 0, sliding["sizes"][0]), 3, 0, sliding["sizes"][1])
+    image = dense(move_axis(padded, 1, -1))
+    products = matmul(winograd_points(image, tiles=tiles), x.builder.emit(constant, data=data.layouts[winograd_points]))
+    pixels = winograd_pixels(products, image, rearranged(weight, (0, 2, 3, 1)), tiles=tiles, sizes=sliding["sizes"])
+    return narrow(narrow(move_axis(pixels, -1, 1), 2, 0, sliding["sizes"][0]), 3, 0, sliding["sizes"][1])

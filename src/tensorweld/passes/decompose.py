@@ -7,10 +7,8 @@ again, so such a node survives only where a complex result has to be stored.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tensorweld.ir.dtypes import Category, is_a, is_narrow, part_dtype
-from tensorweld.ir.errors import DTypeError, Location
+from tensorweld.ir.errors import DTypeError
 from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.op import REGISTRY
 from tensorweld.ir.rewrite import Replacement, Rule, rewrite
@@ -31,8 +29,7 @@ def _widen(node: Node) -> Value | None:
 
 def _decompose(node: Node) -> Replacement:
     assert node.op.decompose is not None
-    location = node.location or Location("")
-    with (node.results or node.operands)[0].builder.at(replace(location, composite=location.composite or node.op.name)):
+    with (node.results or node.operands)[0].builder.within_composite(node.op):
         regions = {"regions": node.regions} if node.regions else {}
         replacement: Replacement = node.op.decompose(*node.operands, **node.attributes, **regions)
         return replacement

@@ -2,8 +2,9 @@
 
     (conv(x, w) + b - mean) * scale + bias    becomes    conv(x, w * scale) + ((b - mean) * scale + bias)
 
-Requires a simplified graph, in which arithmetic on small constants is already done. Changes rounding only, and
-drops a subnormal shift.
+Requires a simplified graph, in which arithmetic on small constants is already done. Changes rounding only:
+filters whose sums are exact are left alone, and a window of zeros gives exactly what it gave. Only a hidden layer
+may lose a subnormal weight or shift.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from tensorweld.ops.arithmetic import add, divide, multiply, subtract
 from tensorweld.ops.convolution import conv, conv_transpose
 from tensorweld.ops.creation import constant, from_array
 from tensorweld.ops.views import broadcast
+from tensorweld.passes.exposure import are_subnormal, has_exact_filter, visible
 from tensorweld.passes.simplify import known_array
 
 # So that the programs of one model share their folded weights, as they share the others.
@@ -43,7 +45,7 @@ def _per_channel(operand: Value) -> Array | None:
     source = operand.node.operands[0] if operand.node and operand.op is broadcast else operand
     if any(size != 1 for axis, size in enumerate(source.shape) if axis != 1) or (known := known_array(source)) is None:
         return None
-    return known.ravel().astype(float64)
+    return known.ravel()
 
 
 def _after(node: Node, value: Value, scale: Array, shift: Array) -> tuple[Array, Array] | None:
@@ -101,6 +103,19 @@ def _scaled(original: Constant, factors: Array, *, is_shared: bool) -> Constant 
     return made[key]
 
 
+def _may_scale(convolution: Node, weights: Constant, scale: Array, is_hidden: bool) -> bool:
+    array, groups = weights.array, convolution.attributes["groups"]
+    if convolution.op is conv_transpose:
+        array = array.reshape(groups, len(array) // groups, *array.shape[1:]).swapaxes(1, 2)
+    filters = array.reshape(len(scale), array.size // max(len(scale), 1))
+    if has_exact_filter(filters):
+        return False
+    if is_hidden:
+        return True
+    least = abs(filters).min(axis=1, where=filters != 0, initial=1)
+    return bool(np.all((scale == 0) | (abs(scale) * least >= np.finfo(array.dtype).smallest_normal)))
+
+
 def _find_folds(graph: Graph) -> dict[Node, _Fold]:
     """By the last node of each chain. A value that anything else reads ends one, or it would be convolved twice."""
     readers: dict[Value, list[Node | None]] = defaultdict(list)
@@ -110,22 +125,23 @@ def _find_folds(graph: Graph) -> dict[Node, _Fold]:
     for region in (graph, *(region for node in graph.walk() for region in node.regions)):
         for result in region.results:
             readers[result].append(None)
-    folds = {}
+    folds, seen = {}, visible(graph)
     for node in graph.walk():
         weight = node.operands[1].node if node.op in (conv, conv_transpose) else None
         if weight is None or weight.op is not constant or node.result.dtype not in (float32, float64):
             continue
         data: Constant = weight.attributes["data"]
         channels = data.shape[0] if node.op is conv else data.shape[1] * node.attributes["groups"]
-        last, affine = node, (np.ones(channels), np.zeros(channels))
+        last, affine = node, (np.ones(channels), np.zeros(channels, node.result.dtype))
         while len(readers[last.result]) == 1 and (reader := readers[last.result][0]) is not None:
             if (further := _after(reader, last.result, *affine)) is None:
                 break
             last, affine = reader, further
         scale, shift = (each.astype(node.result.dtype) for each in affine)
         # A channel that has died in training would be all subnormal numbers, which are very slow to compute with.
-        is_subnormal = (shift != 0) & (abs(shift) < np.finfo(shift.dtype).smallest_normal)
-        if not np.isfinite(shift).all():
+        is_hidden = last.result not in seen
+        is_subnormal = are_subnormal(shift) & is_hidden
+        if not np.isfinite(shift).all() or (np.any(scale != 1) and not _may_scale(node, data, affine[0], is_hidden)):
             continue
         weights = data if is_subnormal.any() else None
         if np.any(scale != 1):

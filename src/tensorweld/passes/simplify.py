@@ -1,4 +1,7 @@
-"""Brings a graph to a canonical form, and folds constants. No rule changes a value unless it says so."""
+"""Brings a graph to a canonical form, and folds constants.
+
+No rule changes a value, except that small powers round differently where they are not exact.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +11,14 @@ from tensorweld.ir.dtypes import Array, Category, DType, bool_, int32, is_a, is_
 from tensorweld.ir.graph import Graph, Node, Value, sizes_in
 from tensorweld.ir.op import REGISTRY, Kind
 from tensorweld.ir.rewrite import Either, Match, Rule, Var, rewrite, rule
-from tensorweld.ir.symbolic import Sym, product
+from tensorweld.ir.symbolic import Sym
 from tensorweld.ops.arithmetic import divide, make_complex, maximum, minimum, negative
-from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_array, full_like, uniform_value
 from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.evaluation import evaluate_node
 from tensorweld.ops.markers import stop_gradient, watch
-from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.transcendental import power, sqrt
-from tensorweld.ops.views import assume, broadcast, concat, move_axis, reshape, strided_slice, transpose
+from tensorweld.ops.views import assume, broadcast, concat, reshape, strided_slice, transpose
 from tensorweld.passes.patterns import Number
 
 # Larger constants are weights, and folding those would hold them twice.
@@ -109,19 +110,6 @@ def _known_side(condition: Value, x: Value, y: Value) -> Value | None:
     return None if known is None else x if known else y
 
 
-def _deepen_matmul(x: Value, y: Value, axes: tuple[int, ...], result: Value) -> Value | None:
-    """A sum of products over a batch is one deeper product, as a shared weight's gradient is. It rounds differently."""
-    kept = [axis for axis in range(x.rank - 2) if axis not in axes]
-    if not axes or len(kept) + len(axes) != x.rank - 2:
-        return None
-
-    def stacked(operand: Value) -> Value:
-        moved = transpose(operand, order=(*kept, *axes, x.rank - 2, x.rank - 1))
-        return reshape(moved, shape=(*moved.shape[: len(kept)], product(moved.shape[len(kept) : -1]), moved.shape[-1]))
-
-    return reshape(matmul(move_axis(stacked(move_axis(x, -1, -2)), -1, -2), stacked(y)), shape=result.shape)
-
-
 SIMPLIFICATIONS = (
     # Views
     rule(
@@ -139,7 +127,6 @@ SIMPLIFICATIONS = (
     ),
     rule(Match(watch, x) | Match(stop_gradient, x), lambda x: x),
     # Algebra
-    rule(Var("result", Match(reduce_sum, Match(matmul, x, y), axes="axes")), _deepen_matmul),
     rule(Match(select, Var("condition"), x, y), _known_side),
     Rule(tuple(op for op in REGISTRY.values() if op.reference and op.lower and not op.failure), _fold),
     rule(x * Number(1) | x / Number(1), lambda x: x),

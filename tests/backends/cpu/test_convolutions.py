@@ -185,16 +185,65 @@ def test_a_stack_of_constant_matrices_is_packed(order):
     assert not fenced.overruns
 
 
-def test_subnormal_weights_change_a_convolution_by_less_than_a_normal_number_and_nothing_after_it():
-    rng = np.random.default_rng(0)
-    x, weights = (rng.integers(-3, 4, shape).astype(np.float32) for shape in ((1, 40, 9, 9), (24, 40, 1, 1)))
+def test_subnormal_weights_count_unless_their_layer_is_hidden():
+    x, weights, mixing = whole_numbers(1, 40, 9, 9), whole_numbers(24, 40, 1, 1), trained(8, 24, 1, 1)
     weights[:, ::3] *= 1e-42
     weights[::5] = 1e-42
     bias = np.where(np.arange(24) % 5, 1, 1e-42).astype(np.float32).reshape(24, 1, 1)
-    tiny, matrix = np.full(24, 1e-42, np.float32), weights[:, :, 0, 0].T
-    function = tw.jit(lambda x, tiny, eye: (tw.nn.conv(x, weights) + bias, tiny * 2, eye @ matrix), threads=1)
-    convolved, doubled, product = function(x, tiny, np.eye(40, dtype=np.float32))
     expected = np.einsum("nchw,oc->nohw", x.astype(np.float64), weights[:, :, 0, 0]) + bias
-    np.testing.assert_allclose(convolved, expected, rtol=1e-7, atol=np.finfo(np.float32).smallest_normal)
+    shown = tw.jit(lambda x: tw.nn.conv(x, weights) + bias)(x)
+    np.testing.assert_array_equal(shown[:, ::5], expected[:, ::5])
+
+    hidden = tw.jit(lambda x, tiny: (tw.nn.conv(tw.nn.conv(x, weights) + bias, mixing), tiny * 2), threads=1)
+    mixed, doubled = hidden(x, tiny := np.full(24, 1e-42, np.float32))
+    np.testing.assert_allclose(mixed, np.einsum("nchw,oc->nohw", expected, mixing[:, :, 0, 0]), rtol=0, atol=1e-4)
     assert doubled.tobytes() == np.full(24, 2 * float(tiny[0]), np.float32).tobytes()
-    np.testing.assert_array_equal(product.view(np.uint32) << 1, matrix.view(np.uint32) << 1)
+
+
+def trained(*shape):
+    return np.random.default_rng(1).standard_normal(shape, np.float32)
+
+
+def convolved_by_torch(x, weight):
+    """Window by window: PyTorch's own convolution may use Winograd's algorithm too."""
+    patches = functional.unfold(torch.tensor(x).double(), 3, padding=1)
+    return (torch.tensor(weight).double().flatten(1) @ patches).reshape(len(x), -1, *x.shape[2:]).numpy()
+
+
+@pytest.mark.parametrize("mixes_channels", [True, False])
+def test_winograd_keeps_each_pixel_inside_its_windows(mixes_channels):
+    weight = trained(48, 48, 3, 3) * (1 if mixes_channels else np.eye(48, dtype=np.float32)[..., None, None])
+    function = tw.jit(lambda x: tw.nn.conv(x, weight, padding=1))
+    for outlier in (1, 1e8, 3e37, 1e-36, np.inf, np.nan):
+        for background in (0, 1):
+            x = trained(1, 48, 10, 13) * np.float32(background)
+            x[0, 7, 5, 4] = x[0, 0, 9, 12] = outlier
+            actual, expected = function(x), convolved_by_torch(x, weight)
+            np.testing.assert_array_equal(actual == 0, expected == 0)
+            np.testing.assert_array_equal(np.isfinite(actual), np.isfinite(expected))
+            untouched = convolved_by_torch((x != trained(*x.shape) * background) * 1.0, np.ones_like(weight)) == 0
+            np.testing.assert_allclose(actual[untouched], expected[untouched], rtol=0, atol=1e-3)
+    assert "winograd" in str(function.explain().kernels)
+
+
+def test_filters_of_whole_numbers_give_whole_numbers():
+    weight, x = np.ones((64, 64, 3, 3), np.float32), abs(whole_numbers(1, 64, 9, 9))
+    expected = convolved_by_torch(x, weight)
+    np.testing.assert_array_equal(tw.jit(lambda x: tw.nn.conv(x, weight, padding=1))(x), expected)
+    np.testing.assert_array_equal(tw.jit(lambda x: tw.nn.conv(x, weight, padding=1) / 9)(x), np.float32(expected / 9))
+
+
+def test_equal_windows_stay_equal_for_a_comparison():
+    weight = trained(48, 48, 3, 3)
+
+    def is_flat(x):
+        features = tw.nn.conv(x, weight)
+        return features[..., 1:] == features[..., :-1]
+
+    assert tw.jit(is_flat)(np.broadcast_to(trained(1, 48, 8, 1), (1, 48, 8, 11)).copy()).all()
+
+
+def test_a_fold_does_not_lose_tiny_weights():
+    weight, x = trained(4, 5, 3, 3) * np.float32(1e-25), trained(1, 5, 6, 6) * np.float32(1e30)
+    actual = tw.jit(lambda x: tw.nn.conv(x, weight, padding=1) * 1e-25)(x)
+    np.testing.assert_allclose(actual, convolved_by_torch(x, weight) * 1e-25, rtol=0, atol=1e-24)

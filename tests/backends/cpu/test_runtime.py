@@ -1,6 +1,7 @@
 """The allocator and the bridge, as a caller meets them."""
 
 import gc
+import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
+from tensorweld.backends.cpu import assembly
 
 
 def test_results_belong_to_the_caller():
@@ -49,3 +51,31 @@ def test_calls_that_differ_only_in_dtype_byte_order_or_strides_get_their_own_cod
         np.testing.assert_array_equal(function(array, array), array + array, strict=True)
     for number in (1, 1.5, np.array(1), np.array(1.5)) * 2:
         np.testing.assert_array_equal(function(x, number), x + number, strict=True)
+
+
+_COMPILES_BETWEEN_LARGE_ARRAYS = """
+import mmap, numpy as np, tensorweld as tw
+x, kept = np.linspace(0, 1, 9, dtype=np.float32), []
+for count in range(2, 42):
+    kept += [mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, prot=0), tw.jit(lambda x: np.tanh(x / count))]
+    np.testing.assert_allclose(kept[-1](x), np.tanh(x / count), rtol=1e-5)
+"""
+
+
+def test_code_reaches_its_constants_whatever_is_mapped_between_compiles():
+    subprocess.run([sys.executable, "-c", _COMPILES_BETWEEN_LARGE_ARRAYS], check=True)
+
+
+def test_code_grows_in_step_with_the_parts_of_a_concatenation(monkeypatch):
+    lengths, longest, compile_object = [], [], assembly.compile_object
+
+    def counting(text, *rest, **options):
+        lengths.append(text.count("\n"))
+        return compile_object(text, *rest, **options)
+
+    monkeypatch.setattr(assembly, "compile_object", counting)
+    for count in (30, 120):
+        parts = [np.arange(at % 5, dtype=np.float32) for at in range(count)]
+        np.testing.assert_array_equal(tw.jit(lambda parts: np.concatenate(parts))(parts), np.concatenate(parts))
+        longest.append(max(lengths))
+    assert longest[1] < 4.4 * longest[0]

@@ -59,7 +59,7 @@ def samples(name, dtype, count, seed=0):
     special, first = special_values(dtype), _random_values(rng, dtype, count).ravel()
     if arity(name) == 1:
         x = np.concatenate([special, first])
-        return [-abs(x) if name == "exp_nonpositive" else x]
+        return [-abs(x) if name in ("exp_nonpositive", "softmax_weight") else x]
     second = _random_values(rng, dtype, count).ravel()
     if name == "pow":  # Results that span the whole range.
         related = rng.uniform(-1.1, 1.1, first.size) * np.finfo(dtype).maxexp / np.log2(abs(first))
@@ -108,6 +108,8 @@ def reference(name, operands):
     """The result in the next wider type."""
     if name == "nextafter":
         return np.nextafter(*operands)
+    if name == "softmax_weight":
+        return np.ldexp(reference("exp", operands), np.finfo(operands[0].dtype).nmant)
     function = _REFERENCES.get(name) or getattr(np, name)
     return function(*(operand.astype(WIDER[operand.dtype.type]) for operand in operands))
 
@@ -120,7 +122,7 @@ def errors(name, actual, expected):
     # The error of normal_cdf is absolute, in the spacing of floats just below 1.
     exponent = 0 if name == "normal_cdf" else np.frexp(np.clip(abs(expected), info.smallest_normal, info.max))[1]
     result = np.ldexp(abs(actual - expected), info.nmant + 1 - exponent).astype(np.float64)
-    if name == "exp_nonpositive":
+    if name in ("exp_nonpositive", "softmax_weight"):
         result[(actual == 0) & (expected < info.smallest_normal)] = 0
     result[np.isinf(rounded) & (actual == rounded)] = 0
     result[np.isnan(result) | (np.signbit(actual) != np.signbit(expected))] = np.inf

@@ -45,7 +45,9 @@ def _compile(generated: codegen.Generated, target: Target, dump: Dump) -> Export
         kernels |= {name: Export(code, name) for name in generated.own}
         _COMPILED_KERNELS.update({key: kernels[name] for name, key in generated.own.items()})
     dump("kernels.s", lambda: compile_assembly(generated.kernels_text, target))
-    entry = ObjectCode(compile_object(generated.entry_text, target), (ENTRY,), tuple(kernels.items()))
+    entry = ObjectCode(
+        compile_object(generated.entry_text, target, hastily=generated.has_long_entry), (ENTRY,), tuple(kernels.items())
+    )
     dump("entry.ll", lambda: generated.entry_text)
     return Export(entry, ENTRY)
 

@@ -15,9 +15,10 @@ from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.weights import Weights
 from tensorweld.ir.constant import Constant
 from tensorweld.kernels.memory import touched_by
-from tensorweld.kernels.plan import Launch, Plan
+from tensorweld.kernels.plan import Launch, Plan, Repeat
 
 KernelKey: TypeAlias = tuple[Schedule, Target]
+_MANY_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Generated:
     routines: list[Routine]
     own: dict[str, KernelKey]
     borrowed: dict[str, Export]
+    has_long_entry: bool  # Without loops, so that each of its many instructions runs once.
 
 
 def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, Export] | None = None) -> Generated:
@@ -59,5 +61,8 @@ def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, Export] | No
     sources = (storage for step in others for storage in touched_by(step)[0])
     read = {storage: table.setdefault(storage.constant, len(table)) for storage in sources if storage.constant}
     generate_entry(entry_module, plan, calls, read)
+    is_long = len(calls) + len(plan.params) > _MANY_STEPS and not any(isinstance(step, Repeat) for step in plan.walk())
     own = {name: (chosen, target) for chosen, name in names.items() if name not in borrowed}
-    return Generated(str(entry_module), str(module), list(table), list(module.libraries.values()), own, borrowed)
+    return Generated(
+        str(entry_module), str(module), list(table), list(module.libraries.values()), own, borrowed, is_long
+    )

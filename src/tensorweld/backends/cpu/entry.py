@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 
@@ -12,7 +13,7 @@ from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, R
 from tensorweld.backends.llvm.evaluator import size_function
 from tensorweld.ir.conditions import Condition
 from tensorweld.ir.signature import stride_symbols
-from tensorweld.ir.symbolic import Call, Size, Symbol
+from tensorweld.ir.symbolic import Call, Size, Sym, Symbol, Term
 from tensorweld.kernels.memory import touched_by
 from tensorweld.kernels.plan import (
     Allocate,
@@ -27,6 +28,7 @@ from tensorweld.kernels.plan import (
 )
 
 ENTRY = "tensorweld_entry"
+_LONG_SUM, _SUMS_REMEMBERED = 4, 8
 Calls = Mapping[Launch, tuple[str, Sequence[int | None]]]
 
 
@@ -67,6 +69,7 @@ class _Body:
         self._addresses: dict[Storage, Reg] = {}
         self._block_numbers: dict[object, int] = {}
         self._overflow: Reg | None = None
+        self._long_sums: deque[tuple[Sym, frozenset[Term]]] = deque(maxlen=_SUMS_REMEMBERED)
         self._has_written_arguments = False
         self._open_loops = 0
         self._words = fn.stack(I64, max((len(each.storages) + len(each.sizes) for each in plan.launches), default=1))
@@ -97,9 +100,22 @@ class _Body:
             if isinstance(size, Call):
                 self.sizes[size] = size_function(size, [self._size(each) for each in size.arguments])
             else:
-                terms = (reduce(self._multiply, map(self._size, atoms), self._size(by)) for atoms, by in size.terms)
-                self.sizes[size] = reduce(self._add, terms)
+                self.sizes[size] = self._sum(size)
         return self.sizes[size]
+
+    def _sum(self, size: Sym) -> Reg:
+        """A long sum goes on from an earlier one, as each offset in a concatenation does from the offset before."""
+        terms, start = size.terms, []
+        if len(terms) >= _LONG_SUM:
+            wanted, known = frozenset(terms), (pair for pair in self._long_sums if pair[0] in self.sizes)
+            earlier, held = max(
+                (pair for pair in known if pair[1] < wanted), key=lambda pair: len(pair[1]), default=(0, ())
+            )
+            terms, start = tuple(term for term in terms if term not in held), [self._size(earlier)]
+            self._long_sums.append((size, wanted))
+        factors: list[Sequence[Size]] = [(*atoms, by) if by != 1 or not atoms else atoms for atoms, by in terms]
+        products = (reduce(self._multiply, map(self._size, each)) for each in factors)
+        return reduce(self._add, [*start, *products])
 
     def _note_overflow(self, overflow: Reg) -> None:
         self._overflow = overflow if self._overflow is None else self._overflow | overflow

@@ -21,7 +21,9 @@ _library_numbers = itertools.count()
 def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # JITLink gives an object's sections one block. The older linker maps each apart, perhaps beyond the 2 GB that the
+    # small code model reaches.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Library:

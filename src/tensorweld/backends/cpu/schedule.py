@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorweld.backends.cpu import sorting, subnormals
+from tensorweld.backends.cpu import sorting
 from tensorweld.backends.cpu.factors import Factors
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.vectorising import choose_vectors, work
@@ -66,7 +66,7 @@ def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, We
         return Schedule(sorting.as_loops(kernel, sort)), None
     if len(kernel.body) == 1 and isinstance(contraction := kernel.body[0], Contraction):
         if weights := packable_weights(contraction, launch, target):
-            flushes = target.is_x86 and subnormals.is_worth_flushing(launch, weights.constant)
+            flushes = target.is_x86 and any(node.attributes.get("flushes") for node in launch.nodes)
             return Schedule(kernel, weights=weights.buffer, factors=weights.factors, flushes=flushes), weights
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth

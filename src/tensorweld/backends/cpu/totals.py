@@ -46,8 +46,7 @@ class Totals:
     def accumulate(self, scope: Scope, statement: Accumulate) -> None:
         total = next(total for each, total in self._totals.items() if each.local is statement.local)
         term = statement.value
-        is_dot = statement.combiner == "add" and isinstance(term, Apply) and term.function == "multiply"
-        if isinstance(term, Apply) and is_dot and total.type.kind == "float":
+        if isinstance(term, Apply) and term.function == "term_of_dot" and total.type.kind == "float":
             updated = self._fn.muladd(scope.value(term.arguments[0]), scope.value(term.arguments[1]), total.get())
         else:
             updated = apply(statement.combiner, total.get(), scope.value(term))

@@ -36,11 +36,11 @@ class Machine:
 
 
 @cache
-def _machine(target: Machine) -> Any:
+def _machine(target: Machine, level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
@@ -61,9 +61,10 @@ def _optimised(text: str, target: Machine) -> Any:
     return module
 
 
-def compile_object(text: str, target: Machine) -> bytes:
+def compile_object(text: str, target: Machine, *, hastily: bool = False) -> bytes:
+    """`hastily` gives slower code, with a register allocator that takes linear time."""
     with lock:
-        return bytes(_machine(target).emit_object(_optimised(text, target)))
+        return bytes(_machine(target, 0 if hastily else 2).emit_object(_optimised(text, target)))
 
 
 def compile_assembly(text: str, target: Machine) -> str:

@@ -76,6 +76,7 @@ _FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "add": lambda a, b: a | b if a.type.kind == "bool" else a + b,
     "subtract": lambda a, b: a - b,
     "multiply": lambda a, b: a * b,
+    "term_of_dot": lambda a, b: a * b,  # A product that a sum may take unrounded, as a matmul does.
     "divide": lambda a, b: a / b,
     "truncating_divide": lambda a, b: _integer_division(a, b)[0],
     "fmod": lambda a, b: math.FUNCTIONS["fmod"](a, b) if _is_float(a) else _integer_division(a, b)[1],

@@ -58,7 +58,7 @@ def _parts(whole: Attention) -> _Parts:
 
     peak, total, zero = names.local(dtype), names.local(dtype), literal(0, dtype)
     # A row that is all masked then sums to 0, and one with a NaN to NaN.
-    weight = apply("exp_nonpositive", score - select(apply("equal", peak, -float("inf")), zero, peak))
+    weight = apply("softmax_weight", score - select(apply("equal", peak, -float("inf")), zero, peak))
     statements: Body = (
         Loop(Order.REDUCE, (key,), (Accumulate(peak, "fmax", score),)),
         Loop(Order.REDUCE, (key,), (Accumulate(total, "add", weight),)),

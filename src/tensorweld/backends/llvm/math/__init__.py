@@ -12,7 +12,7 @@ from collections.abc import Callable
 from tensorweld.backends.llvm.builder import Reg
 from tensorweld.backends.llvm.math.error_function import erf, erfc, normal_cdf
 from tensorweld.backends.llvm.math.exact import fmod, nextafter
-from tensorweld.backends.llvm.math.exponential import exp, exp2, exp_nonpositive, expm1
+from tensorweld.backends.llvm.math.exponential import exp, exp2, exp_nonpositive, expm1, softmax_weight
 from tensorweld.backends.llvm.math.hyperbolic import acosh, asinh, atanh, cosh, sinh, tanh
 from tensorweld.backends.llvm.math.inverse_trigonometric import acos, asin, atan, atan2
 from tensorweld.backends.llvm.math.logarithm import log, log1p, log2, log10
@@ -20,7 +20,7 @@ from tensorweld.backends.llvm.math.power import cbrt, hypot, modulus, pow
 from tensorweld.backends.llvm.math.trigonometric import cos, sin, tan
 
 _FAMILIES: list[list[Callable[..., Reg]]] = [
-    [exp, exp2, expm1, exp_nonpositive],
+    [exp, exp2, expm1, exp_nonpositive, softmax_weight],
     [log, log1p, log2, log10],
     [erf, erfc, normal_cdf],
     [sin, cos, tan],

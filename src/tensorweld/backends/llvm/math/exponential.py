@@ -74,13 +74,21 @@ def exp2(x: Reg) -> Reg:
     return _scale(_exp_near_zero((x - n) * float(LN2)), twice_biased)
 
 
-def exp_nonpositive(x: Reg) -> Reg:
-    """exp(x) for x <= 0 or NaN. Results below the smallest normal number may be 0."""
-    bias = format_of(x).bias
+def _short_exp(x: Reg, exponent: int) -> Reg:
+    """exp(x) * 2^exponent for x <= 0 or NaN. Results below the smallest normal number may be 0."""
+    bias = format_of(x).bias + exponent
     # At the limit n is -bias, and a zero exponent field makes 2^n exactly 0.
     x = x.fn.max(-bias * float(LN2), x)
     n, biased = _round_product(x, float(1 / LN2), bias)
     return polynomial(_remainder(x, n, rough=True), (1.0, *EXP_SHORT[x.type.bits])) * power_of_two(biased)
+
+
+def exp_nonpositive(x: Reg) -> Reg:
+    return _short_exp(x, 0)
+
+
+def softmax_weight(x: Reg) -> Reg:
+    return _short_exp(x, format_of(x).fraction_bits)
 
 
 def expm1_moderate(x: Reg) -> Reg:

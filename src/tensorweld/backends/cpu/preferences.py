@@ -1,0 +1,17 @@
+"""The algorithms that pay on a CPU. The thresholds were chosen on the benchmark's ResNet-50 and PP-OCR rows."""
+
+from __future__ import annotations
+
+from tensorweld.passes.algorithms import Preferences
+
+# With fewer channels, Winograd's transforms cost what is saved. With more, images tend to be too small to pay for
+# reading four times the weights.
+_FEWEST_CHANNELS, _MOST_WEIGHTS = 48, 256 * 256
+
+PREFERENCES = Preferences(
+    winograd=lambda filters, channels: (
+        min(filters, channels) >= _FEWEST_CHANNELS and filters * channels <= _MOST_WEIGHTS
+    ),
+    # Intel's processors need about a hundred cycles for a product with one, which made a model three times as slow.
+    avoids_subnormals=True,
+)

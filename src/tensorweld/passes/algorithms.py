@@ -1,0 +1,68 @@
+"""Picks the way to compute each convolution that suits a target. Requires a simplified graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorweld.ir.constant import Constant
+from tensorweld.ir.dtypes import float32
+from tensorweld.ir.graph import Graph, Node, Value
+from tensorweld.ir.rewrite import Rewriter
+from tensorweld.ops.convolution import conv, plain_conv
+from tensorweld.ops.creation import constant
+from tensorweld.ops.winograd import winograd_conv
+from tensorweld.passes.exposure import are_subnormal, examined, has_exact_filter, visible
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """What pays on a target. Whether it is allowed is decided here."""
+
+    winograd: Callable[[int, int], bool] = lambda filters, channels: False
+    avoids_subnormals: bool = False
+
+
+class _Chooser(Rewriter):
+    def __init__(self, source: Graph, preferences: Preferences) -> None:
+        super().__init__(source)
+        self._preferences = preferences
+        self._visible = visible(source)
+        # Winograd's algorithm keeps zeros and signs, but equal windows no longer give equal results.
+        self._examined = examined(source, through_sums=False, by_signs=False)
+
+    def copy_node(self, node: Node) -> Sequence[Value]:
+        weight = node.operands[1].node if node.op is conv else None
+        if weight is None or weight.op is not constant or node.result.dtype != float32:
+            return super().copy_node(node)
+        data: Constant = weight.attributes["data"]
+        operands, attributes = [self.copies[each] for each in node.operands], node.attributes
+        with self.within_composite(conv):
+            if self._suits_winograd(node, data):
+                sliding: Any = {name: each for name, each in attributes.items() if name != "groups"}
+                return [winograd_conv(operands[0], operands[1], sliding)]
+            if self._preferences.avoids_subnormals and node.result not in self._visible and _has_subnormals(data):
+                return [plain_conv(*operands, flushes=True, **attributes)]
+        return super().copy_node(node)
+
+    def _suits_winograd(self, node: Node, weights: Constant) -> bool:
+        (filters, channels, *taps), given = weights.shape, node.attributes
+        return (
+            taps == [3, 3]
+            and given["groups"] == 1
+            and given["strides"] == given["dilations"] == (1, 1)
+            and self._preferences.winograd(filters, channels)
+            and node.result not in self._examined
+            and not has_exact_filter(weights.array.reshape(filters, -1))
+        )
+
+
+def _has_subnormals(weights: Constant) -> bool:
+    if "has subnormals" not in weights.layouts:
+        weights.layouts["has subnormals"] = are_subnormal(weights.array).any()
+    return bool(weights.layouts["has subnormals"])
+
+
+def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
+    return _Chooser(graph, preferences).run() if any(node.op is conv for node in graph.walk()) else graph
