@@ -21,8 +21,7 @@ import os, resource, signal, sys, numpy as np, tensorweld as tw
 weights, x = np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7, np.ones((9, 200), np.float32)
 {prelude}
 assert (tw.jit(lambda x: x @ weights)(x) == x @ weights).all()
-print(any(".twpack" in line and int(open("/proc/self/smaps").read().split(line)[1].split("Rss:")[1].split()[0])
-          for line in open("/proc/self/maps")))
+print("tensorweld.backends.cpu.assembly" not in sys.modules)
 """
 
 
@@ -35,16 +34,16 @@ def start(prelude=""):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-def runs_from_mapped_weights(process):
+def runs_from_the_cache(process):
     output, _ = process.communicate(timeout=120)
     assert process.returncode == 0, output
     return {"True": True, "False": False}[output.strip()]
 
 
-def test_processes_that_start_together_fill_one_cache_and_later_ones_map_it(folder):
+def test_processes_that_start_together_fill_one_cache_and_later_ones_use_it(folder):
     for process in [start() for _ in range(3)]:
-        runs_from_mapped_weights(process)
-    assert runs_from_mapped_weights(start())
+        runs_from_the_cache(process)
+    assert runs_from_the_cache(start())
     assert len(list(folder.glob("*.twpack"))) == 1
     assert not list(folder.glob("*.twdraft"))
 
@@ -56,11 +55,11 @@ def test_a_process_killed_in_the_middle_of_a_write_leaves_a_cache_that_works(fol
     assert killed.wait(120) == -signal.SIGXFSZ
     killed.stdout.close()
     assert [each.stat().st_size for each in folder.glob("*.twdraft")] == [99999]
-    assert [runs_from_mapped_weights(start()) for _ in range(2)] == [False, True]
+    assert [runs_from_the_cache(start()) for _ in range(2)] == [False, True]
 
 
 def test_a_full_disk_only_costs_time(folder):
-    assert not runs_from_mapped_weights(start("resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"))
+    assert not runs_from_the_cache(start("resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"))
     assert not list(folder.iterdir())
 
 

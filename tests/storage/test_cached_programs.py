@@ -123,7 +123,7 @@ def test_variants_share_their_weights_on_disk(folder, builds):
     assert len(list(folder.glob("*.twpack"))) == 1
 
 
-def test_weights_that_gave_way_to_mapped_ones_are_still_whole(tmp_path):
+def test_weights_that_gave_way_to_cached_ones_are_still_whole(tmp_path):
     weights, scale = whole_numbers(64, 64, 3, 3), whole_numbers(64, 1, 1) + 4
     x = whole_numbers(1, 64, 8, 8)
     for number in range(2):

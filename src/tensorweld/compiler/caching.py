@@ -40,7 +40,7 @@ class CachedVariants:
         """With no sizes, only a variant that leans on none will do."""
         for hints in self._listed():
             if (hints.suit(sizes) if sizes else not hints.sizes) and (image := cache.get(self._key_of(hints))):
-                if isinstance(graph := self._traced.body, Graph):  # Its weights give way to the mapped ones.
+                if isinstance(graph := self._traced.body, Graph):  # Its weights give way to the cached ones.
                     for constant, fetch in zip(large_constants(graph), cache.get(("recipes", *self._key)) or ()):
                         constant.recover_with(fetch)
                 return hints, CpuExecutable(image, self._options.threads)

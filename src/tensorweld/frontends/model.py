@@ -68,12 +68,13 @@ class Model:
 
     def __init__(self, source: ModelSource, options: Options, shapes: ShapesArgument = None) -> None:
         self._source = source
+        self._options = options
         self._declared = source.description
         self._shapes = copy.deepcopy(shapes)
         self._input_names = {port.name for port in self._declared.inputs}
         self._pinned_names: frozenset[str] = frozenset()
         self._call_numbers = itertools.count()
-        self._dispatcher = Dispatcher(self._trace, replace(options, may_cache=source.is_fixed))
+        self._dispatcher = Dispatcher(self._trace, replace(options, may_cache=source.fits_cache))
         unsized = self._remembered_import() if source.digest else self._import_unsized()
         self.inputs = list(unsized.inputs)
         self.optional_inputs = list(self._declared.optional_inputs)
@@ -189,7 +190,10 @@ class Model:
         params = self._parameters(builder, ports, [array.shape for array in arguments])
         for name, shape, data in call.pinned:
             params[name] = from_array(builder, np.frombuffer(data, params[name].dtype).reshape(shape))
-        return self._traced(builder.finish(self._source.build(builder, params, dict(zip(params, arguments)))))
+        return self._traced(self._imported(builder, params, dict(zip(params, arguments))))
+
+    def _imported(self, builder: Builder, params: Mapping[str, Value], arrays: Mapping[str, Array]) -> Graph:
+        return self._source.finished(builder.finish(self._source.build(builder, params, arrays)), self._options)
 
     def _remembered_import(self) -> _Unsized:
         """The cache keeps only the graph's outline. The import is done again if the graph itself is ever needed."""
@@ -215,7 +219,7 @@ class Model:
         declared = [param.shape for param in params.values()]
         inputs = [replace(port, shape=dimensions(shape)) for port, shape in zip(inputs, declared)]
         try:
-            graph = builder.finish(self._source.build(builder, params, {}))
+            graph = self._imported(builder, params, {})
         except NeedsRandomState:
             return self._import_unsized((RANDOM_PORT,), is_general=is_general)
         except TracingError:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
+from tensorweld.backends.threads import meanwhile
 from tensorweld.compiler.dispatch import compile_lock
+from tensorweld.compiler.options import Options
 from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.sources import Description, ModelSource, SavedGraph
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.constant import digest_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import FileFormatError, Location, blaming
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph import Graph, Value
 from tensorweld.storage import cache
 
 Reader = Callable[[], Callable[[ModelFiles], ModelSource]]  # Imports what reads the files, which takes a while.
@@ -21,24 +24,32 @@ Reader = Callable[[], Callable[[ModelFiles], ModelSource]]  # Imports what reads
 
 def open_source(path: Path, read: Reader, layout: str = "", *, uses_cache: bool) -> ModelSource:
     """`layout` is whatever, besides the file at `path`, decides which other files the reader reads."""
-    files = ModelFiles(path, keeps=uses_cache, while_copying=read)
+    files = ModelFiles(path, hashes=uses_cache)
     with blaming(Location(str(path))):
-        files.read(path.name)
-    if path.name not in files.digests:
-        return _parsed(files, read)
-    key = ("files", path.name, layout, files.digests[path.name])
-    names: dict[str, bool] = cache.get(key) or {}
-    with contextlib.suppress(FileFormatError):  # The reader has more to say about a missing file.
-        for name, stays_inside in names.items():
-            files.read(name, stays_inside=stays_inside)
-    if files.digests.keys() == names.keys() and (description := cache.get(("model", _digest(files)))):
-        return _Remembered(description, _digest(files), files, read)
-    source = _parsed(files, read)
-    if source.is_fixed:
+        files.size(path.name)
+        if path.name not in files.digests:
+            return _parsed(files, read)
+        key = ("files", path.name, layout, files.digests[path.name])
+        names: dict[str, bool] = cache.get(key) or {}
+        with contextlib.suppress(FileFormatError):  # The reader has more to say about a missing file.
+            for name, stays_inside in names.items():
+                files.size(name, stays_inside=stays_inside)
+        description = cache.get(("model", _digest(files))) if files.digests.keys() == names.keys() else None
+        if description and files.hold([path.name]) and files.hold(_others(files)):
+            return _Remembered(description, _digest(files), files, read)
+    with meanwhile(partial(files.copy, [path.name])):
+        source = _parsed(files, read)
+    if source.fits_cache:
+        files.copy(_others(files))
         source.digest = _digest(files)
         cache.put(key, files.names)
         cache.put(("model", source.digest), source.description)
     return source
+
+
+def _others(files: ModelFiles) -> list[str]:
+    """They get a copy apart from the main file's, which is written before their names are known."""
+    return sorted(files.names.keys() - {files.path.name})
 
 
 def _digest(files: ModelFiles) -> str:
@@ -48,8 +59,7 @@ def _digest(files: ModelFiles) -> str:
 def _parsed(files: ModelFiles, read: Reader) -> ModelSource:
     with blaming(Location(str(files.path))):
         source = read()(files)
-    source.is_fixed = files.digests.keys() == files.names.keys()
-    del files.contents[files.path.name]  # The source may keep the others, but has taken all it needs of this one.
+    source.fits_cache = files.digests.keys() == files.names.keys()
     return source
 
 
@@ -66,6 +76,9 @@ class _Remembered(ModelSource):
 
     def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
         return self._real().build(builder, inputs, arrays)
+
+    def finished(self, graph: Graph, options: Options) -> Graph:
+        return self._real().finished(graph, options)
 
     def saved_graphs(self) -> Sequence[SavedGraph]:
         return self._real().saved_graphs()

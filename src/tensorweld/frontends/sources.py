@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensorweld.compiler.options import Options
 from tensorweld.frontends.demands import RANDOM_STATE
 from tensorweld.frontends.shapes import Dimension
 from tensorweld.ir.builder import Builder
@@ -56,7 +57,7 @@ class SavedGraph:
 class ModelSource:
     description: Description
     digest: str | None = None  # Of all its files, if the cache has them.
-    is_fixed = True  # Else it maps the user's files, and what was compiled from them might not match its key.
+    fits_cache = True  # Else its weights are not even hashed.
 
     def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
         """The outputs. It may be called many times, and every graph shares the same weights.
@@ -64,6 +65,10 @@ class ModelSource:
         `arrays` are those of the call that the graph is for, if there is one.
         """
         raise NotImplementedError
+
+    def finished(self, graph: Graph, options: Options) -> Graph:
+        """A graph that was built, after whatever its format's rules ask of it as a whole."""
+        return graph
 
     def saved_graphs(self) -> Sequence[SavedGraph]:
         """All that it can build, if it is a saved program."""

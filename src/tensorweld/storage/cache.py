@@ -26,10 +26,10 @@ from tensorweld.ir.dtypes import Array, DType
 from tensorweld.storage import folder, packs
 from tensorweld.storage.folder import Usage, clear, usage
 
-__all__ = ["Usage", "clear", "fits", "get", "has_copy", "is_on", "mapped_copy", "put", "store_ahead", "usage"]
+__all__ = ["Usage", "clear", "fits", "get", "is_on", "put", "store_ahead", "usage"]
 
 _IMPORTED_AT = time.time()
-_SMALLEST_MAPPED = 1 << 16
+_SMALLEST_PACKED = 1 << 16
 _LARGEST_SHARE = 3  # A model's files and its packed weights must fit together, or each would evict the other.
 _PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "opt_einsum")  # Those that have a say in what is compiled.
 
@@ -113,19 +113,6 @@ def store_ahead(arrays: Sequence[Array]) -> None:
             packs.store(folder.location(), writer.arrays)
 
 
-def has_copy(digest: str) -> bool:
-    return os.path.exists(folder.location() / packs.name_of([digest]))
-
-
-def mapped_copy(data: Array, digest: str) -> Array | None:
-    """The cache's own copy of these bytes. It is checked against the digest, since they may change meanwhile."""
-    home = folder.location()
-    for _ in range(2):  # The first try may find a damaged copy, and delete it.
-        with contextlib.suppress(OSError, ValueError):
-            return packs.load(home, packs.store(home, {digest: data})[0])[digest]
-    return None
-
-
 class _Writer(pickle.Pickler):
     """Leaves large arrays out, as their digests."""
 
@@ -134,7 +121,7 @@ class _Writer(pickle.Pickler):
         self.arrays: dict[str, Array] = {}
 
     def persistent_id(self, item: Any) -> Any:
-        if not isinstance(item, np.ndarray) or item.nbytes < _SMALLEST_MAPPED:
+        if not isinstance(item, np.ndarray) or item.nbytes < _SMALLEST_PACKED:
             return None
         data = bytes_of(item)
         if id(item) not in _digests:

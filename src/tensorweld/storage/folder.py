@@ -113,6 +113,6 @@ def usage() -> Usage:
 
 
 def clear() -> None:
-    """Running programs are not disturbed, since a mapping outlives its file's name."""
+    """Running programs are not disturbed, since they have read their files or hold them open."""
     for path in _files(location()):
         path.unlink(missing_ok=True)

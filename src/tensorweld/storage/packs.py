@@ -1,10 +1,9 @@
-"""The cache's large arrays. They lie in files that are named after their contents, and are mapped, not read."""
+"""The cache's large arrays. They lie in files that are named after their contents."""
 
 from __future__ import annotations
 
-import mmap
-import os
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -14,7 +13,7 @@ import numpy as np
 from tensorweld.ir.constant import digest_of
 from tensorweld.ir.dtypes import Array
 from tensorweld.storage import folder
-from tensorweld.storage.mapping import MappedFile
+from tensorweld.storage.reading import Pages, read_and_hash
 
 ALIGNMENT = 64
 
@@ -25,27 +24,28 @@ class Place(NamedTuple):
     size: int
 
 
-class Pack(MappedFile):
-    """`places` are the arrays that are known to lie in it, by their digests."""
+class Pack:
+    """`places` are the arrays that are known to lie in it, and `loaded` those that are in use, by their digests."""
 
-    path: Path
-    places: dict[str, Place]
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.places: dict[str, Place] = {}
+        self.loaded: WeakValueDictionary[str, Array] = WeakValueDictionary()
 
 
-_open_packs: WeakValueDictionary[Path, Pack] = WeakValueDictionary()
+_known_packs: WeakValueDictionary[Path, Pack] = WeakValueDictionary()
 
 
 def name_of(digests: list[str]) -> str:
     return digest_of("".join(digests).encode()) + folder.PACK
 
 
-def _opened(path: Path) -> Pack:
-    """Reading a mapping past its file's end would kill the process, so a file that has shrunk is mapped anew."""
-    with folder.open_file(path) as file:
-        if (pack := _open_packs.get(path)) is None or len(pack) != os.fstat(file.fileno()).st_size:
-            pack = Pack.of(file)
-            pack.path, pack.places, _open_packs[path] = path, {}, pack
-    return pack
+def _known(path: Path) -> Pack:
+    return _known_packs.setdefault(path, Pack(path))
+
+
+def _padded_size(size: int) -> int:
+    return size + -size % ALIGNMENT
 
 
 def load(home: Path, places: Mapping[str, Place]) -> dict[str, Array]:
@@ -54,22 +54,28 @@ def load(home: Path, places: Mapping[str, Place]) -> dict[str, Array]:
     for name in {place.pack for place in places.values()}:
         own = {digest: place for digest, place in places.items() if place.pack == name}
         try:
-            found |= _checked(home / name, own)
+            found |= _read(_known(home / name), own)
         except ValueError:
-            _open_packs.pop(home / name, None)
+            _known_packs.pop(home / name, None)
             (home / name).unlink()
             raise
     return found
 
 
-def _checked(path: Path, places: Mapping[str, Place]) -> dict[str, Array]:
-    pack, found = _opened(path), {}
-    for digest, place in places.items():
-        found[digest] = np.frombuffer(pack, np.uint8, place.size, place.offset)
-        if digest_of(found[digest]) != digest:
-            raise ValueError(f"{path} is damaged")
-        # Most of an embedding table is never read again, and need not count as this process's memory.
-        pack.madvise(mmap.MADV_DONTNEED, place.offset - (skew := place.offset % mmap.PAGESIZE), skew + place.size)
+def _read(pack: Pack, places: Mapping[str, Place]) -> dict[str, Array]:
+    """Variants share the arrays that one of them has read. The others get one block, which huge pages can cover."""
+    found = {digest: array for digest in places if (array := pack.loaded.get(digest)) is not None}
+    with folder.open_file(pack.path) as file:
+        if missing := {digest: place for digest, place in places.items() if digest not in found}:
+            starts = [0, *accumulate(_padded_size(place.size) for place in missing.values())]
+            memory = Pages.of(starts[-1])
+            memory.owner = pack
+            for (digest, place), start in zip(missing.items(), starts):
+                array = np.frombuffer(memory, np.uint8, place.size, start)
+                if read_and_hash(array.data, file, place.offset) != digest:
+                    raise ValueError(f"{pack.path} is damaged")
+                array.flags.writeable = False
+                found[digest] = pack.loaded[digest] = array
     pack.places |= places
     return found
 
@@ -78,20 +84,21 @@ def store(home: Path, arrays: Mapping[str, Array]) -> tuple[dict[str, Place], li
     """Where each of these arrays of bytes now lies. While its pack is held, an equal array is not stored again."""
     places: dict[str, Place] = {}
     packs = []
-    for pack in filter(None, (each() for each in _open_packs.valuerefs())):  # Other threads may be opening more.
+    for pack in filter(None, (each() for each in _known_packs.valuerefs())):  # Other threads may be adding more.
         if pack.path.parent == home and (known := arrays.keys() & pack.places.keys()) and pack.path.exists():
             places |= {digest: pack.places[digest] for digest in known}
-            packs.append(_opened(pack.path))
+            packs.append(pack)
     if new := [digest for digest in arrays if digest not in places]:
         name, offset = name_of(new), 0
         for digest in new:
             places[digest] = Place(name, offset, arrays[digest].size)
-            offset += arrays[digest].size + -arrays[digest].size % ALIGNMENT
+            offset += _padded_size(arrays[digest].size)
         if not (home / name).exists():
-            _open_packs.pop(home / name, None)
             folder.write_file(home / name, _padded([arrays[digest] for digest in new]))
-        packs.append(_opened(home / name))
+        packs.append(_known(home / name))
         packs[-1].places |= {digest: places[digest] for digest in new}
+    for pack in packs:
+        folder.open_file(pack.path).close()  # Marks it as used.
     return places, packs
 
 

@@ -47,7 +47,7 @@ def load_arrays(path: str | os.PathLike[str]) -> Any:
     from safetensors import SafetensorError, safe_open
 
     try:
-        with safe_open(path, framework="np") as file:
+        with safe_open(path, framework="np", backend="pread") as file:  # By default it maps the file.
             metadata, names = file.metadata() or {}, file.keys()
             tensors = {name: np.require(file.get_tensor(name), requirements=["ALIGNED", "WRITEABLE"]) for name in names}
     # The last two are for dtypes that NumPy lacks.

@@ -2,9 +2,9 @@
 
 import contextlib
 import random
-import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 from frontends.onnx.models import parse, save
 from onnx import TensorProto
@@ -164,8 +164,61 @@ def test_external_weights_must_be_whole_and_in_the_models_folder(entries, messag
         tw.load(path)
 
 
-@pytest.mark.parametrize(("rows", "offset"), [(2**29 + 2**20, 4096), (2**19, 3)])
-def test_large_external_weights_are_mapped_and_not_read(rows, offset, tmp_path):
+def hugging_face_cache(cache, shared):
+    """The model's path in a snapshot. The files named in `shared` go on to the store that all repositories share."""
+    from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
+
+    snapshot, blobs = cache / "models--owner--name/snapshots/revision/onnx", cache / "models--owner--name/blobs"
+    snapshot.mkdir(parents=True), blobs.mkdir()
+    path = save_with_external_weights(snapshot, location="weights.bin")
+    for name, digest in (("model.onnx", "01" * 32), ("weights.bin", "23" * 32)):
+        size = (snapshot / name).rename(blobs / digest).stat().st_size
+        (snapshot / name).symlink_to(f"../../../blobs/{digest}")
+        if name in shared:
+            stored = {"blob_path": str(blobs / digest), "xet_hash": digest, "expected_size": size}
+            assert publish_blob_to_shared_store(**stored, cache_dir=cache)
+    return path
+
+
+@pytest.mark.parametrize("shared", [(), ["model.onnx"], ["weights.bin"], ["model.onnx", "weights.bin"]])
+def test_external_weights_load_from_hugging_faces_cache(shared, tmp_path):
+    path = hugging_face_cache(tmp_path / "hub", shared)
+    (tmp_path / "moved").symlink_to(tmp_path / "hub")
+    for each in (path, tmp_path / "moved" / path.relative_to(tmp_path / "hub")):
+        assert tw.load(each)()[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("target", ["token", "hub/token", "hub/blobs/23/notes", "hub/models--other--name/blobs/45"])
+def test_a_snapshots_link_reaches_nothing_but_its_blobs(target, tmp_path):
+    path = hugging_face_cache(tmp_path / "hub", ["weights.bin"])
+    (tmp_path / target).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / target).write_bytes(bytes(8))
+    path.with_name("weights.bin").unlink()
+    path.with_name("weights.bin").symlink_to(tmp_path / target)
+    with pytest.raises(FileFormatError, match="inside the model's folder"):
+        tw.load(path)
+
+
+@pytest.mark.parametrize("store", ["blobs", "models--owner--name/blobs"])
+def test_an_archive_cannot_pass_another_folder_off_as_its_store(store, tmp_path):
+    path = hugging_face_cache(tmp_path / "archive", ["weights.bin"] if store == "blobs" else ["model.onnx"])
+    model = path.read_bytes()
+    path.unlink(), path.write_bytes(model)
+    (tmp_path / "archive" / store).rename(tmp_path / "private")
+    (tmp_path / "archive" / store).symlink_to(tmp_path / "private")
+    with pytest.raises(FileFormatError, match="inside the model's folder"):
+        tw.load(path)
+
+
+def test_an_absolute_location_is_refused_even_inside_the_folder(tmp_path):
+    with pytest.raises(FileFormatError, match="inside the model's folder"):
+        tw.load(save_with_external_weights(tmp_path, location=tmp_path / "weights.bin"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "offset"), [pytest.param(2**29 + 2**20, 4096, marks=pytest.mark.slow), (2**19, 2**32 + 3)]
+)
+def test_external_weights_may_lie_beyond_two_gigabytes(rows, offset, tmp_path):
     model = parse("(int64[n] i) => (float[] y) { y = Gather(w, i) }")
     table = model.graph.initializer.add(name="w", data_type=TensorProto.FLOAT, dims=[rows])
     table.data_location = TensorProto.EXTERNAL
@@ -175,9 +228,16 @@ def test_large_external_weights_are_mapped_and_not_read(rows, offset, tmp_path):
         file.seek(offset + 4 * (rows - 1))
         file.write(np.float32(7).tobytes())
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    tracemalloc.start()
-    try:
-        assert tw.load(tmp_path / "model.onnx")(i=[0, rows - 1])[0].tolist() == [0, 7]
-        assert tracemalloc.get_traced_memory()[1] < 2**28
-    finally:
-        tracemalloc.stop()
+    assert tw.load(tmp_path / "model.onnx")(i=[0, rows - 1])[0].tolist() == [0, 7]
+
+
+def test_a_body_that_is_read_at_each_import_does_not_need_its_external_weights(tmp_path):
+    body = "body = each (float[] e) => (float[] r) <float[2] w = {0, 0}> { r = Add(e, w) }"
+    nodes = f"s = SequenceConstruct(x, x) t = SequenceMap<{body}>(s) y = ConcatFromSequence<axis=0>(t)"
+    model = parse(f"(float[] x) => (float[] y) {{ {nodes} }}")
+    stored = onnx.load(save_with_external_weights(tmp_path, location="weights.bin"), load_external_data=False)
+    model.graph.node[1].attribute[0].g.initializer[0].CopyFrom(stored.graph.initializer[0])
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    loaded = tw.load(tmp_path / "model.onnx")
+    (tmp_path / "weights.bin").unlink()
+    assert loaded(x=[10, 20])[0].tolist() == [11, 22, 11, 22]

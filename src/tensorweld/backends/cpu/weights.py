@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +19,7 @@ from tensorweld.ir.loops import Contraction, extent, mentioned_in
 from tensorweld.ir.scalar import Buffer, Load
 from tensorweld.ir.symbolic import Symbol, loop_variable, stride, substitute
 from tensorweld.kernels.plan import Launch
+from tensorweld.storage.reading import Pages
 
 
 @dataclass(frozen=True)
@@ -87,17 +86,14 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
 
 
 def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) -> None:
-    """Gives each constant its packed layout. They share one mapping, which large pages can cover."""
+    """Gives each constant its packed layout. They share one block, which huge pages can cover."""
     missing = {
         (each.constant, each.panels): each.buffer.dtype for each in wanted if each.panels not in each.constant.layouts
     }
     sizes = [int(np.prod(panels.packed_shape)) * dtype.itemsize for (_, panels), dtype in missing.items()]
     if not sizes:
         return
-    memory = mmap.mmap(-1, sum(sizes) + CACHE_LINE * len(sizes), flags=mmap.MAP_PRIVATE)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with contextlib.suppress(OSError):  # A kernel built without them refuses the advice.
-            memory.madvise(mmap.MADV_HUGEPAGE)
+    memory = Pages.of(sum(sizes) + CACHE_LINE * len(sizes))
     offset = 0
     for ((constant, panels), dtype), size in zip(missing.items(), sizes):
         packed = np.ndarray(panels.packed_shape, dtype, memory, offset)

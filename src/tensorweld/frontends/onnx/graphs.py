@@ -14,7 +14,7 @@ from tensorweld.frontends.onnx.functions import bound_nodes, detached, operators
 from tensorweld.frontends.onnx.operators import OPERATORS
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
-from tensorweld.frontends.onnx.tensors import read_tensor
+from tensorweld.frontends.onnx.tensors import embed_external_data, read_tensor
 from tensorweld.frontends.refusals import refuse_operators
 from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant
@@ -126,6 +126,8 @@ class GraphReader:
             while inputs and not inputs[-1]:
                 inputs.pop()
             message = detached(node) if "standard_body" in operator.parameters else None
+            if message:
+                embed_external_data(message, self.files)
             if message and any(each.HasField("g") and self.read_graph(each.g).captured for each in node.attribute):
                 raise UnsupportedError("a subgraph of this operator that reads outer values is not supported")
             attributes = operator.read_attributes(node, self._attribute)

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 
 from onnx import ModelProto
 
+from tensorweld.backends.cuda.runtime import GPU_DEVICES
+from tensorweld.compiler.options import Options
 from tensorweld.frontends.demands import RANDOM_STATE
 from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.graphs import GraphReader
+from tensorweld.frontends.onnx.precision import without_roundings
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.scope import Scope
 from tensorweld.frontends.onnx.small_types import is_small
@@ -19,7 +22,7 @@ from tensorweld.frontends.sources import Description, ModelSource, Port
 from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph import Graph, Value
 
 
 class OnnxSource(ModelSource):
@@ -37,7 +40,7 @@ class OnnxSource(ModelSource):
             file_reader = GraphReader(opsets, files, functions)
             file_reader.require_supported(model.graph.node)
             self._graph = file_reader.read_graph(model.graph).require_closed()
-            self._reader = GraphReader(opsets, files)  # Without the functions, which keep the parsed file alive.
+            self._reader = GraphReader(opsets)  # Without the functions, which keep the parsed file alive.
             declared = [(each, self._graph.weights.get(text(each.name))) for each in model.graph.input]
             self.description = Description(
                 name=files.path.name if files else "model",
@@ -54,6 +57,10 @@ class OnnxSource(ModelSource):
                 items[port.name] = Coded(inputs[port.name], port.dtype)
         outputs = Scope(builder, self._reader, Keys(inputs.get(RANDOM_STATE))).run(self._graph, items)
         return list(map(_output_value, self.description.outputs, outputs))
+
+    def finished(self, graph: Graph, options: Options) -> Graph:
+        """A GPU rounds after each operator, as ONNX Runtime does there, since its tensor cores take narrow operands."""
+        return graph if options.device in GPU_DEVICES else without_roundings(graph)
 
 
 def _output_value(port: Port, item: Item) -> Value:

@@ -38,6 +38,7 @@ class Scope:
     caller: Location | None = None
     is_standard: bool = False
     translated: Iterator[int] = field(default_factory=count)  # Counts each node as often as it is unrolled or rebuilt.
+    cast_results: set[Value] = field(default_factory=set)
 
     def run(self, graph: OnnxGraph, inputs: Mapping[str, Item | None], output_count: int | None = None) -> list[Item]:
         inner = replace(self, names=self.names.new_child({**graph.weights, **inputs}))
@@ -73,6 +74,7 @@ class Scope:
             "opset": operator.opset,
             "output_count": len(node.outputs),
             "keys": self.keys,
+            "cast_results": self.cast_results,
             "standard_body": partial(self._standard_body, node, operator.opset, operands),
         }
         context = {name: item for name, item in offered.items() if name in operator.parameters}

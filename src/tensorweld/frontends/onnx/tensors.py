@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import NodeProto, TensorProto, numpy_helper
 
 from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import small_types
@@ -61,8 +61,22 @@ def _external_data(tensor: TensorProto, files: ModelFiles | None, byte_count: in
         raise ValueError("its data lies in another file, so the model must be loaded from its path")
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = str(entries.get("location", ""))
-    data = files.read(location, stays_inside=True)
+    size = files.size(location, stays_inside=True)
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", byte_count))
-    if min(offset, length) < 0 or offset + length > len(data):
+    if min(offset, length) < 0 or offset + length > size:
         raise ValueError(f"expected {length} bytes at offset {offset}, but {location!r} is truncated")
-    return data[offset : offset + length]
+    if length != byte_count:
+        raise ValueError(f"expected {byte_count} bytes, got {length}")
+    return files.read(location, offset, length)
+
+
+def embed_external_data(node: NodeProto, files: ModelFiles | None) -> None:
+    """Moves the data of the tensors in a node's attributes and subgraphs into it, so that it needs no file later."""
+    for attribute in node.attribute:
+        sparse = (attribute.sparse_tensor, *attribute.g.sparse_initializer)
+        parts = (part for each in sparse for part in (each.values, each.indices))
+        for tensor in (attribute.t, *attribute.g.initializer, *parts):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, files).array, tensor.name))
+        for inner in attribute.g.node:
+            embed_external_data(inner, files)

@@ -91,7 +91,7 @@ class _Record:
         return int(self._array(dtype, []))
 
     def _array(self, dtype: DType, shape: Sequence[int]) -> Array:
-        """A copy, since the file may be overwritten."""
+        """A copy, since a view would keep the whole file in memory once the other weights are packed."""
         size = math.prod(shape) * dtype.itemsize
         if min(shape, default=0) < 0 or size > len(self.rest):
             raise FileFormatError(f"{_MISMATCH}, or are truncated: they end before {self.declared.variable.name!r}")

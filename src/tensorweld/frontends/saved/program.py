@@ -112,7 +112,7 @@ def _array_type(entry: Any) -> tuple[DType, tuple[int, ...]]:
 
 
 def _constant(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Constant:
-    """A copy, since the file may be overwritten."""
+    """A copy, since a view would keep the whole file in memory once the other weights are packed."""
     flat = from_bytes(data, dtype).copy()
     try:
         return Constant(flat.reshape(shape))

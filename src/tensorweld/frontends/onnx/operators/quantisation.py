@@ -22,6 +22,7 @@ from tensorweld.frontends.onnx.linear_quantisation import (
     to_integers,
 )
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve
+from tensorweld.frontends.onnx.precision import kept_rounded
 from tensorweld.frontends.onnx.small_types import decoded, is_integer, is_small
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
@@ -60,7 +61,7 @@ def quantize_linear(
         working = float64
     else:
         working = divisor.dtype if opset >= 23 else float32  # Older opsets leave it open.
-    steps = widened(astype(x, working) / astype(divisor, working))
+    steps = widened(kept_rounded(kept_rounded(astype(x, working)) / kept_rounded(astype(divisor, working))))
     offset = None if zero is None else astype(spread(zero, x, axis, block_size), steps.dtype)
     return to_codes(steps, offset, dtype, saturate=bool(saturate))
 
