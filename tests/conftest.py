@@ -1,11 +1,12 @@
 import os
 import signal
 
+import cache_passes
 import pytest
 
 # Every test's program is verified after every pass.
 os.environ.setdefault("TENSORWELD_VERIFY", "1")
-# A test of the compiler must compile. Those of the cache turn it on, in folders of their own.
+# A test of the compiler must compile. `cache_passes` and the tests of the cache turn it on, in folders of their own.
 os.environ.setdefault("TENSORWELD_CACHE_MB", "0")
 # A shell's background job inherits an ignored Ctrl-C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -13,6 +14,27 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=["cuda", "cuda-sim"], help="the device for the tests marked `device`")
+    parser.addoption(
+        "--through-cache",
+        choices=["sample", "all", "none"],
+        default="sample",
+        help="which tests run through a cold and then a warm disk cache; by default a sample of each front end's",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "uncached: cannot be answered by a warm cache, so it runs once and without one")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    if not cache_passes.is_chosen(item):
+        return None
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for report in cache_passes.run_cold_and_warm(item, nextitem):
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
 
 
 def pytest_generate_tests(metafunc):

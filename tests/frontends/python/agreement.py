@@ -24,10 +24,9 @@ def sample(dtype, shape, seed=0):
 
 
 def assert_same(actual, expected, what="", tolerance=None):
-    """In nesting, Python type, dtype, shape and value."""
-    actual_leaves, expected_leaves = optree.tree_leaves(actual), optree.tree_leaves(expected)
-    assert len(actual_leaves) == len(expected_leaves), what
-    assert isinstance(actual, list) == isinstance(expected, list), what
+    """In nesting, dict keys, Python type, dtype, shape and value."""
+    (actual_leaves, actual_nesting), (expected_leaves, expected_nesting) = map(optree.tree_flatten, (actual, expected))
+    assert actual_nesting == expected_nesting, f"{what}: got {actual_nesting}, expected {expected_nesting}"
     for got, wanted in zip(actual_leaves, expected_leaves):
         assert type(got) is type(wanted), f"{what}: got {got!r}, expected {wanted!r}"
         if not isinstance(wanted, np.ndarray | np.generic | float | complex):
