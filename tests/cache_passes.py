@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from _pytest.runner import runtestprotocol
 
@@ -31,13 +32,21 @@ def run_cold_and_warm(item, nextitem):
         patch.setenv("TENSORWELD_CACHE", folder)
         patch.setenv("TENSORWELD_CACHE_MB", "10000")
         lookups = _record_lookups(patch, Path(folder))
+        states = {each: each.bit_generator.state for each in _generators(item)}
         reports = runtestprotocol(item, log=False, nextitem=item.parent)  # Keeps the module's fixtures.
         if lookups and all(each.passed for each in reports):
             lookups.clear()
+            for generator, state in states.items():
+                generator.bit_generator.state = state
             reports = runtestprotocol(item, log=False, nextitem=item.parent)
             _judge_warm_run(reports, lookups)
     item.session._setupstate.teardown_exact(nextitem)
     return reports
+
+
+def _generators(item):
+    """Those of the test's module, which must give both runs the same weights."""
+    return [each for each in vars(item.module).values() if isinstance(each, np.random.Generator)]
 
 
 def _record_lookups(patch, home):

@@ -50,6 +50,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.device)
+        if "builds" in item.fixturenames:  # It counts compiles.
+            item.add_marker(pytest.mark.uncached)
 
 
 @pytest.fixture
