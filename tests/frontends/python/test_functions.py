@@ -129,7 +129,7 @@ OWN_NAMES = [
     ("tw.broadcast_shapes(x.shape, (2, 1, 1))", "(2, *x.shape)"),
     ("tw.sort(i, descending=True)", "-np.sort(-i)"),
     ("tw.argsort(i, axis=0, descending=True)", "np.argsort(-i, 0, stable=True)"),
-    ("tw.top_k(t, 2)", "-np.sort(-t)[..., :2], np.argsort(-t)[..., :2]"),
+    ("tuple(tw.top_k(t, 2))", "-np.sort(-t)[..., :2], np.argsort(-t)[..., :2]"),
     ("tw.top_k(t, 1, largest=False).values", "t.min(-1, keepdims=True)"),
     ("tw.unique_values(i)", "np.unique(i)"),
     ("tw.gather_nd(x, tw.stack(tw.nonzero(b), 1))", "x[b]"),

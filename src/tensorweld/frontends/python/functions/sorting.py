@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,48 +103,37 @@ def isin(x: Value, test_elements: Value, /, assume_unique: Any = False, invert: 
 # Distinct values
 
 
-class UniqueAllResult(NamedTuple):
-    values: Any
-    indices: Any
-    inverse_indices: Any
-    counts: Any
+def _as_result_of(function: Callable[[Any], Any], *fields: Value) -> Any:
+    """NumPy's own named tuple, whose class it does not export."""
+    return type(function(()))(*fields)
 
 
-class UniqueCountsResult(NamedTuple):
-    values: Any
-    counts: Any
-
-
-class UniqueInverseResult(NamedTuple):
-    values: Any
-    inverse_indices: Any
-
-
-def _distinct(x: Value, equal_nan: bool = False) -> UniqueAllResult:
+def _distinct(x: Value, equal_nan: bool = False) -> Any:
     """Everything about the distinct values. What the caller leaves unused is never computed."""
     flat = flatten(x)
     firsts, inverse, counts = ordering.distinct_values(flat, equal_nan=equal_nan)
-    return UniqueAllResult(indexing.gather(flat, firsts), firsts, views.reshape(inverse, shape=x.shape), counts)
+    values = indexing.gather(flat, firsts)
+    return _as_result_of(np.unique_all, values, firsts, views.reshape(inverse, shape=x.shape), counts)
 
 
 @array_function(np.unique_all)
-def unique_all(x: Value, /) -> UniqueAllResult:
+def unique_all(x: Value, /) -> Any:
     """The sorted distinct values, where each first occurs, which one each element is, and their counts."""
     return _distinct(x)
 
 
 @array_function(np.unique_counts)
-def unique_counts(x: Value, /) -> UniqueCountsResult:
+def unique_counts(x: Value, /) -> Any:
     """The sorted distinct values, and how often each occurs."""
     found = _distinct(x)
-    return UniqueCountsResult(found.values, found.counts)
+    return _as_result_of(np.unique_counts, found.values, found.counts)
 
 
 @array_function(np.unique_inverse)
-def unique_inverse(x: Value, /) -> UniqueInverseResult:
+def unique_inverse(x: Value, /) -> Any:
     """The sorted distinct values, and which one each element is."""
     found = _distinct(x)
-    return UniqueInverseResult(found.values, found.inverse_indices)
+    return _as_result_of(np.unique_inverse, found.values, found.inverse_indices)
 
 
 @array_function(np.unique_values)
