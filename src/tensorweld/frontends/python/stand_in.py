@@ -26,7 +26,7 @@ def override_of(function: Any) -> Callable[..., Any]:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):
         name = f"np.{owner.__name__}.{function.__name__}"
-    elif function.__name__ in vars(np) and function is vars(np)[function.__name__]:  # A ufunc has no module in NumPy 2.1.
+    elif function.__name__ in vars(np) and function is vars(np)[function.__name__]:  # NumPy 2.1 names no module.
         name = f"np.{function.__name__}"
     else:
         module = getattr(function, "__module__", None) or "the ufunc"
