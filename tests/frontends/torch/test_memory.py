@@ -108,6 +108,12 @@ def test_arguments_that_overlap_in_only_some_calls(starts):
         assert_close(*results)
 
 
+def test_an_expanded_argument_is_filled():
+    row = torch.zeros(3)
+    leniently(lambda x: x.fill_(2))(row.expand(2, 3))
+    assert row.tolist() == [2, 2, 2]
+
+
 def test_two_storages_over_one_array(monkeypatch):
     monkeypatch.setattr(fallbacks, "_warned_about", set())
     array = np.arange(4.0)

@@ -15,6 +15,7 @@ import torch
 from tensorweld.frontends.torch.fallbacks import warn_once
 
 _Call = Callable[..., Any]
+_CERTAIN_OVERLAP = 1  # Of a tensor with itself, as after `expand`.
 
 
 def guard_aliasing(compiled: _Call, in_pytorch: _Call, examples: Sequence[Any], written: Collection[int]) -> _Call:
@@ -57,6 +58,8 @@ def _any_overlap(arguments: Sequence[Any], positions: Sequence[int], written: Co
         if not (length := tensor.nbytes):
             continue
         if not tensor.is_contiguous():
+            if position in written and torch._debug_has_internal_overlap(tensor) == _CERTAIN_OVERLAP:
+                return True
             last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
             length = (last + 1) * tensor.itemsize
         if start < (end_of_any if position in written else end_of_written):

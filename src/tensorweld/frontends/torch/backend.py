@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -44,19 +43,18 @@ def compile_graph(
 ) -> Any:
     """Inductor's modes choose how hard it tunes, and mean nothing here."""
     settings = Settings.read(options or {})
-    in_pytorch = GraphModule(graph, copy.deepcopy(graph.graph)).forward
     try:
-        return _compile_whole(graph, example_inputs, settings, in_pytorch)
+        return _compile_whole(graph, example_inputs, settings)
     except _UncompilableError as error:
         report_graph(str(error), settings)
-        return in_pytorch
+        return graph.forward
 
 
 class _UncompilableError(Exception):
     """What keeps a whole graph in PyTorch."""
 
 
-def _compile_whole(graph: GraphModule, examples: Sequence[Any], settings: Settings, in_pytorch: _Call) -> _Call:
+def _compile_whole(graph: GraphModule, examples: Sequence[Any], settings: Settings) -> _Call:
     if refusal := first_dtype_refusal(graph):
         raise _UncompilableError(f"a call that eager mode refuses ({refusal})")
     inputs, owners = graph.graph.find_nodes(op="placeholder"), storage_owners(graph)
@@ -70,7 +68,7 @@ def _compile_whole(graph: GraphModule, examples: Sequence[Any], settings: Settin
     written = {at for at in range(len(inputs)) if len(writes) != len(inputs) or writes[at]}
     if any(inputs[position] in owners for position in written):
         raise _UncompilableError("as_strided of an argument that is written")
-    return guard_aliasing(compiled, in_pytorch, examples, written)
+    return guard_aliasing(compiled, graph.forward, examples, written)
 
 
 def _through_autograd(graph: GraphModule, examples: Sequence[Any], settings: Settings) -> tuple[_Call, list[bool]]:
