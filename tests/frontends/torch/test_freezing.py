@@ -100,3 +100,13 @@ def test_a_lazy_weight(flagged, builds):
     model.weight = nn.Parameter(flagged(torch.randn(4, 4, dtype=torch.cfloat)))
     assert_close(frozen(model)(z), model(z))
     assert parameter_counts(builds) == [1]
+
+
+@torch.no_grad()
+def test_a_buffer_of_one_element_can_still_grow():
+    model = network()
+    model.register_buffer("scale", torch.ones(1))
+    compiled = frozen(lambda x: model(x) * model.scale)
+    compiled(X)
+    model.scale.resize_(4).fill_(2)
+    assert_close(compiled(X), model(X) * 2)

@@ -75,6 +75,9 @@ def _watching_clone(weight: torch.Tensor) -> torch.Tensor | None:
     """None if the weight could change unseen. On a GPU, a replayed CUDA graph writes without asking PyTorch."""
     if not weight.is_cpu or weight.layout != torch.strided or _has_other_holders(weight):
         return None
+    # PyTorch 2.13 breaks a copy-on-write storage that grows, as the statistics of quantisation's observers do.
+    if weight.numel() < 2:
+        return None
     try:
         clone = torch._lazy_clone(reflagged(weight.detach(), is_conj=False, is_neg=False))
     except RuntimeError:  # The memory is not PyTorch's own: it is NumPy's, a file's, or shared between processes.
