@@ -23,7 +23,8 @@ from tensorweld.ir.printer import print_graph
 from tensorweld.ir.signature import Interface, Signature
 from tensorweld.ir.verifier import verify
 from tensorweld.kernels.plan import Plan
-from tensorweld.kernels.planning import make_plan
+from tensorweld.kernels.planning import Habits, make_plan
+from tensorweld.kernels.profit import Profit
 from tensorweld.passes.algorithms import Preferences, choose_algorithms
 from tensorweld.passes.decompose import decompose
 from tensorweld.passes.recognise import recognise
@@ -64,7 +65,9 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
     with _head_start(graph) if is_large and options.device == "cpu" else nullcontext():
         unguarded = range(len(graph.params)) - Interface.of(graph).scalars.keys()
         graph = optimise(graph, PREFERENCES if options.device == "cpu" else Preferences(), dump)
-        plan = make_plan(graph, signature, checks_early=options.device != "cpu", unguarded=unguarded)
+        plan = make_plan(
+            graph, signature, habits=Habits(Profit(checks_early=options.device != "cpu")), unguarded=unguarded
+        )
         dump("plan.txt", plan.__str__)
         executable = (build_for_cpu if options.device == "cpu" else build_for_gpu)(plan, options, dump)
     if is_large or len(plan.launches) >= _MANY_LAUNCHES:

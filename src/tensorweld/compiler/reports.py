@@ -21,7 +21,7 @@ from tensorweld.ir.op import Kind
 from tensorweld.ir.printer import print_graph
 from tensorweld.ir.symbolic import Size, Sym, substitute
 from tensorweld.kernels.counting import operation_count, traffic_bytes
-from tensorweld.kernels.plan import Allocate, Launch, Plan
+from tensorweld.kernels.plan import Allocate, Launch, LibraryCall, Plan
 from tensorweld.ops.views import assume, broadcast, reshape
 
 _PROFILE_SECONDS = 0.3
@@ -38,10 +38,12 @@ class KernelReport:
     holds: tuple[str, ...]  # The types of the values that it computes without storing them.
     writes: tuple[tuple[str, str], ...]
     locations: tuple[str, ...]
+    library: str | None  # The library that does the work, if it is not generated code.
 
     @property
     def summary(self) -> str:
-        return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in Counter(self.ops).items())
+        ops = ", ".join(name if count == 1 else f"{name} x{count}" for name, count in Counter(self.ops).items())
+        return f"{ops} (calls {self.library})" if self.library else ops
 
 
 @dataclass(frozen=True)
@@ -101,10 +103,12 @@ def _describe(launch: Launch, plan: Plan) -> KernelReport:
         else:
             reads.append(f"{value.name}: {value.type}" if value.name else str(value.type))
     locations = dict.fromkeys(node.location.text for node in _working(launch.nodes) if node.location)
-    inner = (node.result for node in launch.nodes if node.op is not broadcast and node.result not in launch.values)
+    inner = (
+        each for node in launch.nodes if node.op is not broadcast for each in node.results if each not in launch.values
+    )
     holds = dict.fromkeys(str(value.type) for value in inner if value.type.element_count != 1)
-    ops = _op_names(launch.nodes)
-    return KernelReport(_kind(launch), ops, tuple(reads), tuple(holds), tuple(writes), tuple(locations))
+    ops, library = _op_names(launch.nodes), launch.library if isinstance(launch, LibraryCall) else None
+    return KernelReport(_kind(launch), ops, tuple(reads), tuple(holds), tuple(writes), tuple(locations), library)
 
 
 def explain(variant: Variant) -> Explanation:

@@ -17,7 +17,7 @@ from tensorweld.ir.dtypes import BY_SHORT_NAME
 from tensorweld.ir.errors import DTypeError, Location, ShapeError, TensorweldError, TracingError, blaming
 from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes, sizes_in
 from tensorweld.ir.hints import Hints
-from tensorweld.ir.op import Op
+from tensorweld.ir.op import Effect, Op
 from tensorweld.ir.symbolic import Atom, Call, Size, Sym, Symbol, free, is_nonnegative, substitute
 from tensorweld.ir.types import RowSparseType, TensorType
 
@@ -69,7 +69,7 @@ class Builder:
         if self._replaced:
             attributes = {name: self.resolve(attribute) for name, attribute in attributes.items()}
         key = (op, *operands, *regions, *((name, _exactly(item)) for name, item in attributes.items()))
-        if key not in self._existing:
+        if key not in self._existing or op.effect is Effect.ORDERED:
             node = Node(op, tuple(operands), attributes, tuple(regions), self.location)
             inferred = infer(node, [self.current_type(operand) for operand in operands])
             node.results = tuple(Value(type, self, node) for type in inferred)
@@ -126,7 +126,7 @@ class Builder:
         kept = []
         for node in reversed(region.nodes):
             is_read_mid_run = node.op is define_size and node.operands[0].node is not None
-            is_needed = not live.isdisjoint(node.defined_symbols()) or (not is_read_mid_run and _has_effect(node))
+            is_needed = not live.isdisjoint(node.defined_symbols()) or (not is_read_mid_run and bool(node.effects))
             if not (live.intersection(node.results) or is_needed):
                 continue
             if self._replaced:
@@ -312,10 +312,6 @@ def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, 
 
 def broadcasts_in(*sizes: Size) -> list[Call]:
     return [atom for atom in symbolic.atoms_in(*sizes) if isinstance(atom, Call) and atom.function == "broadcast"]
-
-
-def _has_effect(node: Node) -> bool:
-    return node.op.has_effect or any(_has_effect(inner) for region in node.regions for inner in region.nodes)
 
 
 def _exactly(attribute: Any) -> Hashable:

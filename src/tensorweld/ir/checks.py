@@ -10,7 +10,7 @@ from tensorweld.ir.conditions import Condition
 from tensorweld.ir.contracts import SYMBOL, Contract, instance_of, one_of
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.errors import DTypeError, TensorweldError
-from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.op import Effect, Kind, Op
 from tensorweld.ir.symbolic import Symbol
 from tensorweld.ir.types import TensorType
 
@@ -55,7 +55,7 @@ check = Op(
     contract=Contract(0, _CHECK_ATTRIBUTES),
     infer=lambda **_: (),
     reference=_run_check,
-    has_effect=True,
+    effect=Effect.CHECK,
 )
 
 # From here on, `symbol` is the operand's value.
@@ -64,5 +64,5 @@ define_size = Op(
     kind=Kind.OPAQUE,
     contract=Contract(1, {"symbol": SYMBOL}),
     infer=_infer_define_size,
-    has_effect=True,
+    effect=Effect.CHECK,
 )

@@ -14,7 +14,7 @@ from tensorweld.ir.conditions import Condition
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.errors import Location
 from tensorweld.ir.hints import Hints
-from tensorweld.ir.op import REGISTRY, Op
+from tensorweld.ir.op import REGISTRY, Effect, Op
 from tensorweld.ir.symbolic import Size, Sym, Symbol
 from tensorweld.ir.types import RowSparseType, Shape, TensorType
 
@@ -96,6 +96,12 @@ class Node:
     def result(self) -> Value:
         (only,) = self.results
         return only
+
+    @property
+    def effects(self) -> set[Effect]:
+        """Its own, and those of the nodes in its regions."""
+        inner = (node.op.effect for region in self.regions for node in region.walk())
+        return {self.op.effect, *inner} - {Effect.NONE}
 
     def inputs(self) -> Iterator[Value]:
         """The operands, and whatever the regions read, which may be defined outside them."""

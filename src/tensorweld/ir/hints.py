@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from typing import TypeAlias
 
 from tensorweld.ir.conditions import Condition
@@ -13,24 +12,21 @@ Sizes: TypeAlias = Mapping[Symbol, int]
 
 
 class Hints:
-    """Remembers each choice that leaned on the sizes.
+    """Remembers each choice that leaned on the sizes, as a condition on them.
 
-    A call whose sizes would have changed a choice gets another variant of the program, built on first need.
+    A call that fails one of the `choices` gets another variant of the program, built on first need. This variant
+    would still be right for it, only slower, unless the condition is also among the `assumptions`.
     """
 
     def __init__(self, sizes: Sizes | None = None) -> None:
         self.sizes = dict(sizes or {})
+        self.choices: list[Condition] = []
         self.assumptions: list[Condition] = []
-        self._choices: list[Callable[[Sizes], bool]] = []
         self._answers: dict[Condition, bool] = {}
 
     def value(self, size: Size) -> int | None:
         known = substitute(size, self.sizes)
         return None if isinstance(known, Sym) else known
-
-    def holds_while(self, still_good: Callable[[Sizes], bool]) -> None:
-        """Records a choice that suits the sizes for which `still_good` is true. The disk cache pickles it."""
-        self._choices.append(still_good)
 
     def choose(self, condition: Condition, default: bool = False) -> bool:
         """Whether the condition holds for these sizes, or `default` if they do not say."""
@@ -38,7 +34,7 @@ class Hints:
             answer = condition.substitute(self.sizes).truth()
             self._answers[condition] = chosen = default if answer is None else answer
             if condition.truth() is None:
-                self.holds_while(partial(_agrees, condition, chosen))
+                self.choices.append(condition if chosen else ~condition)
         return self._answers[condition]
 
     def assume(self, condition: Condition) -> bool:
@@ -48,8 +44,4 @@ class Hints:
         return holds
 
     def suit(self, sizes: Sizes) -> bool:
-        return all(still_good(sizes) for still_good in self._choices)
-
-
-def _agrees(condition: Condition, chosen: bool, sizes: Sizes) -> bool:
-    return condition.substitute(sizes).truth() in (chosen, None)
+        return all(choice.substitute(sizes).truth() is not False for choice in self.choices)

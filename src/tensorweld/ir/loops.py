@@ -20,6 +20,7 @@ from enum import Enum
 from typing import Any, Literal, TypeAlias
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, limits
+from tensorweld.ir.libraries import LibraryFunction
 from tensorweld.ir.memo import cached_property
 from tensorweld.ir.scalar import Apply, Branch, Buffer, Expr, Load, Local, apply, show, subexpressions
 from tensorweld.ir.symbolic import Size, Sym, Symbol, free
@@ -159,6 +160,23 @@ class Sort(Statement):
 
 
 @dataclass(frozen=True)
+class Address(Statement):
+    """An argument of a library's function: a pointer into a buffer."""
+
+    buffer: Buffer
+    offset: Size
+    is_written: bool
+
+
+@dataclass(frozen=True)
+class CallLibrary(Statement):
+    """Stands outside all loops, or in serial ones. An argument that is an expression is an int64."""
+
+    function: LibraryFunction
+    arguments: tuple[Address | Expr, ...]
+
+
+@dataclass(frozen=True)
 class Kernel:
     """Equal kernels compare equal. `scratch` is private to each iteration of the outermost loop."""
 
@@ -169,7 +187,12 @@ class Kernel:
 
     @cached_property
     def written(self) -> frozenset[Buffer]:
-        return frozenset(leaf.buffer for leaf in leaves(self.body) if isinstance(leaf, Store))
+        stores = (leaf for leaf in leaves(self.body) if isinstance(leaf, Store | Address))
+        return frozenset(each.buffer for each in stores if isinstance(each, Store) or each.is_written)
+
+    @cached_property
+    def library_functions(self) -> tuple[LibraryFunction, ...]:
+        return tuple(dict.fromkeys(leaf.function for leaf in leaves(self.body) if isinstance(leaf, CallLibrary)))
 
     def __str__(self) -> str:
         params = [f"{buffer}: {SHORT_NAMES[buffer.dtype]}" for buffer in self.buffers] + list(map(str, self.sizes))
@@ -287,6 +310,11 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
                 yield f"{indent}attention {_ranges([*batch, row, column])}, key {_ranges([key])}:"
                 yield from _product_lines(product, deeper) if product else ()
                 yield from _with_shared_parts(deeper, f"{statement.local.name} = softmax(%s) @ %s", score, value)
+            case CallLibrary(function, arguments):
+                shown = (
+                    f"&{each.buffer}[{each.offset}]" if isinstance(each, Address) else show(each) for each in arguments
+                )
+                yield f"{indent}call {function}({', '.join(shown)})"
             case Sort(batch, column, value, local):
                 yield f"{indent}sort {_ranges([*batch, column])}:"
                 yield from _with_shared_parts(deeper, f"{local.name} = argsort(%s)", value)

@@ -10,8 +10,9 @@ from typing import Protocol
 from tensorweld.ir import loops
 from tensorweld.ir.dtypes import DType, float32, int64, is_narrow
 from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.libraries import LibraryFunction
 from tensorweld.ir.loops import Combiner, Order, Statement
-from tensorweld.ir.scalar import Buffer, Expr, Load, Local, apply, cast
+from tensorweld.ir.scalar import Buffer, Expr, Load, Local, SizeValue, apply, cast
 from tensorweld.ir.symbolic import Size, Symbol, loop_variable
 from tensorweld.ir.types import Index
 
@@ -154,6 +155,15 @@ class KernelWriter(StatementWriter):
         super().__init__(names)
         self.read = read
         self.place = place  # Where an element of a result lives.
+
+    def address(self, value: Value, index: Index = (), *, is_written: bool = False) -> loops.Address:
+        """Of an element of a result, or of an operand that `dense` made. Both lie in row-major order."""
+        place = self.place(value, index + (0,) * (value.rank - len(index)))
+        return loops.Address(place.buffer, place.offset, is_written)
+
+    def call(self, function: LibraryFunction, *arguments: loops.Address | Size) -> None:
+        passed = (each if isinstance(each, loops.Address) else SizeValue(each) for each in arguments)
+        self.statements.append(loops.CallLibrary(function, tuple(passed)))
 
     @contextmanager
     def sort(self, shape: Sequence[Size], key: Callable[[Index], Expr]) -> Iterator[tuple[Index, Expr]]:

@@ -28,12 +28,20 @@ class Kind(Enum):
     COMPOSITE = "composite"  # As its decomposition says.
 
 
+class Effect(Enum):
+    """What an op does besides giving results. A node with any effect stays even if nothing uses those."""
+
+    NONE = "none"
+    CHECK = "check"  # It may raise. Two equal nodes are one.
+    ORDERED = "ordered"  # The outside sees it. Each node runs, in order, after every check that comes before it.
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Op:
     """Everything that the compiler knows about an op. Each callable also gets attributes and `regions`, by name.
 
     contract    what it takes for granted; None for an op that only passes make, which no file may hold
-    infer       operand types -> result type (or a tuple of them); raises if the operands do not fit
+    infer       operand types -> result type, or a tuple of any number of them; raises if the operands do not fit
     reference   NumPy arrays -> NumPy result, with sizes in attributes already evaluated
     lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
     decompose   operand values -> the result, made of simpler ops; None or returning None keeps the op
@@ -66,7 +74,7 @@ class Op:
     commutative: bool = False
     jumps: bool = False  # Its float result can leap when an operand moves by a rounding error, as `floor`'s does.
     takes_sparse: bool = False
-    has_effect: bool = False  # Kept even if nothing uses its results.
+    effect: Effect = Effect.NONE
     failure: Callable[[int, int], TensorweldError] | None = None  # For an index that fails its check.
     updates_first_operand: bool = False  # Its kernel finds a copy of that operand in the result.
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from tensorweld.ir import symbolic
 from tensorweld.ir.loops import (
     Accumulate,
+    Address,
     Assign,
     Body,
     Loop,
@@ -36,7 +37,7 @@ def substituted(item: T, replacements: Mapping[Any, Any]) -> T:
 
 def indices_in(item: Any) -> list[Sym]:
     """The index expressions in these statements, those nested in others included."""
-    direct = [leaf.offset for leaf in leaves(item) if isinstance(leaf, Store)]
+    direct = [leaf.offset for leaf in leaves(item) if isinstance(leaf, Store | Address)]
     nested = [child for expr in expressions(item) for child in expr.children]
     return [size for size in dict.fromkeys([*direct, *nested]) if isinstance(size, Sym)]
 

@@ -18,9 +18,6 @@ MEMORY_ROUND_TRIP = 12  # The same through another kernel; about what `exp` cost
 GENERATED_BUDGET = 120
 BROADCAST_BUDGET = 4  # A broadcast repeats a value an unknown number of times, so only this much is redone.
 
-# These bound compile time, and the depth of Python's stack while lowering.
-MOST_KERNEL_NODES = 400
-MOST_INLINE_DEPTH = 72
 MOST_BRANCHES = 8  # Each side of a concatenation is compiled by itself.
 
 

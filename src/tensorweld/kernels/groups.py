@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from typing import Any
+from enum import Enum, IntEnum, auto
+from typing import Any, NamedTuple
 
 from tensorweld.ir.graph import Node, Value
 from tensorweld.ir.loops import extent
@@ -13,6 +14,23 @@ from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.symbolic import Symbol, free, substitute
 from tensorweld.ir.types import Index
 from tensorweld.kernels.regions import Bodies
+
+
+class Phase(IntEnum):
+    BEFORE = -1  # The copies that a node starts from.
+    AT = 0
+    AFTER = 1
+
+
+class Moment(NamedTuple):
+    """A place in the order of a run: at a node, by its position in the graph, or just before or after it."""
+
+    node: int
+    phase: Phase = Phase.AT
+    part: int = 0
+
+
+END = Moment(sys.maxsize)
 
 
 @dataclass
@@ -42,9 +60,9 @@ class RowValue:
 
 @dataclass(eq=False)
 class Group:
-    """One kernel. It runs at `position` among the graph's nodes, and its main loop ranges over `axes`."""
+    """One kernel. Its main loop ranges over `axes`."""
 
-    position: float
+    moment: Moment
     axes: tuple[Symbol, ...]
     outputs: list[Output] = field(default_factory=list)
     members: dict[Node, None] = field(default_factory=dict)  # Consumers first.
@@ -54,10 +72,10 @@ class Group:
     score_product: Node | None = None  # The matmul inside an attention.
 
     @classmethod
-    def writing(cls, target: Value, source: Value, position: float, names: Names, order: Sequence[int] = ()) -> Group:
+    def writing(cls, target: Value, source: Value, moment: Moment, names: Names, order: Sequence[int] = ()) -> Group:
         """Its loops follow the order of the target's axes in memory, which is row-major unless one is given."""
         index = names.index(source.shape)
-        return cls(position, axes_of(tuple(index[axis] for axis in order) or index), [Output(target, source, index)])
+        return cls(moment, axes_of(tuple(index[axis] for axis in order) or index), [Output(target, source, index)])
 
     def renamed(self, names: Names) -> Group:
         """With fresh loop variables, which are as old relative to each other as its own."""
@@ -104,7 +122,7 @@ class Use:
 class Nesting:
     """A branch or a loop. `inputs` are stored by the time that it runs, and are its bodies' parameters."""
 
-    position: int
+    moment: Moment
     bodies: Bodies
     inputs: tuple[Value, ...]
 

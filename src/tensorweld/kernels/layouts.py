@@ -13,7 +13,7 @@ from tensorweld.ir.graph import Graph, Node, Value
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.op import Kind
 from tensorweld.ir.symbolic import Symbol, stride
-from tensorweld.kernels.groups import Group, Use
+from tensorweld.kernels.groups import Group, Moment, Use
 from tensorweld.kernels.probe import reads_of
 from tensorweld.ops.convolution import CHANNEL_AXIS, patch_product
 from tensorweld.ops.winograd import winograd_pixels
@@ -47,7 +47,7 @@ def _inherited(node: Node, channels: Mapping[Value, int]) -> int | None:
         )
     names = Names()
     index = names.index(node.result.shape)
-    for operand, use in reads_of(node, Use(Group(0, axes_of(index)), index, axes_of(index)), names):
+    for operand, use in reads_of(node, Use(Group(Moment(0), axes_of(index)), index, axes_of(index)), names):
         for axis, variable in enumerate(index) if operand in channels else ():
             if isinstance(variable, Symbol) and stride(use.index[channels[operand]], variable) == 1:
                 return axis

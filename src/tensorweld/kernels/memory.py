@@ -12,6 +12,7 @@ from tensorweld.ir.loops import (
     Assign,
     Attention,
     Body,
+    CallLibrary,
     Contraction,
     If,
     Kernel,
@@ -58,7 +59,7 @@ def _simple_statements(body: Body, renamed: dict[Symbol, Size]) -> Iterator[tupl
 def _can_overwrite(kernel: Kernel, source: Buffer, target: Buffer) -> bool:
     """Whether each element of `source` is read only by the iteration that then writes it in `target`."""
     for leaf in leaves(kernel.body):
-        if isinstance(leaf, If | While | Sort) or (isinstance(leaf, Loop) and leaf.order.is_sequential):
+        if isinstance(leaf, If | While | Sort | CallLibrary) or (isinstance(leaf, Loop) and leaf.order.is_sequential):
             return False
         operands = (leaf.product, leaf.score, leaf.value) if isinstance(leaf, Attention) else ()
         if source in mentioned_in((leaf.product,) if isinstance(leaf, Contraction) else operands):

@@ -52,6 +52,13 @@ class Launch:
 
 
 @dataclass(eq=False)
+class LibraryCall(Launch):
+    """Work that `library` does. The kernel says what that is, and has whatever generated code surrounds the call."""
+
+    library: str
+
+
+@dataclass(eq=False)
 class Check:
     """Raises the error of `Plan.sites[site]` unless the condition holds."""
 
@@ -180,7 +187,8 @@ class Plan:
                     yield from (f"allocate {name(storage)}: {storage.type}" for storage in separate)
                 case Launch(kernel, storages, sizes):
                     arguments = ", ".join([*map(name, storages), *map(str, sizes)])
-                    yield f"launch kernel{kernels.setdefault(kernel, len(kernels))}({arguments})"
+                    verb = f"call {step.library} for" if isinstance(step, LibraryCall) else "launch"
+                    yield f"{verb} kernel{kernels.setdefault(kernel, len(kernels))}({arguments})"
                     stored = (value for buffer, value in zip(kernel.buffers, step.values) if buffer in kernel.written)
                     yield from (f"  stored because {self.reasons[value]}" for value in stored if value in self.reasons)
                 case Nested():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,8 @@ from tensorweld.ir import limits
 from tensorweld.ir.checks import check, define_size
 from tensorweld.ir.conditions import equal
 from tensorweld.ir.graph import Graph, Node, Value, sizes_in
+from tensorweld.ir.loops import Kernel
+from tensorweld.ir.op import Effect
 from tensorweld.ir.signature import Signature, stride_symbols
 from tensorweld.ir.symbolic import Symbol, free
 from tensorweld.ir.types import Shape, strides_in_order, with_entry
@@ -18,12 +20,24 @@ from tensorweld.kernels import memory
 from tensorweld.kernels.building import build_kernel
 from tensorweld.kernels.finishing import Draft, Finished
 from tensorweld.kernels.fusion import fuse
-from tensorweld.kernels.groups import Group, Nesting
+from tensorweld.kernels.groups import Group, Moment, Nesting
 from tensorweld.kernels.layouts import choose_orders
-from tensorweld.kernels.plan import Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.kernels.plan import Check, Fork, Launch, LibraryCall, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.kernels.profit import Profit
 from tensorweld.kernels.sites import Site
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a back end likes its plans. `library_for` names the library to which it gives a kernel's work, if any."""
+
+    profit: Profit = field(default_factory=Profit)
+    library_for: Callable[[Kernel], str | None] = lambda kernel: None
+
+
+_PLAIN = Habits()
 
 
 @limits.within_stack()
@@ -32,7 +46,7 @@ def make_plan(
     signature: Signature,
     *,
     share_memory: bool = True,
-    checks_early: bool = False,
+    habits: Habits = _PLAIN,
     unguarded: Collection[int] = (),
 ) -> Plan:
     """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns.
@@ -40,7 +54,7 @@ def make_plan(
     The trace did not take the parameters at the positions in `unguarded` as sizes, even if the passes left a size that
     is read straight from one. Its checks raise their errors, since tracing again would not.
     """
-    shared = _Shared(share_memory, checks_early, unguarded)
+    shared = _Shared(share_memory, habits, unguarded)
     return _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
 
 
@@ -64,7 +78,7 @@ class _Shared:
     """What a program's plan has in common with those of its branches and loops."""
 
     share_memory: bool
-    checks_early: bool
+    habits: Habits
     unguarded: Collection[int]
     sites: list[Site] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
@@ -79,15 +93,15 @@ class _Planner:
         self._strides = strides | {value: strides_in_order(value.shape, order) for value, order in orders.items()}
         self._shared = shared
         donated = [graph.params[each] for each in signature.donated.values()]
-        self._fusion = fuse(graph, self._strides.keys(), donated, orders, checks_early=shared.checks_early)
+        self._fusion = fuse(graph, self._strides.keys(), donated, orders, shared.habits.profit)
         self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
         self._sites: dict[Node, int] = {}
 
     def run(self, *, is_outermost: bool) -> Plan:
         graph = self._graph
         params = list(self._storages.values())
-        timed: list[tuple[float, Step]] = [(group.position, self._launch(group)) for group in self._fusion.groups]
-        timed += [(each.position, step) for each in self._fusion.nested for step in self._with_copies(each)]
+        timed: list[tuple[Moment, Step]] = [(group.moment, self._launch(group)) for group in self._fusion.groups]
+        timed += [(each.moment, step) for each in self._fusion.nested for step in self._with_copies(each)]
         scalars, guards = [], []
         known = set(free(*(size for param in graph.params for size in param.shape)))
         for position, node in enumerate(graph.nodes):
@@ -96,11 +110,11 @@ class _Planner:
                 if scalars[-1].storage.param not in self._shared.unguarded:
                     known.add(node.attributes["symbol"])
             elif node.op is define_size:
-                timed.append((position, ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
+                timed.append((Moment(position), ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
             elif node.op is check and free(node.attributes["condition"].size) <= known and is_outermost:
                 guards.append(node.attributes["condition"])
             elif node.op is check:
-                timed.append((position, Check(node.attributes["condition"], self._site_of(node))))
+                timed.append((Moment(position), Check(node.attributes["condition"], self._site_of(node))))
         steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
         results = self._own_results(steps)
         steps = self._write_donated(memory.elide_copies(steps, results), results)
@@ -164,10 +178,12 @@ class _Planner:
     def _launch(self, group: Group) -> Launch:
         bound = build_kernel(group, self._strides, self._site_of, self._shared.finished)
         storages = tuple(map(self._storage, bound.values))
-        return Launch(bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members)))
+        parts = bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members))
+        library = ", ".join(map(str, bound.kernel.library_functions)) or self._shared.habits.library_for(bound.kernel)
+        return LibraryCall(*parts, library) if library else Launch(*parts)
 
     def _copy(self, target: Value, source: Value) -> Launch:
-        return self._launch(Group.writing(target, source, 0, self._fusion.names))
+        return self._launch(Group.writing(target, source, Moment(0), self._fusion.names))
 
     def _own_results(self, steps: list[Step]) -> list[Storage]:
         """Memory for each result that nothing else owns. One that is an input, or is repeated, is copied."""
@@ -189,7 +205,8 @@ class _Planner:
         pairs = {at: param for at, param in pairs.items() if results[at] is not self._storage(param)}
         if not pairs:
             return steps
-        steps = _postponing({results[at] for at in pairs}, steps)
+        if not any(Effect.ORDERED in node.effects for node in self._graph.nodes):
+            steps = _postponing({results[at] for at in pairs}, steps)
         copies: list[Step] = []
         for at, param in pairs.items():
             computed, results[at] = results[at], self._storage(param)

@@ -40,7 +40,10 @@ def _compile(generated: codegen.Generated, target: Target, dump: Dump) -> Export
     dump("kernels.ll", lambda: generated.kernels_text)
     kernels = dict(generated.borrowed)
     if generated.own:
-        called = tuple((each.name, routines.compiled(each)) for each in generated.routines)
+        called = tuple(
+            (name, routines.compiled(each) if isinstance(each, routines.Routine) else each)
+            for name, each in generated.called.items()
+        )
         code = ObjectCode(compile_object(generated.kernels_text, target), tuple(generated.own), called)
         kernels |= {name: Export(code, name) for name in generated.own}
         _COMPILED_KERNELS.update({key: kernels[name] for name, key in generated.own.items()})

@@ -14,6 +14,7 @@ from tensorweld.backends.cpu.schedule import Schedule, schedule
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cpu.weights import Weights
 from tensorweld.ir.constant import Constant
+from tensorweld.ir.libraries import LibraryFunction
 from tensorweld.kernels.memory import touched_by
 from tensorweld.kernels.plan import Launch, Plan, Repeat
 
@@ -32,7 +33,7 @@ class Generated:
     entry_text: str
     kernels_text: str
     constants: list[Constant | Weights]
-    routines: list[Routine]
+    called: dict[str, Routine | LibraryFunction]
     own: dict[str, KernelKey]
     borrowed: dict[str, Export]
     has_long_entry: bool  # Without loops, so that each of its many instructions runs once.
@@ -63,6 +64,4 @@ def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, Export] | No
     generate_entry(entry_module, plan, calls, read)
     is_long = len(calls) + len(plan.params) > _MANY_STEPS and not any(isinstance(step, Repeat) for step in plan.walk())
     own = {name: (chosen, target) for chosen, name in names.items() if name not in borrowed}
-    return Generated(
-        str(entry_module), str(module), list(table), list(module.libraries.values()), own, borrowed, is_long
-    )
+    return Generated(str(entry_module), str(module), list(table), module.libraries, own, borrowed, is_long)

@@ -12,6 +12,7 @@ import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.compiling import lock
 from tensorweld.ir.interning import Interned, by_fields
+from tensorweld.ir.libraries import LibraryFunction
 from tensorweld.ir.memo import cached_property
 
 _library_numbers = itertools.count()
@@ -48,7 +49,7 @@ class ObjectCode(metaclass=Interned):
 
     data: bytes
     exports: tuple[str, ...]
-    imports: tuple[tuple[str, Export], ...]
+    imports: tuple[tuple[str, Export | LibraryFunction], ...]
 
     __reduce__ = by_fields
 

@@ -11,7 +11,8 @@ from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import I32, I64, Function, Reg, interleaved, joined
 from tensorweld.backends.llvm.evaluator import Evaluator, Lanes
 from tensorweld.backends.llvm.scalar_functions import memory_type, scattered_words
-from tensorweld.ir.scalar import Buffer, Load, RandomWord
+from tensorweld.ir.loops import Address
+from tensorweld.ir.scalar import Buffer, Expr, Load, RandomWord
 from tensorweld.ir.symbolic import Size
 
 CONTEXT = "context"  # The key of the run's context among a scope's values.
@@ -98,6 +99,12 @@ class Scope(Evaluator):
         address = self.values[buffer].offset(self.first_index(offset), element)
         self.fn.store(interleaved([value.to(element).splat(self.lanes.count) for value in values]), address)
         self.forget([buffer])
+
+    def argument(self, argument: Address | Expr) -> Reg:
+        """What a library's function is passed."""
+        return (
+            self._access(argument.buffer, argument.offset)[0] if isinstance(argument, Address) else self.value(argument)
+        )
 
     def _steps(self, stride: int) -> Reg:
         assert self.lanes is not None

@@ -13,12 +13,13 @@ from tensorweld.backends.cpu.prefetching import prefetch_rows
 from tensorweld.backends.cpu.scope import Scope
 from tensorweld.backends.cpu.totals import BLOCK_STEPS, Totals
 from tensorweld.backends.cpu.vectorising import Vectors, choose_vectors, work
-from tensorweld.backends.llvm.builder import I32, I64, Reg, Variable, ceil_div
+from tensorweld.backends.llvm.builder import I32, I64, VOID, Reg, Variable, ceil_div
 from tensorweld.backends.llvm.evaluator import Lanes, always_evaluated
 from tensorweld.ir.loops import (
     Accumulate,
     Assign,
     Body,
+    CallLibrary,
     If,
     Loop,
     Statement,
@@ -80,6 +81,10 @@ class Generator:
                 scope.forget(defined_in(statement))
                 with fn.repeat(lambda: scope.child().value(condition)):
                     SERIAL.run(scope.child(), body)
+            case CallLibrary(function, arguments):
+                fn.module.libraries[name := f"library_{function.name}"] = function
+                fn.call(name, VOID, *(scope.argument(each) for each in arguments))
+                scope.forget(defined_in(statement))
             case Loop():
                 self.loop(scope, statement)
 
