@@ -26,6 +26,7 @@ import tensorweld as tw
 from tensorweld.backends.cpu.executable import CpuExecutable
 from tensorweld.compiler import pipeline
 from tensorweld.compiler.options import Options
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.saved import container
 from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import InternalError, TensorweldError
@@ -110,12 +111,12 @@ def _saved_program(random, folder):
     model, path = tw.load(folder, device="reference"), folder / "model.twm"
     model.run(inputs)
     model.save(path)
-    header, arrays = container.read(memoryview(path.read_bytes()))
+    header, arrays = container.read(ModelFiles(path).span(path.name))
     if (choice := random.random()) < 0.75:
         header["graphs"][0]["text"] = mutations.of_graph_text(random, header["graphs"][0]["text"])
     elif choice < 0.9:
         header = json.loads(mutations.of_json(random, json.dumps(header)))
-    container.write(path, header, [Constant(np.frombuffer(arrays, np.uint8))])
+    container.write(path, header, [Constant(np.frombuffer(arrays.read(), np.uint8))])
     if choice >= 0.9:
         body = mutations.of_bytes(random, path.read_bytes()[:-32])
         path.write_bytes(body + blake3(body).digest())

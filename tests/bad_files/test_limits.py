@@ -11,6 +11,7 @@ from frontends.onnx import models
 from frontends.paddle import recordings
 
 import tensorweld as tw
+from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.paddle import legacy, messages, pir, weights
 from tensorweld.frontends.paddle.program import Declaration, Variable
 from tensorweld.ir import limits
@@ -133,10 +134,11 @@ def test_a_legacy_name_that_is_not_text():
         legacy.read_program(recorded("legacy", "model.pdmodel").replace(b"Out", b"O\xfft"))
 
 
-def test_a_paddle_bool_is_0_or_1():
+def test_a_paddle_bool_is_0_or_1(tmp_path):
     described = messages.CLASSES["Tensor"](dtype=0, shape=[3]).SerializeToString()
     data = struct.pack("<IQIi", 0, 0, 0, len(described)) + described + bytes([0, 2, 255])
-    weight = weights._Record(memoryview(data), Declaration(Variable("w"), np.dtype(bool), (3,))).weight()
+    (path := tmp_path / "w").write_bytes(data)
+    weight = weights._Record(ModelFiles(path).span("w"), Declaration(Variable("w"), np.dtype(bool), (3,))).weight()
     assert weight.array.tobytes() == bytes([0, 1, 1])
 
 

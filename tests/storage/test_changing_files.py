@@ -191,6 +191,15 @@ def test_the_weights_are_held_once(tmp_path, pages, form, is_warm):
     assert model.compile_count == 1
 
 
+@pytest.mark.parametrize("form", ["external", "twm"])
+def test_loading_takes_each_weight_apart_and_never_the_whole_file(tmp_path, monkeypatch, form):
+    path, sizes, allocate = write_model(tmp_path / "model", form), [], reading.Pages.of
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", "0")
+    monkeypatch.setattr(reading.Pages, "of", lambda size: (sizes.append(size), allocate(size))[1])
+    tw.load(path)
+    assert sizes == [TABLE.nbytes, WEIGHTS.nbytes]
+
+
 def test_cached_variants_share_their_weights_in_memory(pages, builds):
     for _ in range(2):
         compiled = tw.jit(lambda x, y: (x @ WEIGHTS, y.sum(1)))

@@ -95,6 +95,9 @@ class ModelFiles:
         with self._reporting_failures(name):
             return self._files[name].read(offset, size if length is None else length).data
 
+    def span(self, name: str) -> Span:
+        return Span(self, name, range(self.size(name)))
+
     def copy(self, names: Sequence[str]) -> None:
         """Gives the cache one copy of these files together, since some models have a file for every tensor."""
         files = [self._files[name] for name in names]
@@ -150,6 +153,24 @@ class ModelFiles:
             else:
                 fault = f"cannot read {subject}: {error.strerror}"
             raise FileFormatError(fault) from error
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes of a file that are yet to be read. A reader that takes each weight apart never holds the whole file."""
+
+    files: ModelFiles
+    name: str
+    offsets: range
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, part: slice) -> Span:
+        return Span(self.files, self.name, self.offsets[part])
+
+    def read(self) -> memoryview:
+        return self.files.read(self.name, self.offsets.start, len(self))
 
 
 def _opened(path: Path) -> BinaryIO:

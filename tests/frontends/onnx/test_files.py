@@ -40,6 +40,13 @@ def test_files_that_are_not_models(content, message, tmp_path):
         tw.load(path)
 
 
+def test_a_file_too_large_to_be_a_model_is_not_read(tmp_path):
+    with (tmp_path / "model.onnx").open("wb") as file:
+        file.truncate(2**37)
+    with pytest.raises(FileFormatError, match="under 2 GiB"):
+        tw.load(tmp_path / "model.onnx")
+
+
 def test_a_folder_is_not_a_model(tmp_path):
     with pytest.raises(FileFormatError):
         tw.load(tmp_path)

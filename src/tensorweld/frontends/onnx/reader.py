@@ -33,16 +33,23 @@ from tensorweld.ir.constant import Constant
 from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
 
 _ANONYMOUS_SIZES = ("", "?", "None", "-1")  # What exporters write for sizes that have nothing in common.
+_TOO_LARGE_FOR_PROTOBUF = 1 << 31
 
 
 def read_model(source: ModelFiles | bytes | ModelProto) -> ModelProto:
     if isinstance(source, ModelProto):
         model = source
     else:
-        model = _parse(source.read(source.path.name) if isinstance(source, ModelFiles) else memoryview(source))
+        model = _parse(_contents(source) if isinstance(source, ModelFiles) else memoryview(source))
     if not model.graph.output:
         raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")
     return model
+
+
+def _contents(files: ModelFiles) -> memoryview:
+    if (size := files.size(files.path.name)) >= _TOO_LARGE_FOR_PROTOBUF:
+        raise FileFormatError(f"expected an ONNX model, which has under 2 GiB, got a file of {size:,} bytes")
+    return files.read(files.path.name)
 
 
 def _parse(data: memoryview) -> ModelProto:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorweld.frontends.files import ModelFiles
+from tensorweld.frontends.files import ModelFiles, Span
 from tensorweld.frontends.paddle import messages
 from tensorweld.frontends.paddle.files import Export
 from tensorweld.frontends.paddle.program import Declaration, Variable
@@ -41,10 +41,10 @@ def _read_file(files: ModelFiles, name: str, declared: Sequence[Declaration]) ->
     weights = {}
     with blaming(Location(str(files.path.parent / name))):
         try:
-            rest = files.read(name)
+            rest = files.span(name)
         except FileFormatError as error:
             raise FileFormatError(f"the program has weights, but {error}") from error
-        if bytes(rest[:1]) == b"\x80":
+        if bytes(rest[:1].read()) == b"\x80":
             raise FileFormatError("expected exported weights, got a pickle, such as a training checkpoint")
         for each in declared:
             record = _Record(rest, each)
@@ -58,7 +58,7 @@ def _read_file(files: ModelFiles, name: str, declared: Sequence[Declaration]) ->
 class _Record:
     """The weight at the start of `rest`, which shrinks as it is read."""
 
-    rest: memoryview
+    rest: Span
     declared: Declaration
 
     def weight(self) -> Weight:
@@ -91,9 +91,8 @@ class _Record:
         return int(self._array(dtype, []))
 
     def _array(self, dtype: DType, shape: Sequence[int]) -> Array:
-        """A copy, since a view would keep the whole file in memory once the other weights are packed."""
         size = math.prod(shape) * dtype.itemsize
         if min(shape, default=0) < 0 or size > len(self.rest):
             raise FileFormatError(f"{_MISMATCH}, or are truncated: they end before {self.declared.variable.name!r}")
         data, self.rest = self.rest[:size], self.rest[size:]
-        return from_bytes(data, dtype).reshape(shape).copy()
+        return from_bytes(data.read(), dtype).reshape(shape)

@@ -11,6 +11,7 @@ from typing import Any
 
 from blake3 import blake3
 
+from tensorweld.frontends.files import Span
 from tensorweld.ir import limits
 from tensorweld.ir.constant import Constant, bytes_of
 from tensorweld.ir.errors import FileFormatError
@@ -22,6 +23,7 @@ _MAGIC = b"\x89TWM\r\n\x1a\n"  # Like PNG's, it shows a transfer that took the f
 _PREAMBLE = struct.Struct("<8sQQ")  # The magic, the version and the header's length.
 _ALIGNMENT = 64
 _CHECKSUM_BYTES = 32
+_CHECKED_PIECE = 1 << 19
 
 
 def is_saved_program(path: Path) -> bool:
@@ -50,20 +52,22 @@ def write(path: str | os.PathLike[str], header: Any, arrays: Sequence[Constant])
         file.write(checksum.digest())
 
 
-def read(data: memoryview) -> tuple[Any, memoryview]:
+def read(data: Span) -> tuple[Any, Span]:
     """The header, and the arrays' data."""
-    if data[: len(_MAGIC)] != _MAGIC or len(data) < _PREAMBLE.size + _CHECKSUM_BYTES:
+    if data[: len(_MAGIC)].read() != _MAGIC or len(data) < _PREAMBLE.size + _CHECKSUM_BYTES:
         raise FileFormatError("expected a program that tensorweld saved: the file is of another kind, or damaged")
-    _, version, length = _PREAMBLE.unpack_from(data)
+    _, version, length = _PREAMBLE.unpack(data[: _PREAMBLE.size].read())
     if version != VERSION:
         raise FileFormatError(f"the file has format version {version}, and this tensorweld reads version {VERSION}")
     if length > limits.PROGRAM_BYTES.most:
         raise FileFormatError(f"expected a header of at most {limits.PROGRAM_BYTES.most:,} bytes, got {length:,}")
-    body = data[:-_CHECKSUM_BYTES]
-    if blake3(body).digest() != data[-_CHECKSUM_BYTES:]:
+    body, checksum = data[:-_CHECKSUM_BYTES], blake3()
+    for start in range(0, len(body), _CHECKED_PIECE):
+        checksum.update(body[start : start + _CHECKED_PIECE].read())
+    if checksum.digest() != data[-_CHECKSUM_BYTES:].read():
         raise FileFormatError("the file is truncated or damaged: its checksum does not match")
     try:
-        header = json.loads(bytes(body[_PREAMBLE.size :][:length]))
+        header = json.loads(bytes(body[_PREAMBLE.size :][:length].read()))
     except (ValueError, RecursionError) as error:
         raise FileFormatError(f"cannot read the header: {error}") from error
     return header, body[padded(_PREAMBLE.size + length) :]

@@ -30,7 +30,7 @@ _ADVICE = "if such a call worked before saving, make it once and save again"
 
 class SavedSource(ModelSource):
     def __init__(self, files: ModelFiles) -> None:
-        self.description, self._graphs = read_program(files.path.name, files.read(files.path.name))
+        self.description, self._graphs = read_program(files.path.name, files.span(files.path.name))
         _require_fitting(self.description, self._graphs)
 
     def saved_graphs(self) -> Sequence[SavedGraph]:

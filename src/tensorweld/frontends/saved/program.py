@@ -10,6 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from tensorweld.frontends.files import Span
 from tensorweld.frontends.saved import container
 from tensorweld.frontends.sources import Description, Port, SavedGraph
 from tensorweld.ir import limits
@@ -54,7 +55,7 @@ def save_program(path: str | os.PathLike[str], description: Description, graphs:
     container.write(path, header | {"graphs": entries}, constants)
 
 
-def read_program(name: str, data: memoryview) -> tuple[Description, list[SavedGraph]]:
+def read_program(name: str, data: Span) -> tuple[Description, list[SavedGraph]]:
     header, rest = container.read(data)
     inputs, outputs, optional = (list(map(_port, _listed(header, kind))) for kind in _PORTS)
     arrays: list[Constant] = []
@@ -111,9 +112,8 @@ def _array_type(entry: Any) -> tuple[DType, tuple[int, ...]]:
     raise _unexpected("an array's dtype and shape", entry)
 
 
-def _constant(data: memoryview, dtype: DType, shape: tuple[int, ...]) -> Constant:
-    """A copy, since a view would keep the whole file in memory once the other weights are packed."""
-    flat = from_bytes(data, dtype).copy()
+def _constant(data: Span, dtype: DType, shape: tuple[int, ...]) -> Constant:
+    flat = from_bytes(data.read(), dtype)
     try:
         return Constant(flat.reshape(shape))
     except ValueError as error:
