@@ -143,6 +143,7 @@ def _compare(op, results, expected, reseeded, tolerance):
             assert result == wanted or (result != result and wanted != wanted)
             continue
         assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
+        wanted, other = wanted.detach(), other.detach()
         is_random = wanted.layout == torch.strided and not torch.equal(wanted.nan_to_num(), other.nan_to_num())
         if not is_random and not op.name.startswith(_UNDEFINED):
             torch.testing.assert_close(result, wanted, equal_nan=True, **tolerance)
