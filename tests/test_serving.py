@@ -146,7 +146,7 @@ print(*held, *(state() - before))
     path = write_model(tmp_path / "model.onnx", np.ones((2000, 5000), np.float32))
     held, code_held, files_held, kept, code_kept, files_kept = map(float, run_script(script, path).split())
     assert held > 30
-    assert (code_held > 0, files_held) == (True, 0)
+    assert (code_held > 0, files_held) == (True, 0 if cache_megabytes == "0" else 1)  # The cache's copy of the file.
     assert (kept < 5, code_kept, files_kept) == (True, 0, 0)
 
 
