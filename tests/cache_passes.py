@@ -51,8 +51,8 @@ def _generators(item):
 
 def _record_lookups(patch, home):
     """Whether each program that is looked up in this folder is found. Tests of the cache use other folders."""
-    from tensorweld.compiler.caching import CachedVariants
-    from tensorweld.storage import folder
+    from tensorweld.runtime.cache.variants import CachedVariants
+    from tensorweld.system import cache_folder as folder
 
     lookups, find, add = [], CachedVariants.find, CachedVariants.add
 

@@ -64,3 +64,11 @@ def gpu(request, monkeypatch):
 
         with strict_simulator(monkeypatch):
             yield "cuda-sim"
+
+
+@pytest.fixture(autouse=True)
+def no_builder_outlives_its_test():
+    from ir.graphs import OPEN_BUILDERS
+
+    with OPEN_BUILDERS:
+        yield

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 import tensorweld as tw
-from tensorweld.ir.errors import ShapeError
+from tensorweld.support.errors import ShapeError
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.ir import philox
+from tensorweld.ir.kernel import philox
 
 SIGMAS = 5
 

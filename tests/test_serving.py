@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import tensorweld as tw
-from tensorweld.backends.cpu.runtime import cores
+from tensorweld.system import cores
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time, numpy as np, tensorweld as tw

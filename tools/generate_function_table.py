@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import tensorweld as tw
-from tensorweld.frontends.python.stand_in import OVERRIDES
-from tensorweld.frontends.python.tracer import METHODS_LIKE_FUNCTIONS, OTHER_METHODS
+from tensorweld.frontends.numpy.stand_in import OVERRIDES
+from tensorweld.frontends.numpy.tracer import METHODS_LIKE_FUNCTIONS, OTHER_METHODS
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 

@@ -15,7 +15,7 @@ else:
 
     def __getattr__(name):
         if name in ("load", "Model"):
-            module = _importlib.import_module("tensorweld.frontends.loading")
+            module = _importlib.import_module("tensorweld._loading")
         elif name != "__all__" and (
             name.startswith("_") or _os.path.isdir(_os.path.join(_os.path.dirname(__file__), name))
         ):

@@ -4,18 +4,18 @@ import tensorweld.distributed as distributed
 import tensorweld.nn as nn
 import tensorweld.optim as optim
 import tensorweld.random as random
-from tensorweld.backends.cuda.runtime.arrays import DeviceArray
-from tensorweld.frontends.loading import load
-from tensorweld.frontends.model import Model
-from tensorweld.frontends.python import namespace as _namespace
-from tensorweld.frontends.python.control import cond, scan, while_loop
-from tensorweld.frontends.python.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
-from tensorweld.frontends.python.functions.einsum import einsum
-from tensorweld.frontends.python.jit import CompiledFunction, RetraceWarning, jit
-from tensorweld.frontends.python.namespace import *  # noqa: F403
-from tensorweld.frontends.python.placing import to_device
-from tensorweld.frontends.python.row_sparse import RowSparse
-from tensorweld.ir.errors import (
+from tensorweld._loading import load
+from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.frontends.numpy import namespace as _namespace
+from tensorweld.frontends.numpy.control import cond, scan, while_loop
+from tensorweld.frontends.numpy.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
+from tensorweld.frontends.numpy.functions.einsum import einsum
+from tensorweld.frontends.numpy.jit import CompiledFunction, RetraceWarning, jit
+from tensorweld.frontends.numpy.namespace import *  # noqa: F403
+from tensorweld.frontends.numpy.placing import to_device
+from tensorweld.frontends.numpy.row_sparse import RowSparse
+from tensorweld.runtime.models.model import Model
+from tensorweld.support.errors import (
     AllocationError,
     ArgumentError,
     DeviceError,

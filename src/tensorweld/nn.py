@@ -1,6 +1,6 @@
 """The building blocks of neural networks."""
 
-from tensorweld.frontends.python.functions.images import (
+from tensorweld.frontends.numpy.functions.images import (
     adaptive_avg_pool,
     avg_pool,
     batch_norm,
@@ -9,7 +9,7 @@ from tensorweld.frontends.python.functions.images import (
     max_pool,
     resize,
 )
-from tensorweld.frontends.python.functions.networks import (
+from tensorweld.frontends.numpy.functions.networks import (
     attention,
     dropout,
     embedding,

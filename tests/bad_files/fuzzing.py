@@ -26,16 +26,16 @@ import tensorweld as tw
 from tensorweld.backends.cpu.executable import CpuExecutable
 from tensorweld.compiler import pipeline
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.files import ModelFiles
-from tensorweld.frontends.saved import container
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import InternalError, TensorweldError
-from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.printer import large_constants, print_graph
-from tensorweld.ir.signature import Signature
-from tensorweld.ir.symbolic import free, substitute
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import REGISTRY
+from tensorweld.ir.graph.signature import Signature
+from tensorweld.ir.shapes.symbolic import free, substitute
+from tensorweld.ir.text.parser import parse_graph
+from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.passes.admit import admit
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.saving import container
+from tensorweld.support.errors import InternalError, TensorweldError
 
 SPARE_BYTES = 3 << 30
 SECONDS_TO_COMPILE, SECONDS_TO_RUN = 10, 0.5

@@ -5,7 +5,7 @@ import re
 
 from tensorweld.frontends.paddle import messages
 from tensorweld.ir.dtypes import BY_SHORT_NAME
-from tensorweld.ir.op import REGISTRY
+from tensorweld.ir.graph.nodes import REGISTRY
 
 SMALL = [-3, -2, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 16]
 LARGE = [65, 1000, 2**20, 2**31 - 1, -(2**31), 2**32, 2**55, 2**62, 2**63 - 1, -(2**63)]

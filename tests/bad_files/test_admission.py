@@ -13,13 +13,13 @@ from ops.test_registry import all_of
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.compiler import pipeline
 from tensorweld.compiler.options import Options
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import AllocationError, FileFormatError, IndexingError, ShapeError
-from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.printer import large_constants, print_graph
-from tensorweld.ir.signature import Signature
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import REGISTRY
+from tensorweld.ir.graph.signature import Signature
+from tensorweld.ir.text.parser import parse_graph
+from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.passes.admit import admit
+from tensorweld.support.errors import AllocationError, FileFormatError, IndexingError, ShapeError
 
 ONLY_MADE_BY_PASSES = {"patch_product", "reduce_dot", "softmax_weight", "winograd_pixels", "winograd_points"}
 FIXED = "%x: f32[4], %m: f32[2, 3], %image: f32[1, 2, 4, 4], %i: i64[2], %k: i64[], %p: bool[]"

@@ -11,14 +11,14 @@ from frontends.onnx import models
 from frontends.paddle import recordings
 
 import tensorweld as tw
-from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.paddle import legacy, messages, pir, weights
 from tensorweld.frontends.paddle.program import Declaration, Variable
 from tensorweld.ir import limits
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
-from tensorweld.ir.parser import parse_graph
+from tensorweld.ir.text.parser import parse_graph
 from tensorweld.passes.admit import admit
 from tensorweld.passes.decompose import decompose
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 
 def test_the_page_states_every_limit():

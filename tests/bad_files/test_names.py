@@ -9,7 +9,7 @@ from frontends.paddle import recordings
 
 import tensorweld as tw
 from tensorweld.frontends.paddle import messages
-from tensorweld.ir.errors import FileFormatError
+from tensorweld.support.errors import FileFormatError
 
 MARK = "zebra"
 HOSTILE = f'{MARK}"\n}} define void @{MARK}() {{ ret void }} ; \\00 %s {{0}} \0 \u202e/../../{MARK}'

@@ -11,7 +11,7 @@ from frontends.onnx.models import save
 from frontends.paddle import recordings
 
 from tensorweld.cli.comparing import compare
-from tensorweld.ir.op import REGISTRY
+from tensorweld.ir.graph.nodes import REGISTRY
 
 
 def shapes(facts, key="inputs"):

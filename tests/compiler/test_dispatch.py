@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.compiler import dispatch, pipeline
+from tensorweld.compiler import pipeline
+from tensorweld.runtime import dispatch
 
 
 @pytest.fixture

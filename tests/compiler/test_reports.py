@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.ir.parser import parse_graph
+from tensorweld.ir.text.parser import parse_graph
 
 x, w = np.ones((64, 48), np.float32), np.ones((48, 32), np.float32)
 

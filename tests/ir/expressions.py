@@ -5,7 +5,7 @@ import operator
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
-from tensorweld.ir import symbolic
+from tensorweld.ir.shapes import symbolic
 
 n, m = symbolic.symbol("n"), symbolic.symbol("m")
 positive, signed = symbolic.symbol("p", 1), symbolic.symbol("k", None)

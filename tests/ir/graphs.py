@@ -1,18 +1,27 @@
 """Short ways to build and run graphs."""
 
+from contextlib import ExitStack
+
 import numpy as np
 
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import float32
-from tensorweld.ir.signature import Signature
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.signature import Signature
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ir.verifier import verify
+
+OPEN_BUILDERS = ExitStack()
+
+
+def new_builder():
+    """One that is active until the test ends."""
+    return OPEN_BUILDERS.enter_context(Builder().active())
 
 
 def vectors(**hints):
     """A builder, then a float32 vector for each keyword, which names its length and gives the hint."""
-    builder = Builder()
+    builder = new_builder()
     sizes = [builder.new_symbol(name, hint) for name, hint in hints.items()]
     return builder, *(builder.parameter(None, TensorType(float32, (size,))) for size in sizes)
 

@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 from ir.graphs import op_names, ramps, run, vectors
 
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import bool_, float32, int64
-from tensorweld.ir.errors import DTypeError, IndexingError, Location, ShapeError, TracingError
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.control import branch
 from tensorweld.ops.creation import full, number
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import element_at, nonzero
 from tensorweld.ops.views import concat, slice_axis
+from tensorweld.support.errors import DTypeError, IndexingError, Location, ShapeError, TracingError
 
 
 def test_equal_nodes_are_shared_and_dead_ones_dropped():
     builder, x = vectors(n=3)
     assert -x is -x
-    assert number(builder, 0.0, float32) is not number(builder, -0.0, float32)
+    assert number(0.0, float32) is not number(-0.0, float32)
     assert op_names(builder.finish([abs(x)])) == ["absolute"]
 
 
@@ -103,7 +103,7 @@ def test_a_size_from_data_is_checked_while_running():
 def test_a_size_from_data_does_not_hide_a_stretched_operand():
     builder, x, y = vectors(n=1, m=3)
     (found,) = nonzero(y)
-    graph = builder.finish([select(x > 0, found, full(builder, (3,), 7, int64))])
+    graph = builder.finish([select(x > 0, found, full((3,), 7, int64))])
     assert run(graph, *ramps(1, 3)) == [[0, 1, 2]]
 
 

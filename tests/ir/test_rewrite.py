@@ -1,15 +1,16 @@
 import pytest
 
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import InternalError
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.printer import print_graph
-from tensorweld.ir.rewrite import Match, Var, rewrite, rule
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.rewrite import Match, Var, rewrite, rule
+from tensorweld.ir.text.parser import parse_graph
+from tensorweld.ir.text.printer import print_graph
 from tensorweld.ir.verifier import verify
 from tensorweld.ops.arithmetic import absolute, maximum, minimum, negative
 from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.views import transpose
+from tensorweld.support.errors import InternalError
 
 x, y = Var("x"), Var("y")
 DOUBLE_NEGATION = rule(Match(negative, Match(negative, x)), lambda x: x)
@@ -65,7 +66,7 @@ def test_rules_reach_into_regions():
 
 def test_a_rule_does_not_reuse_the_name_of_a_later_size():
     graph = parse_graph("fn(%x: i64[]) { %a = absolute %x; %b = negative %x; define_size %b, symbol=k; return %a }")
-    through_size = rule(Match(absolute, x), lambda x: from_size(x.builder, x.builder.define_size(x, "k")))
+    through_size = rule(Match(absolute, x), lambda x: from_size(current_builder().define_size(x, "k")))
     verify(rewrite(graph, [through_size]), "rewriting")
 
 

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given
 from ir.expressions import SIZES, build, i, j, lane, m, n, positive, read_off, samples, seeded, signed, trees
 
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import Condition, any_equal, at_least, broadcastable, equal, less
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.symbolic import broadcast, evaluate, maximum, minimum, recombine, substitute
-from tensorweld.ir.types import offset_of, row_major_strides, unravel
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, any_equal, at_least, broadcastable, equal, less
+from tensorweld.ir.shapes.symbolic import broadcast, evaluate, maximum, minimum, recombine, substitute
+from tensorweld.ir.shapes.types import offset_of, row_major_strides, unravel
+from tensorweld.ir.text.parser import parse_graph
 from tensorweld.ops.views import slice_range
 
 

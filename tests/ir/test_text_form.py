@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ir.graphs import new_builder
 
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
 from tensorweld.ir import dtypes
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_, float32, int64
-from tensorweld.ir.errors import FileFormatError, Location
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.printer import large_constants, print_graph
-from tensorweld.ir.signature import Signature
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.signature import Signature
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.ir.text.parser import parse_graph
+from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.ops import contractions, control, creation, indexing, nn, sequences, views
+from tensorweld.support.errors import FileFormatError, Location
 
 
 def round_trip(graph):
@@ -61,13 +61,13 @@ fn(%x: f32[n], %k: i64[]) where k >= -inf, n >= 1 {
 
 
 def test_a_built_graph_runs_the_same_after_a_round_trip():
-    builder = Builder()
+    builder = new_builder()
     x = builder.parameter("x", TensorType(float32, (builder.new_symbol("rows"), 16)))
     flag = builder.parameter("flag", TensorType(bool_, ()))
     start = builder.define_size(builder.parameter("start", TensorType(int64, ())), "start", lower=None)
     weights = np.random.default_rng(0).normal(size=(16, 16)).astype(float32)
     with builder.at(Location("node 'a' (Gemm)")):
-        product = contractions.matmul(x, creation.from_array(builder, weights))
+        product = contractions.matmul(x, creation.from_array(weights))
     (chosen,) = control.branch(flag, lambda: [nn.softmax(product, axes=[1])], lambda: [product * 0.1])
     sliced = views.slice_axis(chosen, 0, start, None, -2)
     graph = builder.finish([sequences.cumulative(sliced, axis=0, combiner="add"), *indexing.nonzero(x > 0)])
@@ -89,8 +89,8 @@ def test_numbers_keep_their_bits(dtype):
         with np.errstate(invalid="ignore"):
             parts[np.isnan(parts)] = np.nan
         parts[:6] = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.1]
-    builder = Builder()
-    values = [creation.from_array(builder, each) for each in (data, *data[:6].reshape(-1, 1))]
+    builder = new_builder()
+    values = [creation.from_array(each) for each in (data, *data[:6].reshape(-1, 1))]
     nodes = round_trip(builder.finish(values)).nodes
     assert nodes[0].attributes["data"].array.tobytes() == data.tobytes()
     literals = [node.attributes["value"].tobytes() for node in nodes if node.op is creation.literal]
@@ -103,7 +103,7 @@ NAMES = st.text(max_size=6) | st.sampled_from(["x", "0", "f32", "inf", "min", "f
 @settings(max_examples=60, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.none() | NAMES, max_size=4), NAMES)
 def test_users_text_stays_text(names, location):
-    builder = Builder()
+    builder = new_builder()
     params = [builder.parameter(name, TensorType(float32, (builder.new_symbol(name or ""),))) for name in names]
     with builder.at(Location(location)):
         parsed = round_trip(builder.finish([-param for param in params]))

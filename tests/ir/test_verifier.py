@@ -1,11 +1,11 @@
 import pytest
 
 from tensorweld.ir.dtypes import float32, float64
-from tensorweld.ir.errors import InternalError
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.symbolic import symbol
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.shapes.symbolic import symbol
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.ir.text.parser import parse_graph
 from tensorweld.ir.verifier import verify
+from tensorweld.support.errors import InternalError
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from backends.cpu.test_random_gradients import check_gradients
 from backends.cpu.test_random_programs import check_program
 
 import tensorweld as tw
-from tensorweld.kernels.profit import Profit
+from tensorweld.fusion.profit import Profit
 
 QUESTIONS = [name for name, each in vars(Profit).items() if callable(each) and not name.startswith("_")]
 

@@ -8,15 +8,17 @@ from ops.running import build_graph
 
 import tensorweld as tw
 from tensorweld.compiler import reports
-from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Traced
-from tensorweld.ir.libraries import LibraryFunction
-from tensorweld.ir.loops import Order
-from tensorweld.ir.op import REGISTRY, Effect, Kind, Op
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import REGISTRY, Op
+from tensorweld.ir.graph.op import Effect, Kind
+from tensorweld.ir.kernel.libraries import LibraryFunction
+from tensorweld.ir.kernel.loops import Order
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.indexing import take
-from tensorweld.ops.rearranging import dense
+from tensorweld.ops.memory_order import dense
+from tensorweld.runtime.dispatch import Dispatcher
 
 COPY, WRITE = (LibraryFunction("libc", name, "kernels.c_library") for name in ("memcpy", "write"))
 
@@ -51,7 +53,7 @@ def row_ends(define):
         reference=lambda x: (x[:, :2], x[:, -2:]),
         lower=lower,
     )
-    return lambda x: x.builder.emit_node(op, [dense(x)], {})
+    return lambda x: current_builder().emit_node(op, [dense(x)], {})
 
 
 @pytest.fixture
@@ -68,7 +70,10 @@ def pipe(define):
         return ()
 
     op = define(name="send", infer=lambda x: (), reference=reference, lower=lower, effect=Effect.ORDERED)
-    yield (lambda x: x.builder.emit_node(op, [dense(x)], {})), (lambda: np.frombuffer(os.read(source, 4096)).tolist())
+    yield (
+        (lambda x: current_builder().emit_node(op, [dense(x)], {})),
+        (lambda: np.frombuffer(os.read(source, 4096)).tolist()),
+    )
     os.close(source), os.close(sink)
 
 

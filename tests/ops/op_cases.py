@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from ops.op_samples import complex_from, ordinary_values, special_values, whole_values
 
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import BY_SHORT_NAME, Category, float32, int64, is_a, is_narrow, uint32, uint64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.op import REGISTRY
-from tensorweld.ops import control, creation, indexing, sparse, views, winograd
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import REGISTRY
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ops import control, creation, indexing, sparse, views
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.images import winograd
+from tensorweld.support.errors import ShapeError
 
 
 @dataclass(frozen=True)
@@ -209,7 +211,7 @@ def _searched(side):
 
     return Case(
         "search_sorted",
-        lambda op, x, _: op(creation.from_array(x.builder, ordered(x.dtype)), x, right=side == "right"),
+        lambda op, x, _: op(creation.from_array(ordered(x.dtype)), x, right=side == "right"),
         lambda x, _: in_float32(lambda *arrays: np.searchsorted(*arrays, side))(ordered(x.dtype), x),
     )
 
@@ -236,9 +238,9 @@ def _either_branch(x, i):
 
 
 def _checked_size(x, i):
-    size = x.builder.define_size(indexing.element_at(i, 0, 0), "first", lower=None)
-    x.builder.require(at_least(x.shape[2], size), ShapeError, "too long")
-    return creation.full(x.builder, (size,), 1, x.dtype)
+    size = current_builder().define_size(indexing.element_at(i, 0, 0), "first", lower=None)
+    current_builder().require(at_least(x.shape[2], size), ShapeError, "too long")
+    return creation.full((size,), 1, x.dtype)
 
 
 MOVING = [
@@ -266,7 +268,7 @@ MOVING = [
     _moved("literal", lambda x, _: creation.full_like(x, 1), lambda x, _: np.ones_like(x)),
     _moved(
         "constant",
-        lambda x, _: creation.from_array(x.builder, special_values(x.dtype)),
+        lambda x, _: creation.from_array(special_values(x.dtype)),
         lambda x, _: special_values(x.dtype),
     ),
     *(_moved(name, _checked_size, lambda x, _: np.ones(4, x.dtype)) for name in ["define_size", "check"]),
@@ -277,12 +279,12 @@ def _doubled_thrice(x, _):
     def step(counter, flag, rows):
         return flag, views.concat(rows, rows, axis=0)
 
-    return control.repeat([creation.number(x.builder, True, np.dtype(bool)), x], step, limit=3)[1]
+    return control.repeat([creation.number(True, np.dtype(bool)), x], step, limit=3)[1]
 
 
 def _shifted_rows(x, _):
     last = indexing.element_at(x, 0, x.shape[0] - 1)
-    return control.scan_along(x.builder, [last], [x], lambda before, row: (row, before), x.shape[0])[1]
+    return control.scan_along(current_builder(), [last], [x], lambda before, row: (row, before), x.shape[0])[1]
 
 
 CONTROL = [
@@ -312,7 +314,7 @@ def _reduced(name, function, axes):
 
 def _along_last(name, function):
     def build(op, x, _):
-        epsilon = [creation.number(x.builder, 0.25, x.dtype)] if name.endswith("norm") else []
+        epsilon = [creation.number(0.25, x.dtype)] if name.endswith("norm") else []
         return op(x, *epsilon, axes=[-1])
 
     return Case(name, build, in_float64(lambda x, _: function(x)), ABSOLUTE)
@@ -354,7 +356,7 @@ def _recurrence(x, _):
 
 def _sparse_rows(x):
     """Rows 0 and 1 of `x` in turn, so that each repeats."""
-    return sparse.row_sparse(creation.positions(x.builder, x.shape[:1], 0) & 1, x, height=x.shape[0])
+    return sparse.row_sparse(creation.positions(x.shape[:1], 0) & 1, x, height=x.shape[0])
 
 
 def _rows_added(x, onto):
@@ -485,9 +487,9 @@ def boxes(dtype):
 
 
 def _suppress_up_to_three(op, x):
-    candidates = creation.positions(x.builder, x.shape[:2], 0) <= creation.positions(x.builder, x.shape[:2], 1)
+    candidates = creation.positions(x.shape[:2], 0) <= creation.positions(x.shape[:2], 1)
     x = views.conform(x, (*x.shape[:2], 4))
-    return op(x, creation.number(x.builder, 0.375, x.dtype), candidates, creation.number(x.builder, 3, int64))
+    return op(x, creation.number(0.375, x.dtype), candidates, creation.number(3, int64))
 
 
 BOXES = [
@@ -524,7 +526,7 @@ def _points(image, _):
 def _pixels(op, image, filters):
     image, filters = views.conform(image, (1, 6, 10, 5)), views.conform(filters, (3, 3, 3, 5))
     evaluated = winograd.evaluated_filters(tile_values(image.dtype)[1].transpose(0, 3, 1, 2))
-    products = REGISTRY["matmul"](_points(image, None), creation.from_array(image.builder, evaluated))
+    products = REGISTRY["matmul"](_points(image, None), creation.from_array(evaluated))
     return op(products, image, filters, tiles=(1, 1, 2), sizes=(4, 8))
 
 
@@ -546,13 +548,13 @@ def indices(_):
 
 
 def _first_philox_block(op, i):
-    return op(creation.full(i.builder, (2,), 0, uint32), shape=(4,))
+    return op(creation.full((2,), 0, uint32), shape=(4,))
 
 
 COUNTING = [
     Case("check_index", lambda op, i: op(i, extent=5), lambda i: i % 5),
-    Case("size", lambda _, i: creation.from_size(i.builder, 3 * i.shape[0] // 2), lambda _: np.int64(10)),
-    Case("iota", lambda _, i: creation.positions(i.builder, i.shape, 0, 5, -2), lambda _: np.arange(5, -9, -2)),
+    Case("size", lambda _, i: creation.from_size(3 * i.shape[0] // 2), lambda _: np.int64(10)),
+    Case("iota", lambda _, i: creation.positions(i.shape, 0, 5, -2), lambda _: np.arange(5, -9, -2)),
     Case(
         "random_bits",
         _first_philox_block,

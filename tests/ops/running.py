@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
-from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Traced
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.hints import Hints
-from tensorweld.ir.signature import Signature
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.signature import Signature
+from tensorweld.ir.shapes.hints import Hints
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.passes.decompose import decompose
+from tensorweld.runtime.dispatch import Dispatcher
 
 
 def build_graph(function, arrays):
@@ -22,7 +22,8 @@ def build_graph(function, arrays):
     for position, array in enumerate(arrays):
         shape = tuple(builder.new_symbol(f"x{position}.{axis}", size) for axis, size in enumerate(array.shape))
         params.append(builder.parameter(f"x{position}", TensorType(array.dtype, shape)))
-    return builder.finish(function(*params))
+    with builder.active():
+        return builder.finish(function(*params))
 
 
 def run(function, arrays, device):

@@ -8,9 +8,8 @@ from ops.op_cases import FAMILIES, Case
 from ops.running import build_graph, run
 
 from tensorweld.ir.dtypes import Category, complex128, float64, int64, is_a
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.symbolic import product
+from tensorweld.ir.graph.nodes import REGISTRY
+from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ops.arithmetic import make_complex
 from tensorweld.ops.creation import full_like, positions
 from tensorweld.ops.elementwise import astype
@@ -20,6 +19,7 @@ from tensorweld.ops.sparse import to_dense
 from tensorweld.ops.transcendental import sin
 from tensorweld.ops.views import reshape
 from tensorweld.passes.autodiff import pullback, pushforward
+from tensorweld.support.errors import UnsupportedError
 
 STEP = 1e-6
 DTYPES = (float64, complex128)
@@ -105,7 +105,7 @@ CASES = [
 
 def noise_like(x, seed):
     """Irregular numbers, for a shape that is symbolic."""
-    counts = astype(positions(x.builder, [product(x.shape)], 0), float64) + seed
+    counts = astype(positions([product(x.shape)], 0), float64) + seed
     real, imag = (reshape(sin(counts * counts * rate + 1), shape=x.shape) for rate in (0.37, 0.83))
     return make_complex(real, imag) if x.dtype == complex128 else real
 

@@ -7,7 +7,7 @@ from ops.einsum_samples import assert_matches_numpy, einsum_calls, operands_for
 from ops.running import build_graph, decomposed, run_decomposed
 
 from tensorweld.ir.dtypes import complex64
-from tensorweld.ops.einsum import einsum
+from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.views import transpose
 

@@ -7,7 +7,7 @@ from ops.op_samples import mismatches
 from ops.running import build_graph, run
 
 from tensorweld.ir.dtypes import bfloat16, float16, is_a
-from tensorweld.ir.op import REGISTRY
+from tensorweld.ir.graph.nodes import REGISTRY
 
 BATCHES = [
     pytest.param(family, dtype, id=f"{name}-{dtype}") for name, family in FAMILIES.items() for dtype in family.dtypes

@@ -2,7 +2,7 @@ import pytest
 from passes.texts import assert_rewrites, ops_after
 
 from tensorweld import DTypeError
-from tensorweld.ir.parser import parse_graph
+from tensorweld.ir.text.parser import parse_graph
 from tensorweld.passes.decompose import decompose
 
 

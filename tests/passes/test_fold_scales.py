@@ -3,15 +3,15 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from ir.graphs import new_builder
 from passes.texts import assert_keeps, assert_rewrites
 from torch.nn import functional
 
 import tensorweld as tw
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.types import TensorType
-from tensorweld.ops.convolution import conv
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.creation import constant, from_array
+from tensorweld.ops.images.convolution import conv
 from tensorweld.passes.fold_scales import fold_scales
 
 WINDOW = "groups=1, strides=(1,), dilations=(1,), padding=(0,), sizes=(n,)"
@@ -75,10 +75,10 @@ def test_batch_norm_after_a_grouped_convolution(name):
 
 
 def folded_weights(weights, scale):
-    builder = Builder()
+    builder = new_builder()
     x = builder.parameter("x", TensorType(weights.dtype, (1, 50, 3)))
     window = {"strides": (1,), "dilations": (1,), "padding": (0,), "sizes": (1,)}
-    y = conv(x, builder.emit(constant, data=weights), groups=1, **window) * from_array(builder, scale[:, None])
+    y = conv(x, builder.emit(constant, data=weights), groups=1, **window) * from_array(scale[:, None])
     (node,) = (node for node in fold_scales(builder.finish([y])).nodes if node.op is conv)
     return node.operands[1].node.attributes["data"]
 

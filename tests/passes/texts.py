@@ -1,7 +1,7 @@
 """Compares a pass's output with IR text."""
 
-from tensorweld.ir.parser import parse_graph
-from tensorweld.ir.printer import print_graph
+from tensorweld.ir.text.parser import parse_graph
+from tensorweld.ir.text.printer import print_graph
 from tensorweld.ir.verifier import verify
 
 

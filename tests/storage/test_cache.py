@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.storage import cache
-from tensorweld.storage import folder as folders
+from tensorweld.runtime.cache import records
+from tensorweld.system import cache_folder as folders
 
 WEIGHTS = np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7
 X = np.ones((9, 200), np.float32)
@@ -21,7 +21,7 @@ import os, resource, signal, sys, numpy as np, tensorweld as tw
 weights, x = np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7, np.ones((9, 200), np.float32)
 {prelude}
 assert (tw.jit(lambda x: x @ weights)(x) == x @ weights).all()
-print("tensorweld.backends.cpu.assembly" not in sys.modules)
+print("tensorweld.backends.cpu.link.assembly" not in sys.modules)
 """
 
 
@@ -96,11 +96,11 @@ def test_damage_is_a_miss_and_is_mended(folder, builds, pattern, damage):
 
 
 def test_one_record_cannot_stand_in_for_another(folder):
-    cache.put(("a",), "first")
+    records.put(("a",), "first")
     (first,) = folder.iterdir()
-    cache.put(("b",), "second")
+    records.put(("b",), "second")
     shutil.copy(first, next(each for each in folder.iterdir() if each != first))
-    assert (cache.get(("a",)), cache.get(("b",))) == ("first", None)
+    assert (records.get(("a",)), records.get(("b",))) == ("first", None)
 
 
 def test_the_least_recently_used_files_make_room(folder, monkeypatch):
@@ -108,15 +108,15 @@ def test_the_least_recently_used_files_make_room(folder, monkeypatch):
     folder.mkdir(0o700)
     (folder / "notes.txt").write_text("not ours")
     for number in range(30):
-        cache.put((number,), np.full(100_000, number, np.uint8))
+        records.put((number,), np.full(100_000, number, np.uint8))
         for path in folder.iterdir():  # The clock of file times is too coarse to order these.
             os.utime(path, (path.stat().st_mtime - 1,) * 2)
-        assert cache.get((0,))[0] == 0
-        assert cache.usage().bytes <= 10**6
-    assert [cache.get((number,)) is None for number in (1, 29)] == [True, False]
-    cache.put(("too large",), np.zeros(400_000, np.uint8))
-    assert cache.get(("too large",)) is None
-    cache.clear()
+        assert records.get((0,))[0] == 0
+        assert records.usage().bytes <= 10**6
+    assert [records.get((number,)) is None for number in (1, 29)] == [True, False]
+    records.put(("too large",), np.zeros(400_000, np.uint8))
+    assert records.get(("too large",)) is None
+    records.clear()
     assert [each.name for each in folder.iterdir()] == ["notes.txt"]
 
 
@@ -128,26 +128,28 @@ def test_the_folder_and_its_files_are_private(folder):
 def test_a_shared_folder_gets_a_private_one_inside(folder):
     folder.mkdir()
     folder.chmod(0o777)
-    cache.put(("key",), 1)
+    records.put(("key",), 1)
     (inner,) = folder.iterdir()
-    assert (inner.stat().st_mode & 0o777, cache.usage().folder, cache.get(("key",))) == (0o700, inner, 1)
+    assert (inner.stat().st_mode & 0o777, records.usage().folder, records.get(("key",))) == (0o700, inner, 1)
 
 
 def test_a_file_that_others_could_have_written_is_not_read(folder, monkeypatch):
-    cache.put(("key",), 1)
+    records.put(("key",), 1)
     (path,) = folder.iterdir()
     path.chmod(0o666)
-    assert cache.get(("key",)) is None
+    assert records.get(("key",)) is None
     path.chmod(0o600)
     monkeypatch.setattr(folders, "location", lambda: folder)
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
-    assert cache.get(("key",)) is None
+    assert records.get(("key",)) is None
 
 
 def test_a_changed_compiler_misses(tmp_path):
     copy = shutil.copytree(Path(tw.__file__).parent, tmp_path / "site" / "tensorweld")
     prelude = f"sys.path.insert(0, {str(copy.parent)!r})"
-    script = f"import sys; {prelude}; from tensorweld.storage import cache; print(cache.get((1,))); cache.put((1,), 2)"
+    script = (
+        f"import sys; {prelude}; from tensorweld.storage import cache; print(records.get((1,))); records.put((1,), 2)"
+    )
 
     def found():
         return subprocess.check_output([sys.executable, "-c", script], text=True).strip()

@@ -12,11 +12,11 @@ from frontends.paddle import recordings
 
 import tensorweld as tw
 from tensorweld.backends.cpu import target
-from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.paddle.files import find_export
 from tensorweld.frontends.paddle.importer import PaddleSource
 from tensorweld.onnx import InferenceSession
-from tensorweld.storage import cache
+from tensorweld.runtime.cache import records
+from tensorweld.runtime.models.files import ModelFiles
 
 rng = np.random.default_rng(0)
 X = rng.integers(-3, 3, (5, 600)).astype(np.float32)
@@ -167,7 +167,7 @@ def test_a_remembered_model_does_not_need_its_files_or_the_cache_later(tmp_path,
     model = tw.load(path)
     for each in tmp_path.glob("*.*"):
         each.write_bytes(b"overwritten")
-    cache.clear()
+    records.clear()
     assert_multiplies(model, weights)
     assert_multiplies(model, weights, bias=X[:1, :1])
     with pytest.raises(tw.ShapeError, match=r"\(Add\)"):

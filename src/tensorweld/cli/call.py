@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld._loading import load
 from tensorweld.cli import internals
 from tensorweld.cli.inputs import choose_shapes, generate, read_inputs
 from tensorweld.cli.terminal import Report, progress, shape_text, table
-from tensorweld.compiler.dispatch import Variant
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.loading import load
-from tensorweld.frontends.locations import user_location
-from tensorweld.frontends.shapes import ShapesArgument
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import IndexingError, ShapeError, TensorweldError
+from tensorweld.runtime.dispatch import Variant
+from tensorweld.runtime.locations import user_location
+from tensorweld.runtime.shape_pins import ShapesArgument
+from tensorweld.support.errors import IndexingError, ShapeError, TensorweldError
 
 
 class Call:
@@ -35,7 +35,7 @@ class Call:
 
     @property
     def threads(self) -> int:
-        from tensorweld.backends.cpu.runtime.cores import default_thread_count
+        from tensorweld.system.cores import default_thread_count
 
         return self._threads or default_thread_count()
 

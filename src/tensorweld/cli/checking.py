@@ -19,9 +19,9 @@ from tensorweld.cli.comparing import Difference, compare_all, report_outputs
 from tensorweld.cli.rounding import rounding_noise
 from tensorweld.cli.terminal import Report, progress
 from tensorweld.compiler.options import Options
-from tensorweld.ir.errors import ArgumentError
-from tensorweld.ir.graph import Graph
-from tensorweld.ir.types import RowSparseType
+from tensorweld.ir.graph.nodes import Graph
+from tensorweld.ir.shapes.types import RowSparseType
+from tensorweld.support.errors import ArgumentError
 
 _REFERENCE = Options("reference")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tensorweld.cli.call import Call
 from tensorweld.cli.files import require_writable, writing
 from tensorweld.cli.terminal import Report
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError
 
 
 def explain_call(call: Call, html: Path | None) -> Report:

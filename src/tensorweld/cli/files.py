@@ -16,8 +16,8 @@ from urllib.parse import quote
 import numpy as np
 
 from tensorweld.ir.dtypes import Array, DType
-from tensorweld.ir.errors import ArgumentError, FileFormatError
-from tensorweld.storage.replacing import replacing
+from tensorweld.support.errors import ArgumentError, FileFormatError
+from tensorweld.system.replacing import replacing
 
 _DAMAGE = (ValueError, EOFError, OverflowError, RuntimeError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
 

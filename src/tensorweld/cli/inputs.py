@@ -12,11 +12,11 @@ import numpy as np
 
 from tensorweld.cli.files import archive_key, from_stored, read_arrays
 from tensorweld.cli.terminal import shape_text
-from tensorweld.frontends.shapes import Dimension, ShapesArgument
-from tensorweld.frontends.sources import Port
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import AllocationError, ArgumentError
-from tensorweld.ir.symbolic import Size, evaluate, free
+from tensorweld.ir.shapes.symbolic import Size, evaluate, free
+from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.shape_pins import Dimension, ShapesArgument
+from tensorweld.support.errors import AllocationError, ArgumentError
 
 _BATCH, _IMAGE_SIDE, _LENGTH = 1, 224, 32
 _CHANNEL_COUNTS = (1, 3)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tensorweld._loading import load
 from tensorweld.cli import internals
 from tensorweld.cli.terminal import Report, progress, shape_text, table
-from tensorweld.frontends.loading import load
-from tensorweld.frontends.refusals import MissingOperatorsError
-from tensorweld.frontends.shapes import ShapesArgument
-from tensorweld.frontends.sources import Port
-from tensorweld.ir.graph import Graph
+from tensorweld.frontends.common.refusals import MissingOperatorsError
+from tensorweld.ir.graph.nodes import Graph
+from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.shape_pins import ShapesArgument
 
 
 def inspect_model(path: Path, pins: ShapesArgument, *, with_nodes: bool) -> Report:

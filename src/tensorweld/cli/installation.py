@@ -7,16 +7,16 @@ import platform
 from importlib import metadata
 
 from tensorweld.cli.terminal import Report, byte_size, table
-from tensorweld.ir.errors import DeviceError
-from tensorweld.storage import cache
+from tensorweld.runtime.cache import records
+from tensorweld.support.errors import DeviceError
 
 _PACKAGES = ("tensorweld", "numpy", "llvmlite", "onnx", "onnxruntime", "torch", "cuda-bindings", "mpi4py")
 
 
 def describe_cache(*, clear: bool = False) -> Report:
     if clear:
-        cache.clear()
-    usage = cache.usage()
+        records.clear()
+    usage = records.usage()
     facts = {"folder": str(usage.folder), "files": usage.files, "bytes": usage.bytes, "limit_bytes": usage.limit_bytes}
     limit = byte_size(usage.limit_bytes) if usage.limit_bytes else "0, so the cache is off"
     rows = {"cache folder": usage.folder, "files": usage.files, "size": byte_size(usage.bytes), "limit": limit}
@@ -24,8 +24,8 @@ def describe_cache(*, clear: bool = False) -> Report:
 
 
 def describe_installation() -> Report:
-    from tensorweld.backends.cpu.runtime.cores import default_thread_count
     from tensorweld.backends.cpu.target import host_target
+    from tensorweld.system.cores import default_thread_count
 
     target = host_target()
     versions = {name: _version(name) for name in _PACKAGES} | {"python": platform.python_version()}

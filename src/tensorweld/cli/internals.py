@@ -7,19 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tensorweld.compiler.dispatch import Variant
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.pipeline import build
-from tensorweld.frontends.model import Model
 from tensorweld.frontends.paddle.files import find_export
-from tensorweld.frontends.saved.container import is_saved_program
-from tensorweld.frontends.sources import Port
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import InternalError
-from tensorweld.ir.graph import Graph
-from tensorweld.ir.hints import Hints
-from tensorweld.ir.signature import Interface, Signature
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Graph
+from tensorweld.ir.graph.signature import Interface, Signature
+from tensorweld.ir.shapes.hints import Hints
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.runtime.dispatch import Variant
+from tensorweld.runtime.models.model import Model
+from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.saving.container import is_saved_program
+from tensorweld.support.errors import InternalError
 
 
 def prepare(model: Model, inputs: Mapping[str, Array]) -> tuple[Variant, list[Any]]:

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from tensorweld.cli.commands import app
 from tensorweld.cli.terminal import show_error
-from tensorweld.ir.errors import TensorweldError
+from tensorweld.support.errors import TensorweldError
 
 _INTERRUPTED = 130
 

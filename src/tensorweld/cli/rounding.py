@@ -15,11 +15,11 @@ import numpy as np
 from tensorweld.backends.reference.interpreter import Interpreter
 from tensorweld.cli.comparing import compare
 from tensorweld.ir.dtypes import Array, Category, is_a
-from tensorweld.ir.errors import TensorweldError
-from tensorweld.ir.graph import Graph, Node
-from tensorweld.ir.op import Kind
-from tensorweld.ir.signature import Interface
+from tensorweld.ir.graph.nodes import Graph, Node
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.signature import Interface
 from tensorweld.passes.decompose import expand_composites
+from tensorweld.support.errors import TensorweldError
 
 _MOST_NOISE = 0.05  # Beyond this the two runs took different paths, which says nothing about rounding.
 

@@ -14,7 +14,7 @@ from tensorweld.cli.files import as_stored, require_writable, write_archive, wri
 from tensorweld.cli.inputs import split_name
 from tensorweld.cli.terminal import Report, byte_size, duration, progress, shape_text, table
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError
 
 _SHOWN_VALUES = 6
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError
 
 _compile_numbers = itertools.count()
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from tensorweld.ir import symbolic
+from tensorweld.ir.shapes import symbolic
 
 _LARGE_HEAP = 1_000_000  # Objects. With a library such as PyTorch loaded, a collection takes longer than our passes.
 

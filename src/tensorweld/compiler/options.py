@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from tensorweld.backends import MOST_THREADS, HostThreads
 from tensorweld.backends.cuda.runtime import GPU_DEVICES
 from tensorweld.compiler.dump import dump_folder
-from tensorweld.ir.errors import ArgumentError
-from tensorweld.storage import cache
+from tensorweld.runtime.cache import records
+from tensorweld.support.errors import ArgumentError
 
 DEVICES = ("cpu", *GPU_DEVICES, "reference")
 
@@ -29,4 +29,4 @@ class Options:
     @property
     def uses_cache(self) -> bool:
         """A GPU's driver has a cache of its own, and whoever asks for a dump wants to see a compile."""
-        return self.may_cache and self.device == "cpu" and cache.is_on() and not dump_folder()
+        return self.may_cache and self.device == "cpu" and records.is_on() and not dump_folder()

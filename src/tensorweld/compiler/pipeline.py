@@ -9,26 +9,26 @@ from functools import partial
 from typing import Any, Protocol
 
 from tensorweld.backends import Executable
-from tensorweld.backends.cpu.preferences import PREFERENCES
+from tensorweld.backends.cpu.convolution.preferences import PREFERENCES
 from tensorweld.backends.cuda.runtime import open_device
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
-from tensorweld.backends.threads import meanwhile
 from tensorweld.compiler import garbage
 from tensorweld.compiler.dump import Dump
 from tensorweld.compiler.options import Options
+from tensorweld.fusion.profit import Profit
 from tensorweld.ir.dtypes import Array, float32
-from tensorweld.ir.graph import Graph
-from tensorweld.ir.op import Kind
-from tensorweld.ir.printer import print_graph
-from tensorweld.ir.signature import Interface, Signature
+from tensorweld.ir.graph.nodes import Graph
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.signature import Interface, Signature
+from tensorweld.ir.text.printer import print_graph
 from tensorweld.ir.verifier import verify
-from tensorweld.kernels.plan import Plan
-from tensorweld.kernels.planning import Habits, make_plan
-from tensorweld.kernels.profit import Profit
 from tensorweld.passes.algorithms import Preferences, choose_algorithms
 from tensorweld.passes.decompose import decompose
 from tensorweld.passes.recognise import recognise
 from tensorweld.passes.simplify import simplify
+from tensorweld.plan.planning import Habits, make_plan
+from tensorweld.plan.steps import Plan
+from tensorweld.system.threads import meanwhile
 
 _LARGE_GRAPH, _MANY_LAUNCHES = 500, 48  # A smaller compile leaves too little behind to be worth tidying up.
 
@@ -77,7 +77,9 @@ def build(name: str, graph: Graph, signature: Signature, options: Options) -> Ex
 
 def _head_start(graph: Graph) -> AbstractContextManager[object]:
     """While the passes run, another core compiles the code that most large programs call."""
-    from tensorweld.backends.cpu import factors, routines, runtime, target, tiles
+    from tensorweld.backends.cpu import runtime, target
+    from tensorweld.backends.cpu.link import routines
+    from tensorweld.backends.cpu.products import factors, tiles
 
     tile = tiles.Tile(target.host_target(), factors.Factors.plain(float32))
     multiplies = any(node.op.kind is Kind.CONTRACTION and node.result.dtype == float32 for node in graph.nodes)
@@ -93,7 +95,8 @@ def build_for_gpu(plan: Plan, options: Options, dump: Dump) -> Executable:
 
 def build_for_cpu(plan: Plan, options: Options, dump: Dump) -> Executable:
     # Imported here, since loading LLVM takes longer than all of the passes' modules.
-    from tensorweld.backends.cpu import assembly, executable, target
+    from tensorweld.backends.cpu import executable, target
+    from tensorweld.backends.cpu.link import assembly
 
     made = assembly.make_image(plan, target.host_target(), dump, borrows=not dump.is_on, stores=options.uses_cache)
     return executable.PlannedExecutable(plan, made, options.threads)

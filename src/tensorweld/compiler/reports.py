@@ -10,19 +10,19 @@ from typing import Any, cast
 
 import numpy as np
 
-from tensorweld.backends.cuda.runtime.arrays import DeviceArray
+from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.reference.interpreter import ReferenceExecutable
-from tensorweld.compiler.dispatch import Variant
 from tensorweld.compiler.pipeline import Inspectable
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Node
-from tensorweld.ir.loops import Attention, Contraction, Loop, Order, leaves
-from tensorweld.ir.op import Kind
-from tensorweld.ir.printer import print_graph
-from tensorweld.ir.symbolic import Size, Sym, substitute
-from tensorweld.kernels.counting import operation_count, traffic_bytes
-from tensorweld.kernels.plan import Allocate, Launch, LibraryCall, Plan
+from tensorweld.ir.graph.nodes import Node
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel.loops import Attention, Contraction, Loop, Order, leaves
+from tensorweld.ir.shapes.symbolic import Size, Sym, substitute
+from tensorweld.ir.text.printer import print_graph
 from tensorweld.ops.views import assume, broadcast, reshape
+from tensorweld.plan.counting import operation_count, traffic_bytes
+from tensorweld.plan.steps import Allocate, Launch, LibraryCall, Plan
+from tensorweld.runtime.dispatch import Variant
+from tensorweld.support.errors import UnsupportedError
 
 _PROFILE_SECONDS = 0.3
 _PROFILE_RUNS = range(5, 200)

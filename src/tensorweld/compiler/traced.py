@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir.constant import Constant, digest_of
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph import Graph
-from tensorweld.ir.memo import cached_property
-from tensorweld.ir.printer import print_graph
-from tensorweld.ir.signature import Interface
+from tensorweld.ir.graph.constant import Constant, digest_of
+from tensorweld.ir.graph.nodes import Graph
+from tensorweld.ir.graph.signature import Interface
+from tensorweld.ir.text.printer import print_graph
+from tensorweld.support.memo import cached_property
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tensorweld.ir.errors import UnsupportedError
+from tensorweld.support.errors import UnsupportedError
 
 
 @dataclass(frozen=True)

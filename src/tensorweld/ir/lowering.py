@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
-from tensorweld.ir import loops
 from tensorweld.ir.dtypes import DType, float32, int64, is_narrow
-from tensorweld.ir.graph import Node, Value
-from tensorweld.ir.libraries import LibraryFunction
-from tensorweld.ir.loops import Combiner, Order, Statement
-from tensorweld.ir.scalar import Buffer, Expr, Load, Local, SizeValue, apply, cast
-from tensorweld.ir.symbolic import Size, Symbol, loop_variable
-from tensorweld.ir.types import Index
+from tensorweld.ir.graph.nodes import Node, Value
+from tensorweld.ir.kernel import loops
+from tensorweld.ir.kernel.libraries import LibraryFunction
+from tensorweld.ir.kernel.loops import Combiner, Order, Statement
+from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, Local, SizeValue, apply, cast
+from tensorweld.ir.shapes.symbolic import Size, Symbol, loop_variable
+from tensorweld.ir.shapes.types import Index
 
 
 class Lowering(Protocol):

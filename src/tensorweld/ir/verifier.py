@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from tensorweld.ir.builder import infer
-from tensorweld.ir.checks import define_size
-from tensorweld.ir.errors import InternalError
-from tensorweld.ir.graph import Graph, Node, Region, Value, sizes_in
-from tensorweld.ir.printer import Printer
-from tensorweld.ir.symbolic import Symbol, free
+from tensorweld.ir.graph.builder import infer
+from tensorweld.ir.graph.checks import define_size
+from tensorweld.ir.graph.nodes import Graph, Node, Region, Value, sizes_in
+from tensorweld.ir.shapes.symbolic import Symbol, free
+from tensorweld.ir.text.printer import Printer
+from tensorweld.support.errors import InternalError
 
 _CONTEXT_LINES = 4
 

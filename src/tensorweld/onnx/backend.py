@@ -10,10 +10,10 @@ from onnx import ModelProto, NodeProto, defs, helper
 from onnx.backend import base
 
 from tensorweld.frontends.onnx.table import OPSETS
-from tensorweld.ir.errors import ArgumentError, UnsupportedError
 from tensorweld.onnx import providers
 from tensorweld.onnx.options import SessionOptions
 from tensorweld.onnx.session import InferenceSession
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
 

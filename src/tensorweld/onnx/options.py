@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NoReturn
 
-from tensorweld.ir.errors import ArgumentError, UnsupportedError
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 
 class GraphOptimizationLevel(IntEnum):

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tensorweld.ir.errors import ArgumentError, UnsupportedError
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 DEVICES = {CUDA: "cuda", CPU: "cpu"}

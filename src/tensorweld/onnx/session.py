@@ -13,16 +13,16 @@ from onnx import ModelProto
 
 from tensorweld.backends import MOST_THREADS
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.model import Model
 from tensorweld.frontends.onnx.importer import OnnxSource
 from tensorweld.frontends.onnx.tensors import DTYPES
-from tensorweld.frontends.remembered import open_source
-from tensorweld.frontends.shapes import Dimension
-from tensorweld.frontends.sources import Port
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import ArgumentError, TensorweldError, UnsupportedError
 from tensorweld.onnx.options import RunOptions, SessionOptions
 from tensorweld.onnx.providers import CPU, DEVICES, ProviderOptions, Providers, choose_provider
+from tensorweld.runtime.models.model import Model
+from tensorweld.runtime.models.remembered import open_source
+from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.shape_pins import Dimension
+from tensorweld.support.errors import ArgumentError, TensorweldError, UnsupportedError
 
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 

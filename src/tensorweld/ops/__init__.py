@@ -1,5 +1,6 @@
 """The ops, one module per family. Importing this package fills the registry."""
 
+# ruff: noqa: F401
 from tensorweld.ops import (
     arithmetic,
     bits,
@@ -7,51 +8,21 @@ from tensorweld.ops import (
     contractions,
     control,
     control_derivatives,
-    convolution,
     creation,
-    einsum,
     elementwise,
     indexing,
     logic,
     markers,
     nn,
-    pooling,
     random,
     reductions,
     sequences,
-    sliding,
     sorting,
     sparse,
-    suppression,
     transcendental,
     views,
-    winograd,
-)
+)  # fmt: skip
+from tensorweld.ops.einsum import op
+from tensorweld.ops.images import convolution, pooling, sliding, suppression, winograd
 
-__all__ = [
-    "arithmetic",
-    "bits",
-    "checks",
-    "contractions",
-    "control",
-    "control_derivatives",
-    "convolution",
-    "creation",
-    "einsum",
-    "elementwise",
-    "indexing",
-    "logic",
-    "markers",
-    "nn",
-    "pooling",
-    "random",
-    "reductions",
-    "sequences",
-    "sliding",
-    "sorting",
-    "sparse",
-    "suppression",
-    "transcendental",
-    "views",
-    "winograd",
-]
+__all__ = ["control_derivatives", "creation", "indexing", "nn", "reductions"]  # Those that derivatives reach for.

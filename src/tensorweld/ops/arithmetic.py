@@ -8,10 +8,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tensorweld.ir import scalar, symbolic
 from tensorweld.ir.dtypes import Category, DType, complex64, complex128, float32, is_a, is_narrow, part_dtype
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Op
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.kernel import scalar
+from tensorweld.ir.shapes import symbolic
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, define_elementwise, flat, select, to_bool
 from tensorweld.ops.logic import equal, isnan, less_equal, not_equal

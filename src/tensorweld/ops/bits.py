@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorweld.ir import scalar
 from tensorweld.ir.dtypes import Category, DType, as_dtype
+from tensorweld.ir.kernel import scalar
 from tensorweld.ops.elementwise import define_elementwise
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorweld.ir import scalar
 from tensorweld.ir.dtypes import Array, Category, int64
-from tensorweld.ir.errors import ArgumentError, TensorweldError
-from tensorweld.ir.graph import Node
+from tensorweld.ir.graph.nodes import Node
+from tensorweld.ir.kernel import scalar
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.types import Index
+from tensorweld.ir.shapes.types import Index
 from tensorweld.ops.elementwise import define_elementwise
+from tensorweld.support.errors import ArgumentError, TensorweldError
 
 
 def _division_by_zero(*_: int) -> TensorweldError:

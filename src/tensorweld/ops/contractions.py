@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
-from tensorweld.ir import conditions
-from tensorweld.ir.contracts import FLAG, Contract
 from tensorweld.ir.dtypes import Array, Category, DType, int8, int16, int32, is_a, uint8
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import FLAG, Contract
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel.scalar import Expr
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Expr
-from tensorweld.ir.symbolic import product
-from tensorweld.ir.types import Index, TensorType
+from tensorweld.ir.shapes import conditions
+from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.types import Index, TensorType
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import cast, conjugate, select, shared_dtype
 from tensorweld.ops.logic import equal
@@ -32,6 +32,7 @@ from tensorweld.ops.views import (
     narrow,
     squeeze,
 )
+from tensorweld.support.errors import ShapeError
 
 
 def _infer(name: str, left: TensorType, right: TensorType) -> TensorType:
@@ -53,7 +54,7 @@ def _build(op: Op, left: Value, right: Value, **attributes: Any) -> Value:
     right = expand_dims(right, [1]) if right.rank == 1 else right
     batch = broadcast_shapes(left, right, leading=slice(-2))
     operands = [broadcast_to(operand, batch + operand.shape[-2:]) for operand in (left, right)]
-    result = left.builder.emit(op, operands, **attributes)
+    result = current_builder().emit(op, operands, **attributes)
     return squeeze(result, added) if added else result
 
 
@@ -89,7 +90,7 @@ def _unpacks_for_one_row(left: Value, right: Value) -> bool:
     is_computed = source.op is not None and source.op.kind is Kind.ELEMENTWISE and source.op is not cast
     if not is_computed or not isinstance(source.type.element_count, int):
         return False
-    return left.builder.graph.hints.assume(conditions.equal(product(left.shape[:-1]), 1))
+    return current_builder().graph.hints.assume(conditions.equal(product(left.shape[:-1]), 1))
 
 
 def _as_reduction(left: Value, right: Value) -> Value | None:

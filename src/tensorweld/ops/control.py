@@ -12,20 +12,20 @@ from itertools import combinations
 from typing import Any, TypeAlias
 
 from tensorweld import ops  # Derivatives are built with the functions here.
-from tensorweld.ir.builder import Builder, broadcasts_in
-from tensorweld.ir.conditions import broadcastable, equal
-from tensorweld.ir.contracts import FLAG, NATURAL, SIZE, SYMBOL, Contract, Form, Needs, or_none, tuple_of
-from tensorweld.ir.copying import Copier
 from tensorweld.ir.dtypes import Array, Category, bool_, is_a, part_dtype
-from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Defines, Region, Value, sizes_in
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size, Symbol, free
-from tensorweld.ir.types import TensorType, with_entry
+from tensorweld.ir.graph.builder import Builder, broadcasts_in, current_builder
+from tensorweld.ir.graph.contracts import FLAG, NATURAL, SIZE, SYMBOL, Contract, Form, Needs, or_none, tuple_of
+from tensorweld.ir.graph.copying import Copier
+from tensorweld.ir.graph.nodes import Defines, Op, Region, Value, sizes_in
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.shapes.conditions import broadcastable, equal
+from tensorweld.ir.shapes.symbolic import Size, Symbol, free
+from tensorweld.ir.shapes.types import TensorType, with_entry
 from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import from_size, full, number, positions, require_shape
 from tensorweld.ops.indexing import coordinates, scatter
 from tensorweld.ops.views import conform, narrow, reshape
+from tensorweld.support.errors import DTypeError, ShapeError, UnsupportedError
 
 Step: TypeAlias = Callable[..., Sequence[Value]]
 
@@ -39,7 +39,7 @@ _DEFINES = tuple_of(Form("(result, axis, symbol)", _is_definition))
 
 
 def _types(values: Iterable[Value]) -> list[TensorType]:
-    return [value.builder.current_type(value) for value in values]
+    return [value.type for value in values]
 
 
 def _with_defined_sizes(types: Sequence[TensorType], defines: Defines) -> tuple[TensorType, ...]:
@@ -73,19 +73,22 @@ def inner_symbols(region: Region) -> set[Symbol]:
     return {symbol for node in region.walk() for symbol in node.new_symbols()}
 
 
-def _is_same(builder: Builder, first: Size, second: Size) -> bool:
+def _is_same(first: Size, second: Size) -> bool:
     """Sizes that are known on entry, and equal in this call, are guarded to stay so."""
-    first, second = builder.resolve((first, second))
-    is_equal_now = builder.is_known_on_entry(first - second) and builder.with_hints(equal(first, second)).truth()
-    return first == second or bool(is_equal_now and builder.decide(equal(first, second)))
+    first, second = current_builder().resolve((first, second))
+    is_equal_now = (
+        current_builder().is_known_on_entry(first - second)
+        and current_builder().with_hints(equal(first, second)).truth()
+    )
+    return first == second or bool(is_equal_now and current_builder().decide(equal(first, second)))
 
 
-def _differing(builder: Builder, first: Sequence[Value], second: Sequence[Value]) -> list[tuple[int, int]]:
+def _differing(first: Sequence[Value], second: Sequence[Value]) -> list[tuple[int, int]]:
     return [
         (position, axis)
         for position, pair in enumerate(zip(first, second))
         for axis, sizes in enumerate(zip(*(each.shape for each in pair)))
-        if not _is_same(builder, *sizes)
+        if not _is_same(*sizes)
     ]
 
 
@@ -133,13 +136,13 @@ cond: Op = Op(
 
 def branch(predicate: Value, if_true: Step, if_false: Step) -> tuple[Value, ...]:
     """The results of one of the two. Only that one runs."""
-    builder = predicate.builder
+    builder = current_builder()
     with builder.region() as first:
         first.results = list(if_true())
     with builder.region() as second:
         results = list(if_false())
         _require_alike(_types(first.results), _types(results), _BRANCHES_DIFFER)
-        places = _differing(builder, first.results, results)
+        places = _differing(first.results, results)
         second.results = _spelled_like(results, first.results, places)
     defines = tuple((*place, builder.new_symbol("size")) for place in places)
     return builder.emit_node(cond, [predicate], {"defines": defines} if defines else {}, [first, second])
@@ -170,7 +173,7 @@ def _carrying(builder: Builder, initials: Sequence[Value], step: Step) -> tuple[
             results = list(step(*params))
             carried, others = results[: len(params)], results[len(params) :]
             _require_alike(_types(initials), _types(carried), _CARRIED_DIFFER)
-            places = _differing(builder, params, carried)
+            places = _differing(params, carried)
             if not (new := [place for place in places if place not in [each[:2] for each in defines]]):
                 body.results = _spelled_like(carried, params, places) + others
                 return body, defines
@@ -218,7 +221,7 @@ loop = Op(
 
 def repeat(initials: Sequence[Value], step: Step, limit: Size | None = None) -> tuple[Value, ...]:
     """`step(counter, *carried)` gives the next carried values. The first says whether to go on."""
-    builder = initials[0].builder
+    builder = current_builder()
     counter = builder.new_symbol("iteration")
     body, defines = _carrying(builder, initials, lambda *carried: step(counter, *carried))
     return builder.emit_node(loop, initials, {"counter": counter, "limit": limit, "defines": defines}, [body])
@@ -247,19 +250,19 @@ def _scan_needs(*operands: TensorType, carried: int, length: Size, defines: Defi
     yield free(length).isdisjoint(sizes_in(defines)), "a length that is known before it starts"
 
 
-def require_row_shape(builder: Builder, shape: Sequence[Size]) -> None:
+def require_row_shape(shape: Sequence[Size]) -> None:
     """A stack has its rows' shape even if no step runs, so the body's own checks of that shape are not enough."""
     for call in broadcasts_in(*shape):
         for left, right in combinations(call.arguments, 2):
             message = ("cannot broadcast sizes ", left, " and ", right, " together")
-            builder.require(broadcastable(left, right), ShapeError, *message)
-    require_shape(builder, shape)
+            current_builder().require(broadcastable(left, right), ShapeError, *message)
+    require_shape(shape)
 
 
 def with_row(stack: Value, position: Size, row: Value) -> Value:
     """The stack with one row set, at a position that the caller knows to exist."""
     row = conform(row, stack.shape[1:], "expected rows of shape ", stack.shape[1:], " to stack, got ", row.shape)
-    place = {0: reshape(from_size(stack.builder, position), shape=(1,))}
+    place = {0: reshape(from_size(position), shape=(1,))}
     return scatter(stack, reshape(row, shape=(1, *row.shape)), *coordinates(stack, place, 0), mode="set")
 
 
@@ -274,13 +277,13 @@ def _scan_as_loop(
 
     Only a real array is updated in place, so a complex stack is carried as its two parts.
     """
-    (body,), builder = regions, operands[0].builder
+    (body,), builder = regions, current_builder()
     stacks = [
-        full(builder, (length, *each.shape), 0, dtype)
+        full((length, *each.shape), 0, dtype)
         for each in body.results[carried:]
         for dtype in ([part_dtype(each.dtype)] * 2 if _is_complex(each) else [each.dtype])
     ]
-    initials = [number(builder, True, bool_), *operands[:carried], *stacks]
+    initials = [number(True, bool_), *operands[:carried], *stacks]
     counter, defines = builder.new_symbol("iteration"), tuple((at + 1, axis, size) for at, axis, size in defines)
     row = length - 1 - counter if reverse else counter
     with builder.region() as step:
@@ -328,7 +331,7 @@ def scan_along(
 ) -> tuple[Value, ...]:
     """`step(*carried, *row)` gives the next carried values, and then those to stack."""
     if not initials and not rows:  # Passes find a node's builder through its values, so it needs one.
-        return scan_along(builder, [], [positions(builder, [length], 0)], lambda _: step(), length, reverse=reverse)
+        return scan_along(builder, [], [positions([length], 0)], lambda _: step(), length, reverse=reverse)
     message = ("scan needs ", length, " rows in each array, got shapes ", tuple(each.shape for each in rows))
     rows = [conform(each, (length, *each.shape[1:]), *message) for each in rows]
 
@@ -338,6 +341,6 @@ def scan_along(
     body, defines = _carrying(builder, initials, with_rows)
     changing = inner_symbols(body) | {symbol for _, _, symbol in defines}
     for output in body.results[len(initials) :]:
-        require_row_shape(builder, [size for size in output.shape if changing.isdisjoint(free(size))])
+        require_row_shape([size for size in output.shape if changing.isdisjoint(free(size))])
     attributes = {"carried": len(initials), "length": length, "reverse": reverse, "defines": defines}
     return builder.emit_node(scan, [*initials, *rows], attributes, [body])

@@ -11,12 +11,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from tensorweld.ir.copying import Copier
 from tensorweld.ir.dtypes import float32, is_narrow
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Node, Region, Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.copying import Copier
+from tensorweld.ir.graph.nodes import Node, Region, Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.control import branch, scan
 from tensorweld.ops.creation import full_like, positions, uniform_value
 from tensorweld.ops.elementwise import astype
@@ -24,6 +24,7 @@ from tensorweld.ops.indexing import scatter
 from tensorweld.ops.markers import watch
 from tensorweld.ops.sparse import add_n, is_sparse, parts, row_sparse
 from tensorweld.ops.views import assume, concat, conform
+from tensorweld.support.errors import UnsupportedError
 
 # Gradients that an enclosing scan sums over its steps. Each term goes straight into the total, however deep in
 # branches and scans it arises, so that reading one row of an array costs one row of its gradient.
@@ -57,7 +58,7 @@ def _pulled_through(
     totals: Totals,
 ) -> list[Value]:
     """The gradients for `wanted`, which are the region's parameters or values that it captures."""
-    copier = Copier(region.results[0].builder)
+    copier = Copier(current_builder())
     given = dict(zip(region.params, arguments))
     watched = {each: watch(given.get(each, each)) for each in wanted}
     copier.copies |= watched
@@ -96,7 +97,7 @@ def accumulated(total: Value, term: Value) -> Value:
     part, corner = _without_zeros_around(term)
     if part.shape == total.shape:
         return total + astype(part, total.dtype)
-    places = (positions(total.builder, part.shape, axis, start) for axis, start in enumerate(corner))
+    places = (positions(part.shape, axis, start) for axis, start in enumerate(corner))
     return scatter(total, astype(part, total.dtype), *places, mode="add")
 
 
@@ -116,9 +117,9 @@ def _history(node: Node, param: Value) -> Value:
     """What a carried value was at the start of each step. The scan gets one more result, and so runs only once."""
     (body,), carried = node.regions, node.attributes["carried"]
     if param not in body.results[carried:]:
-        shape = param.builder.resolve((node.attributes["length"], *param.shape))
+        shape = current_builder().resolve((node.attributes["length"], *param.shape))
         body.results.append(param)
-        node.results += (Value(TensorType(param.dtype, shape), param.builder, node),)
+        node.results += (current_builder().new_value(TensorType(param.dtype, shape), node),)
     return node.results[body.results.index(param, carried)]
 
 
@@ -128,7 +129,7 @@ def through_scan(
     """A scan the other way, which carries the cotangents of the carried values and the sums for the captured."""
     if node.attributes["defines"]:
         raise UnsupportedError("a gradient cannot flow through a scan whose carried values change their sizes")
-    (body,), carried, builder = node.regions, node.attributes["carried"], node.results[0].builder
+    (body,), carried, builder = node.regions, node.attributes["carried"], current_builder()
     given = {at: each for at, each in enumerate(cotangents) if each is not None}
     # Only what has a gradient is followed: a cotangent of zero would turn an infinite slope into NaN.
     followed = set(given)
@@ -146,7 +147,7 @@ def through_scan(
     rows: dict[Value, Callable[[], Value]] = {}
 
     def row_like(model: Value, stack: Callable[[], Value]) -> Value:
-        rows[param := builder.parameter(None, builder.current_type(model))] = stack
+        rows[param := builder.parameter(None, model.type)] = stack
         return param
 
     def argument(at: int) -> Value:
@@ -156,7 +157,7 @@ def through_scan(
         return node.operands[at] if body.results[at] is param else row_like(param, partial(_history, node, param))
 
     with builder.region() as backward:
-        params = [builder.parameter(None, builder.current_type(each)) for each in initials]
+        params = [builder.parameter(None, each.type) for each in initials]
         inner = dict(zip(states, params))
         inner |= {at: row_like(body.results[at], partial(given.__getitem__, at)) for at in given if at >= carried}
         wanted = [*(body.params[at] for at in states), *captured, *(body.params[at] for at in walked)]

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import scalar
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.contracts import SIZE, Contract, Form, instance_of
 from tensorweld.ir.dtypes import Array, DType, bool_, int64, uint8
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size, Sym
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.contracts import SIZE, Contract, Form, instance_of
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel import scalar
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size, Sym
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.views import broadcast_to, reshape
+from tensorweld.support.errors import ShapeError
 
 
 def _is_well_formed(data: Any) -> bool:
@@ -67,43 +67,43 @@ iota = Op(
 )
 
 
-def number(builder: Builder, value: Any, dtype: DType) -> Value:
+def number(value: Any, dtype: DType) -> Value:
     """A scalar. A float that is too large for the dtype becomes infinite."""
     with np.errstate(over="ignore"):
-        return builder.emit(literal, value=np.array(value, dtype)[()])
+        return current_builder().emit(literal, value=np.array(value, dtype)[()])
 
 
-def from_size(builder: Builder, size: Size) -> Value:
-    size = builder.resolve(size)
-    return builder.emit(size_value, size=size) if isinstance(size, Sym) else number(builder, size, int64)
+def from_size(size: Size) -> Value:
+    size = current_builder().resolve(size)
+    return current_builder().emit(size_value, size=size) if isinstance(size, Sym) else number(size, int64)
 
 
-def from_array(builder: Builder, array: Array) -> Value:
+def from_array(array: Array) -> Value:
     """A constant. It keeps the array itself, so nobody may write to that afterwards."""
     if array.size != 1:
-        return builder.emit(constant, data=Constant(array))
-    value = number(builder, array.reshape(()), array.dtype)
+        return current_builder().emit(constant, data=Constant(array))
+    value = number(array.reshape(()), array.dtype)
     return reshape(value, shape=array.shape) if array.ndim else value
 
 
-def full(builder: Builder, shape: Sequence[Size], fill: Any, dtype: DType) -> Value:
+def full(shape: Sequence[Size], fill: Any, dtype: DType) -> Value:
     """`fill` is a number, or a value of that dtype which broadcasts to the shape."""
-    require_shape(builder, shape)
-    return broadcast_to(fill if isinstance(fill, Value) else number(builder, fill, dtype), shape)
+    require_shape(shape)
+    return broadcast_to(fill if isinstance(fill, Value) else number(fill, dtype), shape)
 
 
 def full_like(x: Value, fill: Any, dtype: DType | None = None) -> Value:
-    return broadcast_to(number(x.builder, fill, x.dtype if dtype is None else dtype), x.shape)
+    return broadcast_to(number(fill, x.dtype if dtype is None else dtype), x.shape)
 
 
-def require_shape(builder: Builder, shape: Sequence[Size]) -> None:
+def require_shape(shape: Sequence[Size]) -> None:
     for size in shape:
-        builder.require(at_least(size, 0), ShapeError, "sizes must not be negative, got ", tuple(shape))
+        current_builder().require(at_least(size, 0), ShapeError, "sizes must not be negative, got ", tuple(shape))
 
 
-def positions(builder: Builder, shape: Sequence[Size], axis: int, start: Size = 0, step: Size = 1) -> Value:
+def positions(shape: Sequence[Size], axis: int, start: Size = 0, step: Size = 1) -> Value:
     """An int64 tensor of this shape whose elements count along one axis."""
-    counted = builder.emit(iota, length=shape[axis], start=start, step=step)
+    counted = current_builder().emit(iota, length=shape[axis], start=start, step=step)
     column = tuple(size if each == axis else 1 for each, size in enumerate(shape))
     return broadcast_to(reshape(counted, shape=column), shape)
 

@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import scalar
-from tensorweld.ir.contracts import DTYPE, Contract
 from tensorweld.ir.dtypes import Array, Category, DType, bool_, float32, is_a, is_narrow, part_dtype
-from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import DTYPE, Contract
+from tensorweld.ir.graph.nodes import REGISTRY, Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel import scalar
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.op import REGISTRY, Kind, Op
-from tensorweld.ir.types import Index, TensorType
+from tensorweld.ir.shapes.types import Index, TensorType
 from tensorweld.ops.creation import full_like, number
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.views import broadcast_together
+from tensorweld.support.errors import DTypeError, ShapeError
 
 
 def shared_dtype(name: str, operands: tuple[TensorType, ...]) -> DType:
@@ -38,8 +39,8 @@ def shared_dtype(name: str, operands: tuple[TensorType, ...]) -> DType:
 def _build(op: Op, *operands: Any, **attributes: Any) -> Value:
     promoted = [operands[position] for position in op.promoted_positions(len(operands))]
     like = next(operand for operand in (*promoted, *operands) if isinstance(operand, Value))
-    values = [item if isinstance(item, Value) else number(like.builder, item, like.dtype) for item in operands]
-    return like.builder.emit(op, broadcast_together(*values), **attributes)
+    values = [item if isinstance(item, Value) else number(item, like.dtype) for item in operands]
+    return current_builder().emit(op, broadcast_together(*values), **attributes)
 
 
 def _operand_count(reference: Callable[..., Any]) -> int:

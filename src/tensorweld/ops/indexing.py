@@ -8,17 +8,18 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from tensorweld.ir import scalar, symbolic
-from tensorweld.ir.conditions import Condition, any_equal, at_least, less
-from tensorweld.ir.contracts import FLAG, SIZE, Contract, Needs, one_of
 from tensorweld.ir.dtypes import Array, Category, bool_, float32, int64, is_a, is_narrow
-from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, TensorweldError
-from tensorweld.ir.graph import Node, Value
-from tensorweld.ir.loops import Combiner, Order
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import FLAG, SIZE, Contract, Needs, one_of
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel import scalar
+from tensorweld.ir.kernel.loops import Combiner, Order
 from tensorweld.ir.lowering import KernelWriter, Lowering
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size, product
-from tensorweld.ir.types import Index, Shape, TensorType, row_major_strides
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, any_equal, at_least, less
+from tensorweld.ir.shapes.symbolic import Size, product
+from tensorweld.ir.shapes.types import Index, Shape, TensorType, row_major_strides
 from tensorweld.ops.arithmetic import add, fmod, truncating_divide
 from tensorweld.ops.creation import from_size, full_like, iota, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
@@ -45,6 +46,7 @@ from tensorweld.ops.views import (
     reshape,
     squeeze,
 )
+from tensorweld.support.errors import DTypeError, IndexingError, ShapeError, TensorweldError
 
 # Checking indices
 
@@ -79,8 +81,8 @@ def _check_index_needs(index: TensorType, *, extent: Size, wraps: bool) -> Needs
 def _build_check_index(op: Op, index: Value, *, extent: Size, wraps: bool = True) -> Value:
     if not is_a(index.dtype, Category.INTEGER):
         raise DTypeError(f"expected integer indices, got {index.dtype}")
-    index.builder.require(_has_room(index.shape, extent), IndexingError, "cannot index an axis of size 0")
-    return index.builder.emit(op, [astype(index, int64)], extent=extent, wraps=wraps)
+    current_builder().require(_has_room(index.shape, extent), IndexingError, "cannot index an axis of size 0")
+    return current_builder().emit(op, [astype(index, int64)], extent=extent, wraps=wraps)
 
 
 # Indices brought into `range(extent)`. With `wraps`, negative ones count from the end.
@@ -104,8 +106,8 @@ def element_position(x: Value, axis: int, position: Size) -> Size:
     """A Python index along an axis, checked and counted from the front."""
     extent = x.shape[axis]
     message = ("index ", position, f" is out of range for axis {axis}, of size ", extent)
-    x.builder.require(less(position, extent), IndexingError, *message)
-    x.builder.require(at_least(position, -extent), IndexingError, *message)
+    current_builder().require(less(position, extent), IndexingError, *message)
+    current_builder().require(at_least(position, -extent), IndexingError, *message)
     return from_either_end(position, extent)
 
 
@@ -175,7 +177,7 @@ def coordinates(x: Value, checked: Mapping[int, Value], place: int) -> list[Valu
         padded = reshape(broadcast_to(index, inner), shape=inner + (1,) * (len(others) - place))
         result[axis] = broadcast_to(padded, shape)
     for position, axis in enumerate(others):
-        result[axis] = positions(x.builder, shape, position + len(inner) * (position >= place))
+        result[axis] = positions(shape, position + len(inner) * (position >= place))
     return [result[axis] for axis in range(x.rank)]
 
 
@@ -194,7 +196,7 @@ def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
     if checked.rank != x.rank:
         raise ShapeError(f"expected indices of rank {x.rank}, like the array, got rank {checked.rank}")
     own = [
-        checked if each == axis else positions(x.builder, [size if at == each else 1 for at in range(x.rank)], each)
+        checked if each == axis else positions([size if at == each else 1 for at in range(x.rank)], each)
         for each, size in enumerate(x.shape)
     ]
     shape = broadcast_shapes(*own)
@@ -222,14 +224,14 @@ def element_coordinates(x: Value, indices: Value, axis: int) -> list[Value]:
         if each == axis:
             result.append(check_index(indices, extent=extent))
         else:
-            x.builder.require(at_least(extent, size), ShapeError, *message)
-            result.append(positions(x.builder, indices.shape, each))
+            current_builder().require(at_least(extent, size), ShapeError, *message)
+            result.append(positions(indices.shape, each))
     return result
 
 
 def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:
     """Each row along the last axis of `index` picks from the axes of `x` after the shared batch axes."""
-    builder = x.builder
+    builder = current_builder()
     if not 0 <= batch_dims < index.rank or batch_dims > x.rank:
         raise ShapeError(f"batch_dims is {batch_dims}, but x has rank {x.rank} and the index rank {index.rank}")
     if not is_a(index.dtype, Category.INTEGER):
@@ -243,7 +245,7 @@ def gather_nd(x: Value, index: Value, batch_dims: int = 0) -> Value:
     if depth == 0:
         spread = x.shape[:batch_dims] + (1,) * (len(outer) - batch_dims) + x.shape[batch_dims:]
         return broadcast_to(reshape(x, shape=spread), outer + x.shape[batch_dims:])
-    checked = {axis: positions(builder, outer, axis) for axis in range(batch_dims)}
+    checked = {axis: positions(outer, axis) for axis in range(batch_dims)}
     for axis in range(batch_dims, batch_dims + depth):
         checked[axis] = check_index(element_at(index, index.rank - 1, axis - batch_dims), extent=x.shape[axis])
     return gather(x, *coordinates(x, checked, 0))
@@ -331,7 +333,7 @@ def cannot_collide(indices: Sequence[Value]) -> bool:
 
 def _product_of_rivals(updates: Value, indices: Sequence[Value], shape: Shape) -> Value:
     """For each update, the product of the others at its place, found without dividing, since one may be zero."""
-    offsets = [index * from_size(index.builder, stride) for index, stride in zip(indices, row_major_strides(shape))]
+    offsets = [index * from_size(stride) for index, stride in zip(indices, row_major_strides(shape))]
     places = flatten(reduce(add, offsets))
     order = argsort(places)
     places, factors = gather(places, order), gather(flatten(updates), order)
@@ -352,7 +354,7 @@ def _scatter_derivative(
         return gradient, picked
     if mode == "set":
         if not cannot_collide(indices):  # Only the last write to a place counts.
-            turns = reshape(positions(x.builder, [product(updates.shape)], 0), shape=updates.shape)
+            turns = reshape(positions([product(updates.shape)], 0), shape=updates.shape)
             last_turns = scatter(full_like(x, 0, int64), turns, *indices, mode="set")
             picked = select(equal(gather(last_turns, *indices), turns), picked, 0)
         return scatter(gradient, full_like(updates, 0), *indices, mode="set"), picked
@@ -367,7 +369,7 @@ def _scatter_derivative(
 
 
 def _build_scatter(op: Op, x: Value, updates: Value, *indices: Value, mode: UpdateMode) -> Value:
-    return x.builder.emit(op, [x, broadcast_to(updates, indices[0].shape), *indices], mode=mode)
+    return current_builder().emit(op, [x, broadcast_to(updates, indices[0].shape), *indices], mode=mode)
 
 
 # `x` with `updates` set at, or combined into, `x[indices]`. The indices are in range, as for `gather`.
@@ -428,14 +430,14 @@ true_positions = Op(
 
 def nonzero(x: Value) -> list[Value]:
     """The indices of the non-zero elements, one tensor per axis. Their length is a new symbol."""
-    builder = x.builder
+    builder = current_builder()
     mask = flatten(astype(x, bool_))
     count = builder.define_size(reshape(reduce_sum(astype(mask, int64), axes=[0]), shape=()), "found")
     offsets = true_positions(mask, count=count)
     indices = []
     for size in reversed(x.shape[1:]):
-        indices.append(fmod(offsets, from_size(builder, size)))
-        offsets = truncating_divide(offsets, from_size(builder, size))
+        indices.append(fmod(offsets, from_size(size)))
+        offsets = truncating_divide(offsets, from_size(size))
     return [offsets, *reversed(indices)]
 
 

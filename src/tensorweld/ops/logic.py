@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import conditions
 from tensorweld.ir.dtypes import Array, Category, is_a
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Op
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.shapes import conditions
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import define_elementwise, to_bool
 from tensorweld.ops.parts import Parts

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorweld.ir.contracts import NATURAL, Contract
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Kind, Op
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import NATURAL, Contract
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.graph.op import Kind
 
 
 def _marker(name: str, **rest: Any) -> Op:
@@ -18,8 +19,8 @@ def _marker(name: str, **rest: Any) -> Op:
 
 def _build_watch(op: Op, x: Value) -> Value:
     """The number is one that no visible node has, or the builder would hand back that node's result."""
-    taken = [node.attributes["number"] for node in x.builder.nodes if node.op is op]
-    return x.builder.emit(op, [x], number=max(taken, default=-1) + 1)
+    taken = [node.attributes["number"] for node in current_builder().nodes if node.op is op]
+    return current_builder().emit(op, [x], number=max(taken, default=-1) + 1)
 
 
 # A value of its own, so that a derivative with respect to it leaves out every other use of the operand.

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import conditions, symbolic
-from tensorweld.ir.contracts import AXES, Contract, Needs
 from tensorweld.ir.dtypes import Category, bool_, int64, is_a
-from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import AXES, Contract, Needs
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.shapes import conditions, symbolic
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype, widened
@@ -25,6 +25,7 @@ from tensorweld.ops.reductions import mean, reduce_fmax, reduce_sum
 from tensorweld.ops.sparse import lookup
 from tensorweld.ops.transcendental import exp, exp_nonpositive, log1p, normal_cdf, normal_density, rsqrt, softmax_weight
 from tensorweld.ops.views import broadcast_to, conform, move_axis, normalize_axes, reshape
+from tensorweld.support.errors import DTypeError, ShapeError
 
 # In GELU's approximation, `(1 + tanh(u)) / 2` is the sigmoid of `2u`, which is cheaper and does not cancel.
 _LINEAR = 2 * math.sqrt(2 / math.pi)
@@ -49,7 +50,7 @@ def _define(decompose: Callable[..., Value], derivative: Callable[..., Any]) -> 
 
     def build(op: Op, *operands: Value, **attributes: Sequence[int]) -> Value:
         normal = {key: tuple(sorted(normalize_axes(axes, operands[0].rank))) for key, axes in attributes.items()}
-        return operands[0].builder.emit(op, operands, **normal)
+        return current_builder().emit(op, operands, **normal)
 
     return Op(
         name=name,
@@ -189,7 +190,7 @@ def embedding(table: Value, ids: Value, padding: Size | None = None, *, sparse: 
         rows = take(table, ids, 0, wraps=False)
     if padding is None:
         return rows
-    is_padding = equal(astype(ids, int64), from_size(table.builder, padding))
+    is_padding = equal(astype(ids, int64), from_size(padding))
     return select(reshape(is_padding, shape=ids.shape + (1,) * (table.rank - 1)), 0, rows)
 
 
@@ -212,7 +213,7 @@ def attention(
 
 
 def default_scale(query: Value) -> Value:
-    return rsqrt(astype(from_size(query.builder, symbolic.maximum(query.shape[-1], 1)), query.dtype))
+    return rsqrt(astype(from_size(symbolic.maximum(query.shape[-1], 1)), query.dtype))
 
 
 def attention_scores(query: Value, key: Value, mask: Value | None, scale: Value | None, causal: bool) -> Value:
@@ -225,7 +226,7 @@ def attention_scores(query: Value, key: Value, mask: Value | None, scale: Value 
         mask = broadcast_to(mask if mask.dtype == bool_ else astype(mask, scores.dtype), scores.shape)
         scores = select(mask, scores, -np.inf) if mask.dtype == bool_ else scores + mask
     if causal:
-        rows, columns = (positions(query.builder, scores.shape, axis) for axis in (scores.rank - 2, scores.rank - 1))
+        rows, columns = (positions(scores.shape, axis) for axis in (scores.rank - 2, scores.rank - 1))
         scores = select(columns <= rows, scores, -np.inf)
     return scores
 
@@ -242,4 +243,4 @@ def _check_attention(query: Value, key: Value, value: Value, mask: Value | None)
         ("as many keys as values", key, value, -2),
     ):
         message = (f"attention needs {need}, got shapes ", first.shape, " and ", second.shape)
-        query.builder.require(conditions.equal(first.shape[axis], second.shape[axis]), ShapeError, *message)
+        current_builder().require(conditions.equal(first.shape[axis], second.shape[axis]), ShapeError, *message)

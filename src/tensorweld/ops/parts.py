@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Op
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Op, Value
 
 
 class Parts(NamedTuple):
@@ -16,4 +16,4 @@ class Parts(NamedTuple):
 def each_part(op: Op, *operands: Value | Parts, **attributes: Any) -> Parts:
     """The `on_parts` of an op that only moves or adds elements."""
     halves = ([item[half] if isinstance(item, Parts) else item for item in operands] for half in (0, 1))
-    return Parts(*(half[0].builder.emit(op, half, **attributes) for half in halves))
+    return Parts(*(current_builder().emit(op, half, **attributes) for half in halves))

@@ -8,8 +8,6 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from tensorweld.ir import philox, scalar
-from tensorweld.ir.contracts import SIZES, Contract, Form, Needs
 from tensorweld.ir.dtypes import (
     Array,
     Category,
@@ -26,18 +24,21 @@ from tensorweld.ir.dtypes import (
     uint32,
     uint64,
 )
-from tensorweld.ir.errors import ArgumentError, DTypeError, TensorweldError
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import SIZES, Contract, Form, Needs
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel import philox, scalar
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Index, Shape, TensorType, offset_of, row_major_strides
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Index, Shape, TensorType, offset_of, row_major_strides
 from tensorweld.ops.arithmetic import fmod, nextafter
 from tensorweld.ops.creation import number, positions, require_shape, uniform_value
 from tensorweld.ops.elementwise import astype, define_elementwise, select
 from tensorweld.ops.logic import equal, isnan, left_shift, right_shift
 from tensorweld.ops.transcendental import cos, log, sqrt
 from tensorweld.ops.views import broadcast_to, conform, normalize_axes
+from tensorweld.support.errors import ArgumentError, DTypeError, TensorweldError
 
 DropoutMode = Literal["upscale_in_train", "downscale_in_infer"]
 
@@ -68,8 +69,8 @@ def _build_bits(op: Op, key: Value, *, shape: Sequence[Size], stream: int = _MAI
     if key.dtype != uint32:
         raise DTypeError(f"expected a key from tw.random.key (two uint32), got {key.dtype}")
     key = conform(key, (2,), "expected one key, of shape (2,), got shape ", key.shape)
-    require_shape(key.builder, shape)
-    return key.builder.emit(op, [key], shape=tuple(shape), stream=stream)
+    require_shape(shape)
+    return current_builder().emit(op, [key], shape=tuple(shape), stream=stream)
 
 
 def _bits_needs(key: TensorType, **_: object) -> Needs:
@@ -98,7 +99,7 @@ def key_from_seed(seed: Value) -> Value:
     if not is_a(seed.dtype, Category.INTEGER):
         raise DTypeError(f"expected an integer seed, got {seed.dtype}")
     seed = conform(seed, (), "expected one seed, got shape ", seed.shape)
-    shifts = positions(seed.builder, (2,), 0, step=32)
+    shifts = positions((2,), 0, step=32)
     return astype(right_shift(astype(seed, int64), shifts), uint32)
 
 
@@ -152,7 +153,7 @@ check_bounds = _run_time_check(
 
 def _first_fault(*faults: Value) -> Value:
     """The number, from 1, of the first that holds; or 0."""
-    found = number(faults[0].builder, 0, int64)
+    found = number(0, int64)
     for position, fault in reversed(list(enumerate(faults, 1))):
         found = select(fault, position, found)
     return found

@@ -8,27 +8,28 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.contracts import AXES, NATURAL, Contract, Needs
 from tensorweld.ir.dtypes import Array, Category, int64, is_a
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Node, Value
-from tensorweld.ir.loops import Combiner, identity_of
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import AXES, NATURAL, Contract, Needs
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel.loops import Combiner, identity_of
+from tensorweld.ir.kernel.scalar import Expr, apply
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Expr, apply
-from tensorweld.ir.symbolic import product
-from tensorweld.ir.types import Index, TensorType
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.types import Index, TensorType
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, isnan
 from tensorweld.ops.parts import each_part
 from tensorweld.ops.sequences import products_before
 from tensorweld.ops.views import broadcast_to, broadcast_together, flip, normalize_axes
+from tensorweld.support.errors import ShapeError
 
 
 def _build(op: Op, x: Value, *, axes: Sequence[int]) -> Value:
-    return x.builder.emit(op, [x], axes=tuple(sorted(normalize_axes(axes, x.rank))))
+    return current_builder().emit(op, [x], axes=tuple(sorted(normalize_axes(axes, x.rank))))
 
 
 def _combined(lowering: Lowering, node: Node, index: Index, combiner: Combiner, term: Callable[[Index], Expr]) -> Expr:
@@ -106,7 +107,7 @@ reduce_fmax = _reduction("reduce_fmax", "fmax", Category.FLOAT, derivative=_extr
 
 def _build_dot(op: Op, left: Value, right: Value, *, axes: Sequence[int]) -> Value:
     operands = broadcast_together(left, right)
-    return left.builder.emit(op, operands, axes=tuple(sorted(normalize_axes(axes, operands[0].rank))))
+    return current_builder().emit(op, operands, axes=tuple(sorted(normalize_axes(axes, operands[0].rank))))
 
 
 def _lower_dot(lowering: Lowering, node: Node, index: Index) -> Expr:
@@ -134,7 +135,7 @@ reduce_dot = Op(
 
 
 def count_along(x: Value, axes: Sequence[int]) -> Value:
-    return from_size(x.builder, product(x.shape[axis] for axis in axes))
+    return from_size(product(x.shape[axis] for axis in axes))
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
@@ -147,7 +148,7 @@ def require_elements(x: Value, axes: Sequence[int], name: str) -> None:
     """For reductions to which NumPy gives no identity."""
     for axis in normalize_axes(axes, x.rank):
         message = (f"{name} needs at least one element along axis {axis}, got shape ", x.shape)
-        x.builder.require(at_least(x.shape[axis], 1), ShapeError, *message)
+        current_builder().require(at_least(x.shape[axis], 1), ShapeError, *message)
 
 
 def _position_of(name: str, extreme: Op) -> Op:
@@ -157,12 +158,12 @@ def _position_of(name: str, extreme: Op) -> Op:
         is_extreme = equal(x, extreme(x, axes=[axis]))
         if is_a(x.dtype, Category.FLOAT):
             is_extreme |= isnan(x)
-        last = from_size(x.builder, x.shape[axis] - 1)
-        return reduce_min(select(is_extreme, positions(x.builder, x.shape, axis), last), axes=[axis])
+        last = from_size(x.shape[axis] - 1)
+        return reduce_min(select(is_extreme, positions(x.shape, axis), last), axes=[axis])
 
     def build(op: Op, x: Value, *, axis: int) -> Value:
         require_elements(x, [axis], name)
-        return x.builder.emit(op, [x], axis=axis % x.rank)
+        return current_builder().emit(op, [x], axis=axis % x.rank)
 
     def needs(x: TensorType, *, axis: int) -> Needs:
         yield at_least(x.shape[axis], 1), "at least one element along its axis"

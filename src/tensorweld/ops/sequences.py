@@ -7,20 +7,20 @@ from typing import get_args
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
-from tensorweld.ir import scalar
-from tensorweld.ir.contracts import NATURAL, Contract, Needs, one_of
 from tensorweld.ir.dtypes import Array, Category
-from tensorweld.ir.errors import DTypeError
-from tensorweld.ir.graph import Node, Value
-from tensorweld.ir.loops import Combiner, Order, identity_of
+from tensorweld.ir.graph.contracts import NATURAL, Contract, Needs, one_of
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel import scalar
+from tensorweld.ir.kernel.loops import Combiner, Order, identity_of
 from tensorweld.ir.lowering import KernelWriter
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.types import TensorType, with_entry
+from tensorweld.ir.shapes.types import TensorType, with_entry
 from tensorweld.ops.creation import full, full_like, positions
 from tensorweld.ops.elementwise import select, shared_dtype
 from tensorweld.ops.logic import equal
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.views import concat, flip, move_axis, narrow
+from tensorweld.support.errors import DTypeError
 
 
 def _lower_cumulative(writer: KernelWriter, node: Node) -> None:
@@ -41,7 +41,7 @@ def _cumulative_parts(op: Op, x: Parts, *, axis: int, combiner: Combiner) -> Par
 
 def shifted(x: Value, axis: int, first: float) -> Value:
     """Each element's predecessor along the axis."""
-    padded = concat(full(x.builder, with_entry(x.shape, axis, 1), first, x.dtype), x, axis=axis)
+    padded = concat(full(with_entry(x.shape, axis, 1), first, x.dtype), x, axis=axis)
     return narrow(padded, axis, 0, x.shape[axis])
 
 
@@ -61,7 +61,7 @@ def _cumulative_derivative(gradient: Value, y: Value, x: Value, *, axis: int, co
     if combiner == "multiply":
         return shifted(y, axis, 1) * _backward_recurrence(x, gradient, axis)
     # Each running extreme comes from the latest element that equals it.
-    sources = cumulative(select(equal(x, y), positions(x.builder, x.shape, axis), 0), axis=axis, combiner="maximum")
+    sources = cumulative(select(equal(x, y), positions(x.shape, axis), 0), axis=axis, combiner="maximum")
     return ops.indexing.scatter(full_like(x, 0), gradient, *ops.indexing.along_axis(x, sources, axis), mode="add")
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir import scalar
-from tensorweld.ir.contracts import FLAG, Contract
 from tensorweld.ir.dtypes import Array, Category, as_dtype, int64, is_a, uint64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Node
-from tensorweld.ir.loops import Order
+from tensorweld.ir.graph.contracts import FLAG, Contract
+from tensorweld.ir.graph.nodes import Node, Op
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel import scalar
+from tensorweld.ir.kernel.loops import Order
+from tensorweld.ir.kernel.scalar import Expr, SizeValue, as_index
 from tensorweld.ir.lowering import KernelWriter
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Expr, SizeValue, as_index
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.elementwise import shared_dtype
+from tensorweld.support.errors import ShapeError
 
 
 def _sort_key(x: Expr) -> Expr:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir import limits
-from tensorweld.ir.contracts import SIZE, Contract, Needs, or_none
 from tensorweld.ir.dtypes import Array, float32, int64, is_narrow
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import RowSparseType, TensorType
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import SIZE, Contract, Needs, or_none
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import RowSparseType, TensorType
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, shared_dtype, widened
@@ -28,6 +28,7 @@ from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.sequences import cumulative
 from tensorweld.ops.sorting import argsort
 from tensorweld.ops.views import concat, conform, distinct, flatten, narrow, reshape
+from tensorweld.support.errors import ShapeError
 
 
 def is_sparse(x: Value) -> bool:
@@ -60,7 +61,7 @@ def _build_row_sparse(op: Op, rows: Value, values: Value, *, height: Size) -> Va
         raise ShapeError(f"expected a vector of row numbers and rows of values, got {rows.type} and {values.type}")
     message = ("expected one row of values for each row number, got shapes ", values.shape, " and ", rows.shape)
     values = conform(values, rows.shape + values.shape[1:], *message)
-    return rows.builder.emit(op, [check_index(rows, extent=height, wraps=False), values], height=height)
+    return current_builder().emit(op, [check_index(rows, extent=height, wraps=False), values], height=height)
 
 
 # The gradient of a row-sparse value is dense: it is that of the tensor that the value stands for.
@@ -109,11 +110,11 @@ def _decompose_add_n(*terms: Value) -> Value | None:
 
 
 def _build_add_n(op: Op, *terms: Value) -> Value:
-    builder, shape = terms[0].builder, terms[0].shape
+    builder, shape = current_builder(), terms[0].shape
     fitted = []
     for term in terms:
         message = ("add_n needs equal shapes, got ", shape, " and ", term.shape)
-        dense = conform(full(builder, term.shape, 0, term.dtype) if is_sparse(term) else term, shape, *message)
+        dense = conform(full(term.shape, 0, term.dtype) if is_sparse(term) else term, shape, *message)
         if is_sparse(term) and term.shape != dense.shape:  # The sizes are equal, but spelled differently.
             rows, values = parts(term)
             term = row_sparse(rows, conform(values, rows.shape + dense.shape[1:]), height=dense.shape[0])
@@ -141,30 +142,28 @@ add_n = Op(
 
 
 def to_dense(x: Value) -> Value:
-    return add_n(full(x.builder, x.shape, 0, x.dtype), x) if is_sparse(x) else x
+    return add_n(full(x.shape, 0, x.dtype), x) if is_sparse(x) else x
 
 
 def merged(x: Value) -> Value:
     """The same tensor with its rows in ascending order, and each there once. Their count is a new symbol."""
-    builder, (rows, _) = x.builder, parts(x)
+    builder, (rows, _) = current_builder(), parts(x)
     if is_distinct(rows):
         return x
     (count,), order = rows.shape, argsort(rows)
-    ascending, each = gather(rows, order), positions(builder, rows.shape, 0)
+    ascending, each = gather(rows, order), positions(rows.shape, 0)
     earlier = gather(rows, gather(order, each - astype(each > 0, int64)))
     is_first = astype(equal(each, 0) | not_equal(ascending, earlier), int64)
     distinct_count = builder.define_size(reshape(reduce_sum(is_first, axes=[0]), shape=()), "rows")
     # Where each row goes, in its original place, so that the values need no sorting.
-    slots = scatter(
-        full(builder, (count,), 0, int64), cumulative(is_first, axis=0, combiner="add") - 1, order, mode="set"
-    )
+    slots = scatter(full((count,), 0, int64), cumulative(is_first, axis=0, combiner="add") - 1, order, mode="set")
     slots = check_index(slots, extent=distinct_count, wraps=False)
-    total = widened(full(builder, (distinct_count, *x.shape[1:]), 0, x.dtype))
+    total = widened(full((distinct_count, *x.shape[1:]), 0, x.dtype))
     start: Size = 0
     for _, values in _pieces(x):
         total = _add_rows(total, narrow(slots, 0, start, values.shape[0]), widened(values))
         start += values.shape[0]
-    numbers = scatter(full(builder, (distinct_count,), 0, int64), rows, slots, mode="set")
+    numbers = scatter(full((distinct_count,), 0, int64), rows, slots, mode="set")
     return row_sparse(distinct(numbers), astype(total, x.dtype), height=x.shape[0])
 
 
@@ -172,7 +171,7 @@ def _lookup_derivative(gradient: Value, _: Value, table: Value, ids: Value, *, p
     rows = flatten(ids)
     values = reshape(gradient, shape=rows.shape + table.shape[1:])
     if padding is not None:
-        (kept,) = nonzero(not_equal(rows, from_size(rows.builder, padding)))
+        (kept,) = nonzero(not_equal(rows, from_size(padding)))
         rows, values = gather(rows, kept), _rows_of(values, kept)
     return row_sparse(rows, values, height=table.shape[0])
 

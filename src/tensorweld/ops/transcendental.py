@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorweld import ops  # A derivative uses ops that are defined on top of these.
-from tensorweld.ir import scalar
 from tensorweld.ir.dtypes import Array, Category, int64, is_a, part_dtype
-from tensorweld.ir.errors import ArgumentError, TensorweldError
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.kernel import scalar
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.op import Op
-from tensorweld.ir.types import Index
+from tensorweld.ir.shapes.types import Index
 from tensorweld.ops.arithmetic import (
     DIVISION_COST,
     copysign,
@@ -29,6 +27,7 @@ from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import define_elementwise, select
 from tensorweld.ops.logic import equal, isfinite, isinf
 from tensorweld.ops.parts import Parts, each_part
+from tensorweld.support.errors import ArgumentError, TensorweldError
 
 
 def _function(name: str, slopes: Any, reference: Any = None, cost: int = 20, **rest: Any) -> Op:

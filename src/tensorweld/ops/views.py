@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from tensorweld import ops  # Derivatives use ops that are defined on top of these.
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import Condition, any_equal, at_least, equal, unless_empty
-from tensorweld.ir.contracts import INTEGER, NATURAL, SIZES, Contract, Needs, tuple_of
 from tensorweld.ir.dtypes import Array, Category
-from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.contracts import INTEGER, NATURAL, SIZES, Contract, Needs, tuple_of
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.kernel.scalar import Expr
 from tensorweld.ir.lowering import Lowering
-from tensorweld.ir.op import Kind, Op
-from tensorweld.ir.scalar import Expr
-from tensorweld.ir.symbolic import Size, product
-from tensorweld.ir.types import Index, Shape, TensorType, offset_of, row_major_strides, unravel, with_entry
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, any_equal, at_least, equal, unless_empty
+from tensorweld.ir.shapes.symbolic import Size, product
+from tensorweld.ir.shapes.types import Index, Shape, TensorType, offset_of, row_major_strides, unravel, with_entry
 from tensorweld.ops.parts import each_part
+from tensorweld.support.errors import DTypeError, ShapeError
 
 
 def _view(name: str, kind: Kind = Kind.INJECTIVE, *, reference: Any, **rest: Any) -> Op:
@@ -81,14 +82,14 @@ distinct = _view(
 def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:
     """`x` with exactly this shape. `message` is for when the sizes differ."""
     if x.rank != len(shape):
-        raise ShapeError("".join(map(str, x.builder.with_hints(message))))
+        raise ShapeError("".join(map(str, current_builder().with_hints(message))))
     for size, wanted in zip(x.shape, shape):
-        x.builder.require(equal(size, wanted), ShapeError, *message)
+        current_builder().require(equal(size, wanted), ShapeError, *message)
     return _respell(x, shape)
 
 
 def _respell(x: Value, shape: Sequence[Size]) -> Value:
-    resolved = x.builder.resolve(tuple(shape))
+    resolved = current_builder().resolve(tuple(shape))
     return x if x.shape == resolved else assume(x, shape=resolved)
 
 
@@ -107,11 +108,8 @@ def _lower_broadcast(lowering: Lowering, node: Node, index: Index) -> Expr:
 
 def _add_at_steps(gradient: Value, shape: Shape, starts: Sequence[Size], steps: Sequence[Size]) -> Value:
     """Zeros of this shape, with element `i` of the gradient added at `starts + steps * i`."""
-    builder = gradient.builder
-    indices = (
-        ops.creation.positions(builder, gradient.shape, axis, *move) for axis, move in enumerate(zip(starts, steps))
-    )
-    return ops.indexing.scatter(ops.creation.full(builder, shape, 0, gradient.dtype), gradient, *indices, mode="add")
+    indices = (ops.creation.positions(gradient.shape, axis, *move) for axis, move in enumerate(zip(starts, steps)))
+    return ops.indexing.scatter(ops.creation.full(shape, 0, gradient.dtype), gradient, *indices, mode="add")
 
 
 def _broadcast_derivative(gradient: Value, _: Value, x: Value, *, shape: Shape) -> Value:
@@ -143,14 +141,14 @@ def _stretch(x: Value, shape: Shape) -> Value:
     message = ("cannot broadcast shape ", x.shape, " to ", shape)
     if x.rank < len(shape):
         x = reshape(x, shape=(1,) * (len(shape) - x.rank) + x.shape)
-    x = _respell(x, [x.builder.stretched_size(size, full, *message) for size, full in zip(x.shape, shape)])
-    shape = x.builder.resolve(shape)
+    x = _respell(x, [current_builder().stretched_size(size, full, *message) for size, full in zip(x.shape, shape)])
+    shape = current_builder().resolve(shape)
     return x if x.shape == shape else broadcast(x, shape=shape)
 
 
 def broadcast_shapes(*values: Value, leading: slice = slice(None)) -> Shape:
     """The shape that the values' `leading` axes broadcast to."""
-    builder = values[0].builder
+    builder = current_builder()
     shapes = [value.shape[leading] for value in values]
     rank = max(map(len, shapes))
     result: Shape = (1,) * rank
@@ -175,9 +173,11 @@ def broadcast_to(x: Value, shape: Sequence[Size]) -> Value:
     target = tuple(shape)
     message = ("cannot broadcast shape ", x.shape, " to ", target)
     if x.rank > len(target):
-        raise ShapeError("".join(map(str, x.builder.with_hints(message))))
+        raise ShapeError("".join(map(str, current_builder().with_hints(message))))
     for size, full in zip(reversed(x.shape), reversed(target)):
-        x.builder.require(equal(x.builder.broadcast_sizes(size, full, *message), full), ShapeError, *message)
+        current_builder().require(
+            equal(current_builder().broadcast_sizes(size, full, *message), full), ShapeError, *message
+        )
     return _stretch(x, target)
 
 
@@ -230,7 +230,7 @@ reshape: Op = _view(
 
 def reshape_to(x: Value, shape: Sequence[Size]) -> Value:
     """NumPy's reshape: one size may be -1."""
-    builder = x.builder
+    builder = current_builder()
     wanted: Shape = builder.resolve(tuple(shape))
     count = product(x.shape)
     message = ("cannot reshape ", x.shape, " to ", wanted)
@@ -266,7 +266,7 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
     dropped = normalize_axes(axes, x.rank)
     for axis in dropped:
         message = (f"cannot squeeze axis {axis} of shape ", x.shape, ": expected size 1, got ", x.shape[axis])
-        x.builder.require(equal(x.shape[axis], 1), ShapeError, *message)
+        current_builder().require(equal(x.shape[axis], 1), ShapeError, *message)
     return reshape(x, shape=tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
@@ -324,12 +324,12 @@ def _slice_derivative(
         if step < 0:
             gradient, start = narrow(gradient, axis, size - 1, size, -1), start - size + 1
         before = symbolic.maximum(symbolic.minimum(start, extent - size), 0)  # An empty slice may start anywhere.
-        zero = ops.creation.number(x.builder, 0, gradient.dtype)
+        zero = ops.creation.number(0, gradient.dtype)
         front, back = (
             _stretch(zero, with_entry(gradient.shape, axis, each)) for each in (before, extent - size - before)
         )
         pieces = [each for each in (front, gradient, back) if each is gradient or each.shape[axis] != 0]
-        gradient = _respell(x.builder.emit(concat, pieces, axis=axis), with_entry(gradient.shape, axis, extent))
+        gradient = _respell(current_builder().emit(concat, pieces, axis=axis), with_entry(gradient.shape, axis, extent))
     return gradient
 
 
@@ -380,8 +380,8 @@ def slice_range(extent: Size, start: Size | None, stop: Size | None, step: int) 
 
 def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> Value:
     """`x[start:stop:step]` along an axis, by Python's rules."""
-    start, stop = x.builder.resolve((start, stop))
-    return narrow(x, axis, *slice_range(x.builder.tamed(x.shape[axis]), start, stop, step), step)
+    start, stop = current_builder().resolve((start, stop))
+    return narrow(x, axis, *slice_range(current_builder().tamed(x.shape[axis]), start, stop, step), step)
 
 
 def flip(x: Value, axis: int) -> Value:
@@ -422,9 +422,9 @@ def _build_concat(op: Op, *parts: Value, axis: int) -> Value:
         message = (f"concat needs equal sizes off axis {axis}, got shapes ", first.shape, " and ", part.shape)
         wanted = first.shape
         if part.rank == first.rank:
-            wanted = with_entry(wanted, axis, part.builder.tamed(part.shape[axis]))
+            wanted = with_entry(wanted, axis, current_builder().tamed(part.shape[axis]))
         conformed.append(conform(part, wanted, *message))
-    return first.builder.emit(op, conformed, axis=axis)
+    return current_builder().emit(op, conformed, axis=axis)
 
 
 def _concat_derivative(gradient: Value, _: Value, *parts: Value, axis: int) -> list[Value]:

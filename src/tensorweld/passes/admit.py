@@ -1,6 +1,6 @@
 """Makes a graph from a file as safe to compile as one that a front end built.
 
-A front end sees to each op's contract (`ir/contracts.py`) as it builds, and leaves no proof behind. So here each
+A front end sees to each op's contract (`ir/graph/contracts.py`) as it builds, and leaves no proof behind. So here each
 need is proved, or found false, which refuses the file, or else becomes a check before its node:
 
     %y = slice %x, starts=(2,), steps=(1,), shape=(3,)        check condition=n - 5 >= 0, ...
@@ -16,20 +16,21 @@ from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
-from tensorweld.ir import limits, symbolic
-from tensorweld.ir.checks import check, define_size
-from tensorweld.ir.conditions import Condition, at_least, broadcastable, unless_empty
-from tensorweld.ir.contracts import Needs
+from tensorweld.ir import limits
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import FileFormatError, ShapeError, TensorweldError
-from tensorweld.ir.graph import Graph, Node, Region, Value, sizes_in
-from tensorweld.ir.rewrite import Rewriter
-from tensorweld.ir.symbolic import Call, Polynomial, Size, Symbol, is_nonnegative
-from tensorweld.ir.types import Shape
+from tensorweld.ir.graph.checks import check, define_size
+from tensorweld.ir.graph.contracts import Needs
+from tensorweld.ir.graph.nodes import Graph, Node, Region, Value, sizes_in
+from tensorweld.ir.graph.rewrite import Rewriter
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, at_least, broadcastable, unless_empty
+from tensorweld.ir.shapes.symbolic import Call, Polynomial, Size, Symbol, is_nonnegative
+from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops.creation import iota, literal, size_value
 from tensorweld.ops.indexing import check_index
 from tensorweld.ops.sparse import is_sparse
 from tensorweld.ops.views import assume, broadcast, reshape
+from tensorweld.support.errors import FileFormatError, ShapeError, TensorweldError
 
 _FACTS_TRIED = 32  # The latest ones. A need that follows from an older one costs a check, and no more.
 

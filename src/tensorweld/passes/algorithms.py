@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import float32
-from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.rewrite import Rewriter
-from tensorweld.ops.convolution import conv, plain_conv
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ops.creation import constant
-from tensorweld.ops.winograd import winograd_conv
+from tensorweld.ops.images.convolution import conv, plain_conv
+from tensorweld.ops.images.winograd import winograd_conv
 from tensorweld.passes.exposure import are_subnormal, examined, has_exact_filter, visible
 
 

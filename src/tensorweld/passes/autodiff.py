@@ -12,14 +12,15 @@ from dataclasses import replace
 from functools import reduce
 
 from tensorweld.ir.dtypes import Category, is_a
-from tensorweld.ir.errors import Location, UnsupportedError
-from tensorweld.ir.graph import Node, Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.control_derivatives import Totals, accumulated
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.sparse import add_n, is_sparse, merged, parts, row_sparse, to_dense
+from tensorweld.support.errors import Location, UnsupportedError
 
 
 def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
@@ -60,7 +61,7 @@ def _gradients(
     """An input that has a total gets its gradient added to that."""
     if not inputs:
         return []
-    nodes, active, totals = inputs[0].builder.nodes, set(inputs), dict(totals or {})
+    nodes, active, totals = current_builder().nodes, set(inputs), dict(totals or {})
     _spread(nodes, active)
     shares: dict[Value, list[Value]] = defaultdict(list)
 
@@ -76,7 +77,7 @@ def _gradients(
         if any(result in shares and result not in inputs for result in node.results):
             location = node.location or Location("")
             name = f"gradient of {location.composite or node.op}"
-            with node.results[0].builder.at(replace(location, composite=name)):
+            with current_builder().at(replace(location, composite=name)):
                 credit(_shares_of_inputs(node, shares, active, totals))
     totals |= {each: _total(shares[each]) for each in inputs if each in shares}
     return [totals[each] if each in totals else full_like(each, 0) for each in inputs]
@@ -126,9 +127,7 @@ def _shares_of_inputs(
     values = [to_dense(_total(shares[node.result])), node.result, *node.operands]
     if op.widens:
         values = list(map(widened, values))
-    found = op.derivative(
-        *values, **{name: node.result.builder.resolve(each) for name, each in node.attributes.items()}
-    )
+    found = op.derivative(*values, **{name: current_builder().resolve(each) for name, each in node.attributes.items()})
     listed = [found] if found is None or isinstance(found, Value) else found
     return [
         (operand, share if share is None or is_sparse(share) else astype(share, operand.dtype))

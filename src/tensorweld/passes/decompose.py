@@ -8,15 +8,15 @@ again, so such a node survives only where a complex result has to be stored.
 from __future__ import annotations
 
 from tensorweld.ir.dtypes import Category, is_a, is_narrow, part_dtype
-from tensorweld.ir.errors import DTypeError
-from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.op import REGISTRY
-from tensorweld.ir.rewrite import Replacement, Rule, rewrite
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import REGISTRY, Graph, Node, Value
+from tensorweld.ir.graph.rewrite import Replacement, Rule, rewrite
 from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import literal, number
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.parts import Parts
 from tensorweld.passes.simplify import SIMPLIFICATIONS
+from tensorweld.support.errors import DTypeError
 
 
 def _widen(node: Node) -> Value | None:
@@ -24,12 +24,12 @@ def _widen(node: Node) -> Value | None:
     if not any(is_narrow(operand.dtype) for operand in node.operands):
         return None
     operands = list(map(widened, node.operands))
-    return astype(node.result.builder.emit(node.op, operands, **node.attributes), node.result.dtype)
+    return astype(current_builder().emit(node.op, operands, **node.attributes), node.result.dtype)
 
 
 def _decompose(node: Node) -> Replacement:
     assert node.op.decompose is not None
-    with (node.results or node.operands)[0].builder.within_composite(node.op):
+    with current_builder().within_composite(node.op):
         regions = {"regions": node.regions} if node.regions else {}
         replacement: Replacement = node.op.decompose(*node.operands, **node.attributes, **regions)
         return replacement
@@ -48,7 +48,7 @@ def _split(node: Node) -> Value | None:
         return None
     if node.op is literal:
         value, dtype = node.attributes["value"], part_dtype(node.result.dtype)
-        return make_complex(*(number(node.result.builder, part, dtype) for part in (value.real, value.imag)))
+        return make_complex(*(number(part, dtype) for part in (value.real, value.imag)))
     reads_stored = node.op in (real, imag) and node.operands[0].op is not make_complex
     if reads_stored or (node.op.on_parts is None and node.op.decompose):
         return None

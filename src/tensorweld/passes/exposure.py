@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from tensorweld.ir.dtypes import Array, Category, is_a
-from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.op import Kind
-from tensorweld.ops import arithmetic, logic, nn, pooling, reductions, transcendental
-from tensorweld.ops.convolution import conv, conv_transpose
+from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ops import arithmetic, logic, nn, reductions, transcendental
 from tensorweld.ops.creation import uniform_value
-from tensorweld.ops.einsum import einsum
+from tensorweld.ops.einsum.op import einsum
+from tensorweld.ops.images import pooling
+from tensorweld.ops.images.convolution import conv, conv_transpose
 
 _SUMS = (reductions.reduce_sum, einsum, conv, conv_transpose)
 # A subnormal error in an operand of one of these stays far below the rounding of any ordinary number.

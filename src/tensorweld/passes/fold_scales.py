@@ -18,13 +18,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array, float32, float64
-from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.rewrite import Rewriter
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ops.arithmetic import add, divide, multiply, subtract
-from tensorweld.ops.convolution import conv, conv_transpose
 from tensorweld.ops.creation import constant, from_array
+from tensorweld.ops.images.convolution import conv, conv_transpose
 from tensorweld.ops.views import broadcast
 from tensorweld.passes.exposure import are_subnormal, has_exact_filter, visible
 from tensorweld.passes.simplify import known_array
@@ -164,7 +164,7 @@ class _Folder(Rewriter):
             result = self.emit(
                 old.op, [self.copies[old.operands[0]], self.emit(constant, data=fold.weights)], **old.attributes
             )
-        shift = from_array(self, fold.shift.reshape(1, -1, *(1,) * (result.rank - 2)))
+        shift = from_array(fold.shift.reshape(1, -1, *(1,) * (result.rank - 2)))
         return [result + shift if fold.shift.any() else result]
 
 

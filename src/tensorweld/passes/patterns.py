@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorweld.ir.dtypes import Category, is_a, is_narrow
-from tensorweld.ir.graph import Value
-from tensorweld.ir.rewrite import Bindings, Pattern
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.graph.rewrite import Bindings, Pattern
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.views import broadcast, reshape
 

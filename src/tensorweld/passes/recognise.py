@@ -11,10 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from tensorweld.ir.dtypes import float32, float64
-from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.op import Kind
-from tensorweld.ir.rewrite import Either, Match, Pattern, Rewriter, Rule, Var, by_op, rule
-from tensorweld.ir.symbolic import Sym, product
+from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.rewrite import Either, Match, Pattern, Rewriter, Rule, Var, by_op, rule
+from tensorweld.ir.shapes.symbolic import Sym, product
 from tensorweld.ops.arithmetic import add, divide
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import size_value, uniform_value

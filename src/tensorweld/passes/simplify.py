@@ -8,14 +8,14 @@ from __future__ import annotations
 import numpy as np
 
 from tensorweld.ir.dtypes import Array, Category, DType, bool_, int32, is_a, is_narrow
-from tensorweld.ir.graph import Graph, Node, Value, sizes_in
-from tensorweld.ir.op import REGISTRY, Kind
-from tensorweld.ir.rewrite import Either, Match, Rule, Var, rewrite, rule
-from tensorweld.ir.symbolic import Sym
+from tensorweld.ir.graph.evaluation import evaluate_node
+from tensorweld.ir.graph.nodes import REGISTRY, Graph, Node, Value, sizes_in
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.rewrite import Either, Match, Rule, Var, rewrite, rule
+from tensorweld.ir.shapes.symbolic import Sym
 from tensorweld.ops.arithmetic import divide, make_complex, maximum, minimum, negative
 from tensorweld.ops.creation import from_array, full_like, uniform_value
 from tensorweld.ops.elementwise import astype, cast, select
-from tensorweld.ops.evaluation import evaluate_node
 from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.transcendental import power, sqrt
 from tensorweld.ops.views import assume, broadcast, concat, reshape, strided_slice, transpose
@@ -72,7 +72,7 @@ def _fold(node: Node) -> Value | None:
         operands.append(array)
     if not _is_small_and_fixed(node):
         return None
-    return from_array(node.result.builder, np.array(evaluate_node(node, operands, node.attributes)[0], order="C"))
+    return from_array(np.array(evaluate_node(node, operands, node.attributes)[0], order="C"))
 
 
 def _holds_exactly(narrow: DType, wide: DType) -> bool:

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.compiler.arguments import as_array, is_array
-from tensorweld.frontends.python.trace import current_trace
+from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.ir.dtypes import Array, as_dtype, complex128, float64
-from tensorweld.ir.errors import ArgumentError, DTypeError, FileFormatError, TracingError
-from tensorweld.storage.replacing import replacing
+from tensorweld.runtime.arguments import as_array, is_array
+from tensorweld.support.errors import ArgumentError, DTypeError, FileFormatError, TracingError
+from tensorweld.system.replacing import replacing
 from tensorweld.training.trees import TreePath, spell
 
 _VERSION = "1"

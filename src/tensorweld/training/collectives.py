@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.compiler.arguments import as_array, is_array
-from tensorweld.frontends.python.row_sparse import RowSparse
-from tensorweld.frontends.python.trace import current_trace
+from tensorweld.frontends.numpy.row_sparse import RowSparse
+from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.ir.dtypes import Array, Category, DType, as_dtype, float32, int64, is_a, is_narrow
-from tensorweld.ir.errors import ArgumentError, DTypeError, TracingError
+from tensorweld.runtime.arguments import as_array, is_array
+from tensorweld.support.errors import ArgumentError, DTypeError, TracingError
 from tensorweld.training import trees
 from tensorweld.training.job import communicator, meet, size
 

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import Any
 
-from tensorweld.ir.errors import ArgumentError, UnsupportedError
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _EXIT = "exit"

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorweld.frontends.python.functions.creation import asarray, zeros
-from tensorweld.frontends.python.functions.indexing import at
-from tensorweld.frontends.python.row_sparse import RowSparse
-from tensorweld.frontends.python.stand_in import StandIn
-from tensorweld.frontends.python.trace import current_trace
+from tensorweld.frontends.numpy.functions.creation import asarray, zeros
+from tensorweld.frontends.numpy.functions.indexing import at
+from tensorweld.frontends.numpy.row_sparse import RowSparse
+from tensorweld.frontends.numpy.stand_in import StandIn
+from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.ir.dtypes import Category, DType, as_dtype, float32, float64, int64, is_a, is_narrow, part_dtype
-from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError
+from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError
 from tensorweld.training import trees
 
 Number: TypeAlias = Any  # A Python number or a 0-d array, plain or traced.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.python.stand_in import StandIn
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.frontends.numpy.stand_in import StandIn
+from tensorweld.support.errors import ArgumentError
 from tensorweld.training.optimizer import LearningRate, Number, Optimizer, Step, check_setting
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import optree
 
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError
 
 TreePath: TypeAlias = tuple[Hashable, ...]
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from tensorweld.backends.cpu.abi import Context
 from tensorweld.backends.cpu.executable import CpuExecutable
+from tensorweld.backends.cpu.runtime.abi import Context
 from tensorweld.compiler import pipeline
 
 GUARD_BYTE = 0xFF  # Also a NaN, so reading memory that was never written shows in the results.

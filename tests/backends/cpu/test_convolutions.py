@@ -9,10 +9,10 @@ from backends.cpu import fenced
 from torch.nn import functional
 
 import tensorweld as tw
-from tensorweld.backends.cpu import assembly
-from tensorweld.backends.cpu.windows import Windows
-from tensorweld.ir.loops import accesses
-from tensorweld.ir.symbolic import stride
+from tensorweld.backends.cpu.convolution.windows import Windows
+from tensorweld.backends.cpu.link import assembly
+from tensorweld.ir.kernel.loops import accesses
+from tensorweld.ir.shapes.symbolic import stride
 
 generator = np.random.default_rng(0)
 

@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import tensorweld as tw
 from tensorweld.backends.cpu import target
-from tensorweld.backends.cpu.factors import Factors
-from tensorweld.backends.cpu.tiles import Tile, _tile_function
+from tensorweld.backends.cpu.products.factors import Factors
+from tensorweld.backends.cpu.products.tiles import Tile, _tile_function
 from tensorweld.backends.llvm.compiling import compile_assembly
 from tensorweld.ir.dtypes import int8, int16, int32, uint8
 from tensorweld.onnx import InferenceSession

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.backends.cpu import assembly
+from tensorweld.backends.cpu.link import assembly
 
 
 def test_results_belong_to_the_caller():

@@ -9,8 +9,10 @@ import pytest
 from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
-from tensorweld.backends.cpu import codegen, runtime, target, tiles
-from tensorweld.backends.cpu.factors import Factors
+from tensorweld.backends.cpu import runtime, target
+from tensorweld.backends.cpu.codegen import program as codegen
+from tensorweld.backends.cpu.products import tiles
+from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.llvm.compiling import compile_assembly
 
 NAMES = ["avx512", "avx2", "baseline", "neon"]

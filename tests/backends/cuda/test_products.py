@@ -8,7 +8,7 @@ import tensorweld as tw
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Gemm
 from tensorweld.backends.cuda.runtime.device import Device
-from tensorweld.ir.scalar import Buffer
+from tensorweld.ir.kernel.scalar import Buffer
 
 generator = np.random.default_rng(0)
 

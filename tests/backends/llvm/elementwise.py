@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from tensorweld.backends.cpu.linker import Library
+from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import describe
 from tensorweld.backends.llvm.builder import I64, PTR, VOID, Type
 from tensorweld.backends.llvm.compiling import compile_object

@@ -7,9 +7,9 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.model import Model
 from tensorweld.frontends.onnx.importer import OnnxSource
 from tensorweld.ir.verifier import verify
+from tensorweld.runtime.models.model import Model
 
 
 @dataclass

@@ -10,10 +10,10 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.model import Model
 from tensorweld.frontends.onnx.importer import OnnxSource
-from tensorweld.ir.errors import UnsupportedError
 from tensorweld.ir.verifier import verify
+from tensorweld.runtime.models.model import Model
+from tensorweld.support.errors import UnsupportedError
 
 REFUSALS = Path(__file__).with_name("refusals.txt")
 

@@ -8,7 +8,7 @@ from frontends.onnx.single_nodes import Weight, assert_gives, assert_matches, fl
 
 import tensorweld as tw
 from benchmarks import model_files
-from tensorweld.ir.builder import Builder
+from tensorweld.ir.graph.builder import Builder
 
 
 def assert_runs_alike(graph, device, feeds, opset=18):

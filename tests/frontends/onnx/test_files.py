@@ -10,7 +10,7 @@ from frontends.onnx.models import parse, save
 from onnx import TensorProto
 
 import tensorweld as tw
-from tensorweld.ir.errors import DTypeError, FileFormatError, ShapeError, TensorweldError, UnsupportedError
+from tensorweld.support.errors import DTypeError, FileFormatError, ShapeError, TensorweldError, UnsupportedError
 
 LAYER = """(float[n, 2] x) => (float[] y) <float[2, 2] w = {1, 2, 3, 4}, int64[2] s = {0, -1}> {
     a = Gemm<alpha=2.0, transB=1>(x, w)

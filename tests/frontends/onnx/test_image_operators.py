@@ -8,7 +8,7 @@ import pytest
 from frontends.onnx.models import save
 
 import tensorweld as tw
-from tensorweld.ir.errors import IndexingError, ShapeError, UnsupportedError
+from tensorweld.support.errors import IndexingError, ShapeError, UnsupportedError
 
 IMAGE = "float[n, 4, h, w] x"
 SIZES = [(7, 9), (8, 10), (12, 6), (13, 21)]

@@ -8,7 +8,7 @@ import pytest
 from frontends.onnx import single_nodes
 from frontends.onnx.single_nodes import Weight, codes, floats, load, node_model, peer_outputs, run_node, scales
 
-from tensorweld.ir.errors import FileFormatError, IndexingError, ShapeError, UnsupportedError
+from tensorweld.support.errors import FileFormatError, IndexingError, ShapeError, UnsupportedError
 
 
 def assert_matches(operator, inputs, tolerance=1e-5, **options):

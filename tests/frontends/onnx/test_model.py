@@ -8,8 +8,8 @@ import pytest
 from frontends.onnx.models import parse, save
 
 import tensorweld as tw
-from tensorweld.ir.errors import ArgumentError, DTypeError, ShapeError
-from tensorweld.ir.printer import large_constants
+from tensorweld.ir.text.printer import large_constants
+from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError
 
 ADD = "(float[n, 2] x, float[n, 2] y) => (float[] sum, float[] x) { [adder] sum = Add(x, y) }"
 

@@ -9,7 +9,7 @@ import pytest
 from frontends.onnx.models import save
 
 import tensorweld as tw
-from tensorweld.ir.errors import AllocationError, IndexingError, ShapeError
+from tensorweld.support.errors import AllocationError, IndexingError, ShapeError
 
 INT64_MAX, INT64_MIN = 2**63 - 1, -(2**63)
 

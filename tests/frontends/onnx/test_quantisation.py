@@ -22,10 +22,10 @@ from frontends.onnx.single_nodes import (
 from onnx import numpy_helper
 from onnxruntime import quantization
 
-from tensorweld.ir.errors import DTypeError, ShapeError
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.elementwise import cast
 from tensorweld.ops.views import broadcast, reshape
+from tensorweld.support.errors import DTypeError, ShapeError
 
 GRANULARITIES = {
     "tensor": ((), {}),

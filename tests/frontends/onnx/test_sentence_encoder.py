@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import tensorweld as tw
-from tensorweld.ir.errors import IndexingError, ShapeError
+from tensorweld.support.errors import IndexingError, ShapeError
 
 VOCABULARY = 30522
 

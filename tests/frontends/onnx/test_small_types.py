@@ -8,7 +8,7 @@ from frontends.onnx.single_nodes import Weight, assert_matches, codes, floats, l
 from onnx import TensorProto, helper, numpy_helper
 
 from tensorweld.frontends.onnx.small_types import SMALL_FLOATS, SMALL_TYPES, bit_count
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 
 def every(dtype):

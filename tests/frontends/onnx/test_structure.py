@@ -7,7 +7,7 @@ from frontends.onnx.models import parse, save
 from frontends.onnx.test_operators import assert_matches_runtime, noise
 
 import tensorweld as tw
-from tensorweld.ir.errors import DTypeError, FileFormatError, IndexingError, ShapeError, UnsupportedError
+from tensorweld.support.errors import DTypeError, FileFormatError, IndexingError, ShapeError, UnsupportedError
 
 
 def test_axes_from_an_input_get_a_program_for_each_value(device, tmp_path):

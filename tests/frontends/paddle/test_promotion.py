@@ -5,12 +5,12 @@ import csv
 import numpy as np
 import pytest
 from frontends.paddle.recordings import FOLDER
+from ir.graphs import new_builder
 
 import tensorweld as tw
 from tensorweld.frontends.paddle.promotion import complex_promotion, paddle_promotion
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.types import TensorType
-from tensorweld.ops import promotion
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.library import promotion
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.contractions import matmul
 
@@ -24,7 +24,7 @@ def operand(builder, dtype, shape, is_weak=False):
 
 @pytest.mark.parametrize(("kind", "lhs", "rhs", "result"), ROWS)
 def test_addition(kind, lhs, rhs, result):
-    builder = Builder()
+    builder = new_builder()
     operands = [operand(builder, lhs, (3,)), operand(builder, rhs, (3,) * (kind == "tensor-tensor"), "scalar" in kind)]
     for ordered in (operands, operands[::-1]):
         if result == "error":
@@ -39,12 +39,12 @@ def test_addition(kind, lhs, rhs, result):
     [("int32", "int64", "int64"), ("float16", "bfloat16", "float32"), ("float64", "int8", "float64")],
 )
 def test_two_scalar_tensors_widen(lhs, rhs, result):
-    builder = Builder()
+    builder = new_builder()
     assert paddle_promotion(add, [operand(builder, lhs, ()), operand(builder, rhs, ())]) == result
 
 
 def test_a_product_promotes_only_to_complex():
-    builder = Builder()
+    builder = new_builder()
     single, double, complex64 = (operand(builder, each, (2, 2)) for each in ("float32", "float64", "complex64"))
     assert promotion.call(matmul, [single, complex64], complex_promotion).dtype == np.complex64
     assert promotion.call(matmul, [complex64, double], complex_promotion).dtype == np.complex128

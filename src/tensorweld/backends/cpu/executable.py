@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorweld.backends import MOST_THREADS, HostThreads
-from tensorweld.backends.cpu.abi import Context, Status, Times
-from tensorweld.backends.cpu.image import Image
+from tensorweld.backends.cpu.link.image import Image
 from tensorweld.backends.cpu.runtime import allocator, runtime, signals
-from tensorweld.backends.cpu.runtime.cores import default_thread_count
+from tensorweld.backends.cpu.runtime.abi import Context, Status, Times
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import AllocationError
+from tensorweld.support.errors import AllocationError
+from tensorweld.system.cores import default_thread_count
 
 if TYPE_CHECKING:
-    from tensorweld.kernels.plan import Plan
+    from tensorweld.plan.steps import Plan
 
 
 class CpuExecutable:

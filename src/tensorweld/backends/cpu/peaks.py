@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tensorweld.backends.cpu.linker import Library
+from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import CACHE_LINE, describe, runnable_targets
 from tensorweld.backends.llvm.builder import F32, I64, PTR, VOID, Module, Type, Variable
 from tensorweld.backends.llvm.compiling import compile_object

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.builder import Module, Type
 from tensorweld.backends.llvm.compiling import Machine
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError
 
 CACHE_LINE = 64
 _ASSUMED_L2_BYTES = 512 * 1024

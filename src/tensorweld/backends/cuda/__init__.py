@@ -1,7 +1,7 @@
 """The CUDA back end. `stages/` cuts a kernel into launches, `codegen/` writes each, and `runtime/` runs them."""
 
 from tensorweld.backends.cuda.runtime import open_device
-from tensorweld.ir.errors import DeviceError
+from tensorweld.support.errors import DeviceError
 
 
 def is_available() -> bool:

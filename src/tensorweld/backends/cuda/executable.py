@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cuda.runtime import arrays
-from tensorweld.backends.cuda.runtime.arrays import DeviceArray
+from tensorweld.backends.arrays import device_array
+from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.backends.arrays.dlpack import LEGACY_STREAM
 from tensorweld.backends.cuda.runtime.device import Device
-from tensorweld.backends.cuda.runtime.dlpack import LEGACY_STREAM
 from tensorweld.backends.cuda.script import Script, Setting, checked_value
 from tensorweld.backends.cuda.walker import Run, Submit, Walker
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.symbolic import Symbol
-from tensorweld.kernels.plan import Plan
+from tensorweld.ir.shapes.symbolic import Symbol
+from tensorweld.plan.steps import Plan
 
 
 class CudaExecutable:
@@ -53,7 +53,7 @@ class CudaExecutable:
         device = self._device
         with device:
             placed = [
-                arrays.uploaded(np.asarray(each), device) if is_used and type(each) is not DeviceArray else each
+                device_array.uploaded(np.asarray(each), device) if is_used and type(each) is not DeviceArray else each
                 for each, is_used in zip(arguments, self._is_used)
             ]
             addresses = [each._address if type(each) is DeviceArray else 0 for each in placed]
@@ -88,7 +88,7 @@ class CudaExecutable:
         for (storage, tensor), (shape, strides) in zip(self.plan.results, run.script.result_layouts):
             if storage.param is None:
                 memory = run.memory(storage)
-                result = arrays.view(self._device, memory, memory.address, tensor.dtype, shape, strides)
+                result = device_array.view(self._device, memory, memory.address, tensor.dtype, shape, strides)
                 results.append(result if stays else np.asarray(result))
                 continue
             results.append(donated := arguments[storage.param])

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 
-from tensorweld.ir import symbolic
-from tensorweld.ir.loops import extent
-from tensorweld.ir.scalar import Buffer, Indirect, is_direct
-from tensorweld.ir.symbolic import Atom, Call, Size, Symbol
+from tensorweld.ir.kernel.loops import extent
+from tensorweld.ir.kernel.scalar import Buffer, Indirect, is_direct
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Atom, Call, Size, Symbol
 
 BLOCK_ALIGNMENT = 256  # Of every allocation and every part of one, as cuBLASLt prefers.
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorweld.ir.dtypes import DType, uint32
-from tensorweld.ir.loops import Body, Kernel, Loop, Store, expressions, leaves, mentioned_in
-from tensorweld.ir.memo import cached_property
-from tensorweld.ir.scalar import Buffer, Checked
-from tensorweld.ir.symbolic import Size, Symbol, free
+from tensorweld.ir.kernel.loops import Body, Kernel, Loop, Store, expressions, leaves, mentioned_in
+from tensorweld.ir.kernel.scalar import Buffer, Checked
+from tensorweld.ir.shapes.symbolic import Size, Symbol, free
+from tensorweld.support.memo import cached_property
 
 WARP = 32
 VECTOR_BYTES = 16  # The widest access. Addresses matter only modulo this.

@@ -14,12 +14,12 @@ from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import Facts, is_fixed
 from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, WARP, Atomic, Call, Schedule, Stage, Walk
+from tensorweld.fusion.axes import is_innermost
 from tensorweld.ir.dtypes import uint8
-from tensorweld.ir.loops import If, Loop, Order, While, accesses, expressions, extent, leaves
-from tensorweld.ir.scalar import Apply, Buffer, RandomWord
-from tensorweld.ir.symbolic import Size, Symbol, free, stride
-from tensorweld.kernels.axes import is_innermost
-from tensorweld.kernels.counting import code_size
+from tensorweld.ir.kernel.loops import If, Loop, Order, While, accesses, expressions, extent, leaves
+from tensorweld.ir.kernel.scalar import Apply, Buffer, RandomWord
+from tensorweld.ir.shapes.symbolic import Size, Symbol, free, stride
+from tensorweld.plan.counting import code_size
 
 BLOCK = 128
 ACROSS_BLOCK = 256

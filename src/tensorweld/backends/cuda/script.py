@@ -9,18 +9,18 @@ from itertools import accumulate
 
 import numpy as np
 
+from tensorweld.backends.arrays.device_array import dense_strides
 from tensorweld.backends.cuda.facts import Facts, aligned_bytes, value_of
 from tensorweld.backends.cuda.operations import VECTOR_BYTES, Call, Operation
-from tensorweld.backends.cuda.runtime.arrays import dense_strides
 from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.stages import operations_of
-from tensorweld.ir.errors import AllocationError
-from tensorweld.ir.loops import Kernel
-from tensorweld.ir.memo import cached_property
-from tensorweld.ir.scalar import Buffer
-from tensorweld.ir.symbolic import Size, Symbol
-from tensorweld.kernels.axes import substituted
-from tensorweld.kernels.plan import Allocate, Check, Launch, Nested, Plan, Step, Storage
+from tensorweld.fusion.axes import substituted
+from tensorweld.ir.kernel.loops import Kernel
+from tensorweld.ir.kernel.scalar import Buffer
+from tensorweld.ir.shapes.symbolic import Size, Symbol
+from tensorweld.plan.steps import Allocate, Check, Launch, Nested, Plan, Step, Storage
+from tensorweld.support.errors import AllocationError
+from tensorweld.support.memo import cached_property
 
 # A run's addresses are relative to a list of bases. The first is 0, and the second the stretch's workspace.
 ABSOLUTE, WORKSPACE, FIRST_PARAM = range(3)

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.backends.arrays import device_array
 from tensorweld.backends.cuda.operations import VECTOR_BYTES, checks_data
-from tensorweld.backends.cuda.runtime import arrays
 from tensorweld.backends.cuda.runtime.device import Device, Memory
 from tensorweld.backends.cuda.script import FIRST_PARAM, Script, Setting
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.symbolic import Symbol
-from tensorweld.kernels.memory import touched_by
-from tensorweld.kernels.plan import Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.shapes.symbolic import Symbol
+from tensorweld.plan.memory import touched_by
+from tensorweld.plan.steps import Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
 
 MOST_SCRIPTS = 256
 Submit = Callable[[Script, list[int]], None]
@@ -47,7 +47,7 @@ def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
 def _resident_address(constant: Constant, device: Device) -> int:
     """Weights are uploaded once, for all the programs that use them."""
     if device not in constant.layouts:
-        constant.layouts[device] = arrays.uploaded(np.ascontiguousarray(constant.array), device)
+        constant.layouts[device] = device_array.uploaded(np.ascontiguousarray(constant.array), device)
     return int(constant.layouts[device]._address)
 
 

@@ -22,7 +22,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorweld.ir.memo import cached_property
+from tensorweld.support.memo import cached_property
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from typing import Any, Self
 from tensorweld.backends.llvm import scalar_functions
 from tensorweld.backends.llvm.builder import I64, U64, Function, Reg, Variable
 from tensorweld.backends.llvm.scalar_functions import register_type
-from tensorweld.ir import symbolic
+from tensorweld.fusion.axes import is_innermost
 from tensorweld.ir.dtypes import is_narrow, uint16
-from tensorweld.ir.loops import Body, If, Loop, While, defined_in, expressions, extent, leaves
-from tensorweld.ir.scalar import (
+from tensorweld.ir.kernel.loops import Body, If, Loop, While, defined_in, expressions, extent, leaves
+from tensorweld.ir.kernel.scalar import (
     Apply,
     Branch,
     Checked,
@@ -31,8 +31,8 @@ from tensorweld.ir.scalar import (
     SizeValue,
     subexpressions,
 )
-from tensorweld.ir.symbolic import Call, Size, Sym, Symbol
-from tensorweld.kernels.axes import is_innermost
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Call, Size, Sym, Symbol
 
 
 @dataclass(frozen=True)

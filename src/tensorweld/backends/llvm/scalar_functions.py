@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from tensorweld.backends.llvm import math, narrow
 from tensorweld.backends.llvm.builder import BOOL, F32, F64, I32, I64, U8, U16, U32, U64, Reg, Type, Variable
-from tensorweld.ir import philox
 from tensorweld.ir.dtypes import DType, bfloat16, bool_, float16, is_narrow
+from tensorweld.ir.kernel import philox
 
 
 def register_type(dtype: DType) -> Type:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir.checks import define_size
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import AllocationError, InternalError, TensorweldError
-from tensorweld.ir.graph import Graph, Node, Region, Value, map_sizes
-from tensorweld.ir.signature import Interface, Signature
-from tensorweld.ir.symbolic import Symbol, evaluate
-from tensorweld.ops.evaluation import evaluate_node
+from tensorweld.ir.graph.checks import define_size
+from tensorweld.ir.graph.evaluation import evaluate_node
+from tensorweld.ir.graph.nodes import Graph, Node, Region, Value, map_sizes
+from tensorweld.ir.graph.signature import Interface, Signature
+from tensorweld.ir.shapes.symbolic import Symbol, evaluate
 from tensorweld.passes.decompose import expand_composites
+from tensorweld.support.errors import AllocationError, InternalError, TensorweldError
 
 
 class Interpreter:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tensorweld.kernels.plan import Launch, Nested, Plan, Repeat, Storage
+from tensorweld.plan.steps import Launch, Nested, Plan, Repeat, Storage
 
 Edge: TypeAlias = tuple[int, int]
 

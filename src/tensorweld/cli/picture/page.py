@@ -11,8 +11,8 @@ from importlib import resources
 from string import Template
 from typing import Any, cast
 
-from tensorweld.backends.cpu.kernel import generate_kernel
-from tensorweld.backends.cpu.schedule import Schedule, schedule
+from tensorweld.backends.cpu.codegen.kernel import generate_kernel
+from tensorweld.backends.cpu.codegen.schedule import Schedule, schedule
 from tensorweld.backends.cpu.target import host_target
 from tensorweld.backends.llvm.compiling import compile_assembly
 from tensorweld.cli.call import Call
@@ -21,11 +21,11 @@ from tensorweld.cli.picture.folding import find_folds
 from tensorweld.cli.terminal import printable, progress
 from tensorweld.compiler import reports
 from tensorweld.compiler.pipeline import Inspectable
-from tensorweld.frontends.demands import RANDOM_STATE
-from tensorweld.ir.graph import map_sizes
-from tensorweld.ir.symbolic import Symbol, substitute
-from tensorweld.ir.types import TensorType
-from tensorweld.kernels.plan import Launch, Plan
+from tensorweld.ir.graph.nodes import map_sizes
+from tensorweld.ir.shapes.symbolic import Symbol, substitute
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.plan.steps import Launch, Plan
+from tensorweld.runtime.models.demands import RANDOM_STATE
 
 
 def draw(call: Call) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorweld.frontends.onnx.containers import Coded, Item
 from tensorweld.frontends.onnx.table import OPERATORS, Translation
-from tensorweld.ir.errors import UnsupportedError
+from tensorweld.support.errors import UnsupportedError
 
 # These never look at the elements of their first input, so they serve for its codes as well.
 _MOVERS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

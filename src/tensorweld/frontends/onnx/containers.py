@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 
 
 @dataclass(frozen=True)

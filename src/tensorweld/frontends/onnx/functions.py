@@ -8,12 +8,12 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, shape_inference
 
+from tensorweld.frontends.common.operands import with_fixed_shape
 from tensorweld.frontends.onnx.containers import Item
 from tensorweld.frontends.onnx.reader import domain_of
 from tensorweld.frontends.onnx.table import qualified
-from tensorweld.frontends.operands import with_fixed_shape
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 
 def detached(node: NodeProto) -> NodeProto:

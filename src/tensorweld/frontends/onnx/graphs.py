@@ -8,17 +8,17 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
-from tensorweld.frontends.files import ModelFiles
+from tensorweld.frontends.common.refusals import refuse_operators
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.functions import bound_nodes, detached, operators_with_bodies
 from tensorweld.frontends.onnx.operators import OPERATORS
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
 from tensorweld.frontends.onnx.tensors import embed_external_data, read_tensor
-from tensorweld.frontends.refusals import refuse_operators
 from tensorweld.ir import limits
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.support.errors import FileFormatError, Location, UnsupportedError, blaming
 
 
 @dataclass(frozen=True, eq=False, slots=True)

@@ -8,8 +8,7 @@ from onnx import ModelProto
 
 from tensorweld.backends.cuda.runtime import GPU_DEVICES
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.demands import RANDOM_STATE
-from tensorweld.frontends.files import ModelFiles
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.graphs import GraphReader
@@ -17,12 +16,13 @@ from tensorweld.frontends.onnx.precision import without_roundings
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.scope import Scope
 from tensorweld.frontends.onnx.small_types import is_small
-from tensorweld.frontends.randomness import Keys
-from tensorweld.frontends.sources import Description, ModelSource, Port
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
-from tensorweld.ir.graph import Graph, Value
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Graph, Value
+from tensorweld.runtime.models.demands import RANDOM_STATE
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.models.sources import Description, ModelSource, Port
+from tensorweld.support.errors import FileFormatError, Location, UnsupportedError, blaming
 
 
 class OnnxSource(ModelSource):

@@ -18,16 +18,17 @@ import numpy as np
 
 from tensorweld.ir import limits
 from tensorweld.ir.dtypes import Array, float32, int8, int16, int32, uint8
-from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Value, sizes_in
-from tensorweld.ir.symbolic import product
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.evaluation import evaluate_node
+from tensorweld.ir.graph.nodes import Value, sizes_in
+from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import multiply, subtract
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import constant, from_array, from_size, full, literal
 from tensorweld.ops.elementwise import astype, cast
-from tensorweld.ops.evaluation import evaluate_node
 from tensorweld.ops.reductions import reduce_sum
+from tensorweld.support.errors import DTypeError, ShapeError
 
 BYTES = (int8, uint8)
 # No sum of this many products of differences of bytes leaves int32.
@@ -53,7 +54,7 @@ def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
     if a_zero is not None and not is_zero(a_zero):
         a_zero = astype(per_row(a_zero, a), int32)
         result -= a_zero * _sums(b, -2)
-        row_sums -= a_zero * astype(from_size(a.builder, a.shape[-1]), int32)
+        row_sums -= a_zero * astype(from_size(a.shape[-1]), int32)
     if b_zero is not None and not is_zero(b_zero):
         result -= astype(per_column(b_zero, b), int32) * row_sums
     return result
@@ -68,7 +69,7 @@ def integer_conv(x: Value, weight: Value, x_zero: Value | None, weight_zero: Val
     sums = convolve(image, astype(weight, int32))
     if weight_zero is None or is_zero(weight_zero):
         return sums
-    groups = x.builder.pin(x.shape[1] // weight.shape[1])
+    groups = current_builder().pin(x.shape[1] // weight.shape[1])
     totals = convolve(image, astype(_ones(weight, groups), int32))
     by_group = (sums.shape[0], groups, sums.shape[1] // groups, *sums.shape[2:])
     repeated = views.reshape(views.broadcast_to(views.expand_dims(totals, [2]), by_group), shape=sums.shape)
@@ -78,9 +79,8 @@ def integer_conv(x: Value, weight: Value, x_zero: Value | None, weight_zero: Val
 def _ones(weight: Value, groups: int) -> Value:
     shape = (groups, *weight.shape[1:])
     fixed = [size for size in shape if isinstance(size, int)]
-    builder = weight.builder
     limits.EXPANDED_BYTES.enforce(math.prod(fixed))
-    return from_array(builder, np.ones(fixed, uint8)) if len(fixed) == len(shape) else full(builder, shape, 1, uint8)
+    return from_array(np.ones(fixed, uint8)) if len(fixed) == len(shape) else full(shape, 1, uint8)
 
 
 def per_row(parameter: Value, a: Value) -> Value:
@@ -107,7 +107,7 @@ def _constant_along_depth(parameter: Value, operand: Value, depth_axis: int) -> 
 
 def _sums(x: Value, axis: int) -> Value:
     if (weights := constant_array(x)) is not None:
-        return from_array(x.builder, weights.sum(axis, np.int32, keepdims=True))
+        return from_array(weights.sum(axis, np.int32, keepdims=True))
     return reduce_sum(astype(x, int32), axes=[axis])
 
 

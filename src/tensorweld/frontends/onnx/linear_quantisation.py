@@ -5,14 +5,14 @@ from __future__ import annotations
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.small_types import converted, decoded, integer_limits, is_integer
 from tensorweld.ir.dtypes import DType, float32, int32, uint8
-from tensorweld.ir.errors import DTypeError, FileFormatError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import ceil_div
-from tensorweld.ir.types import with_entry
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import ceil_div
+from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops import logic, views
 from tensorweld.ops.arithmetic import maximum, minimum, rint
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.reductions import reduce_max, reduce_min
+from tensorweld.support.errors import DTypeError, FileFormatError, ShapeError
 
 
 def dequantise(codes: Value, scale: Value, zero: Value | None) -> Value:

@@ -13,9 +13,10 @@ returns is still rounded, and so is what is joined to a narrow input, such as a 
 from __future__ import annotations
 
 from tensorweld.ir.dtypes import float32, is_narrow
-from tensorweld.ir.graph import Graph, Node, Value
-from tensorweld.ir.op import REGISTRY, Kind
-from tensorweld.ir.rewrite import Rule, rewrite
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import REGISTRY, Graph, Node, Value
+from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.rewrite import Rule, rewrite
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import astype, cast, select, widened
 from tensorweld.ops.markers import stop_gradient
@@ -48,7 +49,7 @@ def _compute_wide(node: Node) -> Value | None:
     if not any(is_narrow(operand.dtype) for operand in node.operands):
         return None
     operands = list(map(widened, node.operands))
-    return astype(node.result.builder.emit(node.op, operands, **node.attributes), node.result.dtype)
+    return astype(current_builder().emit(node.op, operands, **node.attributes), node.result.dtype)
 
 
 def _move_wide(node: Node) -> Value | None:

@@ -23,14 +23,14 @@ from onnx import (
     ValueInfoProto,
 )
 
-from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx.table import qualified
 from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
-from tensorweld.frontends.shapes import Dimension
-from tensorweld.frontends.sources import Port
 from tensorweld.ir import limits
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.shape_pins import Dimension
+from tensorweld.support.errors import FileFormatError, Location, UnsupportedError
 
 _ANONYMOUS_SIZES = ("", "?", "None", "-1")  # What exporters write for sizes that have nothing in common.
 _TOO_LARGE_FOR_PROTOBUF = 1 << 31

@@ -14,8 +14,8 @@ from tensorweld.frontends.onnx.reader import read_attribute
 from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS, StandardBody, qualified
 from tensorweld.frontends.onnx.tensors import DTYPES
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.support.errors import DTypeError, FileFormatError, UnsupportedError
 
 # ONNX Runtime's optimiser writes these into models of older opsets.
 _USED_BEFORE_STANDARDISED = {"LayerNormalization": 17}

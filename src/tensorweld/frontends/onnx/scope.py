@@ -9,18 +9,18 @@ from functools import partial
 from itertools import count
 from typing import Any, TypeAlias
 
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.onnx.coded_operands import adapted
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.functions import standard_body
 from tensorweld.frontends.onnx.graphs import GraphReader, OnnxGraph, OnnxNode
 from tensorweld.frontends.onnx.table import constant_item
 from tensorweld.frontends.onnx.unrolling import require_room_to_unroll
-from tensorweld.frontends.randomness import Keys
 from tensorweld.ir import limits
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.support.errors import FileFormatError, Location, UnsupportedError
 
 # A weight becomes a value wherever it is read, since one that was made inside a region is not visible outside.
 # None is a function's input that the caller left out.
@@ -59,7 +59,7 @@ class Scope:
 
     def _item(self, name: str) -> Item | None:
         entry = self.names[name] if name else None
-        return constant_item(self.builder, entry) if isinstance(entry, Constant) else entry
+        return constant_item(entry) if isinstance(entry, Constant) else entry
 
     def _translate(self, node: OnnxNode) -> Sequence[Item]:
         operands, operator = [self._item(name) for name in node.inputs], node.operator

@@ -13,12 +13,12 @@ import numpy as np
 
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.ir.dtypes import Array, Category, DType, float32, float64, int8, int64, is_a, is_narrow, limits, uint8
-from tensorweld.ir.errors import FileFormatError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops import arithmetic, logic
 from tensorweld.ops.creation import from_array, full_like
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import gather
+from tensorweld.support.errors import FileFormatError
 
 # By the names that the standard's schemas use.
 SMALL_INTEGERS: dict[str, DType] = {
@@ -132,4 +132,4 @@ def _count_reached(thresholds: Array, x: Value) -> Value:
 
 
 def _look_up(table: Array, index: Value) -> Value:
-    return gather(from_array(index.builder, table), index)
+    return gather(from_array(table), index)

@@ -25,15 +25,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias, TypeVar
 
+from tensorweld.frontends.common.operands import from_weight
 from tensorweld.frontends.onnx.containers import Coded, Item
 from tensorweld.frontends.onnx.small_types import is_small
-from tensorweld.frontends.operands import from_weight
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import uint8
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.creation import from_array
+from tensorweld.support.errors import UnsupportedError
 
 Translation: TypeAlias = Callable[..., Item | Sequence[Item]]
 StandardBody: TypeAlias = Callable[[], Sequence[Item]]
@@ -73,13 +72,13 @@ def operator(name: str, *, domain: str = "") -> Callable[[_Function], _Function]
     return register
 
 
-def constant_item(builder: Builder, data: Constant) -> Value | Coded:
+def constant_item(data: Constant) -> Value | Coded:
     if is_small(data.dtype):
-        return Coded(from_array(builder, data.array.view(uint8)), data.dtype)
-    return from_constant(builder, data)
+        return Coded(from_array(data.array.view(uint8)), data.dtype)
+    return from_constant(data)
 
 
-def from_constant(builder: Builder, data: Constant) -> Value:
+def from_constant(data: Constant) -> Value:
     if is_small(data.dtype):
         raise UnsupportedError(f"the element type {data.dtype} is not supported for this operator")
-    return from_weight(builder, data)
+    return from_weight(data)

@@ -7,12 +7,12 @@ import math
 import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
 
-from tensorweld.frontends.files import ModelFiles
 from tensorweld.frontends.onnx import small_types
 from tensorweld.ir import dtypes
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 # By the names that the standard's schemas use.
 DTYPES: dict[str, DType] = {str(dtype): dtype for dtype in dtypes.SHORT_NAMES if dtype.name[:5] != "float"}

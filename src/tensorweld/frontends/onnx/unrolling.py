@@ -15,9 +15,10 @@ from tensorweld.frontends.onnx.containers import Item, Maybe, TensorSequence
 from tensorweld.frontends.onnx.graphs import OnnxGraph, OnnxNode
 from tensorweld.frontends.onnx.table import OPERATORS
 from tensorweld.ir import limits
-from tensorweld.ir.constant import Constant
-from tensorweld.ir.graph import Value
-from tensorweld.ops.contents import contents
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.contents import contents
 from tensorweld.ops.creation import uniform_value
 
 _CONTAINER_MAKERS = "Optional SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceMap SplitToSequence"
@@ -49,7 +50,7 @@ def _fact_about(entry: object) -> _Fact:
         return int(entry.array.item())
     if isinstance(entry, Value) and entry.dtype.kind in "bi" and entry.shape in ((), (1,)):
         if (known := contents(entry)) is not None:
-            entry = entry.builder.with_hints(known.item())
+            entry = current_builder().with_hints(known.item())
         elif (uniform := uniform_value(entry)) is not None:
             entry = int(uniform)
     return entry if isinstance(entry, int) else None

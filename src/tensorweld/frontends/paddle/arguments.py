@@ -12,18 +12,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorweld.frontends.known import known_array
-from tensorweld.frontends.operands import as_scalar, known_integers, sizes_of
+from tensorweld.frontends.common.known import known_array
+from tensorweld.frontends.common.operands import as_scalar, known_integers, sizes_of
 from tensorweld.frontends.paddle import messages
 from tensorweld.frontends.paddle.items import kind_of
 from tensorweld.frontends.paddle.tensor_arrays import TensorArray
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, int64
-from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops.creation import from_array, uniform_value
 from tensorweld.ops.elementwise import astype, cast_array
+from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 Axes: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
@@ -48,7 +48,7 @@ class Scalar:
         if self.known is None:
             return astype(self.value, dtype)
         with np.errstate(all="ignore"):
-            return from_array(self.value.builder, cast_array(np.asarray(self.known), dtype=dtype))
+            return from_array(cast_array(np.asarray(self.known), dtype=dtype))
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class _Argument:
 
     def scalar(self) -> Scalar:
         item = self._only(self._all(Value | int | float | complex, "a number"), "one number")
-        return Scalar(as_scalar(item) if isinstance(item, Value) else from_array(self.builder, np.array(item)))
+        return Scalar(as_scalar(item) if isinstance(item, Value) else from_array(np.array(item)))
 
     def dtype(self) -> DType | None:
         code = self._only(self._all(int | str, "a dtype"), "one dtype")

@@ -10,18 +10,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.ordering import in_order
 from tensorweld.ops import views
 from tensorweld.ops.creation import from_array, from_size, number, positions
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.images.suppression import suppress_overlaps
 from tensorweld.ops.indexing import check_index, element_at
-from tensorweld.ops.ordering import in_order
 from tensorweld.ops.sequences import cumulative
 from tensorweld.ops.sorting import search_sorted
-from tensorweld.ops.suppression import suppress_overlaps
 from tensorweld.ops.transcendental import exp
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 
 def with_shape(name: str, x: Value, *shape: Size | None) -> Value:
@@ -33,7 +33,7 @@ def with_shape(name: str, x: Value, *shape: Size | None) -> Value:
 
 
 def table(like: Value, numbers: Sequence[float], *shape: int) -> Value:
-    return from_array(like.builder, np.reshape(numbers, shape).astype(like.dtype))
+    return from_array(np.reshape(numbers, shape).astype(like.dtype))
 
 
 def corners_of(boxes: Value) -> list[Value]:
@@ -65,7 +65,7 @@ def moved(boxes: Value, shift: Value, growth: Value, edge: int) -> tuple[Value, 
 def image_numbers(counts: Value, box_count: Size) -> Value:
     """For each box of a list that has `counts` boxes for each image in turn, its image."""
     ends = cumulative(astype(with_shape("numbers of boxes", counts, None), int64), axis=0, combiner="add")
-    images = search_sorted(ends, positions(counts.builder, (box_count,), 0), right=True)
+    images = search_sorted(ends, positions((box_count,), 0), right=True)
     return check_index(images, extent=counts.shape[0], wraps=False)
 
 
@@ -82,8 +82,8 @@ def boxes_at(boxes: Value, place: Value) -> Value:
 
 def survivors(boxes: Value, is_candidate: Value, threshold: float, most: int, edge: int | None) -> Value:
     """Of rows of boxes that are in order. A negative `most` sets no limit."""
-    limit = from_size(boxes.builder, is_candidate.shape[-1] if most < 0 else most)
-    return suppress_overlaps(boxes, number(boxes.builder, threshold, boxes.dtype), is_candidate, limit, edge=edge)
+    limit = from_size(is_candidate.shape[-1] if most < 0 else most)
+    return suppress_overlaps(boxes, number(threshold, boxes.dtype), is_candidate, limit, edge=edge)
 
 
 def require_fixed(threshold: float, eta: float) -> None:

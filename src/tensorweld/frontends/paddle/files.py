@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorweld.ir.errors import FileFormatError, Location, blaming
+from tensorweld.support.errors import FileFormatError, Location, blaming
 
 _PIR, _LEGACY, _WEIGHTS = ".json", ".pdmodel", ".pdiparams"
 _OLDEST_PROGRAM, _OLDEST_WEIGHTS = "__model__", "__params__"

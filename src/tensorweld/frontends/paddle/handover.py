@@ -12,9 +12,10 @@ from typing import TypeVar
 from tensorweld.frontends.paddle.items import PLACEHOLDER, Item, Missing, kind_of
 from tensorweld.frontends.paddle.program import Variable
 from tensorweld.frontends.paddle.tensor_arrays import Empty, Ragged, Stack, as_ragged
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.creation import full
+from tensorweld.support.errors import UnsupportedError
 
 _Result = TypeVar("_Result")
 # Each kind can stand for those before it.
@@ -92,8 +93,8 @@ def _tensors(item: Item, example: Item) -> list[Value]:
 
 def _blank(example: Value, empty_axes: int) -> Value:
     """The example comes from another region, so only its sizes that are known on entry mean anything here."""
-    builder = example.builder
+    builder = current_builder()
     shape = [
         size if axis >= empty_axes and builder.is_known_on_entry(size) else 0 for axis, size in enumerate(example.shape)
     ]
-    return full(builder, shape, 0, example.dtype)
+    return full(shape, 0, example.dtype)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops.channel_norms import require_channels
-from tensorweld.ops.sliding import Margins, Sliding, reach, require_window, same_margins, slide
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.channel_norms import require_channels
+from tensorweld.ops.images.sliding import Margins, Sliding, reach, require_window, same_margins, slide
 from tensorweld.ops.views import move_axis
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 _ARE_CHANNELS_LAST = {
     **dict.fromkeys(["NCHW", "NCDHW", "NCL", "NCW", "NC", "AnyLayout"], False),
@@ -63,7 +64,11 @@ def place_windows(
     for size, count, stride, dilation, (before, after) in zip(x.shape[2:], taps, strides, dilations, margins):
         after += (stride - 1) * ceil_mode
         room = before + size + after - reach(count, dilation)
-        if stride > 1 and x.builder.is_known_on_entry(room) and not x.builder.decide(at_least(room, 0), likely=True):
+        if (
+            stride > 1
+            and current_builder().is_known_on_entry(room)
+            and not current_builder().decide(at_least(room, 0), likely=True)
+        ):
             after += stride - 1
         widened.append((before, after))
     return slide(name, x, taps, strides, dilations, widened)

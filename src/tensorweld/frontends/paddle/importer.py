@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Mapping
 
-from tensorweld.frontends.demands import RANDOM_STATE
-from tensorweld.frontends.files import ModelFiles
-from tensorweld.frontends.operands import from_weight
+from tensorweld.frontends.common.operands import from_weight
+from tensorweld.frontends.common.randomness import Keys
+from tensorweld.frontends.common.refusals import refuse_operators
 from tensorweld.frontends.paddle import legacy, pir
 from tensorweld.frontends.paddle.files import Export
 from tensorweld.frontends.paddle.items import Item
 from tensorweld.frontends.paddle.program import Program, Statement, Variable, assigned, pruned
 from tensorweld.frontends.paddle.scope import Scope
 from tensorweld.frontends.paddle.weights import SelectedRows, Weight, read_weights
-from tensorweld.frontends.randomness import Keys
-from tensorweld.frontends.refusals import refuse_operators
-from tensorweld.frontends.sources import Description, ModelSource, Port
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.sparse import row_sparse, to_dense
+from tensorweld.runtime.models.demands import RANDOM_STATE
+from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.models.sources import Description, ModelSource, Port
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 
 class PaddleSource(ModelSource):
@@ -39,7 +39,7 @@ class PaddleSource(ModelSource):
         self.description = Description(name, inputs, outputs)
 
     def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
-        items: dict[Variable, Item] = {each: _weight_value(builder, weight) for each, weight in self._weights.items()}
+        items: dict[Variable, Item] = {each: _weight_value(weight) for each, weight in self._weights.items()}
         items |= {each.variable: inputs[name] for name, each in self.program.inputs.items()}
         scope = Scope(builder, Keys(inputs.get(RANDOM_STATE)), ChainMap(items)).run(self._statements)
         return [to_dense(scope.tensor(each.variable)) for _, each in self.program.outputs]
@@ -57,7 +57,7 @@ def _needed_part(program: Program) -> tuple[list[Statement], set[Variable]]:
     return statements, needed
 
 
-def _weight_value(builder: Builder, weight: Weight) -> Value:
+def _weight_value(weight: Weight) -> Value:
     if isinstance(weight, SelectedRows):
-        return row_sparse(from_weight(builder, weight.rows), from_weight(builder, weight.values), height=weight.height)
-    return from_weight(builder, weight)
+        return row_sparse(from_weight(weight.rows), from_weight(weight.values), height=weight.height)
+    return from_weight(weight)

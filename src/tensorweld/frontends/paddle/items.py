@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.paddle.tensor_arrays import TensorArray
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 
 
 @dataclass(frozen=True)

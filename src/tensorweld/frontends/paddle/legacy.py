@@ -30,7 +30,7 @@ from tensorweld.frontends.paddle.program import (
     declared_shape,
 )
 from tensorweld.ir import limits
-from tensorweld.ir.errors import FileFormatError, Location, UnsupportedError, blaming
+from tensorweld.support.errors import FileFormatError, Location, UnsupportedError, blaming
 
 _FIRST_WITH_SCALARS, _FIRST_UNKNOWN = 2_005_000, 4_000_000  # Paddle's own version, as the program records it.
 _PLACEHOLDER = float(np.float32(1.77113e27))  # The value of a variable that Python has not assigned yet.

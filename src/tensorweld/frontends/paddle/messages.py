@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from tensorweld.ir import dtypes
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 # Each field is `number name type`, with `*` after the type of a repeated one.
 _MESSAGES = {

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 from tensorweld.frontends.paddle.program import Variable
 from tensorweld.frontends.paddle.table import OPERATORS, Operator
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 _Slots: TypeAlias = Mapping[str, list[Variable]]
 

@@ -20,7 +20,7 @@ from tensorweld.frontends.paddle.program import (
 )
 from tensorweld.ir import limits
 from tensorweld.ir.dtypes import BY_SHORT_NAME
-from tensorweld.ir.errors import FileFormatError, Location, TensorweldError, UnsupportedError, blaming
+from tensorweld.support.errors import FileFormatError, Location, TensorweldError, UnsupportedError, blaming
 
 NEWEST_VERSION = 4
 _DIALECTS = {"0": "builtin.", "1": "", "2": "cf."}

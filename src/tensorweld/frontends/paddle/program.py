@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 from tensorweld.ir import limits
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import Location
+from tensorweld.support.errors import Location
 
 
 @dataclass(frozen=True, eq=False)

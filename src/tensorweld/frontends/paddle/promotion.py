@@ -8,9 +8,9 @@ from functools import reduce
 import numpy as np
 
 from tensorweld.ir.dtypes import Category, DType, bool_, complex64, complex128, float32, float64, int64, is_a, is_narrow
-from tensorweld.ir.errors import DTypeError
-from tensorweld.ir.op import Op
-from tensorweld.ops.promotion import Operand, same_dtype
+from tensorweld.ir.graph.nodes import Op
+from tensorweld.library.promotion import Operand, same_dtype
+from tensorweld.support.errors import DTypeError
 
 # From the lowest to the highest, each with the dtype that a Python number of that category asks for.
 _CATEGORIES = {Category.BOOL: bool_, Category.INTEGER: int64, Category.FLOAT: float32, Category.COMPLEX: complex64}

@@ -7,22 +7,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorweld.frontends.branching import either_side, require_value
-from tensorweld.frontends.operands import as_scalar
+from tensorweld.frontends.common.branching import either_side, require_value
+from tensorweld.frontends.common.operands import as_scalar
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.paddle.handover import Handover
 from tensorweld.frontends.paddle.items import PLACEHOLDER, Item, Missing, kind_of
 from tensorweld.frontends.paddle.operators import OPERATORS
 from tensorweld.frontends.paddle.program import Copy, If, Operation, Statement, Variable, While
-from tensorweld.frontends.randomness import Keys
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.errors import FileFormatError, TensorweldError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops import views
 from tensorweld.ops.control import repeat
 from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype
+from tensorweld.support.errors import FileFormatError, TensorweldError, UnsupportedError
 
 _NOT_MADE = Missing("a result that only training needs, or that is not supported")
 
@@ -122,7 +122,7 @@ class Scope:
         handover = Handover(statement.carried)
 
         def step(counter: Size, _: Value, *carried: Value) -> list[Value]:
-            keys = self.keys.within(from_size(self.builder, counter))
+            keys = self.keys.within(from_size(counter))
             inner = replace(self._inner(handover.unpacked(carried)), keys=keys).run(statement.body)
             following = handover.packed(inner.items)
             if may_peel and any((old.dtype, old.rank) != (new.dtype, new.rank) for old, new in zip(carried, following)):

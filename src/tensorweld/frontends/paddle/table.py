@@ -20,12 +20,12 @@ from dataclasses import dataclass
 from keyword import iskeyword
 from typing import Any, TypeAlias, TypeVar
 
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.paddle.arguments import read_argument
 from tensorweld.frontends.paddle.items import Item
-from tensorweld.frontends.randomness import Keys
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
-from tensorweld.ir.memo import cached_property
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.support.errors import FileFormatError, UnsupportedError
+from tensorweld.support.memo import cached_property
 
 Translation: TypeAlias = Callable[..., Item | tuple[Item, ...]]
 _Function = TypeVar("_Function", bound=Translation)

@@ -8,16 +8,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorweld.frontends.branching import require_value
-from tensorweld.ir.conditions import any_equal, at_least, less
-from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, maximum, minimum
+from tensorweld.frontends.common.branching import require_value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import any_equal, at_least, less
+from tensorweld.ir.shapes.symbolic import Size, maximum, minimum
 from tensorweld.ops import logic, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import select
 from tensorweld.ops.indexing import element_at, element_position
 from tensorweld.ops.reductions import reduce_max
+from tensorweld.support.errors import DTypeError, IndexingError, ShapeError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Ragged:
 
     def start(self, index: Size) -> Size:
         """Where an element starts, or for the length, where the last one ends."""
-        starts = views.concat(positions(self.rows.builder, [1], 0), self.ends, axis=0)
-        return self.rows.builder.define_size(element_at(starts, 0, index), "start")
+        starts = views.concat(positions([1], 0), self.ends, axis=0)
+        return current_builder().define_size(element_at(starts, 0, index), "start")
 
 
 TensorArray: TypeAlias = Empty | Stack | Ragged
@@ -63,7 +64,7 @@ def as_ragged(array: Stack | Ragged) -> Ragged:
         return array
     count, height, *rest = array.rows.shape
     rows = views.reshape(array.rows, shape=(count * height, *rest))
-    return Ragged(rows, positions(rows.builder, [count], 0, height, height))
+    return Ragged(rows, positions([count], 0, height, height))
 
 
 def as_stack(array: TensorArray) -> Value:
@@ -72,9 +73,9 @@ def as_stack(array: TensorArray) -> Value:
         raise ShapeError("expected a tensor array with elements, got an empty one")
     if isinstance(array, Stack):
         return array.rows
-    builder, (total, *rest) = array.rows.builder, array.rows.shape
+    (total, *rest) = array.rows.shape
     height = total // maximum(array.length, 1)
-    is_uneven = reduce_max(logic.not_equal(array.ends, positions(builder, [array.length], 0, height, height)), axes=[0])
+    is_uneven = reduce_max(logic.not_equal(array.ends, positions([array.length], 0, height, height)), axes=[0])
     require_value(views.reshape(is_uneven, shape=()), False, ShapeError("expected a tensor array of equal shapes"))
     return views.reshape(array.rows, shape=(array.length, height, *rest))
 
@@ -93,7 +94,7 @@ def written(array: TensorArray, index: Size, x: Value) -> TensorArray:
     """With `x` in place of an element, or after the last."""
     message = ("expected an index from 0 to ", array.length, " to write to in a tensor array, got ", index)
     for condition in (at_least(index, 0), less(index, array.length + 1)):
-        x.builder.require(condition, IndexingError, *message)
+        current_builder().require(condition, IndexingError, *message)
     if isinstance(array, Empty):
         return Stack(views.expand_dims(x, [0]))
     return _spliced(array, index, minimum(index + 1, array.length), x)
@@ -114,15 +115,15 @@ def _spliced(array: Stack | Ragged, first: Size, beyond: Size, x: Value | None) 
     if isinstance(array, Stack) and (x is None or x.shape[:1] == array.rows.shape[1:2]):
         return Stack(_replaced(array.rows, first, beyond, None if x is None else views.expand_dims(x, [0])))
     array = as_ragged(array)
-    builder, start, stop, height = (
-        array.rows.builder,
+    _builder, start, stop, height = (
+        current_builder(),
         array.start(first),
         array.start(beyond),
         0 if x is None else x.shape[0],
     )
-    is_later = positions(builder, [array.length], 0) >= from_size(builder, beyond)
-    ends = select(is_later, array.ends + from_size(builder, start + height - stop), array.ends)
-    new_end = None if x is None else positions(builder, [1], 0, start + height)
+    is_later = positions([array.length], 0) >= from_size(beyond)
+    ends = select(is_later, array.ends + from_size(start + height - stop), array.ends)
+    new_end = None if x is None else positions([1], 0, start + height)
     return Ragged(_replaced(array.rows, start, stop, x), _replaced(ends, first, beyond, new_end))
 
 
@@ -137,7 +138,7 @@ def _replaced(rows: Value, start: Size, stop: Size, new: Value | None) -> Value:
             rows.shape,
         )
         for old, size in zip(rows.shape[1:], new.shape[1:]):
-            rows.builder.require(any_equal((count, 0), (old, size)), UnsupportedError, *message)
+            current_builder().require(any_equal((count, 0), (old, size)), UnsupportedError, *message)
         rows = views.reshape(rows, shape=(count, *new.shape[1:]))
     front, back = views.narrow(rows, 0, 0, maximum(start, 0)), views.narrow(rows, 0, stop, maximum(count - stop, 0))
     return views.concat(

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensorweld.frontends.files import ModelFiles, Span
 from tensorweld.frontends.paddle import messages
 from tensorweld.frontends.paddle.files import Export
 from tensorweld.frontends.paddle.program import Declaration, Variable
 from tensorweld.ir import limits
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Array, DType, from_bytes, int64, uint8, uint32
-from tensorweld.ir.errors import FileFormatError, Location, blaming
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.runtime.models.files import ModelFiles, Span
+from tensorweld.support.errors import FileFormatError, Location, blaming
 
 _MISMATCH = "the weights do not fit the program"
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping
 
-from tensorweld.frontends.refusals import refuse_operators
+from tensorweld.frontends.common.refusals import refuse_operators
 from tensorweld.frontends.torch.settings import Settings
-from tensorweld.ir.errors import FallbackWarning, UnsupportedError
+from tensorweld.support.errors import FallbackWarning, UnsupportedError
 
 _warned_about: set[str] = set()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.markers import watch
 from tensorweld.ops.views import conform

@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.fx import Node
 from torch.types import py_sym_types
 
-from tensorweld.ir.errors import Location
+from tensorweld.support.errors import Location
 
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _CHECKS = ("sym_", "_assert", "_linalg_check_errors")

@@ -10,7 +10,6 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from tensorweld.compiler.dispatch import Dispatcher
 from tensorweld.compiler.traced import Traced
 from tensorweld.frontends.torch.fallbacks import report_ops
 from tensorweld.frontends.torch.nodes import (
@@ -28,7 +27,8 @@ from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.stages import Cut
 from tensorweld.frontends.torch.tensors import as_array, as_tensor, reflagged
 from tensorweld.frontends.torch.translator import Translator
-from tensorweld.ir.constant import Constant
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.runtime.dispatch import Dispatcher
 
 _Reader = Callable[[Any, list[torch.Tensor]], Any]  # It keeps any copy that it makes alive in the list.
 

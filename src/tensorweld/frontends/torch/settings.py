@@ -10,7 +10,7 @@ import torch
 
 from tensorweld.backends import HostThreads
 from tensorweld.compiler.options import Options
-from tensorweld.ir.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError
 
 _PYTORCHS_THREADS = HostThreads(torch.get_num_threads, str(torch._C.__file__))
 

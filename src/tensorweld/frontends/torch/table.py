@@ -25,19 +25,19 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Node
 
-from tensorweld.frontends.axes import lenient_axis
-from tensorweld.frontends.randomness import Keys
+from tensorweld.frontends.common.axes import lenient_axis
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.tensors import dtype_of
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.memo import cached_property
-from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size, Sym
 from tensorweld.ops.creation import from_array, from_size
 from tensorweld.ops.elementwise import astype, cast_array
+from tensorweld.support.errors import UnsupportedError
+from tensorweld.support.memo import cached_property
 
 Number: TypeAlias = "Value | Size | complex"  # Whatever a schema calls a `Scalar`, or lets a tensor stand for.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -140,16 +140,16 @@ def translation_of(target: Any) -> Translation | None:
     return None if is_out_variant else OPERATORS.get(name) or OPERATORS.get(name.rpartition(".")[0])
 
 
-def as_value(builder: Builder, item: Number, dtype: DType) -> Value:
+def as_value(item: Number, dtype: DType) -> Value:
     """An integer that is too large for the dtype wraps around."""
     if isinstance(item, Value | Sym):
-        return astype(item if isinstance(item, Value) else from_size(builder, item), dtype)
+        return astype(item if isinstance(item, Value) else from_size(item), dtype)
     with np.errstate(all="ignore"):
-        return from_array(builder, cast_array(np.array(item), dtype=dtype))
+        return from_array(cast_array(np.array(item), dtype=dtype))
 
 
 def axis_of(x: Value, dim: Size) -> int:
-    return lenient_axis(x, x.builder.pin(dim))
+    return lenient_axis(x, current_builder().pin(dim))
 
 
 def axes_of(x: Value, dim: Size | Sequence[Size] | None) -> list[int]:

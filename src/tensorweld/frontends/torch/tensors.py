@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorweld.backends.cuda.runtime import arrays as gpu_arrays
+from tensorweld.backends.arrays import device_array as gpu_arrays
 from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, bfloat16, int16
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.types import strides_in_order
+from tensorweld.ir.shapes.types import strides_in_order
+from tensorweld.support.errors import UnsupportedError
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT_NAMES}
 # All of memory as one buffer. `Tensor.numpy` would forbid ever resizing the tensor, and DLPack is ten times slower.

@@ -13,8 +13,8 @@ from torch.fx.node import map_arg
 from torch.utils._sympy.functions import FloorDiv
 
 from tensorweld.compiler.traced import Traced
-from tensorweld.frontends.operands import from_weight
-from tensorweld.frontends.randomness import Keys
+from tensorweld.frontends.common.operands import from_weight
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.torch.nodes import (
     base_of,
     example_of,
@@ -29,17 +29,17 @@ from tensorweld.frontends.torch.operators import translation_of
 from tensorweld.frontends.torch.stages import Cut
 from tensorweld.frontends.torch.table import Context, as_value
 from tensorweld.frontends.torch.tensors import DTYPES, dtype_of
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a
-from tensorweld.ir.errors import DTypeError, InternalError, TensorweldError, UnsupportedError
-from tensorweld.ir.graph import Graph, Value
-from tensorweld.ir.symbolic import Size, product
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Graph, Value
+from tensorweld.ir.shapes.symbolic import Size, product
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops import sparse, views
 from tensorweld.ops.creation import from_size, full
 from tensorweld.ops.elementwise import astype, conjugate
 from tensorweld.passes.decompose import decompose
+from tensorweld.support.errors import DTypeError, InternalError, TensorweldError, UnsupportedError
 
 
 class Translator:
@@ -52,8 +52,12 @@ class Translator:
         self.refused: dict[Node, str] = {}
         self._cut, self._builder = cut, Builder()
         self._sizes: dict[sympy.Expr, Size] = {}
-        self._items: dict[Node, Any] = {node: from_weight(self._builder, data) for node, data in frozen.items()}
         self._passed = [node for node in cut.inputs if node not in frozen]
+        with self._builder.active():
+            self._items: dict[Node, Any] = {node: from_weight(data) for node, data in frozen.items()}
+            self._translate_all(cut, hints)
+
+    def _translate_all(self, cut: Cut, hints: Sequence[Any]) -> None:
         self._bind_inputs(dict(zip(self._passed, hints)))
         self.draws = any(each.draws for node in cut.nodes if (each := translation_of(node.target)))
         self._keys = Keys(self._builder.parameter("seed", TensorType(int64, (2,))) if self.draws else None)
@@ -73,7 +77,8 @@ class Translator:
         for node in () if self.refused else self._cut.outputs:
             if is_mutation(node):
                 donated[len(results)] = self._passed.index(source_of(node))
-            results += self._results(node)
+            with self._builder.active():
+                results += self._results(node)
         graph = self._builder.finish(results)
         self._refuse_real_only_ops(graph)
         return Traced("torch", graph, donated=donated)
@@ -175,7 +180,7 @@ class Translator:
     def _checked(self, result: Any, example: Any) -> Any:
         """In the dtype that PyTorch gives it. A translation may compute in a wider one."""
         if _is_empty(example):  # Such as the statistics that a batch norm does not need to save.
-            return full(self._builder, tuple(example.shape), 0, dtype_of(example.dtype))
+            return full(tuple(example.shape), 0, dtype_of(example.dtype))
         if not isinstance(example, torch.Tensor):
             return result
         if result.rank != example.ndim or any(
@@ -201,10 +206,10 @@ class Translator:
     def _results(self, node: Node) -> list[Value]:
         item, example = self._item(node), example_of(node)
         if is_number(node):
-            return [as_value(self._builder, item, _number_dtype(example))]
+            return [as_value(item, _number_dtype(example))]
         if example.is_sparse:
             rows, values = sparse.parts(item)
-            return [views.expand_dims(rows, [0]), values, from_size(self._builder, item.shape[0])]
+            return [views.expand_dims(rows, [0]), values, from_size(item.shape[0])]
         if is_mutation(node):
             return [_with_flags_applied(item, example_of(source_of(node)))]
         return [views.transpose(item, order=memory_order(example))]

@@ -8,8 +8,8 @@ import threading
 from functools import partial
 from typing import TypeVar
 
-from tensorweld.backends.cpu.linker import Library
-from tensorweld.backends.cpu.routines import compile_once
+from tensorweld.backends.cpu.link.linker import Library
+from tensorweld.backends.cpu.link.routines import compile_once
 from tensorweld.backends.cpu.runtime import allocator, bridge, pool, signals
 from tensorweld.backends.cpu.target import Target, describe, runnable_targets
 from tensorweld.backends.llvm.builder import Module

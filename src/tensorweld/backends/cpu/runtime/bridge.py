@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cpu.abi import CONTEXT_WORDS, Argument, Context, Status
+from tensorweld.backends.cpu.runtime.abi import CONTEXT_WORDS, Argument, Context, Status
 from tensorweld.backends.llvm.builder import F64, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
 CALL, FINGERPRINT = "tensorweld_call", "tensorweld_fingerprint"

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 
-from tensorweld.backends.cpu.abi import Context, Status, report
+from tensorweld.backends.cpu.runtime.abi import Context, Status, report
 from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Module
 
 CLOCK, POLL, SET_MAIN_THREAD = (f"tensorweld_{name}" for name in ("clock", "poll", "set_main_thread"))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from tensorweld.backends.cuda.codegen.team import Team
-from tensorweld.ir.loops import Loop, Statement, Store, accesses
-from tensorweld.ir.scalar import Buffer, is_direct
-from tensorweld.kernels.axes import is_innermost
+from tensorweld.fusion.axes import is_innermost
+from tensorweld.ir.kernel.loops import Loop, Statement, Store, accesses
+from tensorweld.ir.kernel.scalar import Buffer, is_direct
 
 # A buffer, whether it is written, and what decides the thread that touches each place, if anything does.
 Touch = tuple[Buffer, bool, Hashable | None]

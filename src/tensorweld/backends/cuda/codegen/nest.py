@@ -8,8 +8,8 @@ from typing import Any
 from tensorweld.backends.cuda.codegen.scope import Scope
 from tensorweld.backends.llvm.builder import I64, U32, U64, Reg
 from tensorweld.backends.llvm.evaluator import Lanes, whole_records
-from tensorweld.ir.loops import Loop, defined_in, extent
-from tensorweld.ir.scalar import Local
+from tensorweld.ir.kernel.loops import Loop, defined_in, extent
+from tensorweld.ir.kernel.scalar import Local
 
 
 class Nest:

@@ -11,8 +11,8 @@ from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, Atomic
 from tensorweld.backends.llvm.builder import F32, I32, Function, Reg, Type, interleaved, packed
 from tensorweld.backends.llvm.evaluator import Evaluator
 from tensorweld.backends.llvm.scalar_functions import memory_type, random_words, register_type, scattered_words
-from tensorweld.ir.scalar import Apply, Buffer, Load, RandomWord
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.kernel.scalar import Apply, Buffer, Load, RandomWord
+from tensorweld.ir.shapes.symbolic import Size
 
 ERRORS = "errors"  # The key of the error record among a scope's values.
 # The hardware's float32 addition flushes subnormal numbers, which terms above this neither make nor notice.

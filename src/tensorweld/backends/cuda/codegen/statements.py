@@ -22,7 +22,7 @@ from tensorweld.backends.cuda.operations import Atomic, Schedule, Walk
 from tensorweld.backends.llvm.builder import Reg, Variable, packed
 from tensorweld.backends.llvm.evaluator import always_evaluated
 from tensorweld.backends.llvm.scalar_functions import apply, register_type
-from tensorweld.ir.loops import (
+from tensorweld.ir.kernel.loops import (
     Accumulate,
     Assign,
     Body,
@@ -37,8 +37,8 @@ from tensorweld.ir.loops import (
     mentioned_in,
     scan_step,
 )
-from tensorweld.ir.scalar import Apply, Buffer, Load, Local
-from tensorweld.ir.symbolic import Symbol
+from tensorweld.ir.kernel.scalar import Apply, Buffer, Load, Local
+from tensorweld.ir.shapes.symbolic import Symbol
 
 
 class Generator:

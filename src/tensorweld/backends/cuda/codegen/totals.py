@@ -12,7 +12,7 @@ from tensorweld.backends.cuda.codegen.scope import Scope
 from tensorweld.backends.cuda.codegen.team import Team
 from tensorweld.backends.llvm.builder import F32, F64, Reg, Variable
 from tensorweld.backends.llvm.scalar_functions import apply, register_type
-from tensorweld.ir.loops import Accumulate, Loop, identity_of
+from tensorweld.ir.kernel.loops import Accumulate, Loop, identity_of
 
 
 class Totals:

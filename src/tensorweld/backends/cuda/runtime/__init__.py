@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from typing import TYPE_CHECKING
 
-from tensorweld.ir.errors import DeviceError
+from tensorweld.support.errors import DeviceError
 
 if TYPE_CHECKING:
     from tensorweld.backends.cuda.runtime.device import Device

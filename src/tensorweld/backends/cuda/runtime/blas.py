@@ -14,7 +14,7 @@ from tensorweld.backends.cuda.operations import Gemm, Matrix
 from tensorweld.backends.cuda.runtime import INSTALL_ADVICE
 from tensorweld.backends.cuda.runtime.device import Command, Memory
 from tensorweld.ir.dtypes import Array, bfloat16, float16, float32, float64
-from tensorweld.ir.errors import AllocationError, DeviceError
+from tensorweld.support.errors import AllocationError, DeviceError
 
 WORKSPACE_BYTES = 32 << 20  # What NVIDIA recommends for Hopper.
 

@@ -13,7 +13,7 @@ from typing import get_args
 
 import numpy as np
 
-from tensorweld.backends.cpu.linker import Library
+from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.cuda.codegen import intrinsics
 from tensorweld.backends.cuda.operations import WARP

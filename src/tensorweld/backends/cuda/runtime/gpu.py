@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from tensorweld.backends.arrays.dlpack import CUDA, LEGACY_STREAM
 from tensorweld.backends.cuda.codegen import kernel, ptx
 from tensorweld.backends.cuda.operations import Call, Gemm
 from tensorweld.backends.cuda.runtime.blas import WORKSPACE_BYTES, Blas
 from tensorweld.backends.cuda.runtime.device import Command, Device
-from tensorweld.backends.cuda.runtime.dlpack import CUDA, LEGACY_STREAM
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import AllocationError, DeviceError
-from tensorweld.ir.memo import cached_property
+from tensorweld.support.errors import AllocationError, DeviceError
+from tensorweld.support.memo import cached_property
 
 MOST_GRAPHS = 64
 _FEWEST_COMMANDS_IN_A_GRAPH = 3  # Launching fewer takes no longer than launching a graph.

@@ -13,17 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cpu.linker import Library
+from tensorweld.backends.arrays.dlpack import CPU
+from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import describe, runnable_targets
 from tensorweld.backends.cuda.codegen import intrinsics, kernel
 from tensorweld.backends.cuda.facts import BLOCK_ALIGNMENT
 from tensorweld.backends.cuda.operations import Call, Gemm, Matrix
 from tensorweld.backends.cuda.runtime import fibers
 from tensorweld.backends.cuda.runtime.device import Command, Device
-from tensorweld.backends.cuda.runtime.dlpack import CPU
 from tensorweld.backends.llvm.compiling import compile_object
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.errors import AllocationError, DeviceError, InternalError
+from tensorweld.support.errors import AllocationError, DeviceError, InternalError
 
 _ENTRY = "entry"
 

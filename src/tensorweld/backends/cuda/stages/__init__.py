@@ -20,7 +20,7 @@ from tensorweld.backends.cuda.stages.sorting import sort_stages
 from tensorweld.backends.cuda.stages.splitting import split_long_rows
 from tensorweld.backends.cuda.stages.tails import with_tail_apart
 from tensorweld.backends.cuda.stages.transposing import tiled
-from tensorweld.ir.loops import Attention, Contraction, Kernel, Sort
+from tensorweld.ir.kernel.loops import Attention, Contraction, Kernel, Sort
 
 Cut = Callable[[Stage, Facts], Iterable[Stage]]
 _CUTS: tuple[Cut, ...] = (without_collisions, split_long_rows, with_tail_apart, tiled)

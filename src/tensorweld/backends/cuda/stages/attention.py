@@ -10,11 +10,11 @@ from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Gemm, Stage
 from tensorweld.backends.cuda.stages.products import dense_place, product_stages
 from tensorweld.backends.cuda.stages.rows import as_stage
-from tensorweld.ir import symbolic
-from tensorweld.ir.loops import Accumulate, Attention, Body, Contraction, Loop, Order, Product, Store, extent
+from tensorweld.fusion.axes import substituted
+from tensorweld.ir.kernel.loops import Accumulate, Attention, Body, Contraction, Loop, Order, Product, Store, extent
+from tensorweld.ir.kernel.scalar import Load, apply, literal, select
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Load, apply, literal, select
-from tensorweld.kernels.axes import substituted
+from tensorweld.ir.shapes import symbolic
 
 MOST_SCORES = 2**27  # That are held at once, so that memory stays linear in the length.
 _START, _COUNT = symbolic.symbol("first query"), symbolic.symbol("queries")

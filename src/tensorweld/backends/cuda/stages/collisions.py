@@ -14,8 +14,8 @@ from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Atomic, Stage
 from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
 from tensorweld.ir.dtypes import int32, int64
-from tensorweld.ir.loops import Body, If, Loop, Order, Statement, Store, leaves
-from tensorweld.ir.scalar import Buffer, Expr, Load, SizeValue, apply, cast, literal, subexpressions
+from tensorweld.ir.kernel.loops import Body, If, Loop, Order, Statement, Store, leaves
+from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, SizeValue, apply, cast, literal, subexpressions
 
 
 def without_collisions(stage: Stage, facts: Facts) -> Iterator[Stage]:

@@ -17,12 +17,12 @@ from typing import NamedTuple
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Gemm, Matrix, Stage
 from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
+from tensorweld.fusion.axes import normalise, substituted
 from tensorweld.ir.dtypes import DType, is_narrow
-from tensorweld.ir.loops import Body, Contraction, Loop, Order, Store, expressions
+from tensorweld.ir.kernel.loops import Body, Contraction, Loop, Order, Store, expressions
+from tensorweld.ir.kernel.scalar import Apply, Buffer, Expr, Literal, Load, cast, is_direct, uncast
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Apply, Buffer, Expr, Literal, Load, cast, is_direct, uncast
-from tensorweld.ir.symbolic import Symbol
-from tensorweld.kernels.axes import normalise, substituted
+from tensorweld.ir.shapes.symbolic import Symbol
 
 MOST_WORK_AS_REDUCTION = 4096  # Per matrix. cuBLASLt's smallest tiles would be mostly padding.
 _LARGEST_SIDE = 2**31 - 1

@@ -8,11 +8,11 @@ from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import is_fixed
 from tensorweld.backends.cuda.operations import Stage
-from tensorweld.ir.loops import Body, Loop, Order, Store, accesses, defined_in, extent, leaves, mentioned_in
-from tensorweld.ir.scalar import Buffer, Load, Local
-from tensorweld.ir.symbolic import Size, Symbol
-from tensorweld.ir.types import offset_of, row_major_strides
-from tensorweld.kernels.axes import is_innermost, substituted
+from tensorweld.fusion.axes import is_innermost, substituted
+from tensorweld.ir.kernel.loops import Body, Loop, Order, Store, accesses, defined_in, extent, leaves, mentioned_in
+from tensorweld.ir.kernel.scalar import Buffer, Load, Local
+from tensorweld.ir.shapes.symbolic import Size, Symbol
+from tensorweld.ir.shapes.types import offset_of, row_major_strides
 
 
 def _sole_parallel_loop(body: Body) -> Loop | None:

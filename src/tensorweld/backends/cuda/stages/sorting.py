@@ -12,13 +12,13 @@ from functools import lru_cache
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Stage
 from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
-from tensorweld.ir import symbolic
+from tensorweld.fusion.axes import substituted
 from tensorweld.ir.dtypes import DType, int32, int64, uint64
-from tensorweld.ir.loops import Loop, Order, Sort, extent
+from tensorweld.ir.kernel.loops import Loop, Order, Sort, extent
+from tensorweld.ir.kernel.scalar import Branch, Buffer, Expr, Load, SizeValue, apply, as_index, cast, literal, select
 from tensorweld.ir.lowering import Names, StatementWriter
-from tensorweld.ir.scalar import Branch, Buffer, Expr, Load, SizeValue, apply, as_index, cast, literal, select
-from tensorweld.ir.symbolic import Size
-from tensorweld.kernels.axes import substituted
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
 
 TILE_LEVELS = (3, 5, 7, 10)  # Tiles have two to the power of one of these elements.
 _LEVEL, _HALF = symbolic.symbol("level"), symbolic.symbol("half")

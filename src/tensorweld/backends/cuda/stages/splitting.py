@@ -18,8 +18,8 @@ from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Stage
 from tensorweld.backends.cuda.schedule import choose
 from tensorweld.backends.cuda.stages.rows import as_stage, turn_of
-from tensorweld.ir import symbolic
-from tensorweld.ir.loops import (
+from tensorweld.fusion.axes import substituted
+from tensorweld.ir.kernel.loops import (
     Accumulate,
     Assign,
     Body,
@@ -32,10 +32,10 @@ from tensorweld.ir.loops import (
     mentioned_in,
     scan_step,
 )
+from tensorweld.ir.kernel.scalar import Buffer, Expr, Literal, Load, Local, apply
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Buffer, Expr, Literal, Load, Local, apply
-from tensorweld.ir.symbolic import Size, Symbol
-from tensorweld.kernels.axes import substituted
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size, Symbol
 
 MOST_STEPS_UNSPLIT = 32  # Per thread. Fewer take less time than the launches that a split adds.
 FEWEST_STEPS_IN_A_PART = 8

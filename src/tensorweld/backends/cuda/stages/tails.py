@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Stage
-from tensorweld.ir.loops import Assign, Loop, Order, Store, extent
+from tensorweld.fusion.axes import substituted
+from tensorweld.ir.kernel.loops import Assign, Loop, Order, Store, extent
 from tensorweld.ir.lowering import Names
-from tensorweld.kernels.axes import substituted
 
 SHORTEST_LOOP = 1 << 20  # A shorter one loses less to narrow accesses than to another launch.
 _MOST_LANES = 8

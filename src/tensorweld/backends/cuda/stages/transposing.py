@@ -10,12 +10,12 @@ from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import Facts
 from tensorweld.backends.cuda.operations import Stage
-from tensorweld.ir import symbolic
-from tensorweld.ir.loops import Assign, Loop, Order, Store, expressions, extent
+from tensorweld.fusion.axes import substituted
+from tensorweld.ir.kernel.loops import Assign, Loop, Order, Store, expressions, extent
+from tensorweld.ir.kernel.scalar import Branch, Load, is_direct
 from tensorweld.ir.lowering import Names
-from tensorweld.ir.scalar import Branch, Load, is_direct
-from tensorweld.ir.symbolic import Symbol
-from tensorweld.kernels.axes import substituted
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Symbol
 
 LONGEST_SIDE = 64
 _SHORTEST_SIDE = 8  # Below this, neighbouring threads find their elements in the same cache lines anyway.

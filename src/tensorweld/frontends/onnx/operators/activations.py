@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from tensorweld.frontends.common.operands import as_float, choose
 from tensorweld.frontends.onnx.table import OPERATORS, Translation
-from tensorweld.frontends.operands import as_float, choose
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Op
-from tensorweld.ops import activations, nn, views
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.library import activations
+from tensorweld.ops import nn, views
 from tensorweld.ops.arithmetic import maximum
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.transcendental import tanh

@@ -8,18 +8,19 @@ from collections.abc import Sequence
 from tensorweld.frontends.onnx.containers import Item
 from tensorweld.frontends.onnx.table import StandardBody, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import Condition, at_least, equal
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.errors import FileFormatError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, at_least, equal
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.padding import pad_axis
 from tensorweld.ops import views
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.padding import pad_axis
 from tensorweld.ops.transcendental import rsqrt, tanh
+from tensorweld.support.errors import FileFormatError, ShapeError
 
 
 @operator("Attention")
@@ -44,7 +45,7 @@ def attention(
     left_window_size: int = -1,
     right_window_size: int = -1,
 ) -> Sequence[Item]:
-    builder, stored, is_packed = query.builder, query.dtype, query.rank == 3
+    stored, is_packed = query.dtype, query.rank == 3
     if query.rank not in (3, 4) or not query.rank == key.rank == value.rank:
         raise ShapeError(f"expected Q, K and V all of rank 3 or 4, got {query.type}, {key.type} and {value.type}")
     if (past_key is None) != (past_value is None) or (past_key is not None and lengths is not None):
@@ -55,10 +56,10 @@ def attention(
         return standard_body()
     if is_packed:
         query, key, value = _heads(query, q_num_heads), _heads(key, kv_num_heads), _heads(value, kv_num_heads)
-    offset = from_size(builder, 0)  # How many keys precede the first query.
+    offset = from_size(0)  # How many keys precede the first query.
     if past_key is not None and past_value is not None:
         key, value = views.concat(past_key, key, axis=2), views.concat(past_value, value, axis=2)
-        offset = from_size(builder, past_key.shape[2])
+        offset = from_size(past_key.shape[2])
     batch, heads, query_count, width = query.shape
     groups = (batch, key.shape[1], _share(query, heads, key.shape[1]))
 
@@ -70,17 +71,17 @@ def attention(
         return views.reshape(x, shape=(*groups, *x.shape[2:]))
 
     scores = matmul(grouped(astype(query, wide)), views.move_axis(per_head(key), -1, -2))
-    scores *= rsqrt(astype(from_size(builder, width), wide)) if scale is None else scale
+    scores *= rsqrt(astype(from_size(width), wide)) if scale is None else scale
     if softcap > 0:
         scores = tanh(scores / softcap) * softcap
     if mask is not None:
         mask = grouped(views.broadcast_to(_padded(mask, key.shape[2]), (batch, heads, query_count, key.shape[2])))
         scores = select(mask, scores, -math.inf) if mask.dtype == bool_ else scores + astype(mask, wide)
-    rows, columns = (positions(builder, scores.shape, axis) for axis in (3, 4))
+    rows, columns = (positions(scores.shape, axis) for axis in (3, 4))
     if lengths is not None:
         lengths = views.conform(lengths, (batch,), "expected a length for each sample, got shape ", lengths.shape)
         lengths = views.expand_dims(lengths, range(1, 5))
-        scores, offset = select(columns < lengths, scores, -math.inf), lengths - from_size(builder, query_count)
+        scores, offset = select(columns < lengths, scores, -math.inf), lengths - from_size(query_count)
     if is_causal or right_window_size >= 0:
         scores = select(columns - (rows + offset) <= (0 if is_causal else right_window_size), scores, -math.inf)
     if left_window_size >= 0:
@@ -94,8 +95,8 @@ def attention(
 
 def _share(x: Value, total: Size, count: Size) -> Size:
     message = ("expected a multiple of ", count, " heads, got ", total, " in shape ", x.shape)
-    x.builder.require(Condition(count, "!="), ShapeError, *message)
-    x.builder.require(equal(total % count, 0), ShapeError, *message)
+    current_builder().require(Condition(count, "!="), ShapeError, *message)
+    current_builder().require(equal(total % count, 0), ShapeError, *message)
     return total // count
 
 
@@ -114,7 +115,7 @@ def _padded(mask: Value, key_count: Size) -> Value:
     """A mask that is too short hides the last keys."""
     if mask.rank == 0:
         return mask
-    builder, missing = mask.builder, key_count - mask.shape[-1]
+    builder, missing = current_builder(), key_count - mask.shape[-1]
     builder.require(at_least(missing, 0), ShapeError, "expected a mask for ", key_count, " keys, got ", mask.shape)
     if builder.is_known_on_entry(missing) and builder.decide(equal(missing, 0), likely=True):
         return mask

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorweld.frontends.branching import either_side
+from tensorweld.frontends.common.branching import either_side
+from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.onnx.containers import Item, kind_of
 from tensorweld.frontends.onnx.table import Subgraph, operator
-from tensorweld.frontends.operands import as_scalar
-from tensorweld.ir.errors import FileFormatError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 
 @operator("If")

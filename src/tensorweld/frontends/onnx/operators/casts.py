@@ -8,7 +8,7 @@ from tensorweld.frontends.onnx.small_types import converted, decoded
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 
 
 @operator("Cast")

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+from tensorweld.frontends.common.operands import sizes_of
 from tensorweld.frontends.onnx.integer_products import conv_of_dequantised
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import sizes_of
-from tensorweld.ir import symbolic
-from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
-from tensorweld.ops import convolution, views
-from tensorweld.ops.columns import fold
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library.columns import fold
+from tensorweld.ops import views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.images import convolution
+from tensorweld.ops.images.sliding import Margins, reach, require_window, same_margins, slide
 from tensorweld.ops.nn import with_bias
-from tensorweld.ops.sliding import Margins, reach, require_window, same_margins, slide
+from tensorweld.support.errors import ArgumentError, ShapeError, UnsupportedError
 
 PerAxis: TypeAlias = Sequence[int] | None
 
@@ -155,7 +156,7 @@ def columns_to_image(
 ) -> Value:
     sizes: Shape = tuple(sizes_of(image_shape, "image"))
     taps: Shape = tuple(sizes_of(block_shape, "block"))
-    image = full(x.builder, (1, 1, *sizes), 0, x.dtype)
+    image = full((1, 1, *sizes), 0, x.dtype)
     steps = read_steps("Col2Im", image, taps, strides, dilations)
     sliding = slide("Col2Im", image, taps, *steps, read_pads(image, pads))
     return fold(x, sizes, taps, sliding)

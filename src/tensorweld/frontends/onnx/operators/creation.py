@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorweld.frontends.common.operands import as_scalar, sizes_of
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.table import constant_item, from_constant, operator
-from tensorweld.frontends.operands import as_scalar, sizes_of
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.constant import Constant
 from tensorweld.ir.dtypes import float32, int64
-from tensorweld.ir.errors import FileFormatError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.ranges import arange
 from tensorweld.ops.creation import from_array, full
-from tensorweld.ops.ranges import arange
+from tensorweld.support.errors import FileFormatError
 
 
 @operator("Constant")
@@ -28,10 +28,8 @@ def constant(
     value_floats: tuple[float, ...] | None = None,
 ) -> Value | Coded:
     numbers = ((value_int, int64), (value_ints, int64), (value_float, float32), (value_floats, float32))
-    given: list[Value | Coded] = [
-        from_array(builder, np.array(each, dtype)) for each, dtype in numbers if each is not None
-    ]
-    given += [constant_item(builder, each) for each in (value, sparse_value) if each is not None]
+    given: list[Value | Coded] = [from_array(np.array(each, dtype)) for each, dtype in numbers if each is not None]
+    given += [constant_item(each) for each in (value, sparse_value) if each is not None]
     if len(given) != 1:
         raise FileFormatError(f"expected one attribute with the constant's value, got {len(given)}")
     return given[0]
@@ -39,8 +37,8 @@ def constant(
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Value, *, builder: Builder, value: Constant | None = None) -> Value:
-    fill = 0 if value is None else as_scalar(from_constant(builder, value))
-    return full(builder, sizes_of(shape, "size"), fill, float32 if value is None else value.dtype)
+    fill = 0 if value is None else as_scalar(from_constant(value))
+    return full(sizes_of(shape, "size"), fill, float32 if value is None else value.dtype)
 
 
 @operator("Range")

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from functools import reduce
 
+from tensorweld.frontends.common.operands import as_float, as_scalar, choose
 from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.frontends.operands import as_float, as_scalar, choose
 from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
-from tensorweld.ir.errors import DTypeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Op
-from tensorweld.ops import arithmetic, logic, promotion, transcendental
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.library import promotion
+from tensorweld.library.elementwise_formulas import c_quotient, truncated_power
+from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.formulas import c_quotient, truncated_power
+from tensorweld.support.errors import DTypeError, UnsupportedError
 
 _SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
 _SINGLE_OPS: dict[str, Op] = {

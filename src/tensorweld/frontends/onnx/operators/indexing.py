@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.common.operands import Integers, as_scalar, known_integers, sizes_of
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import Integers, as_scalar, known_integers, sizes_of
-from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops import arithmetic, arranging, indexing, views
-from tensorweld.ops.contents import contents
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library import cutting
+from tensorweld.library.contents import contents
+from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.support.errors import ShapeError
 
 # No axis is this long. Exporters write INT64_MAX for "to the end", which must stay out of size arithmetic.
 _BEYOND_ANY_AXIS = 2**48
@@ -47,7 +49,7 @@ def _slice_axis(x: Value, axis: int, start: Size, end: Size, step: int) -> Value
             return extent if position > 0 else -1
         return views.from_either_end(position, extent)
 
-    start, end = map(counted_from_front, x.builder.resolve((start, end)))
+    start, end = map(counted_from_front, current_builder().resolve((start, end)))
     start = symbolic.maximum(start, 0)  # Even for a backward slice, which Python would leave empty.
     if step > 0:
         distance = symbolic.minimum(end, extent) - start
@@ -101,10 +103,10 @@ def reverse_prefixes(x: Value, lengths: Value, *, batch_axis: int, time_axis: in
     lengths = views.conform(lengths, [x.shape[batch_axis]], *message)
     lengths = indexing.check_index(lengths, extent=x.shape[time_axis] + 1, wraps=False)
     lengths = views.expand_dims(lengths, [axis for axis in range(x.rank) if axis != batch_axis])
-    times = positions(x.builder, x.shape, time_axis)
+    times = positions(x.shape, time_axis)
     return indexing.take_along_axis(x, select(times < lengths, lengths - 1 - times, times), time_axis)
 
 
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int) -> Value:
-    return arranging.triangle(x, from_size(x.builder, 0) if k is None else as_scalar(k), upper=bool(upper))
+    return cutting.triangle(x, from_size(0) if k is None else as_scalar(k), upper=bool(upper))

@@ -6,21 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from tensorweld.frontends.known import decided_by_sizes, known_array
+from tensorweld.frontends.common.known import decided_by_sizes, known_array
+from tensorweld.frontends.common.operands import as_scalar, choose, known_integer, size_of
 from tensorweld.frontends.onnx.containers import Item, kind_of
 from tensorweld.frontends.onnx.table import Subgraph, operator
-from tensorweld.frontends.operands import as_scalar, choose, known_integer, size_of
 from tensorweld.ir import limits
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.conditions import any_equal
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, Symbol, free, maximum, minimum
-from tensorweld.ir.types import TensorType
+from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import any_equal
+from tensorweld.ir.shapes.symbolic import Size, Symbol, free, maximum, minimum
+from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops import views
 from tensorweld.ops.control import inner_symbols, repeat, require_row_shape, scan_along, with_row
 from tensorweld.ops.creation import from_size, full, number, positions, uniform_value
+from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 _FIRST_BATCH_OF_ROWS = 16
 
@@ -49,7 +49,7 @@ def loop(
 ) -> Sequence[Item]:
     """As in ONNX Runtime, the body's condition ends the loop even where the node has none."""
     _require_outputs(body, len(initials), 1, output_count)
-    flag = number(builder, True, bool_) if condition is None else as_scalar(condition)
+    flag = number(True, bool_) if condition is None else as_scalar(condition)
     if not all(isinstance(each, Value) for each in initials):
         return _unrolled(body, trips, flag, initials)
     limit = None if trips is None else size_of(trips, "trips")
@@ -58,7 +58,7 @@ def loop(
 
 def _unrolled(body: Subgraph, trips: Value | None, flag: Value, carried: Sequence[Item]) -> list[Item]:
     """A sequence exists only during the import, so every iteration has to be built."""
-    builder, subject = flag.builder, "of a loop that carries a sequence or an optional"
+    subject = "of a loop that carries a sequence or an optional"
     limit = None if trips is None else known_integer(trips, f"trip counts {subject}")
     rows: list[list[Value]] = []
     for done in count():
@@ -68,7 +68,7 @@ def _unrolled(body: Subgraph, trips: Value | None, flag: Value, carried: Sequenc
         if not (known_array(flag, f"conditions {subject}") if answer is None else answer):
             break
         limits.UNROLLED_ITERATIONS.enforce(done + 1)
-        condition, *results = body(from_size(builder, done), number(builder, True, bool_), *carried)
+        condition, *results = body(from_size(done), number(True, bool_), *carried)
         flag, carried = as_scalar(*_tensors([condition])), results[: len(carried)]
         rows.append([views.expand_dims(each, [0]) for each in _tensors(results[len(carried) :])])
     if not rows and body.output_count > 1 + len(carried):
@@ -100,8 +100,8 @@ class _Loop:
         with builder.region() as trial:
             repeat(self.start, observed, self.limit)
         flag, *rows = seen
-        types, changing = list(map(builder.current_type, rows)), inner_symbols(trial)
-        require_row_shape(builder, [size for each in types for size in each.shape if changing.isdisjoint(free(size))])
+        types, changing = [each.type for each in rows], inner_symbols(trial)
+        require_row_shape([size for each in types for size in each.shape if changing.isdisjoint(free(size))])
         if any(not changing.isdisjoint(free(*each.shape)) for each in types):
             return self._row_by_row(types, changing)
         if self.limit is not None and uniform_value(self.start[0]) and uniform_value(flag):
@@ -111,7 +111,7 @@ class _Loop:
 
     def _step(self, done: Size, state: Sequence[Value]) -> tuple[list[Value], list[Value]]:
         """The next state, and the rows to stack."""
-        iteration, is_running = from_size(self.builder, done), number(self.builder, True, bool_)
+        iteration, is_running = from_size(done), number(True, bool_)
         flag, *results = _tensors(self.body(iteration, is_running, *state[1:], iteration=iteration))
         return [as_scalar(flag), *results[: len(state) - 1]], results[len(state) - 1 :]
 
@@ -119,15 +119,15 @@ class _Loop:
         self, start: Sequence[Value], types: Sequence[TensorType], before: Size, room: Size
     ) -> tuple[Sequence[Value], Sequence[Value], Value]:
         """Up to `room` iterations: the state after them, stacks with that much room, and how many there were."""
-        builder, width = self.builder, len(start)
+        _builder, width = self.builder, len(start)
 
         def step(done: Size, *carried: Value) -> list[Value]:
             state, rows = self._step(before + done, carried[:width])
             stacks = (with_row(stack, done, row) for stack, row in zip(carried[width:-1], rows))
-            return [*state, *stacks, from_size(builder, done + 1)]
+            return [*state, *stacks, from_size(done + 1)]
 
-        empty = (full(builder, (room, *each.shape), 0, each.dtype) for each in types)
-        results = repeat([*start, *empty, from_size(builder, 0)], step, room)
+        empty = (full((room, *each.shape), 0, each.dtype) for each in types)
+        results = repeat([*start, *empty, from_size(0)], step, room)
         return results[:width], results[width:-1], results[-1]
 
     def _in_growing_batches(self, types: Sequence[TensorType]) -> Sequence[Value]:
@@ -141,11 +141,11 @@ class _Loop:
             (flag, *values), batches, done = self._batch(carried[:width], types, before, room)
             length = builder.define_size(done, "rows")
             if self.limit is not None:
-                flag &= from_size(builder, before + length) < from_size(builder, self.limit)
+                flag &= from_size(before + length) < from_size(self.limit)
             pairs = zip(carried[width:], batches)
             return [flag, *values, *(views.concat(old, views.narrow(new, 0, 0, length), axis=0) for old, new in pairs)]
 
-        return repeat([*self.start, *(full(builder, (0, *each.shape), 0, each.dtype) for each in types)], step)[1:]
+        return repeat([*self.start, *(full((0, *each.shape), 0, each.dtype) for each in types)], step)[1:]
 
     def _row_by_row(self, types: Sequence[TensorType], changing: set[Symbol]) -> Sequence[Value]:
         """For rows whose shape only an iteration can tell. Each iteration copies the stacks."""
@@ -162,7 +162,7 @@ class _Loop:
             return [*state, *(appended(stack, row, done) for stack, row in zip(carried[width:], rows))]
 
         shapes = ([size if changing.isdisjoint(free(size)) else 0 for size in each.shape] for each in types)
-        empty = (full(builder, (0, *shape), 0, each.dtype) for each, shape in zip(types, shapes))
+        empty = (full((0, *shape), 0, each.dtype) for each, shape in zip(types, shapes))
         return repeat([*self.start, *empty], step, self.limit)[1:]
 
 
@@ -181,7 +181,7 @@ def _length_of(x: Value) -> Size:
 
 
 def _scanned(body: Subgraph, states: Sequence[Value], rows: Sequence[Value]) -> Sequence[Value]:
-    builder, length = rows[0].builder, _length_of(rows[0])
+    builder, length = current_builder(), _length_of(rows[0])
 
     def step(*inputs: Value) -> list[Value]:
         results = _tensors(body(*inputs[:-1], iteration=inputs[-1]))
@@ -191,7 +191,7 @@ def _scanned(body: Subgraph, states: Sequence[Value], rows: Sequence[Value]) -> 
         ]
         return kept + results[len(states) :]
 
-    return scan_along(builder, states, [*rows, positions(builder, [length], 0)], step, length)
+    return scan_along(builder, states, [*rows, positions([length], 0)], step, length)
 
 
 @operator("Scan")
@@ -227,5 +227,5 @@ def scan(
         return [*results[:carried], *(views.move_axis(each, 0, axis) for each, axis in zip(stacks, output_axes))]
 
     if opset < 9:  # Everything has a batch axis in front.
-        return scan_along(inputs[0].builder, [], inputs, one_sequence, _length_of(inputs[0]))
+        return scan_along(current_builder(), [], inputs, one_sequence, _length_of(inputs[0]))
     return one_sequence(*inputs)

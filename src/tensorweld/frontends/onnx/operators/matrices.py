@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.common.operands import as_float
 from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
 from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.frontends.operands import as_float
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.linalg import determinant
 from tensorweld.ops import logic, views
 from tensorweld.ops.creation import positions
-from tensorweld.ops.einsum import einsum
+from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.linalg import determinant
+from tensorweld.support.errors import ShapeError
 
 
 @operator("Gemm")
@@ -37,7 +37,7 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
 def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
     if x.rank != 2:
         raise ShapeError(f"expected a matrix, got {x.type}")
-    is_on_diagonal = logic.equal(positions(x.builder, x.shape, 1) - positions(x.builder, x.shape, 0), k)
+    is_on_diagonal = logic.equal(positions(x.shape, 1) - positions(x.shape, 0), k)
     return astype(is_on_diagonal, x.dtype if dtype is None else dtype_of(dtype, "the result"))
 
 

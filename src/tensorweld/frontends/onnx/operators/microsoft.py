@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial, reduce
 
-from tensorweld.frontends.axes import trailing_axes
+from tensorweld.frontends.common.axes import trailing_axes
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, conv
 from tensorweld.frontends.onnx.operators.matrices import gemm
 from tensorweld.frontends.onnx.table import OPERATORS, operator
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import float32, int32
-from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ops import indexing, logic, nn, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, number
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import mean, reduce_sum
+from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 microsoft = partial(operator, domain="com.microsoft")
 
@@ -171,7 +172,7 @@ def _inverse_deviation(centred: Value, axes: range, epsilon: float) -> Value:
 
 
 def layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
-    normal = nn.layer_norm(x, number(x.builder, epsilon, x.dtype), axes=[-1])
+    normal = nn.layer_norm(x, number(epsilon, x.dtype), axes=[-1])
     return plus(normal * views.broadcast_to(widened(gamma), x.shape), beta)
 
 
@@ -181,7 +182,7 @@ def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, s
     if stash_type != 1:
         refuse_attributes(stash_type=stash_type)
     wide, axes = widened(x), trailing_axes(x, axis)
-    normal = nn.rms_norm(wide, number(x.builder, epsilon, wide.dtype), axes=axes)
+    normal = nn.rms_norm(wide, number(epsilon, wide.dtype), axes=axes)
     result = normal * views.broadcast_to(astype(scale, wide.dtype), x.shape)
     return [astype(result, scale.dtype), _inverse_deviation(wide, axes, epsilon)]
 
@@ -204,7 +205,7 @@ def skip_rms_norm(
     require_rank("the input", x, 2, 3)
     total = plus(plus(x, skip), bias)
     result, inverse_deviation = rms_norm(total, gamma, epsilon=epsilon)
-    return [result, full(x.builder, inverse_deviation.shape, 0, float32), inverse_deviation, astype(total, x.dtype)]
+    return [result, full(inverse_deviation.shape, 0, float32), inverse_deviation, astype(total, x.dtype)]
 
 
 @microsoft("EmbedLayerNormalization")
@@ -244,7 +245,7 @@ def embedding_rows(
     rows = [indexing.take(word_table, ids, 0, wraps=False)]
     if position_ids is None:
         message = ("expected at most ", position_table.shape[0], " tokens, got ", ids.shape[1])
-        ids.builder.require(at_least(position_table.shape[0], ids.shape[1]), ShapeError, *message)
+        current_builder().require(at_least(position_table.shape[0], ids.shape[1]), ShapeError, *message)
         rows.append(views.narrow(position_table, 0, 0, ids.shape[1]))
     else:
         rows.append(indexing.take(position_table, position_ids, 0, wraps=False))
@@ -257,6 +258,6 @@ def embedding_rows(
 
 def token_counts(ids: Value, mask: Value | None) -> Value:
     if mask is None:
-        return full(ids.builder, ids.shape[:1], 0, int32)
+        return full(ids.shape[:1], 0, int32)
     is_token = astype(logic.equal(views.broadcast_to(mask, ids.shape), 1), int32)
     return views.squeeze(reduce_sum(is_token, axes=[1]), [1])

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorweld.frontends.common.operands import as_scalar, sizes_of
 from tensorweld.frontends.onnx.operators.attention import merge_heads
 from tensorweld.frontends.onnx.operators.microsoft import (
     microsoft,
@@ -16,20 +17,20 @@ from tensorweld.frontends.onnx.operators.microsoft import (
     require_rank,
 )
 from tensorweld.frontends.onnx.operators.microsoft_quantised import matmul_integer_to_float
-from tensorweld.frontends.operands import as_scalar, sizes_of
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import at_least, equal
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import with_entry
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import at_least, equal
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops import indexing, views
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, full, full_like, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.transcendental import rsqrt, tanh
+from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 
 def _split_heads(name: str, x: Value, count: int) -> Value:
@@ -37,26 +38,28 @@ def _split_heads(name: str, x: Value, count: int) -> Value:
     if count < 1:
         raise FileFormatError(f"expected at least one head, got {count}")
     batch, length, hidden = x.shape
-    x.builder.require(equal(hidden % count, 0), ShapeError, f"cannot split {name} of width ", hidden, f" in {count}")
+    current_builder().require(
+        equal(hidden % count, 0), ShapeError, f"cannot split {name} of width ", hidden, f" in {count}"
+    )
     return views.move_axis(views.reshape(x, shape=(batch, length, count, hidden // count)), 2, 1)
 
 
 def _parts(x: Value, axis: int, sizes: list[Size]) -> list[Value]:
     message = ("cannot split shape ", x.shape, " into queries, keys and values of sizes ", tuple(sizes))
-    x.builder.require(equal(sum(sizes), x.shape[axis]), ShapeError, *message)
+    current_builder().require(equal(sum(sizes), x.shape[axis]), ShapeError, *message)
     return [views.narrow(x, axis, sum(sizes[:each]), size) for each, size in enumerate(sizes)]
 
 
 def _scores(query: Value, key: Value, scale: float) -> Value:
     """A scale of 0 stands for the usual one."""
     product = matmul(widened(query), views.move_axis(widened(key), -1, -2))
-    return product * (scale or rsqrt(astype(from_size(query.builder, query.shape[-1]), product.dtype)))
+    return product * (scale or rsqrt(astype(from_size(query.shape[-1]), product.dtype)))
 
 
 def _place(scores: Value, axis: int) -> Value:
     """Positions along an axis, which broadcast against the scores."""
     axis %= scores.rank
-    return positions(scores.builder, with_entry((1,) * scores.rank, axis, scores.shape[axis]), axis)
+    return positions(with_entry((1,) * scores.rank, axis, scores.shape[axis]), axis)
 
 
 # Attention with a padding mask
@@ -69,10 +72,10 @@ def _is_visible(mask: Value, scores: Value) -> Value:
         return views.expand_dims(mask, range(1, 5 - mask.rank)) > 0
     batch, keys = scores.shape[0], _place(scores, 3)
     bounds = views.expand_dims(astype(mask, int64), [1, 2, 3])
-    if mask.builder.decide(equal(mask.shape[0], batch), likely=True):
+    if current_builder().decide(equal(mask.shape[0], batch), likely=True):
         return keys < bounds
     message = ("expected a mask of ", batch, " ends, or of as many ends and starts, got shape ", mask.shape)
-    mask.builder.require(equal(mask.shape[0], 2 * batch), ShapeError, *message)
+    current_builder().require(equal(mask.shape[0], 2 * batch), ShapeError, *message)
     return (keys < views.narrow(bounds, 0, 0, batch)) & (keys >= views.narrow(bounds, 0, batch, batch))
 
 
@@ -85,9 +88,9 @@ def _masked_attention(
         is_visible = _is_visible(mask, scores)
         scores = plus(scores, select(is_visible, 0, full_like(is_visible, penalty, scores.dtype)))
     if causal_offset is not None:
-        is_earlier = _place(scores, 3) <= _place(scores, 2) + from_size(scores.builder, causal_offset)
+        is_earlier = _place(scores, 3) <= _place(scores, 2) + from_size(causal_offset)
         # The last query sees every key, even where there are more new keys than queries.
-        is_last = _place(scores, 2) >= from_size(scores.builder, scores.shape[2] - 1)
+        is_last = _place(scores, 2) >= from_size(scores.shape[2] - 1)
         scores = select(is_earlier | is_last, scores, -np.inf)
     return merge_heads(astype(attend(scores, widened(value), zero_if_masked=False), value.dtype))
 
@@ -228,7 +231,9 @@ def _rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved:
     sines = views.conform(sines, cosines.shape, "expected as many sines as cosines, got shape ", sines.shape)
     *outer, width = x.shape
     half = cosines.shape[1]
-    x.builder.require(at_least(width, 2 * half), ShapeError, "cannot rotate ", half, " pairs in a head of ", width)
+    current_builder().require(
+        at_least(width, 2 * half), ShapeError, "cannot rotate ", half, " pairs in a head of ", width
+    )
     message = ("expected a position for each of ", outer[2], " tokens, got shape ", places.shape)
     places = views.conform(places, (*places.shape[:1], outer[2]), *message)
     places = views.expand_dims(views.broadcast_to(places, (outer[0], outer[2])), [1])
@@ -261,7 +266,7 @@ def rotary_embedding(
     require_rank("the input", x, 3, 4)
     require_rank("the position ids", position_ids, 0, 1, 2)
     require_rank("the table of cosines", cosines, 2)
-    builder = x.builder
+    builder = current_builder()
     heads = x
     if x.rank == 3:
         count = num_heads or builder.pin(x.shape[2]) // max(2 * builder.pin(cosines.shape[1]), 1)
@@ -269,7 +274,7 @@ def rotary_embedding(
     half = (rotary_embedding_dim or heads.shape[3]) // 2
     builder.require(equal(cosines.shape[1], half), ShapeError, "expected ", half, " angles, got ", cosines.shape[1])
     if position_ids.rank < 2:  # Only the first token's position.
-        position_ids = as_scalar(astype(position_ids, int64)) + positions(builder, (1, heads.shape[2]), 1)
+        position_ids = as_scalar(astype(position_ids, int64)) + positions((1, heads.shape[2]), 1)
     result = _rotated(heads, position_ids, cosines, sines, interleaved)
     return views.conform(merge_heads(result), x.shape) if x.rank == 3 else result
 
@@ -280,12 +285,12 @@ def rotary_embedding(
 def _appended(past: Value, new: Value, past_lengths: Value, capacity: Size) -> Value:
     """Each row's first `past_lengths` entries, then its new ones, then zeros."""
     batch, count, length, width = new.shape
-    zeros = full(new.builder, (batch, count, 1, width), 0, new.dtype)
+    zeros = full((batch, count, 1, width), 0, new.dtype)
     joined = views.concat(past, new, zeros, axis=2)
     shape = (batch, count, capacity, width)
-    place, kept = positions(new.builder, (1, 1, capacity, 1), 2), views.expand_dims(past_lengths, [1, 2, 3])
-    later = minimum(place - kept, from_size(new.builder, length)) + from_size(new.builder, past.shape[2])
-    index = [positions(new.builder, shape, axis) for axis in range(4)]
+    place, kept = positions((1, 1, capacity, 1), 2), views.expand_dims(past_lengths, [1, 2, 3])
+    later = minimum(place - kept, from_size(length)) + from_size(past.shape[2])
+    index = [positions(shape, axis) for axis in range(4)]
     index[2] = views.broadcast_to(select(place < kept, place, later), shape)
     return indexing.gather(joined, *index)
 
@@ -331,7 +336,7 @@ def group_query_attention(
     else:
         query = _split_heads("the query", query, num_heads)
         key, value = _split_heads("the key", key, kv_num_heads), _split_heads("the value", value, kv_num_heads)
-    builder = query.builder
+    builder = current_builder()
     batch, _, length, width = query.shape
     shape = (batch, kv_num_heads, length, width)
     key, value = (
@@ -344,9 +349,9 @@ def group_query_attention(
     builder.require(at_least(total, 1), ShapeError, "expected a total length of at least 1, got ", total)
     capacity = symbolic.maximum(total, past_key.shape[2])
     last = indexing.check_index(views.reshape_to(last_positions, [batch]), extent=total, wraps=False)
-    past_lengths = maximum(last + from_size(builder, 1 - length), 0)  # A first prompt may be padded at its end.
+    past_lengths = maximum(last + from_size(1 - length), 0)  # A first prompt may be padded at its end.
     past_lengths = indexing.check_index(past_lengths, extent=past_key.shape[2] + 1, wraps=False)
-    places = views.expand_dims(past_lengths, [1]) + positions(builder, (1, length), 1)
+    places = views.expand_dims(past_lengths, [1]) + positions((1, length), 1)
     if do_rotary:
         if cosines is None or sines is None:
             raise FileFormatError("do_rotary needs the tables of cosines and sines, got none")
@@ -354,8 +359,8 @@ def group_query_attention(
         if position_ids is not None:
             # A first prompt counts on from the first id, and ignores the others.
             first = indexing.element_at(views.flatten(position_ids), 0, 0)
-            is_first_prompt = from_size(builder, total) <= from_size(builder, length)
-            angles = select(is_first_prompt, first + positions(builder, (1, length), 1), position_ids)
+            is_first_prompt = from_size(total) <= from_size(length)
+            angles = select(is_first_prompt, first + positions((1, length), 1), position_ids)
         query, key = (_rotated(x, angles, cosines, sines, rotary_interleaved) for x in (query, key))
     key, value = (_appended(*pair, past_lengths, capacity) for pair in ((past_key, key), (past_value, value)))
 

@@ -16,14 +16,15 @@ from tensorweld.frontends.onnx.operators.microsoft import (
 )
 from tensorweld.frontends.onnx.small_types import decoded
 from tensorweld.ir.dtypes import float32, int32, uint8
-from tensorweld.ir.errors import DTypeError, FileFormatError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, ceil_div
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size, ceil_div
 from tensorweld.ops import indexing, logic, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, positions
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.rearranging import dense
+from tensorweld.ops.memory_order import dense
+from tensorweld.support.errors import DTypeError, FileFormatError, UnsupportedError
 
 
 def _fields(packed: Value, bits: int, axis: int) -> Value:
@@ -33,7 +34,7 @@ def _fields(packed: Value, bits: int, axis: int) -> Value:
     bytes_ = astype(views.expand_dims(packed, [axis]), int32)
     axis %= bytes_.rank
     shape = [8 // bits if each == axis else 1 for each in range(bytes_.rank)]
-    shifts = astype(positions(packed.builder, shape, axis, 0, bits), int32)
+    shifts = astype(positions(shape, axis, 0, bits), int32)
     return astype(logic.right_shift(bytes_, shifts) & (2**bits - 1), float32)
 
 
@@ -90,7 +91,7 @@ def matmul_n_bits(
     weights *= widened(views.reshape_to(scales, (N, blocks, 1, 1)))
     outer, rows = a.shape[:-1], widened(a)
     if depth > K:
-        rows = views.concat(rows, full(a.builder, (*outer, depth - K), 0, rows.dtype), axis=-1)
+        rows = views.concat(rows, full((*outer, depth - K), 0, rows.dtype), axis=-1)
     rows = dense(views.move_axis(views.reshape(rows, shape=(*outer, blocks, block_bytes, per_byte)), -1, -2))
     columns = views.move_axis(views.reshape(weights, shape=(N, depth)), 0, 1)
     return astype(plus(matmul(views.reshape(rows, shape=(*outer, depth)), columns), bias), a.dtype)
@@ -127,7 +128,7 @@ def gather_block_quantized(
         return _unpacked(indexing.take(table, indices, gather_axis), bits, count)
 
     numbers, factors = picked(data), indexing.take(scales, indices, gather_axis)
-    size = block_size or indices.builder.pin(numbers.shape[axis])
+    size = block_size or current_builder().pin(numbers.shape[axis])
     if zeros is not None:
         numbers -= spread(picked(zeros, factors.shape[-1]), numbers, axis, size)
     elif isinstance(data, Value):

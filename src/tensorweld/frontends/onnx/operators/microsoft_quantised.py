@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import reduce
 
+from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.integer_products import BYTES, integer_matmul, per_column, per_row
 from tensorweld.frontends.onnx.linear_quantisation import dequantise, quantise, quantise_dynamically, to_integers
@@ -19,13 +20,12 @@ from tensorweld.frontends.onnx.operators.microsoft import (
 )
 from tensorweld.frontends.onnx.operators.pooling import average_pool
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
-from tensorweld.frontends.operands import as_scalar
 from tensorweld.ir.dtypes import DType, float32, int32
-from tensorweld.ir.errors import DTypeError, FileFormatError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops import nn, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, reduce_sum
+from tensorweld.support.errors import DTypeError, FileFormatError
 
 
 @microsoft("QuantizeLinear")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.axes import trailing_axes
+from tensorweld.frontends.common.axes import trailing_axes
+from tensorweld.frontends.common.operands import as_float, choose
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import as_float, choose
 from tensorweld.ir.dtypes import float32
-from tensorweld.ir.graph import Value
-from tensorweld.ops import channel_norms, logic, nn, views
-from tensorweld.ops.arranging import repeat_evenly
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library import channel_norms
+from tensorweld.library.cutting import repeat_evenly
+from tensorweld.ops import logic, nn, views
 from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
@@ -18,7 +19,7 @@ from tensorweld.ops.transcendental import sqrt
 @operator("LayerNormalization")
 def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float) -> list[Value]:
     wide, axes = widened(x), trailing_axes(x, axis)
-    result = astype(nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=axes), x.dtype)
+    result = astype(nn.layer_norm(wide, number(epsilon, wide.dtype), axes=axes), x.dtype)
     result *= views.broadcast_to(scale, x.shape)
     if bias is not None:
         result += views.broadcast_to(bias, x.shape)
@@ -30,7 +31,7 @@ def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int, 
 @operator("RMSNormalization")
 def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
     wide = widened(x)
-    normal = nn.rms_norm(wide, number(x.builder, epsilon, wide.dtype), axes=trailing_axes(x, axis))
+    normal = nn.rms_norm(wide, number(epsilon, wide.dtype), axes=trailing_axes(x, axis))
     return astype(normal, scale.dtype) * views.broadcast_to(scale, x.shape)
 
 
@@ -89,7 +90,7 @@ def batch_norm(
 ) -> list[Value]:
     wide = widened(x)
     statistics = nn.batch_statistics(wide) if training_mode else (running_mean, running_variance)
-    result = nn.batch_norm(wide, *statistics, scale, bias, number(x.builder, epsilon, wide.dtype))
+    result = nn.batch_norm(wide, *statistics, scale, bias, number(epsilon, wide.dtype))
     updated = [
         astype(astype(old, wide.dtype) * momentum + new * (1 - momentum), old.dtype)
         for old, new in zip((running_mean, running_variance), statistics if training_mode else ())

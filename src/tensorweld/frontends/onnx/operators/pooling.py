@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensorweld.frontends.common.operands import sizes_of
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_margins, read_pads, read_steps
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import sizes_of
-from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
-from tensorweld.ir.types import Shape, row_major_strides
-from tensorweld.ops import channel_norms, indexing, pooling, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.types import Shape, row_major_strides
+from tensorweld.library import channel_norms
+from tensorweld.ops import indexing, views
 from tensorweld.ops.arithmetic import fmod, truncating_divide
-from tensorweld.ops.convolution import spread_out
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.images import pooling
+from tensorweld.ops.images.convolution import spread_out
+from tensorweld.ops.images.sliding import Margins, Sliding, slide, spatial_axes
 from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
-from tensorweld.ops.sliding import Margins, Sliding, slide, spatial_axes
 from tensorweld.ops.transcendental import power
+from tensorweld.support.errors import ArgumentError, ShapeError, UnsupportedError
 
 
 def _place_windows(
@@ -37,11 +39,10 @@ def _place_windows(
 
 
 def _column_major(offsets: Value, sizes: Shape) -> Value:
-    builder = offsets.builder
-    result = full(builder, offsets.shape, 0, offsets.dtype)
+    result = full(offsets.shape, 0, offsets.dtype)
     for axis, (size, stride) in enumerate(zip(sizes, row_major_strides(sizes))):
-        position = fmod(truncating_divide(offsets, from_size(builder, stride)), from_size(builder, size))
-        result += position * from_size(builder, product(sizes[:axis]))
+        position = fmod(truncating_divide(offsets, from_size(stride)), from_size(size))
+        result += position * from_size(product(sizes[:axis]))
     return result
 
 
@@ -66,7 +67,7 @@ def max_pool(
     offsets = pooling.offsets_of_maxima(x, maxima, kernel_shape, sliding)
     offsets = _column_major(offsets, x.shape[2:]) if storage_order else offsets
     for axis in (0, 1):
-        offsets += positions(x.builder, maxima.shape, axis, 0, row_major_strides(x.shape)[axis])
+        offsets += positions(maxima.shape, axis, 0, row_major_strides(x.shape)[axis])
     return [maxima, offsets]
 
 
@@ -152,6 +153,6 @@ def max_unpool(
         shape = tuple(sizes_of(output_shape, "size"))
     if len(shape) != x.rank:
         raise ShapeError(f"expected an output_shape of rank {x.rank}, like the input, got {shape}")
-    zeros = views.flatten(full(x.builder, shape, 0, x.dtype))
+    zeros = views.flatten(full(shape, 0, x.dtype))
     places = indexing.check_index(indices, extent=zeros.shape[0], wraps=False)
     return views.reshape(indexing.scatter(zeros, x, places, mode="set"), shape=shape)

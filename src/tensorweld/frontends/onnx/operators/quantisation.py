@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.integer_products import (
     BYTES,
@@ -26,14 +27,13 @@ from tensorweld.frontends.onnx.precision import kept_rounded
 from tensorweld.frontends.onnx.small_types import decoded, is_integer, is_small
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.frontends.operands import as_scalar
 from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, uint8
-from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops import views
-from tensorweld.ops.convolution import kernel_size
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.images.convolution import kernel_size
 from tensorweld.ops.nn import with_bias
+from tensorweld.support.errors import DTypeError, ShapeError
 
 
 @operator("QuantizeLinear")

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.known import known_array
+from tensorweld.frontends.common.known import known_array
+from tensorweld.frontends.common.operands import as_scalar, known_integer
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.frontends.operands import as_scalar, known_integer
-from tensorweld.frontends.randomness import Keys
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, is_a
-from tensorweld.ir.errors import DTypeError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import distributions, random
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library import distributions
+from tensorweld.ops import random
 from tensorweld.ops.creation import full_like, number
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.support.errors import DTypeError, ShapeError, UnsupportedError
 
 
 def _float_dtype(code: int | None, default: DType = float32) -> DType:
@@ -77,7 +78,7 @@ def dropout(
     unchanged = [x, full_like(x, 1, bool_ if opset >= 10 else x.dtype)]
     if training_mode is None or not known_integer(training_mode, "training modes"):
         return unchanged
-    share = widened(as_scalar(ratio)) if isinstance(ratio, Value) else number(x.builder, 0.5, float32)
+    share = widened(as_scalar(ratio)) if isinstance(ratio, Value) else number(0.5, float32)
     if seed is not None:
         if known_array(share, "ratios of a seeded dropout") == 0:
             return unchanged

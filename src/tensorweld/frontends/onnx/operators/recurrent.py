@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
+from tensorweld.frontends.common.operands import choose, shaped
 from tensorweld.frontends.onnx.table import OPERATORS, operator
-from tensorweld.frontends.operands import choose, shaped
-from tensorweld.ir.errors import FileFormatError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.activations import clip as clipped
+from tensorweld.library.recurrent import scan_sequences
 from tensorweld.ops import views
-from tensorweld.ops.activations import clip as clipped
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import element_at
-from tensorweld.ops.recurrent import scan_sequences
 from tensorweld.ops.transcendental import tanh
+from tensorweld.support.errors import FileFormatError, ShapeError
 
 _Activation: TypeAlias = Callable[[Value], Value]
 
@@ -128,7 +128,7 @@ class _Layer:
         weights = shaped("W", self.weights, count, width, features)
         recurrence = shaped("R", self.recurrence, count, width, size)
         starts = [
-            full(x.builder, (count, batch, size), 0, x.dtype)
+            full((count, batch, size), 0, x.dtype)
             if each is None
             else widened(shaped(name, self._swapped(each), count, batch, size))
             for name, each in initials.items()
@@ -143,7 +143,7 @@ class _Layer:
             projected = matmul(views.reshape(x, shape=(steps * batch, features)), widened(own_weights))
             if self.bias is not None:
                 bias = self.per_direction("B", self.bias, number, 2 * gate_count)
-                is_early = positions(x.builder, [width], 0) < from_size(x.builder, width - late_biases * size)
+                is_early = positions([width], 0) < from_size(width - late_biases * size)
                 recurrent = select(is_early, direction.gates(bias, gate_count, gate_count), 0)
                 projected += direction.gates(bias, 0, gate_count) + recurrent
             rows = views.reshape(projected, shape=(steps, batch, width))

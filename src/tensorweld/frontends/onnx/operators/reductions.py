@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorweld.frontends.axes import finished
+from tensorweld.frontends.common.axes import finished
+from tensorweld.frontends.common.operands import Integers, as_float, known_integers
 from tensorweld.frontends.onnx.table import OPERATORS, Translation, operator
-from tensorweld.frontends.operands import Integers, as_float, known_integers
-from tensorweld.ir import symbolic
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.loops import Combiner
-from tensorweld.ir.op import Op
-from tensorweld.ir.rewrite import Match, Pattern, Var
-from tensorweld.ops import logic, nn, reductions, statistics, views
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.graph.rewrite import Match, Pattern, Var
+from tensorweld.ir.kernel.loops import Combiner
+from tensorweld.ir.shapes import symbolic
+from tensorweld.library import statistics
+from tensorweld.ops import logic, nn, reductions, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, cast, widened
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.transcendental import exp, log, sqrt
+from tensorweld.support.errors import ShapeError
 
 
 def _reduction(combine: Callable[..., Value]) -> Translation:
@@ -56,7 +56,7 @@ def _position_of(extreme: Op) -> Translation:
     def translate(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
         axis = views.normalize_axis(axis, x.rank)
         if select_last_index:
-            position = from_size(x.builder, x.shape[axis] - 1) - extreme(views.flip(x, axis), axis=axis)
+            position = from_size(x.shape[axis] - 1) - extreme(views.flip(x, axis), axis=axis)
         else:
             position = extreme(x, axis=axis)
         return finished(position, [axis], keepdims)
@@ -69,7 +69,7 @@ def hardmax(x: Value, *, axis: int, opset: int) -> Value:
     axis = views.normalize_axis(axis, x.rank)
     # Before opset 13, the input is flattened to a matrix whose rows start at the axis.
     rows = x if opset >= 13 else views.reshape(x, shape=(*x.shape[:axis], symbolic.product(x.shape[axis:])))
-    is_first_peak = logic.equal(positions(x.builder, rows.shape, axis), reductions.argmax(rows, axis=axis))
+    is_first_peak = logic.equal(positions(rows.shape, axis), reductions.argmax(rows, axis=axis))
     return views.reshape(astype(is_first_peak, x.dtype), shape=x.shape)
 
 

@@ -8,20 +8,22 @@ from functools import reduce
 
 import numpy as np
 
+from tensorweld.frontends.common.operands import as_float, choose, sizes_of
+from tensorweld.frontends.common.scales import computed_size, scalars_of, scaled_size
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import as_float, choose, sizes_of
-from tensorweld.frontends.scales import computed_size, scalars_of, scaled_size
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, limits
-from tensorweld.ir.errors import ArgumentError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops import sampling, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.cutting import repeat_evenly
+from tensorweld.ops import views
 from tensorweld.ops.arithmetic import ceil, floor, maximum, minimum, rint
-from tensorweld.ops.arranging import repeat_evenly
 from tensorweld.ops.creation import from_array, uniform_value
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.images import sampling
+from tensorweld.support.errors import ArgumentError, ShapeError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[Size], policy: str)
     if len(sizes) != len(axes):
         raise ShapeError(f"expected {len(axes)} sizes, got {len(sizes)}")
     for size in sizes:
-        x.builder.require(at_least(size, 0), ShapeError, "expected sizes of at least 0, got ", tuple(sizes))
+        current_builder().require(at_least(size, 0), ShapeError, "expected sizes of at least 0, got ", tuple(sizes))
     if policy == "stretch":
         return [_Axis(axis, x.shape[axis], size) for axis, size in zip(axes, sizes)]
     combine = choose("keep_aspect_ratio_policy", policy, {"not_larger": minimum, "not_smaller": maximum})
@@ -120,7 +122,7 @@ def _by_sizes(x: Value, axes: Sequence[int], sizes: Sequence[Size], policy: str)
 
 def _given(operand: Value | None) -> Value | None:
     """Opset 11 has no way to leave an input out but an empty tensor."""
-    return None if operand is None or operand.builder.pin(operand.type.element_count) == 0 else operand
+    return None if operand is None or current_builder().pin(operand.type.element_count) == 0 else operand
 
 
 def _read_axes(
@@ -226,5 +228,5 @@ def resize(
 
 @operator("Upsample")
 def upsample(x: Value, scales: Value | tuple[float, ...], *, mode: str) -> Value:
-    factors = scales if isinstance(scales, Value) else from_array(x.builder, np.array(scales, float32))
+    factors = scales if isinstance(scales, Value) else from_array(np.array(scales, float32))
     return resize(x, factors, mode=mode, opset=10)

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.common.operands import as_float, sizes_of
 from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_pads, read_steps
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import as_float, sizes_of
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import grids, regions, sampling, views
-from tensorweld.ops.convolution import kernel_size
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library import grids, regions
+from tensorweld.ops import views
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.images import sampling
+from tensorweld.ops.images.convolution import kernel_size
+from tensorweld.ops.images.sliding import slide
 from tensorweld.ops.indexing import element_at
 from tensorweld.ops.nn import with_bias
-from tensorweld.ops.sliding import slide
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 
 @operator("GridSample")
@@ -40,7 +43,7 @@ def deformable_conv(
     pads: PerAxis = None,
     strides: PerAxis = None,
 ) -> Value:
-    taps = tuple(map(x.builder.pin, kernel_size("DeformConv", x, weight)))
+    taps = tuple(map(current_builder().pin, kernel_size("DeformConv", x, weight)))
     if kernel_shape and tuple(kernel_shape) != taps:
         raise ShapeError(f"expected a weight with the kernel_shape {kernel_shape}, got {weight.type}")
     sliding = slide("DeformConv", x, taps, *read_steps("DeformConv", x, taps, strides, dilations), read_pads(x, pads))

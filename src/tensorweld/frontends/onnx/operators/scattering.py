@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorweld.frontends.common.operands import as_scalar, choose, size_of
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import as_scalar, choose, size_of
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.types import with_entry
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.types import with_entry
+from tensorweld.library.scattering import Reduction, row_coordinates, scatter_reduce
 from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.creation import from_size, full, positions, require_shape
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.scattering import Reduction, row_coordinates, scatter_reduce
+from tensorweld.support.errors import ShapeError
 
 _MODES: dict[str, Reduction] = {
     "none": "set",
@@ -43,31 +44,31 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
 
 @operator("TensorScatter")
 def update_cache(cache: Value, update: Value, starts: Value | None = None, *, axis: int, mode: str) -> Value:
-    builder, axis = cache.builder, views.normalize_axis(axis, cache.rank)
+    builder, axis = current_builder(), views.normalize_axis(axis, cache.rank)
     if axis == 0 or update.rank != cache.rank:
         raise ShapeError(f"expected an update of rank {cache.rank} along an axis after the batch's, got {update.type}")
     shape, extent = with_entry(cache.shape, axis, update.shape[axis]), cache.shape[axis]
     message = ("expected an update that fits the cache of shape ", cache.shape, ", got ", update.shape)
     builder.require(at_least(extent, shape[axis]), ShapeError, *message)
-    coordinates = [positions(builder, shape, each) for each in range(cache.rank)]
+    coordinates = [positions(shape, each) for each in range(cache.rank)]
     if starts is not None:
         starts = views.conform(starts, shape[:1], "expected a write index for each sample, got shape ", starts.shape)
         places = coordinates[axis] + views.expand_dims(starts, range(1, cache.rank))
         if choose("mode", mode, {"linear": False, "circular": True}):
-            places = arithmetic.remainder(places, from_size(builder, extent))
+            places = arithmetic.remainder(places, from_size(extent))
         coordinates[axis] = indexing.check_index(places, extent=extent, wraps=False)
     return _scatter(cache, update, coordinates, "none")
 
 
 @operator("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int, opset: int) -> Value:
-    builder, axis = indices.builder, views.normalize_axis(axis, indices.rank + 1)
+    axis = views.normalize_axis(axis, indices.rank + 1)
     count = size_of(astype(as_scalar(depth), int64), "depth")
-    require_shape(builder, [count])
+    require_shape([count])
     values = views.conform(values, (2,), "expected an off value and an on value, got shape ", values.shape)
     classes = views.expand_dims(astype(indices, int64), [axis])
     if opset >= 11:
-        classes = select(classes < 0, classes + from_size(builder, count), classes)
+        classes = select(classes < 0, classes + from_size(count), classes)
     shape = with_entry(classes.shape, axis, count)
-    off, on = (full(builder, shape, indexing.element_at(values, 0, each), values.dtype) for each in (0, 1))
-    return select(logic.equal(views.broadcast(classes, shape=shape), positions(builder, shape, axis)), on, off)
+    off, on = (full(shape, indexing.element_at(values, 0, each), values.dtype) for each in (0, 1))
+    return select(logic.equal(views.broadcast(classes, shape=shape), positions(shape, axis)), on, off)

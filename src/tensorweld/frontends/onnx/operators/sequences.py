@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorweld.frontends.common.operands import as_scalar, known_integer, with_fixed_shape
 from tensorweld.frontends.onnx.containers import Item, Maybe, TensorSequence
 from tensorweld.frontends.onnx.operators.shapes import split
 from tensorweld.frontends.onnx.table import Subgraph, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.frontends.operands import as_scalar, known_integer, with_fixed_shape
 from tensorweld.ir import limits
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_, int64
-from tensorweld.ir.errors import DTypeError, IndexingError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import ceil_div, minimum
+from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import ceil_div, minimum
+from tensorweld.library.contents import contents
 from tensorweld.ops import indexing, views
-from tensorweld.ops.contents import contents
 from tensorweld.ops.creation import number
+from tensorweld.support.errors import DTypeError, IndexingError, ShapeError, UnsupportedError
 
 
 def _position(sequence: TensorSequence, position: Value | None, *, room: int = 0) -> int:
@@ -41,7 +41,7 @@ def construct(*tensors: Value) -> TensorSequence:
 
 @operator("SequenceLength")
 def length(sequence: TensorSequence, *, builder: Builder) -> Value:
-    return number(builder, len(sequence.tensors), int64)
+    return number(len(sequence.tensors), int64)
 
 
 @operator("SequenceAt")
@@ -77,14 +77,14 @@ def join(sequence: TensorSequence, *, axis: int, new_axis: int) -> Value:
 def split_to_sequence(x: Value, sizes: Value | None = None, *, axis: int, keepdims: int) -> TensorSequence:
     axis = views.normalize_axis(axis, x.rank)
     if sizes is not None and sizes.rank:
-        count = x.builder.pin(views.flatten(with_fixed_shape(sizes)).shape[0])
+        count = current_builder().pin(views.flatten(with_fixed_shape(sizes)).shape[0])
         return TensorSequence(x.dtype, tuple(split(x, sizes, axis=axis, output_count=count)))
     extent, step = x.shape[axis], 1 if sizes is None else known_integer(sizes, "sizes of parts")
     if step < 1:
         raise ShapeError(f"expected a positive size for the parts, got {step}")
-    if not x.builder.is_known_on_entry(extent):
+    if not current_builder().is_known_on_entry(extent):
         raise UnsupportedError("a sequence whose length depends on the model's input data is not supported")
-    starts = range(0, x.builder.pin(ceil_div(extent, step)) * step, step)
+    starts = range(0, current_builder().pin(ceil_div(extent, step)) * step, step)
     limits.NODES.enforce(len(starts))
     sizes_of_parts = [step] * (len(starts) - 1) + [
         1 if step == 1 else minimum(extent - each, step) for each in starts[-1:]
@@ -119,7 +119,7 @@ def _content(item: Item | None) -> Item | None:
 
 @operator("OptionalHasElement")
 def has_element(item: Item | None = None, *, builder: Builder) -> Value:
-    return number(builder, _content(item) is not None, bool_)
+    return number(_content(item) is not None, bool_)
 
 
 @operator("OptionalGetElement")

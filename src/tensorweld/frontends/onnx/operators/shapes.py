@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.common.operands import Integers, choose, known_integers, sizes_of
+from tensorweld.frontends.common.reshaping import reshaped
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import Integers, choose, known_integers, sizes_of
-from tensorweld.frontends.reshaping import reshaped
-from tensorweld.ir.conditions import equal
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import ceil_div, product
-from tensorweld.ops import arranging, views
-from tensorweld.ops.contents import from_sizes
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.ir.shapes.symbolic import ceil_div, product
+from tensorweld.library import cutting
+from tensorweld.library.contents import from_sizes
+from tensorweld.ops import views
 from tensorweld.ops.creation import from_size, full
+from tensorweld.support.errors import ShapeError
 
 
 @operator("Shape")
 def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return from_sizes(x.builder, x.shape[start:end])
+    return from_sizes(x.shape[start:end])
 
 
 @operator("Size")
 def element_count(x: Value) -> Value:
-    return from_size(x.builder, product(x.shape))
+    return from_size(product(x.shape))
 
 
 @operator("Reshape")
@@ -40,7 +42,7 @@ def flatten(x: Value, *, axis: int) -> Value:
 @operator("Squeeze")
 def squeeze(x: Value, axes: Integers | None = None) -> Value:
     if axes is None:
-        is_one = (x.builder.decide(equal(size, 1), likely=False) for size in x.shape)
+        is_one = (current_builder().decide(equal(size, 1), likely=False) for size in x.shape)
         axes = tuple(axis for axis, is_dropped in enumerate(is_one) if is_dropped)
     return views.squeeze(x, known_integers(axes, "axes"))
 
@@ -76,13 +78,13 @@ def split(
     for count in (len(sizes), num_outputs):
         if count not in (None, output_count):
             raise ShapeError(f"expected a part for each of the {output_count} outputs, got {count}")
-    return arranging.split(x, sizes, axis)
+    return cutting.split(x, sizes, axis)
 
 
 @operator("Expand")
 def expand(x: Value, shape: Value) -> Value:
     """Both shapes broadcast, so a 1 in `shape` keeps the input's size."""
-    return views.broadcast_together(x, full(x.builder, sizes_of(shape, "size"), 0, int64))[0]
+    return views.broadcast_together(x, full(sizes_of(shape, "size"), 0, int64))[0]
 
 
 _ARE_BLOCKS_FIRST = {"DCR": True, "CRD": False}
@@ -90,12 +92,12 @@ _ARE_BLOCKS_FIRST = {"DCR": True, "CRD": False}
 
 @operator("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    return arranging.depth_to_space(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
+    return cutting.depth_to_space(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
 
 
 @operator("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    return arranging.space_to_depth(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
+    return cutting.space_to_depth(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
 
 
 @operator("Tile")
@@ -103,4 +105,4 @@ def tile(x: Value, repeats: Value) -> Value:
     counts = sizes_of(repeats, "repeats")
     if len(counts) != x.rank:
         raise ShapeError(f"expected a number of repeats for each axis of {x.type}, got {len(counts)}")
-    return arranging.tile(x, counts)
+    return cutting.tile(x, counts)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.common.operands import as_scalar, known_integer, size_of
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.frontends.operands import as_scalar, known_integer, size_of
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import DType, float64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import arithmetic, arranging, fourier, indexing, logic, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.library import cutting, fourier
+from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.creation import from_size, full_like, positions, require_shape
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.transcendental import expm1, log1p
+from tensorweld.support.errors import ShapeError
 
 
 def _length_of(operand: Value, name: str) -> int:
@@ -25,7 +27,7 @@ def _length_of(operand: Value, name: str) -> int:
 
 def _as_complex(x: Value) -> Value:
     """From a last axis that holds either the real part or both."""
-    count = x.builder.pin(x.shape[-1]) if x.rank > 1 else 0
+    count = current_builder().pin(x.shape[-1]) if x.rank > 1 else 0
     if count not in (1, 2):
         raise ShapeError(f"expected a signal whose last axis has 1 or 2 parts, got {x.type}")
     real, *imaginary = (indexing.element_at(widened(x), x.rank - 1, part) for part in range(count))
@@ -45,12 +47,12 @@ def dft(
     signal = views.move_axis(signal, axis, -1)
     natural = 2 * signal.shape[-1] - 2 if inverse and onesided else signal.shape[-1]
     size = natural if length is None else _length_of(length, "lengths")
-    x.builder.require(at_least(size, 1), ShapeError, "expected a positive length, got ", size)
+    current_builder().require(at_least(size, 1), ShapeError, "expected a positive length, got ", size)
     if inverse:
         whole = fourier.folded_spectrum(signal, size) if onesided else fourier.fitted(signal, size)
         result = views.move_axis(fourier.inverse_transform(whole), -1, axis)
         parts = [arithmetic.real(result), *([] if onesided else [arithmetic.imag(result)])]
-        return _joined(x.dtype, *(part / astype(from_size(x.builder, size), part.dtype) for part in parts))
+        return _joined(x.dtype, *(part / astype(from_size(size), part.dtype) for part in parts))
     signal = fourier.fitted(signal, size)
     spectrum = views.move_axis(fourier.transform(signal, size // 2 + 1 if onesided else size), -1, axis)
     return _joined(x.dtype, arithmetic.real(spectrum), arithmetic.imag(spectrum))
@@ -65,7 +67,7 @@ def stft(x: Value, step: Value, window: Value | None = None, length: Value | Non
     size = (
         _length_of(length, "frame lengths") if length is not None else x.shape[1] if window is None else window.shape[0]
     )
-    frames = widened(arranging.frames(x, 1, size, hop))
+    frames = widened(cutting.frames(x, 1, size, hop))
     if window is not None:
         window = views.conform(window, (size,), "expected a window of ", size, " samples, got shape ", window.shape)
         frames *= views.expand_dims(widened(window), [1])
@@ -76,15 +78,15 @@ def stft(x: Value, step: Value, window: Value | None = None, length: Value | Non
 @operator("MelWeightMatrix")
 def mel_weights(bands: Value, length: Value, rate: Value, lower: Value, upper: Value, *, output_datatype: int) -> Value:
     """Triangles whose corners are whole bins, evenly spaced on the mel scale."""
-    builder, band_count, size = bands.builder, size_of(bands, "bands"), size_of(length, "length")
-    require_shape(builder, (band_count, size))
+    band_count, size = size_of(bands, "bands"), size_of(length, "length")
+    require_shape((band_count, size))
     low, high = (log1p(astype(as_scalar(edge), float64) / 700) for edge in (lower, upper))
-    count = astype(from_size(builder, band_count + 2), float64)
-    hertz = expm1(astype(positions(builder, [band_count + 2], 0), float64) * ((high - low) / count) + low) * 700
-    samples, per_second = astype(from_size(builder, size + 1), float64), astype(as_scalar(rate), float64)
+    count = astype(from_size(band_count + 2), float64)
+    hertz = expm1(astype(positions([band_count + 2], 0), float64) * ((high - low) / count) + low) * 700
+    samples, per_second = astype(from_size(size + 1), float64), astype(as_scalar(rate), float64)
     corners = arithmetic.floor(hertz * samples / per_second)
     left, centre, right = (views.narrow(corners, 0, start, band_count) for start in range(3))
-    bins = astype(positions(builder, (size // 2 + 1, band_count), 0), float64)
+    bins = astype(positions((size // 2 + 1, band_count), 0), float64)
     slopes = select(bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre))
     weights = select(logic.equal(bins, centre), 1, select((bins > left) & (bins < right), slopes, 0))
     return astype(weights, dtype_of(output_datatype, "the result"))

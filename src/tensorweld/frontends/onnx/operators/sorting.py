@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from tensorweld.frontends.common.operands import as_scalar, choose, size_of
 from tensorweld.frontends.onnx.table import operator
-from tensorweld.frontends.operands import as_scalar, choose, size_of
 from tensorweld.ir.dtypes import bool_, float32, int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import arithmetic, indexing, ordering, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library import ordering
+from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import full_like, number
-from tensorweld.ops.suppression import suppress_overlaps
+from tensorweld.ops.images.suppression import suppress_overlaps
+from tensorweld.support.errors import ShapeError
 
 
 @operator("TopK")
@@ -35,7 +36,6 @@ def non_max_suppression(
     *,
     center_point_box: int,
 ) -> Value:
-    builder = boxes.builder
     if scores.rank != 3:
         raise ShapeError(f"expected scores by batch, class and box, got {scores.type}")
     batch, classes, count = scores.shape
@@ -55,9 +55,9 @@ def non_max_suppression(
         is_candidate = ordering.in_order(scores, order) > as_scalar(score_threshold)
     kept = suppress_overlaps(
         ranked,
-        number(builder, 0, float32) if iou_threshold is None else as_scalar(iou_threshold),
+        number(0, float32) if iou_threshold is None else as_scalar(iou_threshold),
         is_candidate,
-        number(builder, 0, int64) if limit is None else as_scalar(limit),
+        number(0, int64) if limit is None else as_scalar(limit),
     )
     sample, label, place = indexing.nonzero(kept)
     columns = (sample, label, indexing.gather(order, sample, label, place))

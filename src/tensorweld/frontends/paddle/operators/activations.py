@@ -6,18 +6,19 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.unary import floating
 from tensorweld.frontends.paddle.table import Translation, operator
-from tensorweld.ir import conditions
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.op import Op
-from tensorweld.ops import activations, nn, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.shapes import conditions
+from tensorweld.library import activations
+from tensorweld.ops import nn, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import reduce_max
 from tensorweld.ops.transcendental import tanh
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 
 def _activation(*names: str, ignores: str = "") -> Callable[[Callable[..., Value]], Translation]:
@@ -164,7 +165,7 @@ def _in_groups(x: Value, axis: int, size: int) -> Value:
     message = (f"expected a multiple of {size} elements along axis {axis}, got shape ", x.shape)
     if size < 1:
         raise ShapeError(f"expected groups of at least one element, got {size}")
-    x.builder.require(conditions.equal(x.shape[axis] % size, 0), ShapeError, *message)
+    current_builder().require(conditions.equal(x.shape[axis] % size, 0), ShapeError, *message)
     return views.reshape_to(x, (*x.shape[:axis], x.shape[axis] // size, size, *x.shape[axis + 1 :]))
 
 

@@ -4,32 +4,32 @@ from __future__ import annotations
 
 import math
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes, Floats
 from tensorweld.frontends.paddle.boxes import centre_and_size, halves, joined, moved, table, with_shape
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.errors import ArgumentError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.contents import from_sizes
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import maximum, minimum
-from tensorweld.ops.contents import from_sizes
 from tensorweld.ops.creation import positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.nn import sigmoid
 from tensorweld.ops.transcendental import exp, log, power
+from tensorweld.support.errors import ArgumentError
 
 _SAME_RATIO = 1e-6
 
 
 def _cells(image: Value) -> Value:
     """The column and the row of each element, in a tensor of shape (height, width, 2)."""
-    columns, rows = (positions(image.builder, (*image.shape[2:], 1), axis) for axis in (1, 0))
+    columns, rows = (positions((*image.shape[2:], 1), axis) for axis in (1, 0))
     return astype(joined(columns, rows), image.dtype)
 
 
 def _width_and_height(image: Value) -> Value:
-    return astype(from_sizes(image.builder, image.shape[:1:-1]), image.dtype)
+    return astype(from_sizes(image.shape[:1:-1]), image.dtype)
 
 
 @operator("yolo_box")

@@ -8,22 +8,24 @@ from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.items import Item, kind_of
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import limits, symbolic
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.conditions import at_least, equal
-from tensorweld.ir.errors import FileFormatError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape, with_entry
-from tensorweld.ops import arranging, indexing, views
+from tensorweld.ir import limits
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import at_least, equal
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape, with_entry
+from tensorweld.library import cutting
+from tensorweld.ops import indexing, views
 from tensorweld.ops.creation import require_shape
+from tensorweld.support.errors import FileFormatError, ShapeError
 
 
-def or_inferred(builder: Builder, size: Size, inferred: Size) -> Size:
+def or_inferred(size: Size, inferred: Size) -> Size:
     """`inferred`, where the size is -1."""
-    builder.require(at_least(size, -1), ShapeError, "expected a size or -1, got ", size)
-    if builder.is_known_on_entry(size):
-        return size if builder.decide(at_least(size, 0), likely=True) else inferred
+    current_builder().require(at_least(size, -1), ShapeError, "expected a size or -1, got ", size)
+    if current_builder().is_known_on_entry(size):
+        return size if current_builder().decide(at_least(size, 0), likely=True) else inferred
     return views.from_either_end(size, inferred + 1)
 
 
@@ -35,7 +37,7 @@ def split(x: Value, sections: Shape = (), axis: int = 0, *, num: int = 0) -> lis
     if num:
         return split_evenly(x, axis, num=num)
     rest = x.shape[views.normalize_axis(axis, x.rank)] - sum(symbolic.maximum(size, 0) for size in sections)
-    return arranging.split(x, [or_inferred(x.builder, size, rest) for size in sections], axis)
+    return cutting.split(x, [or_inferred(size, rest) for size in sections], axis)
 
 
 @operator("split_with_num")
@@ -43,26 +45,26 @@ def split_evenly(x: Value, axis: int, *, num: int) -> list[Value]:
     if num < 1:
         raise ShapeError(f"expected at least one section, got {num}")
     limits.NODES.enforce(num)
-    return arranging.split(x, [x.shape[views.normalize_axis(axis, x.rank)] // num] * num, axis)
+    return cutting.split(x, [x.shape[views.normalize_axis(axis, x.rank)] // num] * num, axis)
 
 
 @operator("unbind", "unstack")
 def unstack(x: Value, *, axis: int = 0, num: int = 0) -> list[Value]:
     axis = views.normalize_axis(axis, x.rank)
-    limits.NODES.enforce(count := num or x.builder.pin(x.shape[axis]))
-    x.builder.require(equal(x.shape[axis], count), ShapeError, f"expected {count} slices, got ", x.shape[axis])
+    limits.NODES.enforce(count := num or current_builder().pin(x.shape[axis]))
+    current_builder().require(equal(x.shape[axis], count), ShapeError, f"expected {count} slices, got ", x.shape[axis])
     return [indexing.element_at(x, axis, each) for each in range(count)]
 
 
 @operator("crop")
 def crop(x: Value, shape: Shape = (), offsets: Shape = ()) -> Value:
     """A size of -1 reaches to the end."""
-    builder, shape, offsets = x.builder, shape or (-1,) * x.rank, offsets or (0,) * x.rank
+    builder, shape, offsets = current_builder(), shape or (-1,) * x.rank, offsets or (0,) * x.rank
     message = ("cannot crop shape ", shape, " at offsets ", offsets, " from ", x.shape)
     if not len(shape) == len(offsets) == x.rank:
         raise ShapeError(f"expected a size and an offset for each axis of {x.type}, got {shape} and {offsets}")
     for axis, (size, offset, extent) in enumerate(zip(shape, offsets, x.shape)):
-        size = or_inferred(builder, size, extent - offset)
+        size = or_inferred(size, extent - offset)
         for margin in (offset, extent - offset, extent - offset - size):
             builder.require(at_least(margin, 0), ShapeError, *message)
         x = views.narrow(x, axis, offset, size)
@@ -77,8 +79,8 @@ def expand(x: Value, shape: Shape) -> Value:
     """A size of -1 keeps the input's."""
     if (added := len(shape) - x.rank) < 0:
         raise ShapeError(f"cannot expand {x.type} to the rank {len(shape)}")
-    require_shape(x.builder, shape[:added])
-    kept = (or_inferred(x.builder, size, own) for size, own in zip(shape[added:], x.shape))
+    require_shape(shape[:added])
+    kept = (or_inferred(size, own) for size, own in zip(shape[added:], x.shape))
     return views.broadcast_to(x, (*shape[:added], *kept))
 
 
@@ -94,21 +96,21 @@ def broadcast_tensors(x: list[Value]) -> list[Value]:
 
 @operator("meshgrid")
 def meshgrid(x: list[Value]) -> list[Value]:
-    return views.broadcast_together(*arranging.grid_lines(x, range(len(x))))
+    return views.broadcast_together(*cutting.grid_lines(x, range(len(x))))
 
 
 @operator("tile")
 def tile(x: Value, repeat_times: Shape) -> Value:
-    return arranging.tile(x, repeat_times)
+    return cutting.tile(x, repeat_times)
 
 
 @operator("repeat_interleave", "repeat_interleave_with_tensor_index")
 def repeat_interleave(x: Value, repeats: Item, *, axis: int, output_size: int = -1) -> Value:
     axis = views.normalize_axis(axis, x.rank)
     if isinstance(repeats, Value):
-        result = arranging.repeat_each(x, repeats, axis)
+        result = cutting.repeat_each(x, repeats, axis)
     elif isinstance(repeats, int):
-        result = arranging.repeat_evenly(x, repeats, axis)
+        result = cutting.repeat_evenly(x, repeats, axis)
     else:
         raise FileFormatError(f"expected a tensor or an integer as repeats, got {kind_of(repeats)}")
     if output_size < 1:
@@ -131,7 +133,7 @@ def roll(x: Value, shifts: Shape, *, axis: Axes = ()) -> Value:
     if len(shifts) != max(len(axis), 1):
         raise ShapeError(f"expected a shift for each of the axes {axis}, got {len(shifts)}")
     for shift, each in zip(shifts, axis or [None]):
-        x = arranging.roll(x, shift, each)
+        x = cutting.roll(x, shift, each)
     return x
 
 

@@ -9,12 +9,12 @@ from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.promotion import paddle_promotion
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, bool_, float32, is_a
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.elementwise_formulas import c_quotient, passing_over_nan, truncated_quotient
+from tensorweld.library.promotion import Operand, transfer
 from tensorweld.ops import arithmetic, logic, sparse, transcendental, views
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.formulas import c_quotient, passing_over_nan, truncated_quotient
-from tensorweld.ops.promotion import Operand, transfer
+from tensorweld.support.errors import ShapeError
 
 
 def aligned(x: Value, y: Value, axis: int) -> tuple[Value, Value]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from tensorweld.frontends.paddle.images import channels_first, in_format
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.graph import Value
-from tensorweld.ops import channel_norms, nn
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library import channel_norms
+from tensorweld.ops import nn
 from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype, widened
 
@@ -29,7 +30,7 @@ def batch_norm(
     image = widened(channels_first(x, data_format))
     if not (use_global_stats or (is_test and not trainable_statistics)):
         mean, variance = nn.batch_statistics(image)
-    result = nn.batch_norm(image, mean, variance, scale, bias, number(x.builder, epsilon, image.dtype))
+    result = nn.batch_norm(image, mean, variance, scale, bias, number(epsilon, image.dtype))
     return in_format(astype(result, x.dtype), data_format)
 
 

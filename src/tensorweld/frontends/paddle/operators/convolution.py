@@ -6,14 +6,16 @@ from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.images import channels_first, in_format, place_windows, read_margins
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.types import Shape
-from tensorweld.ops import convolution, grids
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import grids
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.sliding import require_window
+from tensorweld.ops.images import convolution
+from tensorweld.ops.images.sliding import require_window
+from tensorweld.support.errors import ShapeError
 
 # It is 6 in older files, and has an effect only with `fuse_brelu`.
 _UNUSED_BOUND = "fuse_brelu_threshold"
@@ -71,7 +73,7 @@ def conv_transpose(
     for size, smallest, limit in zip(sizes, least, map(max, strides, dilations)):
         message = (f"expected sizes from 0 to {limit - 1} above ", least, ", got ", sizes)
         slack = symbolic.minimum(size - smallest, smallest + limit - 1 - size)
-        x.builder.require(at_least(slack, 0), ShapeError, *message)
+        current_builder().require(at_least(slack, 0), ShapeError, *message)
     result = convolution.conv_transpose(widened(x), widened(filter), groups=groups, **{**sliding, "sizes": sizes})
     return in_format(astype(result, x.dtype), data_format)
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.branching import require_value
+from tensorweld.frontends.common.branching import require_value
 from tensorweld.frontends.paddle.arguments import Axes, Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Category, DType, float32, float64, int64, is_a
-from tensorweld.ir.errors import ArgumentError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops import arithmetic, indexing, logic, ordering, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library import ordering
+from tensorweld.library.scattering import scatter_reduce
+from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.creation import from_size, full, full_like, positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
-from tensorweld.ops.scattering import scatter_reduce
 from tensorweld.ops.sequences import shifted
+from tensorweld.support.errors import ArgumentError, ShapeError
 
 _WANTED = "return_index return_inverse return_counts"  # What nothing reads is never computed.
 
@@ -40,18 +42,18 @@ def unique_consecutive(x: Value, *, axis: Axes = (), dtype: DType) -> tuple[Valu
     x, along = _along(x, axis)
     others = [each for each in range(x.rank) if each != along]
     differs = views.flatten(reduce_max(logic.not_equal(x, shifted(x, along, 0)), axes=others))
-    firsts, inverse, counts = ordering.runs(differs | logic.equal(positions(x.builder, differs.shape, 0), 0))
+    firsts, inverse, counts = ordering.runs(differs | logic.equal(positions(differs.shape, 0), 0))
     return indexing.picked(x, firsts, along), astype(inverse, dtype), astype(counts, dtype)
 
 
 def count_beyond(indices: Value) -> Size:
     """One more than the greatest of a vector of indices, or 0 if there is none."""
     greatest = views.reshape(reduce_max(astype(indices, int64), axes=[0]), shape=())
-    return indices.builder.define_size(arithmetic.maximum(greatest, -1) + 1, "bins", lower=None)
+    return current_builder().define_size(arithmetic.maximum(greatest, -1) + 1, "bins", lower=None)
 
 
 def _totals(bins: Value, count: Size, weights: Value) -> Value:
-    return scatter_reduce(full(bins.builder, [count], 0, weights.dtype), weights, [bins], "add")
+    return scatter_reduce(full([count], 0, weights.dtype), weights, [bins], "add")
 
 
 @operator("bincount")
@@ -71,7 +73,7 @@ def _histogram_range(x: Value, low: Value, high: Value) -> tuple[Value, Value]:
     least, greatest = (views.reshape(extreme(x, axes=[0]), shape=()) for extreme in (reduce_min, reduce_max))
     low, high = select(is_open, least, low), select(is_open, greatest, high)
     margin = astype(logic.equal(low, high), x.dtype)
-    is_proper = (logic.isfinite(high - low) & (low <= high)) | logic.equal(from_size(x.builder, x.shape[0]), 0)
+    is_proper = (logic.isfinite(high - low) & (low <= high)) | logic.equal(from_size(x.shape[0]), 0)
     require_value(is_proper, True, ArgumentError("a histogram needs a finite range that does not run backwards"))
     return low - margin, high + margin
 

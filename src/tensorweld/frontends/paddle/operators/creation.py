@@ -10,23 +10,23 @@ import numpy as np
 from tensorweld.frontends.paddle.arguments import Axes, Numbers, Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import DType, float32, int32
-from tensorweld.ir.errors import FileFormatError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
-from tensorweld.ir.types import Shape, with_entry
+from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.types import Shape, with_entry
+from tensorweld.library.contents import shape_of
+from tensorweld.library.ranges import arange
 from tensorweld.ops import views
-from tensorweld.ops.contents import shape_of
 from tensorweld.ops.creation import from_array, from_size, full
 from tensorweld.ops.elementwise import astype, cast_array
-from tensorweld.ops.ranges import arange
+from tensorweld.support.errors import FileFormatError
 
 
 @operator("full", "full_with_tensor")
 def filled(value: Scalar, shape: Shape, *, dtype: DType | None, builder: Builder) -> Value:
     dtype = float32 if dtype is None else dtype
-    return full(builder, shape, value.to(dtype), dtype)
+    return full(shape, value.to(dtype), dtype)
 
 
 @operator("full_")
@@ -37,7 +37,7 @@ def refilled(_output: None, *, value: Scalar, shape: Shape, dtype: DType | None,
 @operator("full_like", "fill")
 def filled_like(x: Value, value: Scalar | None, *, dtype: DType | None) -> Value:
     dtype = x.dtype if dtype is None else dtype
-    return full(x.builder, x.shape, 0 if value is None else value.to(dtype), dtype)
+    return full(x.shape, 0 if value is None else value.to(dtype), dtype)
 
 
 @operator("full_batch_size_like")
@@ -46,12 +46,12 @@ def filled_per_sample(
 ) -> Value:
     batch = input.shape[views.normalize_axis(input_dim_idx, input.rank)]
     shape = with_entry(shape, views.normalize_axis(output_dim_idx, len(shape)), batch)
-    return filled(value, shape, dtype=dtype, builder=input.builder)
+    return filled(value, shape, dtype=dtype, builder=current_builder())
 
 
 @operator("empty")
 def unfilled(shape: Shape, *, dtype: DType, builder: Builder) -> Value:
-    return full(builder, shape, 0, dtype)
+    return full(shape, 0, dtype)
 
 
 @operator("empty_like")
@@ -61,7 +61,7 @@ def unfilled_like(x: Value, *, dtype: DType | None) -> Value:
 
 @operator("full_int_array")
 def integers(*, value: Axes, dtype: DType, builder: Builder) -> Value:
-    return from_array(builder, np.array(value).astype(dtype))
+    return from_array(np.array(value).astype(dtype))
 
 
 @operator("assign_value", "assign_value_")
@@ -69,7 +69,7 @@ def listed(_output: None, *, values: Numbers, shape: Axes, dtype: DType, builder
     if min(shape, default=0) < 0 or math.prod(shape) != len(values):
         raise FileFormatError(f"expected values for the shape {shape}, got {len(values)}")
     with np.errstate(all="ignore"):
-        return from_array(builder, cast_array(np.array(values), dtype=dtype).reshape(shape))
+        return from_array(cast_array(np.array(values), dtype=dtype).reshape(shape))
 
 
 @operator("arange")
@@ -95,7 +95,7 @@ def wide_shape(input: Value) -> Value:
 
 @operator("numel")
 def element_count(x: Value) -> Value:
-    return from_size(x.builder, product(x.shape))
+    return from_size(product(x.shape))
 
 
 def _exact_value(given: dict[str, Any]) -> None:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.library.ordering import in_order, top_k
 from tensorweld.ops import indexing, views
 from tensorweld.ops.control import scan_along
 from tensorweld.ops.creation import positions
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.ordering import in_order, top_k
 from tensorweld.ops.reductions import reduce_max
+from tensorweld.support.errors import ShapeError
 
 
 @operator("gather_tree")
@@ -27,8 +28,8 @@ def gather_tree(ids: Value, parents: Value) -> Value:
         beams = indexing.check_index(beams, extent=ids.shape[2], wraps=False)
         return [astype(in_order(sources, beams), int64), in_order(tokens, beams)]
 
-    last = positions(ids.builder, ids.shape[1:], 1)
-    return scan_along(ids.builder, [last], [ids, parents], step, ids.shape[0], reverse=True)[1]
+    last = positions(ids.shape[1:], 1)
+    return scan_along(current_builder(), [last], [ids, parents], step, ids.shape[0], reverse=True)[1]
 
 
 @operator("viterbi_decode")
@@ -39,7 +40,7 @@ def viterbi_decode(
 
     With `include_bos_eos_tag`, the last row of the transitions scores a first tag, and the row before it a last one.
     """
-    builder = potentials.builder
+    builder = current_builder()
     if potentials.rank != 3:
         raise ShapeError(f"expected potentials by batch, time and tag, got {potentials.type}")
     batch, steps, tags = potentials.shape
@@ -59,7 +60,7 @@ def viterbi_decode(
     def backward(tag: Value, time: Value, sources: Value) -> list[Value]:
         return [select(time < lengths, in_order(sources, tag), tag), select(time < lengths, tag, 0)]
 
-    scores, times = indexing.element_at(potentials, 1, 0), positions(builder, [longest - 1], 0, 1)
+    scores, times = indexing.element_at(potentials, 1, 0), positions([longest - 1], 0, 1)
     if include_bos_eos_tag:
         scores += indexing.element_at(transitions, 0, -1)
     later = views.move_axis(views.narrow(potentials, 1, 1, longest - 1), 1, 0)

@@ -6,21 +6,22 @@ from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.arranging import or_inferred
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
-from tensorweld.ops import arithmetic, arranging, indexing, logic, views
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import cutting
+from tensorweld.library.scattering import scatter_reduce
+from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.scattering import scatter_reduce
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 
 @operator("tril", "tril_triu")
 def lower_triangle(x: Value, *, diagonal: int = 0, lower: bool = True) -> Value:
-    return arranging.triangle(x, from_size(x.builder, diagonal), upper=not lower)
+    return cutting.triangle(x, from_size(diagonal), upper=not lower)
 
 
 @operator("triu")
@@ -29,29 +30,29 @@ def upper_triangle(x: Value, *, diagonal: int = 0) -> Value:
 
 
 def _triangle_indices(shape: Shape, offset: Value, dtype: DType, *, upper: bool) -> Value:
-    found = indexing.nonzero(arranging.is_in_triangle(shape, offset, upper=upper))
+    found = indexing.nonzero(cutting.is_in_triangle(shape, offset, upper=upper))
     return astype(views.concat(*(views.expand_dims(each, [0]) for each in found), axis=0), dtype)
 
 
 @operator("tril_indices")
 def lower_indices(*, rows: int, cols: int, offset: int, dtype: DType, builder: Builder) -> Value:
-    return _triangle_indices((rows, cols), from_size(builder, offset), dtype, upper=False)
+    return _triangle_indices((rows, cols), from_size(offset), dtype, upper=False)
 
 
 @operator("triu_indices")
 def upper_indices(*, row: int, col: int, offset: int, dtype: DType, builder: Builder) -> Value:
-    return _triangle_indices((row, col), from_size(builder, offset), dtype, upper=True)
+    return _triangle_indices((row, col), from_size(offset), dtype, upper=True)
 
 
 @operator("eye")
 def eye(num_rows: Size, num_columns: Size = -1, *, dtype: DType, builder: Builder) -> Value:
-    shape = (num_rows, or_inferred(builder, num_columns, num_rows))
-    return astype(arranging.is_on_diagonal(builder, shape, 0), dtype)
+    shape = (num_rows, or_inferred(num_columns, num_rows))
+    return astype(cutting.is_on_diagonal(shape, 0), dtype)
 
 
 @operator("diagonal")
 def diagonal_of(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    return arranging.diagonal(x, offset, (axis1, axis2))
+    return cutting.diagonal(x, offset, (axis1, axis2))
 
 
 @operator("diag")
@@ -60,7 +61,7 @@ def diag(x: Value, *, offset: int = 0, padding_value: Scalar | None) -> Value:
         raise ShapeError(f"expected a vector or a matrix, got {x.type}")
     if x.rank == 2:
         return diagonal_of(x, offset=offset)
-    return arranging.diagonal_matrices(views.flatten(x), offset, padding_value.to(x.dtype) if padding_value else 0)
+    return cutting.diagonal_matrices(views.flatten(x), offset, padding_value.to(x.dtype) if padding_value else 0)
 
 
 @operator("diag_embed")
@@ -68,7 +69,7 @@ def diag_embed(input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1)
     moved = dict(zip(views.normalize_axes((dim1, dim2), input.rank + 1), (input.rank - 1, input.rank)))
     others = iter(range(input.rank - 1))
     order = tuple(moved[axis] if axis in moved else next(others) for axis in range(input.rank + 1))
-    return views.transpose(arranging.diagonal_matrices(input, offset), order=order)
+    return views.transpose(cutting.diagonal_matrices(input, offset), order=order)
 
 
 @operator("fill_diagonal")
@@ -80,8 +81,8 @@ def fill_diagonal(x: Value, *, value: Scalar, offset: int = 0, wrap: bool = Fals
         if not wrap:
             raise UnsupportedError("fill_diagonal without wrap is only supported for matrices")
         x = views.conform(x, x.shape[:1] * x.rank, "expected equal sizes, got shape ", x.shape)
-    rows, *middle, columns = (positions(x.builder, x.shape, axis) for axis in range(x.rank))
-    width = from_size(x.builder, x.shape[-1])
+    rows, *middle, columns = (positions(x.shape, axis) for axis in range(x.rank))
+    width = from_size(x.shape[-1])
     rows = arithmetic.remainder(rows, width + 1) if wrap else rows
     is_filled = logic.equal(rows + offset, columns) & (rows < width)
     for each in middle:
@@ -91,7 +92,7 @@ def fill_diagonal(x: Value, *, value: Scalar, offset: int = 0, wrap: bool = Fals
 
 @operator("fill_diagonal_tensor")
 def fill_diagonal_tensor(x: Value, y: Value, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    places = arranging.diagonal_coordinates(x, offset, (dim1, dim2))
+    places = cutting.diagonal_coordinates(x, offset, (dim1, dim2))
     return scatter_reduce(x, views.flatten(y) if x.rank == 2 else y, places, "set")
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.shapes import stack
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import ceil_div, product
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import ceil_div, product
 from tensorweld.ops import indexing, logic, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.support.errors import ShapeError
 
 
 def as_index_list(index: Value) -> Value:
@@ -52,7 +52,7 @@ def multiplex(x: list[Value], index: Value) -> Value:
     """Each row comes from the tensor that its index names."""
     choices = indexing.check_index(views.flatten(index), extent=len(x), wraps=False)
     rows = views.conform(x[0], choices.shape + x[0].shape[1:], "expected an index for each row of ", x[0].shape)
-    stacked, checked = stack([rows, *x[1:]]), {0: choices, 1: positions(index.builder, choices.shape, 0)}
+    stacked, checked = stack([rows, *x[1:]]), {0: choices, 1: positions(choices.shape, 0)}
     return indexing.gather(stacked, *indexing.coordinates(stacked, checked, 0))
 
 
@@ -68,7 +68,7 @@ def nonzero(condition: Value) -> Value:
 
 @operator("is_empty")
 def is_empty(x: Value) -> Value:
-    return logic.equal(from_size(x.builder, product(x.shape)), 0)
+    return logic.equal(from_size(product(x.shape)), 0)
 
 
 @operator("shard_index")
@@ -77,8 +77,8 @@ def shard_index(x: Value, *, index_num: int, nshards: int, shard_id: int, ignore
     if not 0 <= shard_id < nshards:
         raise ShapeError(f"expected one of {nshards} shards, got {shard_id}")
     size = ceil_div(index_num, nshards)
-    local = indexing.check_index(x, extent=index_num, wraps=False) - from_size(x.builder, shard_id * size)
-    return astype(select((local >= 0) & (local < from_size(x.builder, size)), local, ignore_value), x.dtype)
+    local = indexing.check_index(x, extent=index_num, wraps=False) - from_size(shard_id * size)
+    return astype(select((local >= 0) & (local < from_size(size)), local, ignore_value), x.dtype)
 
 
 old("index_select", axis="dim")

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import shaped, size_of
+from tensorweld.frontends.common.operands import shaped, size_of
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import DType, float32, int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops import logic, nn, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_size, number, positions, require_shape
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.indexing import check_index
 from tensorweld.ops.reductions import reduce_max, reduce_sum
+from tensorweld.support.errors import ShapeError
 
 
 @operator("layer_norm")
@@ -23,7 +23,7 @@ def layer_norm(
 ) -> Value:
     """The scale and the bias are flat, however many axes are normalised."""
     wide, first = widened(x), views.normalize_axis(begin_norm_axis, x.rank)
-    result = nn.layer_norm(wide, number(x.builder, epsilon, wide.dtype), axes=range(first, x.rank))
+    result = nn.layer_norm(wide, number(epsilon, wide.dtype), axes=range(first, x.rank))
     if scale is not None:
         result *= views.reshape_to(astype(scale, wide.dtype), x.shape[first:])
     if bias is not None:
@@ -48,8 +48,8 @@ def old_embedding(w: Value, ids: Value, *, padding_idx: int = -1) -> Value:
 
 def _counting_up(x: Value, count: Size) -> tuple[Value, Value]:
     """`x` with a new last axis, and the positions along that."""
-    require_shape(x.builder, [count])
-    return views.expand_dims(astype(x, int64), [-1]), positions(x.builder, [count], 0)
+    require_shape([count])
+    return views.expand_dims(astype(x, int64), [-1]), positions([count], 0)
 
 
 @operator("one_hot")
@@ -67,7 +67,7 @@ def old_one_hot(x: Value, depth: Size, *, dtype: DType | None, allow_out_of_rang
 def smoothed(label: Value, prior_dist: Value | None, *, epsilon: float = 0) -> Value:
     wide, classes = widened(label), label.shape[views.normalize_axis(-1, label.rank)]
     if prior_dist is None:
-        prior = 1 / astype(from_size(label.builder, classes), wide.dtype)
+        prior = 1 / astype(from_size(classes), wide.dtype)
     else:
         prior = views.reshape_to(widened(prior_dist), [classes])
     return astype(wide * (1 - epsilon) + prior * epsilon, label.dtype)

@@ -9,13 +9,15 @@ from tensorweld.frontends.paddle.operators.binary import promoted
 from tensorweld.frontends.paddle.operators.products import matmul
 from tensorweld.frontends.paddle.operators.reductions import reduced
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import conditions
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import linalg, views
-from tensorweld.ops.arranging import diagonal
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import conditions
+from tensorweld.library import linalg
+from tensorweld.library.cutting import diagonal
+from tensorweld.ops import views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import reduce_sum
+from tensorweld.support.errors import ShapeError
 
 _FIRST_AXIS_OF_THREE = 9  # The axis of a cross product for which none was given.
 
@@ -58,7 +60,7 @@ def cross(x: Value, y: Value, *, axis: int = _FIRST_AXIS_OF_THREE) -> Value:
     if axis != _FIRST_AXIS_OF_THREE:
         return linalg.cross(x, y, axis)
     for candidate, size in enumerate(x.shape):
-        if x.builder.decide(conditions.equal(size, 3)):
+        if current_builder().decide(conditions.equal(size, 3)):
             return linalg.cross(x, y, candidate)
     raise ShapeError(f"expected an axis of size 3, got {x.type}")
 

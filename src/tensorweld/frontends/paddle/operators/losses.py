@@ -6,21 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.reductions import reduced
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import int64
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.types import with_entry
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.types import with_entry
+from tensorweld.library.activations import softplus
 from tensorweld.ops import indexing, logic, nn, views
-from tensorweld.ops.activations import softplus
 from tensorweld.ops.arithmetic import maximum, trunc
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, mean, reduce_sum
 from tensorweld.ops.transcendental import exp, log, log1p
+from tensorweld.support.errors import ShapeError
 
 # What Paddle takes for the logarithm of 0, so that a weight of 0 cancels it.
 _LOG_OF_ZERO, _BINARY_LOG_OF_ZERO = -1e20, -100

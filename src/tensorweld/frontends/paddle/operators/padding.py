@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.images import channels_first, in_format
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.conditions import at_least
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
-from tensorweld.ops import padding
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import padding
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 _MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge", "circular": "wrap"}
 
@@ -27,7 +28,9 @@ def _pad_image(x: Value, pairs: list[tuple[Size, Size]], mode: str, fill: Scalar
     image, mode = channels_first(x, data_format, len(pairs) + 2), choose("mode", mode, _MODES)
     for amount in (each for pair in pairs for each in pair if mode != "constant"):
         # Paddle would repeat elements that it also crops.
-        x.builder.require(at_least(amount, 0), UnsupportedError, "only constant padding may be negative, got ", amount)
+        current_builder().require(
+            at_least(amount, 0), UnsupportedError, "only constant padding may be negative, got ", amount
+        )
     return in_format(padding.pad(image, dict(enumerate(pairs, 2)), mode, fill.to(x.dtype)), data_format)
 
 

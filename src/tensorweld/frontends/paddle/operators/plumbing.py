@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.branching import require_value
-from tensorweld.frontends.operands import as_scalar
+from tensorweld.frontends.common.branching import require_value
+from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.paddle import tensor_arrays
 from tensorweld.frontends.paddle.items import PLACEHOLDER, Item
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.frontends.paddle.tensor_arrays import Empty, Ragged, TensorArray, as_stack
-from tensorweld.ir.builder import Builder
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.errors import ArgumentError, FileFormatError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.contents import from_sizes
 from tensorweld.ops import views
-from tensorweld.ops.contents import from_sizes
 from tensorweld.ops.elementwise import astype
+from tensorweld.support.errors import ArgumentError, FileFormatError
 
 _PRINTING = (
     "first_n message summarize print_tensor_name print_tensor_type print_tensor_shape print_tensor_layout "
@@ -68,7 +68,7 @@ def create_array() -> TensorArray:
 
 @operator("array_length")
 def array_length(x: TensorArray, *, builder: Builder) -> Value:
-    return from_sizes(builder, [x.length])
+    return from_sizes([x.length])
 
 
 @operator("array_read", "slice_array_dense")

@@ -11,18 +11,19 @@ from tensorweld.frontends.paddle.images import channels_first, in_format, place_
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import float32, int32
-from tensorweld.ir.errors import ArgumentError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import is_nonnegative, product
-from tensorweld.ir.types import Shape
-from tensorweld.ops import indexing, pooling, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import is_nonnegative, product
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.ops import indexing, views
 from tensorweld.ops.arithmetic import maximum
-from tensorweld.ops.convolution import spread_out
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.images import pooling
+from tensorweld.ops.images.convolution import spread_out
+from tensorweld.ops.images.sliding import Sliding, changes_of_size, require_image, spatial_axes
 from tensorweld.ops.reductions import reduce_max
-from tensorweld.ops.sliding import Sliding, changes_of_size, require_image, spatial_axes
 from tensorweld.ops.transcendental import power
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 _LOWEST = float(np.finfo(float32).min)
 
@@ -135,7 +136,7 @@ def unpool(
     flat, area = (*x.shape[:2], product(x.shape[2:])), product(output_size)
     places = indexing.check_index(views.conform(indices, x.shape, *message), extent=area, wraps=False)
     values, places = (views.reshape(each, shape=flat) for each in (x, places))
-    zeros = full(x.builder, (*x.shape[:2], area), 0, x.dtype)
+    zeros = full((*x.shape[:2], area), 0, x.dtype)
     spread = indexing.scatter(zeros, values, *indexing.along_axis(zeros, places, 2), mode="set")
     return views.reshape(spread, shape=(*x.shape[:2], *output_size))
 

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.promotion import complex_promotion
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
-from tensorweld.ops import contractions, logic, nn, promotion, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import product
+from tensorweld.library import promotion
+from tensorweld.library.promotion import Operand
+from tensorweld.ops import contractions, logic, nn, views
 from tensorweld.ops.arithmetic import maximum
 from tensorweld.ops.creation import positions
-from tensorweld.ops.einsum import einsum
+from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import select
-from tensorweld.ops.promotion import Operand
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 _ACTIVATIONS: dict[str, Any] = {"": lambda x: x, "none": lambda x: x, "relu": lambda x: maximum(x, 0), "gelu": nn.gelu}
 
@@ -75,7 +76,7 @@ def contract(x: list[Value], *, equation: str) -> Value:
         if label != "." and (first := labels.index(label)) < axis:
             column = views.expand_dims(result, [axis])
             shape = (*column.shape[:axis], column.shape[first], *column.shape[axis + 1 :])
-            result = select(logic.equal(*(positions(result.builder, shape, each) for each in (first, axis))), column, 0)
+            result = select(logic.equal(*(positions(shape, each) for each in (first, axis))), column, 0)
     return result
 
 

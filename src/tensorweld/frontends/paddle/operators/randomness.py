@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.frontends.randomness import Keys
-from tensorweld.ir.builder import Builder
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import DType, float32, float64, int64, uint8
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
-from tensorweld.ops import distributions, logic, nn, random, views
+from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import distributions
+from tensorweld.ops import logic, nn, random, views
 from tensorweld.ops.creation import full_like, number, positions
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.reductions import argmax
 from tensorweld.ops.sorting import argsort
 from tensorweld.ops.transcendental import log
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 _MODES: dict[str, random.DropoutMode] = {
     "upscale_in_train": "upscale_in_train",
@@ -27,9 +28,9 @@ _MODES: dict[str, random.DropoutMode] = {
 }
 
 
-def _key(builder: Builder, keys: Keys, seed: int) -> Value:
+def _key(keys: Keys, seed: int) -> Value:
     """A seed other than 0 gives the same numbers in every call."""
-    return random.key_from_seed(number(builder, seed, int64)) if seed else keys.new(None)
+    return random.key_from_seed(number(seed, int64)) if seed else keys.new(None)
 
 
 @operator("dropout")
@@ -51,7 +52,7 @@ def dropout(
     if seed_tensor is not None:
         key = random.key_from_seed(views.reshape_to(seed_tensor, ()))
     else:
-        key = random.key_from_seed(number(x.builder, seed, int64)) if fix_seed else keys.new(None)
+        key = random.key_from_seed(number(seed, int64)) if fix_seed else keys.new(None)
     mask = random.dropout(full_like(x, 1, float32), share, key, mode="downscale_in_infer")
     return random.dropout(x, share, key, mode=scaling), astype(mask, uint8)
 
@@ -70,26 +71,26 @@ def uniform(
 ) -> Value:
     if diag_num:
         raise UnsupportedError("uniform numbers with a fixed diagonal are not supported")
-    return random.uniform_between(_key(builder, keys, seed), shape, min.to(dtype), max.to(dtype))
+    return random.uniform_between(_key(keys, seed), shape, min.to(dtype), max.to(dtype))
 
 
 @operator("gaussian")
 def normal(
     shape: Shape, *, mean: float = 0, std: float = 1, dtype: DType, seed: int = 0, builder: Builder, keys: Keys
 ) -> Value:
-    return distributions.normal(_key(builder, keys, seed), shape, dtype, mean, std)
+    return distributions.normal(_key(keys, seed), shape, dtype, mean, std)
 
 
 @operator("randint")
 def integers(
     shape: Shape, *, low: Scalar, high: Scalar, dtype: DType, seed: int = 0, builder: Builder, keys: Keys
 ) -> Value:
-    return random.integers(_key(builder, keys, seed), shape, low.to(int64), high.to(int64), dtype)
+    return random.integers(_key(keys, seed), shape, low.to(int64), high.to(int64), dtype)
 
 
 @operator("randperm")
 def permutation(*, n: int, dtype: DType, seed: int = 0, builder: Builder, keys: Keys) -> Value:
-    return astype(argsort(random.uniform(_key(builder, keys, seed), (n,), float64)), dtype)
+    return astype(argsort(random.uniform(_key(keys, seed), (n,), float64)), dtype)
 
 
 @operator("bernoulli")
@@ -106,7 +107,7 @@ def multinomial(x: Value, num_samples: Size = 1, *, replacement: bool = False, k
     if replacement or num_samples == 1:
         return distributions.categorical(keys.new(None), logits, num_samples)
     message = ("cannot draw ", num_samples, " of ", x.shape[-1], " classes without replacement")
-    x.builder.require(at_least(x.shape[-1], num_samples), ShapeError, *message)
+    current_builder().require(at_least(x.shape[-1], num_samples), ShapeError, *message)
     order = argsort(-(logits + distributions.gumbel(keys.new(None), x.shape)))
     return views.slice_axis(order, x.rank - 1, 0, num_samples)
 
@@ -116,7 +117,7 @@ def gumbel_softmax(x: Value, *, temperature: float = 1, hard: bool = False, axis
     axis = views.normalize_axis(axis, x.rank)
     noisy = astype(x, float64) + distributions.gumbel(keys.new(None), x.shape)
     if hard:
-        return astype(logic.equal(positions(x.builder, x.shape, axis), argmax(noisy, axis=axis)), x.dtype)
+        return astype(logic.equal(positions(x.shape, axis), argmax(noisy, axis=axis)), x.dtype)
     return astype(nn.softmax(noisy / temperature, axes=[axis]), x.dtype)
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import choose, shaped
+from tensorweld.frontends.common.operands import choose, shaped
 from tensorweld.frontends.paddle.items import Item
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import uint8
-from tensorweld.ir.errors import FileFormatError, ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.recurrent import CELLS, Weights
 from tensorweld.ops import views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.indexing import element_at
-from tensorweld.ops.recurrent import CELLS, Weights
+from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 
 def _weights(listed: list[Value], number: int, width: int, features: Size, size: int) -> Weights:
@@ -66,7 +66,7 @@ def recurrent(
             outputs.append(output)
         x = views.concat(*outputs, axis=2)
     stacked = [astype(views.concat(*each, axis=0), dtype) for each in zip(*finals)]
-    return astype(x, dtype), full(x.builder, (0,), 0, uint8), stacked
+    return astype(x, dtype), full((0,), 0, uint8), stacked
 
 
 # No slot is named `-`: the state of dropout is a stored variable, which is left as it is.

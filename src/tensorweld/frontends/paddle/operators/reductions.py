@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from tensorweld.frontends.axes import at_least_vector, finished, lenient_axis
+from tensorweld.frontends.common.axes import at_least_vector, finished, lenient_axis
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, DType, bool_, int32, int64, is_a, part_dtype
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.loops import Combiner
-from tensorweld.ir.op import Op
-from tensorweld.ops import reductions, statistics, views
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.kernel.loops import Combiner
+from tensorweld.library import statistics
+from tensorweld.library.elementwise_formulas import squared_magnitude
+from tensorweld.ops import reductions, views
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.formulas import squared_magnitude
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.transcendental import sqrt
+from tensorweld.support.errors import UnsupportedError
 
 
 def _axes(x: Value, axis: Axes | None) -> Axes:

@@ -19,21 +19,24 @@ from tensorweld.frontends.paddle.boxes import (
 )
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import equal
 from tensorweld.ir.dtypes import int32, int64
-from tensorweld.ir.errors import ArgumentError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import indexing, logic, regions, sampling, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.library import regions
+from tensorweld.library.ordering import in_order, top_k
+from tensorweld.library.padding import pad_axis
+from tensorweld.ops import indexing, logic, views
 from tensorweld.ops.arithmetic import floor, maximum, minimum
 from tensorweld.ops.creation import full, full_like
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.ordering import in_order, top_k
-from tensorweld.ops.padding import pad_axis
+from tensorweld.ops.images import sampling
+from tensorweld.ops.images.suppression import ON_VALUES, closed_area
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
 from tensorweld.ops.sorting import argsort
-from tensorweld.ops.suppression import ON_VALUES, closed_area
 from tensorweld.ops.transcendental import log2, sqrt
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 _MOST_GROWTH = math.log(1000 / 16)
 
@@ -46,8 +49,8 @@ def _images_of(x: Value, boxes: Value, counts: Value | None) -> Value:
     if counts is not None:
         return image_numbers(with_shape("numbers of boxes", counts, batch), box_count)
     message = "expected one image, or the number of boxes in each as an operand, since LoD is not supported"
-    x.builder.require(equal(batch, 1), UnsupportedError, message)
-    return full(x.builder, (box_count,), 0, int64)
+    current_builder().require(equal(batch, 1), UnsupportedError, message)
+    return full((box_count,), 0, int64)
 
 
 @operator("roi_align")
@@ -140,7 +143,7 @@ def distribute_fpn_proposals(
     by_level = [
         indexing.take(fpn_rois, indexing.nonzero(logic.equal(levels, each))[0], 0) for each in range(level_count)
     ]
-    zeros = full(boxes.builder, (level_count, counts.shape[0]), 0, int32)
+    zeros = full((level_count, counts.shape[0]), 0, int32)
     totals = indexing.scatter(zeros, full_like(levels, 1, int32), levels, images, mode="add")
     restoring = views.expand_dims(astype(argsort(argsort(levels)), int32), [1])
     return by_level, [indexing.element_at(totals, 0, each) for each in range(level_count)], restoring

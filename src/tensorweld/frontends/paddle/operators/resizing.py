@@ -7,21 +7,24 @@ from functools import reduce
 
 import numpy as np
 
-from tensorweld.frontends.operands import as_float, choose
+from tensorweld.frontends.common.operands import as_float, choose
+from tensorweld.frontends.common.scales import scalars_of, scaled_size
 from tensorweld.frontends.paddle.arguments import Floats
 from tensorweld.frontends.paddle.images import channels_first, in_format
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.frontends.scales import scalars_of, scaled_size
 from tensorweld.ir.dtypes import DType, float32, float64
-from tensorweld.ir.errors import ShapeError, UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
-from tensorweld.ops import grids, logic, resizing, sampling, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import grids, resizing
+from tensorweld.ops import logic, views
 from tensorweld.ops.creation import from_size, number, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.sliding import changes_of_size, require_image, spatial_axes
+from tensorweld.ops.images import sampling
+from tensorweld.ops.images.sliding import changes_of_size, require_image, spatial_axes
+from tensorweld.support.errors import ShapeError, UnsupportedError
 
 _MODES = {"nearest": "nearest", "linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
@@ -44,10 +47,12 @@ def _read_scales(x: Value, tensor: Value | None, listed: Floats, tensor_dtype: D
     """One for each spatial axis, or none. Their dtype is that in which Paddle multiplies the sizes."""
     if tensor is not None:
         vector = views.flatten(tensor)
-        scales = [astype(each, tensor_dtype) for each in scalars_of(vector, x.builder.pin(vector.shape[0]), "scales")]
+        scales = [
+            astype(each, tensor_dtype) for each in scalars_of(vector, current_builder().pin(vector.shape[0]), "scales")
+        ]
     else:
         is_narrow = all(float(np.float32(each)) == each for each in listed)
-        scales = [number(x.builder, each, float32 if is_narrow else float64) for each in listed if each > 0]
+        scales = [number(each, float32 if is_narrow else float64) for each in listed if each > 0]
     if len(scales) not in (0, 1, x.rank - 2):
         raise ShapeError(f"expected one scale, or one for each spatial axis of {x.type}, got {len(scales)}")
     return scales * (x.rank - 2) if len(scales) == 1 else scales
@@ -55,7 +60,7 @@ def _read_scales(x: Value, tensor: Value | None, listed: Floats, tensor_dtype: D
 
 def _steps_by_scale(x: Value, scales: list[Value], sizes: Shape) -> list[Value | None]:
     """None where the ratio of the sizes is the same. An image that keeps all its sizes stays as it is."""
-    kept = (logic.equal(from_size(x.builder, new - extent), 0) for new, extent in zip(sizes, x.shape[2:]))
+    kept = (logic.equal(from_size(new - extent), 0) for new, extent in zip(sizes, x.shape[2:]))
     is_unchanged = reduce(logic.bitwise_and, kept)
 
     def is_exact(scale: Value, extent: Size, size: Size) -> bool:
@@ -115,7 +120,7 @@ def _define(generation: _Generation, *names: str) -> None:
                 continue
             if interp_method not in generation.centring:
                 step = resizing.even_step(image, axis, size, alignment) if step is None else step
-                step = select(from_size(x.builder, size) > 1, step, 0)
+                step = select(from_size(size) > 1, step, 0)
             result = resizing.filtered(result, axis, size, mode, alignment, step, antialias=generation.antialias)
         return in_format(astype(result, x.dtype), data_format)
 

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes, Numbers
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.creation import listed, typed_values
 from tensorweld.frontends.paddle.operators.indexing import as_index_list
 from tensorweld.frontends.paddle.operators.shapes import from_old_ends, slice_range_of, with_old_ends
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library.scattering import Reduction, as_assigned, first_part, put, row_coordinates, scatter_reduce
 from tensorweld.ops import indexing, views
 from tensorweld.ops.creation import positions
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.scattering import Reduction, as_assigned, first_part, put, row_coordinates, scatter_reduce
+from tensorweld.support.errors import ShapeError
 
 _REDUCTIONS: dict[str, Reduction] = {
     "assign": "set",
@@ -51,7 +52,7 @@ def set_slice(
     steps = steps or (1,) * len(axes)
     ends = from_old_ends(x, axes, ends, steps) if has_old_ends else ends
     if tensor is None:
-        tensor = listed(None, values=values, shape=shape, dtype=x.dtype, builder=x.builder)
+        tensor = listed(None, values=values, shape=shape, dtype=x.dtype, builder=current_builder())
     return set_slice_to(x, tensor, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
 
 
@@ -67,7 +68,7 @@ def set_slice_to(
     decrease_axes: Axes,
     none_axes: Axes,
 ) -> Value:
-    builder = x.builder
+    builder = current_builder()
     if len(lengths := {len(each) for each in (axes, starts, ends, steps)}) > 1:
         raise ShapeError(f"expected as many starts, ends and steps as axes, got lists of {sorted(lengths)}")
     dropped, sizes = views.normalize_axes(decrease_axes, x.rank), list(x.shape)
@@ -82,7 +83,7 @@ def set_slice_to(
     values = views.reshape(values, shape=builder.resolve(tuple(sizes)))
     if not moves:
         return values
-    places = (positions(builder, values.shape, axis, *moves.get(axis, ())) for axis in range(x.rank))
+    places = (positions(values.shape, axis, *moves.get(axis, ())) for axis in range(x.rank))
     return indexing.scatter(x, values, *places, mode="set")
 
 

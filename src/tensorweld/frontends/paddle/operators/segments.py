@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.counting import count_beyond
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Category, is_a
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.scattering import Reduction, scatter_reduce
 from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import full, full_like
-from tensorweld.ops.scattering import Reduction, scatter_reduce
+from tensorweld.support.errors import ShapeError
 
 _REDUCTIONS: dict[str, Reduction] = {"SUM": "add", "MEAN": "mean", "MAX": "maximum", "MIN": "minimum"}
 _MESSAGES = {"ADD": arithmetic.add, "MUL": arithmetic.multiply}
@@ -27,7 +27,7 @@ def _pooled(rows: Value, segments: Value, count: Size, name: str) -> Value:
     if reduction == "mean" and is_a(rows.dtype, Category.INTEGER):
         totals, counts = (_pooled(each, segments, count, "SUM") for each in (rows, full_like(rows, 1)))
         return arithmetic.truncating_divide(totals, arithmetic.maximum(counts, 1))
-    zeros = full(rows.builder, (count, *rows.shape[1:]), 0, rows.dtype)
+    zeros = full((count, *rows.shape[1:]), 0, rows.dtype)
     places = indexing.coordinates(
         zeros, {0: indexing.check_index(views.flatten(segments), extent=count, wraps=False)}, 0
     )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.errors import DTypeError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import product
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ops import logic, sparse, views
 from tensorweld.ops.creation import positions
 from tensorweld.ops.elementwise import select
+from tensorweld.support.errors import DTypeError, ShapeError
 
 
 @operator("add_n")
@@ -49,7 +49,7 @@ def embedding_gradient(
     gradient = sparse.row_sparse(views.flatten(x), values, height=weight.shape[0])
     if is_sparse:
         return gradient
-    return select(logic.equal(positions(x.builder, weight.shape, 0), padding_idx), 0, sparse.to_dense(gradient))
+    return select(logic.equal(positions(weight.shape, 0), padding_idx), 0, sparse.to_dense(gradient))
 
 
 old("sum", "add_n", inputs="X")

@@ -5,29 +5,30 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorweld.frontends.axes import lenient_axis
+from tensorweld.frontends.common.axes import lenient_axis
+from tensorweld.frontends.common.reshaping import reshaped
 from tensorweld.frontends.paddle import tensor_arrays
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.items import Item, kind_of
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.frontends.paddle.tensor_arrays import Stack, TensorArray
-from tensorweld.frontends.reshaping import reshaped
-from tensorweld.ir.conditions import equal
-from tensorweld.ir.errors import FileFormatError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, maximum, minimum, product
-from tensorweld.ir.types import Shape
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.ir.shapes.symbolic import Size, maximum, minimum, product
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library.contents import from_sizes
 from tensorweld.ops import views
-from tensorweld.ops.contents import from_sizes
 from tensorweld.ops.indexing import element_position
+from tensorweld.support.errors import FileFormatError, ShapeError
 
 _OPEN_END = 2**31 - 1  # What Python's `x[1:]` is exported with.
 
 
 @operator("reshape")
 def reshape(x: Value, shape: Shape) -> Value:
-    return reshaped(x, from_sizes(x.builder, shape), zero_copies=True)
+    return reshaped(x, from_sizes(shape), zero_copies=True)
 
 
 @operator("flatten")
@@ -48,7 +49,8 @@ def squeeze(x: Value, axis: Axes = ()) -> Value:
     """A listed axis that is not of size 1 stays. Without a list, a dynamic size is dropped in calls where it is 1."""
     listed = {lenient_axis(x, each) for each in axis} or range(x.rank)
     is_one = (
-        each in listed and x.builder.decide(equal(size, 1), likely=bool(axis)) for each, size in enumerate(x.shape)
+        each in listed and current_builder().decide(equal(size, 1), likely=bool(axis))
+        for each, size in enumerate(x.shape)
     )
     return views.squeeze(x, [each for each, is_dropped in enumerate(is_one) if is_dropped])
 
@@ -117,7 +119,7 @@ def _sliced(x: Value, axes: Axes, starts: Shape, ends: Shape, steps: Sequence[in
         if axis in dropped:
             x = views.narrow(x, axis, element_position(x, axis, start), 1)
         else:
-            x = views.narrow(x, axis, *slice_range_of(x.builder.tamed(x.shape[axis]), start, end, step), step)
+            x = views.narrow(x, axis, *slice_range_of(current_builder().tamed(x.shape[axis]), start, end, step), step)
     return views.squeeze(x, dropped)
 
 

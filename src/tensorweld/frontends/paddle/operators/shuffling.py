@@ -8,32 +8,34 @@ from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.images import channels_first, in_format, place_windows
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.conditions import equal
-from tensorweld.ir.errors import ArgumentError, ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops import arranging, columns, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library import columns, cutting
+from tensorweld.library.padding import pad_axis
+from tensorweld.ops import views
 from tensorweld.ops.creation import full
-from tensorweld.ops.padding import pad_axis
-from tensorweld.ops.sliding import Sliding
+from tensorweld.ops.images.sliding import Sliding
+from tensorweld.support.errors import ArgumentError, ShapeError
 
 
 def _divided(x: Value, axis: int, parts: int) -> Size:
     if parts < 1:
         raise ArgumentError(f"expected a factor of at least 1, got {parts}")
     message = (f"expected a multiple of {parts} as the size of axis {axis}, got shape ", x.shape)
-    x.builder.require(equal(x.shape[axis] % parts, 0), ShapeError, *message)
+    current_builder().require(equal(x.shape[axis] % parts, 0), ShapeError, *message)
     return x.shape[axis] // parts
 
 
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str = "NCHW") -> Value:
-    return in_format(arranging.depth_to_space(channels_first(x, data_format), upscale_factor), data_format)
+    return in_format(cutting.depth_to_space(channels_first(x, data_format), upscale_factor), data_format)
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Value, *, downscale_factor: int, data_format: str = "NCHW") -> Value:
-    return in_format(arranging.space_to_depth(channels_first(x, data_format), downscale_factor), data_format)
+    return in_format(cutting.space_to_depth(channels_first(x, data_format), downscale_factor), data_format)
 
 
 @operator("channel_shuffle")
@@ -50,7 +52,7 @@ def temporal_shift(x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_fo
         raise ArgumentError(f"expected a shift_ratio from 0 to 0.5, got {shift_ratio}")
     frames = channels_first(x, data_format, 4)
     clips = views.reshape(frames, shape=(_divided(frames, 0, seg_num), seg_num, *frames.shape[1:]))
-    channels, padded = x.builder.pin(frames.shape[1]), pad_axis(clips, 1, 1, 1)
+    channels, padded = current_builder().pin(frames.shape[1]), pad_axis(clips, 1, 1, 1)
     bounds = [0, *(int(np.float32(channels * count) * np.float32(shift_ratio)) for count in (1, 2)), channels]
     parts = [
         views.narrow(views.narrow(padded, 1, first_frame, seg_num), 2, start, end - start)
@@ -74,7 +76,7 @@ def unfold(x: Value, *, kernel_sizes: Axes, strides: Axes, paddings: Axes, dilat
 
 @operator("fold")
 def fold(x: Value, *, output_sizes: Axes, kernel_sizes: Axes, strides: Axes, paddings: Axes, dilations: Axes) -> Value:
-    image = full(x.builder, (1, 1, *output_sizes), 0, x.dtype)
+    image = full((1, 1, *output_sizes), 0, x.dtype)
     return columns.fold(
         x, output_sizes, kernel_sizes, _place_columns(image, kernel_sizes, strides, paddings, dilations)
     )

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.axes import finished, merged_last
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.axes import finished, merged_last
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.conditions import at_least
 from tensorweld.ir.dtypes import Category, int32, int64, is_a
-from tensorweld.ir.errors import ShapeError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
-from tensorweld.ir.types import Shape
-from tensorweld.ops import arithmetic, logic, ordering, reductions, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import ordering
+from tensorweld.ops import arithmetic, logic, reductions, views
 from tensorweld.ops.creation import from_size, full_like, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.sequences import cumulative
 from tensorweld.ops.sorting import search_sorted
+from tensorweld.support.errors import ShapeError
 
 
 def _only_element(x: Value) -> tuple[Value, Value]:
@@ -47,7 +49,9 @@ def kth_value(x: Value, *, k: int = 1, axis: int = -1, keepdim: bool = False) ->
         return _only_element(x)
     axis = views.normalize_axis(axis, x.rank)
     for margin in (k - 1, x.shape[axis] - k):
-        x.builder.require(at_least(margin, 0), ShapeError, "expected k to be from 1 to ", x.shape[axis], f", got {k}")
+        current_builder().require(
+            at_least(margin, 0), ShapeError, "expected k to be from 1 to ", x.shape[axis], f", got {k}"
+        )
     return _chosen(x, views.narrow(ordering.order_along(x, axis), axis, k - 1, 1), axis, keepdim)
 
 
@@ -57,7 +61,7 @@ def most_frequent(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[V
     if x.rank == 0:
         return _only_element(x)
     rows, last = views.move_axis(x, axis, -1), x.rank - 1
-    order, places = ordering.ascending_order(rows), positions(x.builder, rows.shape, last)
+    order, places = ordering.ascending_order(rows), positions(rows.shape, last)
     is_start = ordering.starts_of_runs(ordering.in_order(rows, order), equal_nan=False)
     earlier_equals = places - cumulative(select(is_start, places, 0), axis=last, combiner="maximum")
     position = ordering.in_order(order, reductions.argmax(earlier_equals, axis=last))
@@ -96,7 +100,7 @@ def _median_results(value: Value, position: Value, shape: Shape, mode: str) -> t
 def median(x: Value, *, axis: Axes = (), keepdim: bool = True, mode: str = "avg") -> tuple[Value, ...]:
     """That of a row with NaN is its first NaN."""
     rows, shape = _as_rows(x, axis, keepdim)
-    value, position = _middle(rows, views.broadcast_to(from_size(x.builder, rows.shape[-1]), (1,) * rows.rank), mode)
+    value, position = _middle(rows, views.broadcast_to(from_size(rows.shape[-1]), (1,) * rows.rank), mode)
     peak, peak_position = ordering.top_k(rows, 1)
     has_nan = logic.isnan(peak)
     return _median_results(select(has_nan, peak, value), select(has_nan, peak_position, position), shape, mode)
@@ -125,7 +129,7 @@ def searchsorted(sorted_sequence: Value, values: Value, *, out_int32: bool = Fal
     # As C compares them: a float of any width wins over an integer.
     dtype = max(sorted_sequence.dtype, values.dtype, key=lambda each: (is_a(each, Category.FLOAT), each.itemsize))
     found = search_sorted(astype(sorted_sequence, dtype), astype(values, dtype), right=right)
-    found = select(logic.isfinite(values), found, from_size(values.builder, sorted_sequence.shape[-1]))
+    found = select(logic.isfinite(values), found, from_size(sorted_sequence.shape[-1]))
     return astype(found, int32 if out_int32 else int64)
 
 

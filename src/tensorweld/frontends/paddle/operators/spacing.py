@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import DType, float64
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops.creation import from_size, positions, require_shape
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.transcendental import power
@@ -15,12 +15,11 @@ from tensorweld.ops.transcendental import power
 
 def _spaced(start: Scalar, stop: Scalar, count: Size, dtype: DType) -> Value:
     """In float64, between ends that are first cast to the dtype. Each half counts from its own end."""
-    builder = start.value.builder
-    require_shape(builder, [count])
+    require_shape([count])
     first, last = (astype(each.to(dtype), float64) for each in (start, stop))
-    index, intervals = positions(builder, [count], 0), from_size(builder, symbolic.maximum(count - 1, 1))
+    index, intervals = positions([count], 0), from_size(symbolic.maximum(count - 1, 1))
     step = (last - first) / astype(intervals, float64)
-    is_early = index < from_size(builder, symbolic.maximum(count // 2, 1))
+    is_early = index < from_size(symbolic.maximum(count // 2, 1))
     return select(is_early, first + step * astype(index, float64), last - step * astype(intervals - index, float64))
 
 

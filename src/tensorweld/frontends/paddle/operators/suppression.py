@@ -16,25 +16,25 @@ from tensorweld.frontends.paddle.boxes import (
 )
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import bool_, int32, int64
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.contents import as_sizes
+from tensorweld.library.ordering import descending_order, in_order
+from tensorweld.library.padding import pad_axis
 from tensorweld.ops import logic, views
 from tensorweld.ops.arithmetic import truncating_divide
-from tensorweld.ops.contents import as_sizes
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.images.sampling import over_taps
+from tensorweld.ops.images.suppression import ON_VALUES, closed_overlap
 from tensorweld.ops.indexing import gather, nonzero, scatter
-from tensorweld.ops.ordering import descending_order, in_order
-from tensorweld.ops.padding import pad_axis
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
-from tensorweld.ops.sampling import over_taps
 from tensorweld.ops.sequences import cumulative
 from tensorweld.ops.sorting import argsort
-from tensorweld.ops.suppression import ON_VALUES, closed_overlap
 from tensorweld.ops.transcendental import exp
+from tensorweld.support.errors import UnsupportedError
 
 
 class _Ranking(NamedTuple):
@@ -51,18 +51,18 @@ def _count(flags: Value) -> Value:
 
 def _best(scores: Value, is_candidate: Value, most: int) -> _Ranking:
     """A negative `most` sets no limit. Candidates are usually few, so they are packed before they are sorted."""
-    builder, last, counts = scores.builder, scores.rank - 1, _count(is_candidate)
+    last, counts = scores.rank - 1, _count(is_candidate)
     longest = symbolic.maximum(as_sizes(reduce_max(counts, axes=range(last)), "candidates")[0], 0)
     sources = nonzero(is_candidate)
     slots = gather(cumulative(astype(is_candidate, int64), axis=last, combiner="add") - 1, *sources)
 
     def packed(entries: Value, fill: float) -> Value:
-        blank = full(builder, (*counts.shape, longest), fill, entries.dtype)
+        blank = full((*counts.shape, longest), fill, entries.dtype)
         return scatter(blank, entries, *sources[:last], slots, mode="set")
 
     place, score = packed(sources[last], 0), packed(gather(scores, *sources), -math.inf)
     order = views.narrow(descending_order(score), last, 0, longest if most < 0 else symbolic.minimum(longest, most))
-    is_real = positions(builder, order.shape, last) < views.expand_dims(counts, [last])
+    is_real = positions(order.shape, last) < views.expand_dims(counts, [last])
     return _Ranking(in_order(place, order), in_order(score, order), is_real)
 
 
@@ -70,7 +70,7 @@ def _best(scores: Value, is_candidate: Value, most: int) -> _Ranking:
 def nms(boxes: Value, *, threshold: float) -> Value:
     """The boxes are already in order."""
     boxes = with_shape("boxes", boxes, None, 4)
-    return nonzero(survivors(boxes, full(boxes.builder, boxes.shape[:1], True, bool_), threshold, -1, None))[0]
+    return nonzero(survivors(boxes, full(boxes.shape[:1], True, bool_), threshold, -1, None))[0]
 
 
 # Detections of several classes
@@ -85,7 +85,7 @@ def _shared_boxes(boxes: Value, scores: Value) -> tuple[Value, Value]:
 
 
 def _is_detection(scores: Value, threshold: float, background: int) -> Value:
-    return (scores > threshold) & logic.not_equal(positions(scores.builder, scores.shape, 1), background)
+    return (scores > threshold) & logic.not_equal(positions(scores.shape, 1), background)
 
 
 def _best_of_all_classes(ranking: _Ranking, most: int) -> tuple[Value, _Ranking]:
@@ -93,7 +93,7 @@ def _best_of_all_classes(ranking: _Ranking, most: int) -> tuple[Value, _Ranking]
     batch, classes, width = ranking.place.shape
     place, score, is_real = (views.reshape(each, shape=(batch, classes * width)) for each in ranking)
     best = _best(score, is_real, most)
-    labels = truncating_divide(best.place, from_size(score.builder, symbolic.maximum(width, 1)))
+    labels = truncating_divide(best.place, from_size(symbolic.maximum(width, 1)))
     return labels, best._replace(place=in_order(place, best.place))
 
 
@@ -104,10 +104,8 @@ def _detections(
     image, rank = nonzero(best.is_real)
     label, place, score = (gather(each, image, rank) for each in (labels, best.place, best.score))
     image, label, place, score = (views.expand_dims(each, [1]) for each in (image, label, place, score))
-    corners = gather(boxes, *views.broadcast_together(image, label, place, positions(boxes.builder, (1, 4), 1)))
-    first, second, third = (
-        each * from_size(boxes.builder, stride) for each, stride in zip((image, label, place), strides)
-    )
+    corners = gather(boxes, *views.broadcast_together(image, label, place, positions((1, 4), 1)))
+    first, second, third = (each * from_size(stride) for each, stride in zip((image, label, place), strides))
     rows = views.concat(astype(label, score.dtype), score, corners, axis=1)
     return rows, astype(first + second + third, int32), astype(_count(best.is_real), int32)
 
@@ -132,7 +130,7 @@ def multiclass_nms(
     stay in their order.
     """
     require_fixed(nms_threshold, nms_eta)
-    builder, is_one_list = scores.builder, scores.rank == 2
+    is_one_list = scores.rank == 2
     if is_one_list:
         (count, classes), counts = scores.shape, required_counts(rois_num)
         boxes, images = (
@@ -142,7 +140,7 @@ def multiclass_nms(
         scores = views.broadcast_to(
             views.move_axis(with_shape("scores", scores, None, None), 0, 1), (*counts.shape, classes, count)
         )
-        is_own = logic.equal(images, positions(builder, scores.shape, 0))
+        is_own = logic.equal(images, positions(scores.shape, 0))
         is_candidate = _is_detection(scores, score_threshold, background_label) & is_own
         strides: tuple[Size, Size, Size] = (0, 1, classes)
     else:
@@ -151,8 +149,8 @@ def multiclass_nms(
     boxes, ranking = views.broadcast_to(boxes, (*scores.shape, 4)), _best(scores, is_candidate, nms_top_k)
     kept = survivors(boxes_at(boxes, ranking.place), ranking.is_real, nms_threshold, keep_top_k, int(not normalized))
     labels, best = _best_of_all_classes(ranking._replace(is_real=kept), keep_top_k)
-    key = labels * from_size(builder, scores.shape[2]) + best.place if is_one_list else labels
-    order = argsort(select(best.is_real, key, from_size(builder, scores.shape[1] * (scores.shape[2] + 1))))
+    key = labels * from_size(scores.shape[2]) + best.place if is_one_list else labels
+    order = argsort(select(best.is_real, key, from_size(scores.shape[1] * (scores.shape[2] + 1))))
     rows, offsets, totals = _detections(
         boxes, in_order(labels, order), _Ranking(*(in_order(each, order) for each in best)), strides
     )
@@ -211,7 +209,7 @@ def matrix_nms(
     # The last two axes are a box and its rival. Comparisons pass over a NaN.
     own, rivals = (corners_of(views.expand_dims(ranked, [axis])) for axis in (3, 2))
     overlap = closed_overlap(own, rivals, int(not normalized), ON_VALUES)
-    is_better = positions(boxes.builder, overlap.shape, 3) < positions(boxes.builder, overlap.shape, 2)
+    is_better = positions(overlap.shape, 3) < positions(overlap.shape, 2)
     worst = views.move_axis(reduce_max(select(is_better & (overlap > 0), overlap, 0), axes=[3]), 2, 3)
     decay = exp((worst * worst - overlap * overlap) * gaussian_sigma) if use_gaussian else (1 - overlap) / (1 - worst)
     decayed = ranking.score * over_taps(reduce_min, select(is_better & (decay < 1), decay, 1), 1)

@@ -10,15 +10,16 @@ import numpy as np
 from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir import symbolic
 from tensorweld.ir.dtypes import Category, bool_, float32, float64, is_a
-from tensorweld.ir.errors import FileFormatError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import arithmetic, formulas, logic, special, transcendental, views
-from tensorweld.ops.activations import clip
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.library import elementwise_formulas, special
+from tensorweld.library.activations import clip
+from tensorweld.ops import arithmetic, logic, transcendental, views
 from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import reduce_min
+from tensorweld.support.errors import FileFormatError
 
 
 def floating(x: Value) -> Value:
@@ -69,11 +70,11 @@ def rounded(x: Value, *, decimals: int = 0) -> Value:
         return x
     if abs(decimals) > 308:
         raise FileFormatError(f"expected a number of decimals that a float can have, got {decimals}")
-    return formulas.round_to_decimals(x, decimals)
+    return elementwise_formulas.round_to_decimals(x, decimals)
 
 
 # Paddle 2 rounds halves away from zero, and Paddle 3 to even.
-_define("round_half_away", formulas.round_half_away)
+_define("round_half_away", elementwise_formulas.round_half_away)
 
 
 @operator("pow")
@@ -84,7 +85,7 @@ def power(x: Value, *, y: Scalar) -> Value:
     if y.known == -0.5 and is_a(x.dtype, Category.FLOAT):
         return transcendental.rsqrt(x)
     wide = widened(x)
-    return astype(formulas.quick_power(wide, y.to(wide.dtype)), x.dtype)
+    return astype(elementwise_formulas.quick_power(wide, y.to(wide.dtype)), x.dtype)
 
 
 def _bound(bound: Scalar, x: Value) -> Value:
@@ -92,7 +93,7 @@ def _bound(bound: Scalar, x: Value) -> Value:
     if bound.known is None or not is_a(x.dtype, Category.INTEGER) or np.isnan(bound.known):
         return bound.to(x.dtype)
     limits = np.iinfo(x.dtype)
-    return number(x.builder, int(min(max(bound.known.item(), limits.min), limits.max)), x.dtype)
+    return number(int(min(max(bound.known.item(), limits.min), limits.max)), x.dtype)
 
 
 @operator("clip")
@@ -132,8 +133,8 @@ def from_parts(real: Value, imag: Value) -> Value:
     return arithmetic.make_complex(real, imag)
 
 
-_define("as_complex", formulas.from_pairs)
-_define("as_real", formulas.as_pairs)
+_define("as_complex", elementwise_formulas.from_pairs)
+_define("as_real", elementwise_formulas.as_pairs)
 
 
 # Tests of whole tensors
@@ -160,10 +161,10 @@ def are_close(x: Value, y: Value, rtol: Scalar, atol: Scalar, *, equal_nan: bool
 def are_equal(x: Value, y: Value) -> Value:
     """Tensors of different shapes are unequal, so only what they both have is compared."""
     if x.rank != y.rank:
-        return number(x.builder, False, bool_)
-    result = number(x.builder, True, bool_)
+        return number(False, bool_)
+    result = number(True, bool_)
     for axis, sizes in enumerate(zip(x.shape, y.shape)):
-        result &= logic.equal(*(from_size(x.builder, size) for size in sizes))
+        result &= logic.equal(*(from_size(size) for size in sizes))
         x, y = (views.narrow(each, axis, 0, symbolic.minimum(*sizes)) for each in (x, y))
     return result & _everywhere(logic.equal(x, y))
 

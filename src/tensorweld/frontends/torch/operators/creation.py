@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, int64, is_a, is_narrow, part_dtype
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, Sym
-from tensorweld.ops import arithmetic, random, ranges, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size, Sym
+from tensorweld.library import ranges
+from tensorweld.ops import arithmetic, random, views
 from tensorweld.ops.creation import full, full_like, positions
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.sorting import argsort
+from tensorweld.support.errors import UnsupportedError
 
 
 @operator(
@@ -25,7 +26,7 @@ from tensorweld.ops.sorting import argsort
     ignores="x stride physical_layout",
 )
 def filled(size: Sequence[Size], dtype: DType, context: Context, fill_value: Number = 0) -> Value:
-    return full(context.builder, size, as_value(context.builder, fill_value, dtype), dtype)
+    return full(size, as_value(fill_value, dtype), dtype)
 
 
 @operator("full_like")
@@ -40,20 +41,18 @@ def refilled(x: Value, value: Number, context: Context) -> Value:
 
 @operator("scalar_tensor")
 def scalar(s: Number, dtype: DType, context: Context) -> Value:
-    return as_value(context.builder, s, dtype)
+    return as_value(s, dtype)
 
 
 @operator("arange")
 def steps(end: Number, dtype: DType, context: Context, start: Number = 0, step: Number = 1) -> Value:
     is_whole = all(isinstance(each, Sym | int) for each in (start, end, step)) or dtype == int64
-    return ranges.arange(
-        *(as_value(context.builder, each, int64 if is_whole else float64) for each in (start, end, step))
-    )
+    return ranges.arange(*(as_value(each, int64 if is_whole else float64) for each in (start, end, step)))
 
 
 @operator("prims.iota")
 def counted(length: Size, start: Size, step: Size, context: Context) -> Value:
-    return positions(context.builder, [length], 0, start, step)
+    return positions([length], 0, start, step)
 
 
 # Random numbers. An op that is given a generator of its own is refused.
@@ -82,16 +81,14 @@ _define_distribution("randn", is_normal=True)
 def uniform(x: Value, start: Number, to: Number, context: Context) -> Value:
     if isinstance(start, int | float) and isinstance(to, int | float) and start > to:
         raise UnsupportedError("its range is reversed")
-    return random.uniform_between(
-        context.keys.new(None), x.shape, *(as_value(x.builder, each, x.dtype) for each in (start, to))
-    )
+    return random.uniform_between(context.keys.new(None), x.shape, *(as_value(each, x.dtype) for each in (start, to)))
 
 
 @operator("normal", "normal_functional", draws=True)
 def normal(
     mean: Number, std: Number, dtype: DType, context: Context, size: Sequence[Size] = (), x: Value | None = None
 ) -> Value:
-    centre, spread = (widened(as_value(context.builder, each, dtype)) for each in (mean, std))
+    centre, spread = (widened(as_value(each, dtype)) for each in (mean, std))
     shape = x.shape if x is not None else size or views.broadcast_shapes(centre, spread)
     return _drawn(context, shape, dtype, True) * spread + centre
 
@@ -100,7 +97,7 @@ def normal(
 def integers(
     high: Number, context: Context, low: Number = 0, size: Sequence[Size] = (), x: Value | None = None
 ) -> Value:
-    first, beyond = (as_value(context.builder, each, int64) for each in (low, high))
+    first, beyond = (as_value(each, int64) for each in (low, high))
     return random.integers(context.keys.new(None), tuple(size) if x is None else x.shape, first, beyond, int64)
 
 
@@ -111,7 +108,7 @@ def permutation(n: Size, context: Context) -> Value:
 
 @operator("bernoulli", draws=True)
 def bernoulli(x: Value, context: Context, p: Number | None = None) -> Value:
-    chance = widened(x) if p is None else as_value(x.builder, p, p.dtype if isinstance(p, Value) else float32)
+    chance = widened(x) if p is None else as_value(p, p.dtype if isinstance(p, Value) else float32)
     return random.bernoulli(context.keys.new(None), x.shape, chance)
 
 

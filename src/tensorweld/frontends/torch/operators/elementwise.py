@@ -10,18 +10,19 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.torch.gradients import pulled_back
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ops import activations, arithmetic, formulas, logic, nn, sparse, special, transcendental, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.library import activations, elementwise_formulas, special
+from tensorweld.ops import arithmetic, logic, nn, sparse, transcendental, views
 from tensorweld.ops.checks import check_divisor
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import astype, conjugate, select, widened
+from tensorweld.support.errors import UnsupportedError
 
 _Formula = Callable[..., Value]
 _FLAGS = (str, type(None))  # Arguments that are no operands.
@@ -31,7 +32,7 @@ def in_dtype(context: Context, item: Number, dtype: DType) -> Value:
     """As PyTorch reads an operand: narrow floats are computed in float32, and a scalar is not rounded to them first."""
     if isinstance(item, Value) and item.rank:
         return widened(astype(item, dtype))
-    return as_value(context.builder, item, float32 if is_narrow(dtype) else dtype)
+    return as_value(item, float32 if is_narrow(dtype) else dtype)
 
 
 def _result_dtype(context: Context) -> DType:
@@ -86,7 +87,7 @@ def _dividing(formula: _Formula) -> _Formula:
 
 
 def _unless_whole(rounding: _Formula) -> _Formula:
-    return lambda x: x if is_a(x.dtype, Category.BITS) else formulas.on_each_part(x, rounding)
+    return lambda x: x if is_a(x.dtype, Category.BITS) else elementwise_formulas.on_each_part(x, rounding)
 
 
 def scaled(x: Value, factor: Value | None) -> Value:
@@ -126,8 +127,8 @@ _BINARY: dict[str, _Formula] = {
     **dict.fromkeys(["bitwise_left_shift", "__lshift__"], logic.left_shift),
     **dict.fromkeys(["bitwise_right_shift", "__rshift__"], logic.right_shift),
     "atan2": transcendental.atan2,
-    "fmax": formulas.passing_over_nan(arithmetic.maximum),
-    "fmin": formulas.passing_over_nan(arithmetic.minimum),
+    "fmax": elementwise_formulas.passing_over_nan(arithmetic.maximum),
+    "fmin": elementwise_formulas.passing_over_nan(arithmetic.minimum),
     "mul": arithmetic.multiply,
 }
 _COMPARISONS: dict[str, _Formula] = {
@@ -151,7 +152,7 @@ _INSPECTING: dict[str, _Formula] = {
 
 def _comparison(compare: _Formula) -> Callable[..., Value]:
     def translate(x: Number, other: Number, context: Context) -> Value:
-        return compare(*(as_value(context.builder, each, common_dtype(context)) for each in (x, other)))
+        return compare(*(as_value(each, common_dtype(context)) for each in (x, other)))
 
     return translate
 
@@ -192,14 +193,19 @@ def subtract_from(x: Value, other: Value, alpha: Value) -> Value:
 def divide(x: Value, other: Value, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return x / other
-    quotients: dict[str, _Formula] = {"floor": arithmetic.floor_divide, "trunc": formulas.truncated_quotient}
+    quotients: dict[str, _Formula] = {
+        "floor": arithmetic.floor_divide,
+        "trunc": elementwise_formulas.truncated_quotient,
+    }
     return _dividing(choose("rounding_mode", rounding_mode, quotients))(x, other)
 
 
 @pointwise("pow")
 def power(x: Value, exponent: Value) -> Value:
     return (
-        formulas.truncated_power(x, exponent) if is_a(x.dtype, Category.INTEGER) else formulas.quick_power(x, exponent)
+        elementwise_formulas.truncated_power(x, exponent)
+        if is_a(x.dtype, Category.INTEGER)
+        else elementwise_formulas.quick_power(x, exponent)
     )
 
 
@@ -241,7 +247,7 @@ def threshold_gradient(grad_output: Value, x: Value, threshold: Value) -> Value:
 
 @operator("round.decimals")
 def round_to_decimals(x: Value, decimals: int) -> Value:
-    return formulas.round_to_decimals(widened(x), decimals)
+    return elementwise_formulas.round_to_decimals(widened(x), decimals)
 
 
 @operator("nextafter")
@@ -256,7 +262,7 @@ def where(condition: Value, x: Value, other: Value, dtype: DType) -> Value:
 
 @operator("masked_fill")
 def masked_fill(x: Value, mask: Value, value: Number) -> Value:
-    return select(mask, as_value(x.builder, value, x.dtype), x)
+    return select(mask, as_value(value, x.dtype), x)
 
 
 # Complex numbers
@@ -274,7 +280,7 @@ def from_polar(abs: Value, angle: Value) -> Value:
 
 @operator("_conj")
 def lazy_conjugate(x: Number, dtype: DType, context: Context) -> Value:
-    return conjugate(as_value(context.builder, x, dtype))
+    return conjugate(as_value(x, dtype))
 
 
 @operator("_neg_view")
@@ -282,5 +288,5 @@ def lazy_negative(x: Value) -> Value:
     return -x
 
 
-operator("view_as_real")(_unary(formulas.as_pairs))
-operator("view_as_complex")(_unary(formulas.from_pairs))
+operator("view_as_real")(_unary(elementwise_formulas.as_pairs))
+operator("view_as_complex")(_unary(elementwise_formulas.from_pairs))

@@ -7,18 +7,21 @@ from functools import partial
 
 from tensorweld.frontends.torch.gradients import pulled_back
 from tensorweld.frontends.torch.table import operator
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, product
-from tensorweld.ir.types import Shape
-from tensorweld.ops import convolution, grids, indexing, nn, pooling, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size, product
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import grids
+from tensorweld.ops import indexing, nn, views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import widened
+from tensorweld.ops.images import convolution, pooling
+from tensorweld.ops.images.sliding import Margins, Sliding, slide
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.sliding import Margins, Sliding, slide
 
 
 def _per_axis(x: Value, numbers: Sequence[Size]) -> tuple[int, ...]:
-    return tuple(map(x.builder.pin, numbers)) * ((x.rank - 2) // len(numbers))
+    return tuple(map(current_builder().pin, numbers)) * ((x.rank - 2) // len(numbers))
 
 
 @operator("convolution")
@@ -37,7 +40,9 @@ def convolve(
     extras = _per_axis(x, output_padding if transposed else [0])
     margins = [(each, each - extra) for each, extra in zip(_per_axis(x, padding), extras)]
     op, place = (convolution.conv_transpose, convolution.spread_out) if transposed else (convolution.conv, slide)
-    result = op(widened(x), widened(weight), groups=x.builder.pin(groups), **place(op.name, x, *placing, margins))
+    result = op(
+        widened(x), widened(weight), groups=current_builder().pin(groups), **place(op.name, x, *placing, margins)
+    )
     return nn.with_bias(result, bias)
 
 
@@ -109,7 +114,7 @@ def _define_pools(rank: int) -> None:
             views.reshape(each, shape=(*each.shape[:-rank], product(each.shape[-rank:])))
             for each in (widened(grad_output), indices)
         )
-        zeros = full(x.builder, (*x.shape[:-rank], product(x.shape[-rank:])), 0, gradient.dtype)
+        zeros = full((*x.shape[:-rank], product(x.shape[-rank:])), 0, gradient.dtype)
         places = indexing.element_coordinates(zeros, offsets, -1)
         return views.reshape(indexing.scatter(zeros, gradient, *places, mode="add"), shape=x.shape)
 

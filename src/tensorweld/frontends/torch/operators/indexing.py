@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorweld.frontends.axes import at_least_vector
-from tensorweld.frontends.operands import choose
+from tensorweld.frontends.common.axes import at_least_vector
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
 from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import bool_, int64, uint8
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, product
-from tensorweld.ops import arranging, indexing, logic, nn, scattering, sparse, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size, product
+from tensorweld.library import cutting, scattering
+from tensorweld.ops import indexing, logic, nn, sparse, views
 from tensorweld.ops.creation import from_size, full, full_like, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.sequences import cumulative
 from tensorweld.ops.sorting import search_sorted
+from tensorweld.support.errors import UnsupportedError
 
 _REDUCTIONS: dict[str | None, scattering.Reduction] = {
     None: "set",
@@ -83,11 +85,7 @@ def scatter(
     if index.type.element_count == 0:
         return x
     places = _element_coordinates(x, index, dim)
-    updates = (
-        full(x.builder, places[0].shape, as_value(x.builder, value, x.dtype), x.dtype)
-        if src is None
-        else at_least_vector(src)
-    )
+    updates = full(places[0].shape, as_value(value, x.dtype), x.dtype) if src is None else at_least_vector(src)
     updates = scattering.first_part(updates, places[0].shape)
     return _reduced(x, updates, places, reduce, include_self)
 
@@ -132,7 +130,7 @@ def copy_rows(x: Value, dim: int, index: Value, source: Value) -> Value:
 def masked_scatter(x: Value, mask: Value, source: Value) -> Value:
     x, mask = views.broadcast_together(x, mask)
     counts = views.reshape(cumulative(astype(views.flatten(mask), int64), axis=0, combiner="add"), shape=x.shape)
-    padded = views.concat(full(x.builder, [1], 0, x.dtype), views.flatten(source), axis=0)
+    padded = views.concat(full([1], 0, x.dtype), views.flatten(source), axis=0)
     return select(mask, indexing.take(padded, counts, 0), x)
 
 
@@ -148,7 +146,7 @@ def nonzero(x: Value) -> Value:
 
 @operator("repeat_interleave.Tensor")
 def repeated_positions(repeats: Value, output_size: Size | None) -> Value:
-    result = arranging.repeat_each(positions(repeats.builder, repeats.shape, 0), repeats, 0)
+    result = cutting.repeat_each(positions(repeats.shape, 0), repeats, 0)
     return (
         result
         if output_size is None
@@ -175,16 +173,16 @@ def embedding_bag(
     padding_idx: int,
 ) -> list[Value]:
     """An empty bag gives zeros. The padding goes to a bag after the last, which is dropped."""
-    builder, count, rows = (
-        weight.builder,
+    _builder, count, rows = (
+        current_builder(),
         offsets.shape[0] - include_last_offset,
         widened(nn.embedding(weight, indices)),
     )
     if per_sample_weights is not None:
         rows *= views.expand_dims(widened(per_sample_weights), [1])
-    bags = search_sorted(astype(offsets, int64), positions(builder, indices.shape, 0), right=True) - 1
-    bags = select(logic.equal(indices, padding_idx), from_size(builder, count), bags)
-    totals = full(builder, (count + 1, weight.shape[1]), 0, rows.dtype)
+    bags = search_sorted(astype(offsets, int64), positions(indices.shape, 0), right=True) - 1
+    bags = select(logic.equal(indices, padding_idx), from_size(count), bags)
+    totals = full((count + 1, weight.shape[1]), 0, rows.dtype)
     places = indexing.coordinates(totals, {0: indexing.check_index(bags, extent=count + 1, wraps=False)}, 0)
     reduction = _REDUCTIONS[("sum", "mean", "amax")[mode]]
     return [
@@ -205,7 +203,7 @@ def embedding_gradient(
         counts = sparse.to_dense(sparse.row_sparse(rows, full_like(rows, 1, values.dtype), height=num_weights))
         values /= views.expand_dims(indexing.take(counts, rows, 0), [1])
     if padding_idx != -1:
-        values = select(views.expand_dims(logic.equal(rows, from_size(rows.builder, padding_idx)), [1]), 0, values)
+        values = select(views.expand_dims(logic.equal(rows, from_size(padding_idx)), [1]), 0, values)
     return sparse.to_dense(sparse.row_sparse(rows, values, height=num_weights))
 
 

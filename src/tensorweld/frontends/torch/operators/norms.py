@@ -8,9 +8,10 @@ import numpy as np
 
 from tensorweld.frontends.torch.table import Number, as_value, axes_of, operator
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, product
-from tensorweld.ops import channel_norms, logic, nn, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size, product
+from tensorweld.library import channel_norms
+from tensorweld.ops import logic, nn, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, mean, reduce_max
 from tensorweld.ops.transcendental import rsqrt
@@ -43,7 +44,7 @@ def layer_norm(
     x: Value, normalized_shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: Number
 ) -> tuple[Value, ...]:
     x, axes = widened(x), range(x.rank - len(normalized_shape), x.rank)
-    epsilon = as_value(x.builder, eps, x.dtype)
+    epsilon = as_value(eps, x.dtype)
     result = nn.layer_norm(x, epsilon, axes=axes)
     result = result if weight is None else result * astype(weight, x.dtype)
     return result if bias is None else result + astype(bias, x.dtype), *_moments(x, axes, epsilon)
@@ -52,7 +53,7 @@ def layer_norm(
 @operator("native_group_norm", ignores="N C HxW")
 def group_norm(x: Value, weight: Value | None, bias: Value | None, group: int, eps: float) -> tuple[Value, ...]:
     grouped = views.reshape(widened(x), shape=(x.shape[0], group, x.shape[1] // group * product(x.shape[2:])))
-    moments = _moments(grouped, [2], as_value(x.builder, eps, grouped.dtype))
+    moments = _moments(grouped, [2], as_value(eps, grouped.dtype))
     return channel_norms.group_norm(x, group, eps, weight, bias), *(views.squeeze(each, [2]) for each in moments)
 
 
@@ -61,7 +62,7 @@ def batch_norm(
     x: Value, weight: Value | None, bias: Value | None, running_mean: Value, running_var: Value, eps: Number
 ) -> tuple[Value, ...]:
     x = widened(x)
-    epsilon = as_value(x.builder, eps, x.dtype)
+    epsilon = as_value(eps, x.dtype)
     result = nn.batch_norm(x, running_mean, running_var, weight, bias, epsilon)
     return result, running_mean, rsqrt(astype(running_var, x.dtype) + epsilon)
 
@@ -83,7 +84,7 @@ def training_batch_norm(
         return [*batch_norm(x, weight, bias, running[0], running[1], eps), *running]
     centre, variance = nn.batch_statistics(x)
     count = astype(count_along(x, [0, *range(2, x.rank)]), x.dtype)
-    share = as_value(x.builder, momentum, x.dtype)
+    share = as_value(momentum, x.dtype)
     updated = (
         astype(old, x.dtype) * (1 - share) + new * share
         for old, new in zip(running, (centre, variance * count / (count - 1)))

@@ -9,15 +9,16 @@ import numpy as np
 
 from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
 from tensorweld.frontends.torch.table import Context, Number, as_value, operator
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.types import Shape
-from tensorweld.ops import logic, nn, statistics, views
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import statistics
+from tensorweld.ops import logic, nn, views
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import positions, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.transcendental import exp
+from tensorweld.support.errors import UnsupportedError
 
 
 def _unflattened(x: Value, kept: int) -> Value:
@@ -81,7 +82,7 @@ def _scores(query: Value, key: Value, mask: Value | None, scale: Number | None, 
     heads = key.shape[1]
     if mask is not None:
         mask = _grouped(views.broadcast_to(mask, (*query.shape[:-1], key.shape[-2])), heads)
-    factor = None if scale is None else as_value(query.builder, scale, widened(query).dtype)
+    factor = None if scale is None else as_value(scale, widened(query).dtype)
     return nn.attention_scores(_grouped(query, heads), _grouped(key, heads), mask, factor, is_causal)
 
 
@@ -132,8 +133,8 @@ def flash_attention(
 ) -> Sequence[Value]:
     """Unlike the others, it aligns the last query with the last key."""
     shape = query.shape[-2], key.shape[-2]
-    rows, columns = (positions(query.builder, shape, axis) for axis in (0, 1))
-    mask = columns <= rows + as_value(query.builder, shape[1] - shape[0], rows.dtype) if is_causal else None
+    rows, columns = (positions(shape, axis) for axis in (0, 1))
+    mask = columns <= rows + as_value(shape[1] - shape[0], rows.dtype) if is_causal else None
     return attention(query, key, value, dropout_p, False, mask, scale)[:1]
 
 
@@ -156,7 +157,7 @@ def attention_gradients(
     weights = exp(
         _scores(query, key, attn_mask, scale, is_causal) - views.expand_dims(_grouped(logsumexp, key.shape[1]), [-1])
     )
-    factor = nn.default_scale(queries) if scale is None else as_value(query.builder, scale, queries.dtype)
+    factor = nn.default_scale(queries) if scale is None else as_value(scale, queries.dtype)
     along_scores = weights * (matmul(gradient, _swapped(values)) - reduce_sum(gradient * result, axes=[-1])) * factor
     shared = (
         reduce_sum(matmul(_swapped(left), right), axes=[2])

@@ -8,20 +8,20 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorweld.frontends.axes import at_least_vector, finished
+from tensorweld.frontends.common.axes import at_least_vector, finished
 from tensorweld.frontends.torch.operators.elementwise import common_dtype
 from tensorweld.frontends.torch.table import Context, Number, as_value, axes_of, axis_of, operator
 from tensorweld.ir.dtypes import DType, bool_, complex64, float32, float64
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.loops import Combiner
-from tensorweld.ir.op import Op
-from tensorweld.ir.symbolic import Size
-from tensorweld.ops import arithmetic, formulas, logic, ordering, reductions, sorting, statistics, views
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.ir.kernel.loops import Combiner
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library import elementwise_formulas, ordering, statistics
+from tensorweld.ops import arithmetic, logic, reductions, sorting, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import element_position
 from tensorweld.ops.reductions import mean, reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
+from tensorweld.support.errors import UnsupportedError
 
 _Dims: TypeAlias = int | Sequence[int] | None
 
@@ -50,8 +50,8 @@ for _name, _op in (("max", reduce_max), ("min", reduce_min)):
 def variance_and_mean(x: Value, dim: _Dims, correction: Number | None, keepdim: bool) -> tuple[Value, Value]:
     x, axes = widened(x), axes_of(x, dim)
     centre = mean(x, axes)
-    squares = reduce_sum(formulas.squared_magnitude(x - centre), axes=axes)
-    lost = as_value(x.builder, 1 if correction is None else correction, squares.dtype)
+    squares = reduce_sum(elementwise_formulas.squared_magnitude(x - centre), axes=axes)
+    lost = as_value(1 if correction is None else correction, squares.dtype)
     variance = squares / arithmetic.maximum(astype(reductions.count_along(x, axes), squares.dtype) - lost, 0)
     return finished(variance, axes, keepdim), finished(centre, axes, keepdim)
 
@@ -170,6 +170,4 @@ def search_sorted(
     if boundaries is not None and boundaries.rank != 1:
         raise UnsupportedError("its boundaries are no vector")
     dtype = common_dtype(context)
-    return sorting.search_sorted(
-        astype(ordered, dtype), as_value(ordered.builder, x, dtype), right=right or side == "right"
-    )
+    return sorting.search_sorted(astype(ordered, dtype), as_value(x, dtype), right=right or side == "right")

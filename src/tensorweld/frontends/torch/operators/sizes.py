@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from tensorweld.frontends.operands import as_scalar
+from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
-from tensorweld.ir import symbolic
-from tensorweld.ir.conditions import less
 from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, Sym
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import less
+from tensorweld.ir.shapes.symbolic import Size, Sym
+from tensorweld.library.contents import as_sizes
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.checks import check_divisor
-from tensorweld.ops.contents import as_sizes
 from tensorweld.ops.creation import uniform_value
 from tensorweld.ops.elementwise import astype
 
@@ -63,7 +63,7 @@ def _define(target: Any, on_scalars: Callable[..., Value], on_sizes: Callable[..
         is_float = any(isinstance(each, float) or _has_dtype(each, float64) for each in operands)
         is_flag = all(isinstance(each, bool) or _has_dtype(each, bool_) for each in operands)
         dtype = float64 if is_float or isinstance(context.example, torch.SymFloat) else bool_ if is_flag else int64
-        scalar = on_scalars(*(as_value(context.builder, each, dtype) for each in operands))
+        scalar = on_scalars(*(as_value(each, dtype) for each in operands))
         return as_sizes(astype(scalar, int64))[0] if isinstance(context.example, torch.SymInt | int) else scalar
 
 

@@ -8,14 +8,16 @@ from functools import reduce
 from tensorweld.frontends.torch.gradients import pulled_back
 from tensorweld.frontends.torch.nodes import example_of, source_of
 from tensorweld.frontends.torch.table import Context, Number, as_value, axes_of, axis_of, operator
-from tensorweld.ir.conditions import at_least, equal, less
 from tensorweld.ir.dtypes import DType, int64
-from tensorweld.ir.errors import UnsupportedError
-from tensorweld.ir.graph import Value
-from tensorweld.ir.symbolic import Size, ceil_div
-from tensorweld.ops import arithmetic, arranging, indexing, padding, views
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import at_least, equal, less
+from tensorweld.ir.shapes.symbolic import Size, ceil_div
+from tensorweld.library import cutting, padding
+from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype
+from tensorweld.support.errors import UnsupportedError
 
 _OPEN_END = 2**62  # Python's `x[1:]` ends at the largest integer.
 
@@ -32,7 +34,7 @@ def converted(a: Value) -> Value:
 
 @operator("copy", "copy_")
 def copy(x: Value, src: Number) -> Value:
-    return views.broadcast_to(as_value(x.builder, src, x.dtype), x.shape)
+    return views.broadcast_to(as_value(src, x.dtype), x.shape)
 
 
 @operator("view.default", "_unsafe_view", "_reshape_alias", ignores="stride")
@@ -66,7 +68,7 @@ def swap_axes(x: Value, dim0: int = 0, dim1: int = -1) -> Value:
 @operator("squeeze")
 def squeeze(x: Value, dim: int | Sequence[int] | None = None) -> Value:
     listed = [] if dim == [] else axes_of(x, dim)
-    return views.squeeze(x, [axis for axis in listed if x.builder.decide(equal(x.shape[axis], 1))])
+    return views.squeeze(x, [axis for axis in listed if current_builder().decide(equal(x.shape[axis], 1))])
 
 
 @operator("unsqueeze")
@@ -76,7 +78,7 @@ def unsqueeze(x: Value, dim: int) -> Value:
 
 def _slice_range(x: Value, axis: int, start: Size | None, end: Size | None, step: Size) -> tuple[Size, Size, int]:
     """PyTorch has guarded on how the bounds lie, so the same guards cost nothing, and they keep the sizes simple."""
-    builder, extent, step = x.builder, x.shape[axis], x.builder.pin(step)
+    builder, extent, step = current_builder(), x.shape[axis], current_builder().pin(step)
     start, end = (
         0 if start is None else start,
         extent if end is None or (isinstance(end, int) and end >= _OPEN_END) else end,
@@ -112,12 +114,12 @@ def select_element(x: Value, dim: int, index: Size) -> Value:
 
 @operator("split_with_sizes")
 def split(x: Value, split_sizes: Sequence[Size], dim: int) -> list[Value]:
-    return list(arranging.split(x, split_sizes, axis_of(x, dim)))
+    return list(cutting.split(x, split_sizes, axis_of(x, dim)))
 
 
 @operator("diagonal")
 def diagonal(x: Value, offset: int, dim1: int, dim2: int) -> Value:
-    return arranging.diagonal(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
+    return cutting.diagonal(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
 
 
 @operator("unfold")
@@ -125,12 +127,12 @@ def unfold(x: Value, dimension: int, size: Size, step: int) -> Value:
     if x.rank == 0:
         return views.narrow(views.flatten(x), 0, 0, size)
     axis = axis_of(x, dimension)
-    return views.move_axis(arranging.frames(x, axis, size, x.builder.pin(step)), axis + 1, -1)
+    return views.move_axis(cutting.frames(x, axis, size, current_builder().pin(step)), axis + 1, -1)
 
 
 def _offsets(memory: Value, size: Sequence[Size], stride: Sequence[Size], start: Size) -> Value:
-    steps = (positions(memory.builder, size, axis, 0, step) for axis, step in enumerate(stride))
-    offsets = reduce(arithmetic.add, steps, full(memory.builder, size, from_size(memory.builder, start), int64))
+    steps = (positions(size, axis, 0, step) for axis, step in enumerate(stride))
+    offsets = reduce(arithmetic.add, steps, full(size, from_size(start), int64))
     return indexing.check_index(offsets, extent=memory.shape[0], wraps=False)
 
 
@@ -151,14 +153,14 @@ def with_slice(x: Value, src: Value, dim: int, start: Size | None, end: Size | N
     start, length, step = _slice_range(x, axis, start, end, step)
     if (start, length, step) == (0, x.shape[axis], 1):
         return copy(x, src)
-    places = indexing.coordinates(x, {axis: positions(x.builder, [length], 0, start, step)}, axis)
+    places = indexing.coordinates(x, {axis: positions([length], 0, start, step)}, axis)
     return indexing.scatter(x, astype(src, x.dtype), *places, mode="set")
 
 
 @operator("select_scatter")
 def with_element(x: Value, src: Value, dim: int, index: Size) -> Value:
     axis = axis_of(x, dim)
-    place = positions(x.builder, [1], 0, indexing.element_position(x, axis, index))
+    place = positions([1], 0, indexing.element_position(x, axis, index))
     row = views.expand_dims(astype(src, x.dtype), [axis])
     return indexing.scatter(x, row, *indexing.coordinates(x, {axis: place}, axis), mode="set")
 
@@ -168,7 +170,7 @@ def slice_gradient(
     grad_output: Value, input_sizes: Sequence[Size], dim: int, start: Size, end: Size, step: Size
 ) -> Value:
     """Padding fuses, and a scatter does not."""
-    zeros, axis = full(grad_output.builder, input_sizes, 0, grad_output.dtype), axis_of(grad_output, dim)
+    zeros, axis = full(input_sizes, 0, grad_output.dtype), axis_of(grad_output, dim)
     if step != 1:
         return with_slice(zeros, grad_output, dim, start, end, step)
     start, length, _ = _slice_range(zeros, axis, start, end, step)
@@ -191,7 +193,7 @@ def with_strided(
 
 @operator("diagonal_scatter")
 def with_diagonal(x: Value, src: Value, offset: int, dim1: int, dim2: int) -> Value:
-    places = arranging.diagonal_coordinates(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
+    places = cutting.diagonal_coordinates(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
     return indexing.scatter(x, astype(src, x.dtype), *places, mode="set")
 
 
@@ -207,7 +209,7 @@ def concat(tensors: Sequence[Value], dim: int, dtype: DType) -> Value:
 
 @operator("repeat")
 def tile(x: Value, repeats: Sequence[Size]) -> Value:
-    return arranging.tile(x, repeats)
+    return cutting.tile(x, repeats)
 
 
 @operator("flip")
@@ -218,7 +220,7 @@ def flip(x: Value, dims: Sequence[int]) -> Value:
 def _padded(x: Value, amounts: Sequence[Size], mode: str, fill: Number = 0) -> Value:
     """The amounts start with the last axis."""
     margins = {x.rank - 1 - at: pair for at, pair in enumerate(zip(amounts[::2], amounts[1::2])) if pair != (0, 0)}
-    return padding.pad(x, margins, mode, as_value(x.builder, fill, x.dtype))
+    return padding.pad(x, margins, mode, as_value(fill, x.dtype))
 
 
 @operator("constant_pad_nd")

@@ -1,0 +1,1 @@
+"""From a plan and its kernels to LLVM IR."""

@@ -1,0 +1,1 @@
+"""From LLVM IR to code that is loaded into the process."""

@@ -1,0 +1,1 @@
+"""Matrix products and attention: register tiles, packing and cache blocks."""

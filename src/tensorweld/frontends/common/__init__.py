@@ -1,0 +1,1 @@
+"""What several front ends need to read another system's operators."""

@@ -1,0 +1,241 @@
+"""New arrays, at sizes that may be symbolic, and conversions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
+from tensorweld.frontends.numpy.lifting import (
+    active_builder,
+    active_trace,
+    as_operand,
+    as_size,
+    as_tracer,
+    as_value,
+    holds_stand_in,
+)
+from tensorweld.frontends.numpy.promotion import convert, in_common_dtype
+from tensorweld.frontends.numpy.row_sparse import RowSparse
+from tensorweld.frontends.numpy.stand_in import StandIn
+from tensorweld.frontends.numpy.tracer import Tracer
+from tensorweld.ir.dtypes import Category, DType, float64, int64, is_a
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import cutting
+from tensorweld.library.promotion import Operand
+from tensorweld.ops import creation, elementwise, logic, views
+from tensorweld.ops.arithmetic import ceil, floor, maximum
+from tensorweld.ops.creation import from_size, positions, require_shape
+from tensorweld.ops.elementwise import select
+from tensorweld.support.errors import ArgumentError, DTypeError
+
+# fmt: off
+__all__ = [
+    "arange", "asarray", "astype", "can_cast", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "linspace", "meshgrid", "ones", "ones_like", "result_type", "zeros", "zeros_like",
+]
+# fmt: on
+
+
+def _fresh(value: Value, *, is_row_major: bool = True) -> Tracer:
+    return Tracer(active_trace(), value, is_row_major=is_row_major)
+
+
+# Conversions
+
+
+@array_function(np.asarray)
+def asarray(x: Any, /, dtype: DType | None = None, *, copy: bool | None = None) -> Tracer:
+    """An array, from an array, a number or nested lists. Inside `jit`, traced values can index it."""
+    if isinstance(x, list | tuple) and dtype is not None:
+        if not holds_stand_in(x):
+            return _fresh(convert(x, dtype))
+        return _fresh(as_value([asarray(item, dtype) for item in x]))
+    if dtype is not None and as_operand(x).is_weak:
+        return _fresh(convert(x, dtype))
+    array = as_tracer(x)
+    is_converted = array.is_scalar or (dtype is not None and dtype != array.dtype)
+    if is_converted and copy is False:
+        raise ArgumentError(f"asarray cannot make {dtype or 'an array'} from {array!r} without a copy")
+    if copy or is_converted:
+        return _fresh(convert(array, dtype or array.dtype), is_row_major=array.is_row_major)
+    return array
+
+
+@array_function()
+def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Any:
+    """An array over the memory of any DLPack producer."""
+    return asarray(x, copy=copy)
+
+
+@array_function(np.astype, np.ndarray.astype)
+def astype(x: Any, /, dtype: DType, *, copy: bool = True) -> Any:
+    """The elements in another dtype."""
+    if isinstance(x, RowSparse):
+        return x.astype(dtype)
+    x = as_tracer(x)
+    if not copy and dtype == x.dtype:
+        return x
+    return Tracer(x.origin, convert(x, dtype), is_scalar=x.is_scalar, is_row_major=x.is_row_major)
+
+
+@array_function(np.copy)
+def copy(x: Tracer, /) -> Tracer:
+    return _fresh(x.value, is_row_major=x.is_row_major)
+
+
+@array_function(np.ndarray.copy, name="copy")
+def _copy_method(x: Tracer, /) -> Tracer:
+    return Tracer(x.origin, x.value, is_scalar=x.is_scalar, is_row_major=True)
+
+
+def _plain_example(item: Any) -> Any:
+    """Something that NumPy's dtype functions treat as they would what a stand-in stands for."""
+    if not isinstance(item, StandIn):
+        return item
+    return item.dtype if isinstance(item, Tracer) and not item.is_weak else item.__class__()
+
+
+@array_function(np.result_type)
+def result_type(*arrays_and_dtypes: Any) -> DType:
+    """The dtype that these promote to."""
+    return np.result_type(*map(_plain_example, arrays_and_dtypes))
+
+
+@array_function(np.can_cast)
+def can_cast(source: Any, to: DType, casting: Any = "safe") -> bool:
+    """Whether a cast from an array or dtype loses nothing."""
+    return np.can_cast(_plain_example(source), to, casting)
+
+
+@array_function(np.iscomplexobj)
+def iscomplexobj(x: Value, /) -> bool:
+    return is_a(x.dtype, Category.COMPLEX)
+
+
+@array_function(np.isrealobj)
+def isrealobj(x: Value, /) -> bool:
+    return not is_a(x.dtype, Category.COMPLEX)
+
+
+# Filled arrays
+
+
+@array_function(np.full)
+def full(shape: Shape, fill_value: Operand, dtype: DType | None = None) -> Tracer:
+    """An array filled with a number, or with an array that broadcasts to the shape."""
+    fill = as_value(fill_value) if dtype is None else convert(fill_value, dtype)
+    return _fresh(creation.full(shape, fill, fill.dtype))
+
+
+@array_function(np.full_like)
+def full_like(x: Tracer, /, fill_value: Any, dtype: DType | None = None, *, shape: Any = None) -> Tracer:
+    """`full`, with the shape and dtype of `x` unless others are given."""
+    filled = full(x.shape if shape is None else shape, fill_value, dtype or x.dtype)
+    return _fresh(filled.value, is_row_major=x.is_row_major)
+
+
+def _filled(name: str, fill: int) -> tuple[ArrayFunction, ArrayFunction]:
+    def with_shape(shape: Shape, dtype: DType | None = None) -> Any:
+        return full(shape, fill, dtype or float64)
+
+    def like(x: Any, /, dtype: DType | None = None, *, shape: Any = None) -> Any:
+        return full_like(x, fill, dtype, shape=shape)
+
+    with_shape.__doc__ = f"An array of {fill}s, by default float64."
+    like.__doc__ = f"An array of {fill}s, with the shape and dtype of `x` unless others are given."
+    return (
+        array_function(getattr(np, name), name=name)(with_shape),
+        array_function(getattr(np, f"{name}_like"), name=f"{name}_like")(like),
+    )
+
+
+zeros, zeros_like = _filled("zeros", 0)
+ones, ones_like = _filled("ones", 1)
+empty, empty_like = _filled("empty", 0)
+
+
+@array_function(np.eye)
+def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DType | None = None) -> Tracer:
+    """A matrix with ones on diagonal `k`."""
+    on_diagonal = cutting.is_on_diagonal((N, N if M is None else M), k)
+    return _fresh(elementwise.astype(on_diagonal, dtype or float64))
+
+
+# Ranges
+
+
+def _integer_range(start: Size, stop: Size, step: Size) -> Value:
+    builder = active_builder()
+    builder.require(Condition(step, "!="), ArgumentError, "arange needs a step that is not zero")
+    if builder.decide(at_least(step, 0), likely=True):
+        length = symbolic.ceil_div(stop - start, step)
+    else:
+        length = symbolic.ceil_div(start - stop, -step)
+    return positions((symbolic.maximum(length, 0),), 0, start, step)
+
+
+def _float_range(start: Value, stop: Value, step: Value, dtype: DType) -> Value:
+    builder = current_builder()
+    steps = ceil((stop - start) / step)
+    # NaN and infinity, which a zero step gives too, become a negative length.
+    length = elementwise.astype(select(abs(steps) < 2.0**62, maximum(steps, 0), -1), int64)
+    count = builder.define_size(length, "steps", lower=None)
+    builder.require(at_least(count, 0), ArgumentError, "arange needs finite bounds and a step that is not zero")
+    # NumPy rounds the first two elements, and goes on by their difference.
+    first, second = (elementwise.astype(each, dtype) for each in (start, start + step))
+    return first + elementwise.astype(positions((count,), 0), dtype) * (second - first)
+
+
+@array_function(np.arange)
+def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: DType | None = None) -> Tracer:
+    """Evenly spaced values from `start` up to `stop`, or with one bound from 0 up to it."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    values = [as_value(bound) for bound in bounds]
+    if any(value.rank or not is_a(value.dtype, Category.ORDERED) for value in values):
+        raise DTypeError(f"arange needs real scalars, got {', '.join(str(value.type) for value in values)}")
+    dtype = dtype or np.result_type(int64, *(value.dtype for value in values))
+    if all(is_a(value.dtype, Category.INTEGER) for value in values):
+        return _fresh(elementwise.astype(_integer_range(*map(as_size, bounds)), dtype))
+    if not holds_stand_in(bounds) and step != 0:
+        return _fresh(as_value(np.arange(*bounds, dtype=dtype)))
+    first, last, stride = (elementwise.astype(value, float64) for value in values)
+    return _fresh(_float_range(first, last, stride, dtype))
+
+
+@array_function(np.linspace)
+def linspace(
+    start: Operand, stop: Operand, num: Size = 50, endpoint: bool = True, *, dtype: DType | None = None
+) -> Tracer:
+    """`num` evenly spaced values, along a new first axis if the ends are arrays."""
+    active_builder()
+    require_shape((num,))
+    first, last, _ = in_common_dtype(start, stop, 1.0)
+    first, last = views.broadcast_together(first, last)
+    index = positions((num, *first.shape), 0)
+    intervals = from_size(symbolic.maximum(num - endpoint, 1))
+    step = (last - first) / elementwise.astype(intervals, first.dtype)
+    result = elementwise.astype(index, first.dtype) * step + first
+    if endpoint:
+        result = select(logic.equal(index, intervals), last, result)
+    if dtype is not None and is_a(dtype, Category.INTEGER):
+        result = floor(result)
+    return _fresh(elementwise.astype(result, dtype or result.dtype), is_row_major=first.rank == 0)
+
+
+@array_function(np.meshgrid)
+def meshgrid(*vectors: Value, indexing: str = "xy", sparse: bool = False) -> tuple[Value, ...]:
+    """For each vector, a grid that runs through it along one axis."""
+    if indexing not in ("xy", "ij"):
+        raise ArgumentError(f"expected indexing to be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    lines = cutting.grid_lines(vectors, axes)
+    return tuple(lines if sparse else views.broadcast_together(*lines))

@@ -1,0 +1,182 @@
+"""How a function over graph values becomes `tw.name`, and what runs in place of `np.name`.
+
+    @array_function(np.flip)
+    def flip(x: Value, axis: int) -> Value: ...
+
+Annotations say how arguments are lifted; see `_LIFTS`. Any of them may end in `| None`, and any other, such
+as `Any`, leaves the argument as it came. The function returns values, tracers, sizes, or lists and tuples
+of them. Outside `jit` it is traced alone and run at once by the reference device.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import optree
+
+from tensorweld.backends.reference.interpreter import Interpreter
+from tensorweld.frontends.numpy import lifting
+from tensorweld.frontends.numpy.row_sparse import FIELDS, RowSparse
+from tensorweld.frontends.numpy.stand_in import OVERRIDES
+from tensorweld.frontends.numpy.trace import Trace, current_trace
+from tensorweld.frontends.numpy.tracer import TracedInt, Tracer, traced_int
+from tensorweld.frontends.numpy.writing import store
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Sym
+from tensorweld.ops.creation import from_size
+from tensorweld.ops.sparse import is_sparse, parts
+from tensorweld.passes.decompose import expand_composites
+from tensorweld.support.errors import ArgumentError, UnsupportedError
+
+ArrayFunction = Callable[..., Any]
+
+_LIFTS: dict[str, Callable[[Any], Any]] = {
+    "Value": lifting.as_value,
+    "Operand": lifting.as_operand,  # Remembers that it was a Python number, for `promotion.apply`.
+    "Tracer": lifting.as_tracer,
+    "Size": lifting.as_size,
+    "Shape": lifting.as_shape,
+    "int": lifting.as_int,
+    "Axes": lifting.as_axes,
+    "DType": lifting.as_dtype,
+    "bool": bool,
+    "list[Value]": lambda items: [lifting.as_value(item) for item in lifting.as_items(items)],
+    "list[Operand]": lambda items: [lifting.as_operand(item) for item in lifting.as_items(items)],
+}
+
+_NOT_GIVEN = vars(np)["_NoValue"]  # What NumPy's own wrappers pass on for a missing argument.
+
+# Keywords that any function takes, with the values for which they change nothing.
+_NEUTRAL_KEYWORDS: dict[str, tuple[Any, ...]] = {
+    "casting": ("same_kind",),
+    "device": (None, "cpu"),
+    "dtype": (None,),
+    "like": (None,),
+    "order": (None, "C"),
+    "out": (None,),
+    "subok": (True, False),
+    "where": (True,),
+}
+
+
+def array_function(
+    *replaced: Any, name: str | None = None, takes_out: bool = False
+) -> Callable[[Callable[..., Any]], ArrayFunction]:
+    """`replaced` are the NumPy functions that it overrides. With `takes_out`, it has a ufunc's `out=`."""
+
+    def decorate(implementation: Callable[..., Any]) -> ArrayFunction:
+        title = name or implementation.__name__
+        signature = inspect.signature(implementation)
+
+        def call(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            with trace.at_user_line():
+                out = kwargs.pop("out", None) if takes_out else None
+                bound = _bind(title, signature, args, kwargs)
+                result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
+                if out is None:
+                    return result
+                return store(title, result, out[0] if isinstance(out, tuple) else out)
+
+        @functools.wraps(implementation)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            if (trace := current_trace()) is not None:
+                return call(trace, args, kwargs)
+            trace = Trace(copies_constants=False)
+            with trace.active():
+                return _run_now(trace, call(trace, args, kwargs))
+
+        function.__name__ = function.__qualname__ = title
+        vars(function)["__signature__"] = _public_signature(signature, takes_out)
+        OVERRIDES.update(dict.fromkeys(replaced, function))
+        return function
+
+    return decorate
+
+
+def in_a_trace(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `array_function`, for one that runs the user's code, which may change an array after using it."""
+
+    def traced(*args: Any, **kwargs: Any) -> Any:
+        trace = current_trace() or Trace()
+        is_alone = trace is not current_trace()
+        with trace.active(), trace.at_user_line():
+            result = function(*args, **kwargs)
+            return _run_now(trace, result) if is_alone else result
+
+    return traced
+
+
+def _public_signature(signature: inspect.Signature, takes_out: bool) -> inspect.Signature:
+    """For `help`. The annotations describe what the implementation gets, not what users pass."""
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return inspect.Signature(parameters + [out] * takes_out)
+
+
+def _is_neutral(keyword: str, argument: Any) -> bool:
+    is_plain = type(argument) in (str, bool, type(None))
+    return is_plain and argument in _NEUTRAL_KEYWORDS.get(keyword, ())
+
+
+def _bind(
+    name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> inspect.BoundArguments:
+    parameters = signature.parameters
+    kwargs = {keyword: argument for keyword, argument in kwargs.items() if argument is not _NOT_GIVEN}
+    if not args and "a" in kwargs and "a" not in parameters:  # NumPy's usual name for the first array.
+        args = (kwargs.pop("a"),)
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        for keyword in [keyword for keyword in kwargs if keyword not in parameters]:
+            if not _is_neutral(keyword, kwargs.pop(keyword)):
+                raise UnsupportedError(f"{name} does not support {keyword}=; it takes {', '.join(parameters)}")
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise ArgumentError(f"{name} takes {', '.join(parameters)}: {error}") from None
+    bound.apply_defaults()
+    for key, argument in bound.arguments.items():
+        parameter = parameters[key]
+        annotation = str(parameter.annotation)
+        lift = _LIFTS.get(annotation.removesuffix(" | None"))
+        if lift is None or (argument is None and annotation.endswith(" | None")):
+            continue
+        is_many = parameter.kind is parameter.VAR_POSITIONAL
+        bound.arguments[key] = tuple(map(lift, argument)) if is_many else lift(argument)
+    return bound
+
+
+def as_stand_ins(trace: Trace, result: Any) -> Any:
+    def stand_in(leaf: Any) -> Any:
+        if isinstance(leaf, Value) and is_sparse(leaf):
+            return RowSparse.unchecked(*map(stand_in, (*parts(leaf), leaf.shape[0])))
+        if isinstance(leaf, Value):
+            return Tracer(trace, leaf, is_scalar=leaf.rank == 0)
+        return traced_int(trace, leaf) if isinstance(leaf, Sym) else leaf
+
+    return optree.tree_map(stand_in, result)
+
+
+def _run_now(trace: Trace, result: Any) -> Any:
+    leaves, tree = optree.tree_flatten(result, namespace=FIELDS)
+    with trace.at_user_line() as builder:
+        values = {
+            position: leaf.value if isinstance(leaf, Tracer) else from_size(leaf.size)
+            for position, leaf in enumerate(leaves)
+            if isinstance(leaf, Tracer | TracedInt)
+        }
+        graph = expand_composites(builder.finish(list(values.values())))
+        arrays = Interpreter({}, {}).run_region(graph)
+    for position, array in zip(values, arrays):
+        leaf = leaves[position]
+        if isinstance(leaf, TracedInt) or leaf.is_weak:
+            leaves[position] = array.item()
+        elif leaf.is_scalar:
+            leaves[position] = array[()]
+        else:
+            # A view of the caller's array stays one, as in NumPy.
+            leaves[position] = array if leaf.storage.is_callers else np.array(array, order="C")
+    return tree.unflatten(leaves)

@@ -1,3 +1,0 @@
-"""The Python front end: tracing of NumPy code."""
-
-import tensorweld.frontends.python.namespace  # noqa: F401  (A stand-in's operators and methods are defined there.)

@@ -1,1 +1,0 @@
-"""Saved programs: `.twm` files, whose format `docs/deployment.md` describes."""

@@ -1,0 +1,1 @@
+"""Reads a saved program back into graph IR."""

@@ -1,0 +1,1 @@
+"""The graph IR, and the tools that build and rewrite it."""

@@ -1,0 +1,1 @@
+"""The kernel IR: loops over scalar expressions."""

@@ -1,0 +1,1 @@
+"""Sizes: their algebra, conditions on them, and the types of tensors."""

@@ -1,1 +1,0 @@
-"""From a graph to target-neutral kernels and the plan that launches them."""

@@ -1,0 +1,55 @@
+"""Activations that are formulas over other ops, for floats of 32 bits or more. `nn.py` has those that are ops."""
+
+from __future__ import annotations
+
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops.elementwise import select
+from tensorweld.ops.nn import sigmoid, silu
+from tensorweld.ops.transcendental import expm1, logaddexp, tanh
+
+
+def clip(x: Value, low: Value | float, high: Value | float) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def leaky_relu(x: Value, slope: Value | float) -> Value:
+    return select(x < 0, x * slope, x)
+
+
+def elu(x: Value, alpha: float) -> Value:
+    return select(x < 0, expm1(x) * alpha, x)
+
+
+def celu(x: Value, alpha: float) -> Value:
+    return select(x > 0, x, expm1(x / alpha) * alpha)
+
+
+def selu(x: Value, alpha: float, scale: float) -> Value:
+    return select(x > 0, x, expm1(x) * alpha) * scale
+
+
+def hard_sigmoid(x: Value, slope: float, offset: float) -> Value:
+    return maximum(minimum(x * slope + offset, 1), 0)
+
+
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x, 1 / 6, 0.5)
+
+
+def swish(x: Value, beta: float) -> Value:
+    return silu(x) if beta == 1 else x * sigmoid(x * beta)
+
+
+def softplus(x: Value, beta: float = 1, threshold: float | None = None) -> Value:
+    """It is `x` itself where `beta * x` is above the threshold."""
+    smooth = logaddexp(x, 0) if beta == 1 else logaddexp(x * beta, 0) / beta
+    return smooth if threshold is None else select(x * beta > threshold, x, smooth)
+
+
+def log_sigmoid(x: Value) -> Value:
+    return -softplus(-x)
+
+
+def mish(x: Value, threshold: float | None = None) -> Value:
+    return x * tanh(softplus(x, threshold=threshold))

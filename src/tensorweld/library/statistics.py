@@ -1,0 +1,77 @@
+"""Reductions and running totals that are formulas over simpler ones. Reduced axes are kept, with size 1."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorweld.ir.dtypes import Category, int64, is_a, part_dtype
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.kernel.loops import Combiner, identity_of
+from tensorweld.library.elementwise_formulas import quick_power, squared_magnitude
+from tensorweld.ops.arithmetic import maximum, truncating_divide
+from tensorweld.ops.creation import number, positions
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.logic import equal, isfinite, isnan, not_equal
+from tensorweld.ops.reductions import count_along, mean, reduce_max, reduce_min, reduce_sum, require_elements
+from tensorweld.ops.sequences import cumulative, recurrence, shifted
+from tensorweld.ops.transcendental import exp, log
+from tensorweld.ops.views import flip, move_axis
+
+
+def truncated_mean(x: Value, axes: Sequence[int]) -> Value:
+    """`mean`, which for integers is summed in 64 bits and rounded towards zero."""
+    if is_a(x.dtype, Category.INEXACT):
+        return mean(x, axes)
+    total = reduce_sum(x if x.dtype.itemsize == 8 else astype(x, int64), axes=axes)
+    return truncating_divide(total, astype(count_along(x, axes), total.dtype))
+
+
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = reduce_max(x, axes=axes)
+    shift = select(isfinite(peak), peak, 0)  # Subtracting an infinite peak from itself would give NaN.
+    return log(reduce_sum(exp(x - shift), axes=axes)) + shift
+
+
+def _raised(x: Value, exponent: float) -> Value:
+    return quick_power(x, number(exponent, x.dtype))
+
+
+def norm_along(x: Value, axes: Sequence[int], order: float, raised: Callable[[Value, float], Value] = _raised) -> Value:
+    """For floats of 32 bits or more, and complex numbers. `raised` takes the powers."""
+    if order == 2:
+        return raised(reduce_sum(squared_magnitude(x), axes=axes), 0.5)
+    if order == np.inf:
+        return maximum(reduce_max(abs(x), axes=axes), 0)
+    if order == -np.inf:
+        require_elements(x, axes, "min")
+        return reduce_min(abs(x), axes=axes)
+    if order == 0:
+        return astype(reduce_sum(astype(not_equal(x, 0), int64), axes=axes), part_dtype(x.dtype))
+    return raised(reduce_sum(raised(abs(x), order), axes=axes), 1 / order)
+
+
+def running_total(x: Value, axis: int, combiner: Combiner, *, exclusive: bool, reverse: bool) -> Value:
+    totals = cumulative(flip(x, axis) if reverse else x, axis=axis, combiner=combiner)
+    totals = shifted(totals, axis, identity_of(combiner, x.dtype)) if exclusive else totals
+    return flip(totals, axis) if reverse else totals
+
+
+def running_extreme(x: Value, axis: int, combiner: Combiner) -> tuple[Value, Value]:
+    """With the position of the latest element that equals it. NaN is the extreme."""
+    extremes = cumulative(x, axis=axis, combiner=combiner)
+    sources = select(equal(x, extremes) | isnan(x), positions(x.shape, axis), 0)
+    return extremes, cumulative(sources, axis=axis, combiner="maximum")
+
+
+def running_log_sum_exp(x: Value, axis: int) -> Value:
+    """Each sum is relative to the peak so far. The whole row's peak would make early terms vanish."""
+    rows = move_axis(x, axis, -1)
+    peaks = cumulative(rows, axis=x.rank - 1, combiner="maximum")
+
+    def relative(terms: Value) -> Value:
+        return exp(select(equal(terms, peaks), 0, terms - peaks))
+
+    sums = recurrence(relative(shifted(peaks, x.rank - 1, -np.inf)), relative(rows))
+    return move_axis(log(sums) + peaks, -1, axis)

@@ -1,0 +1,1 @@
+"""Einsum: its equations, the order of its steps, and each step."""

@@ -1,0 +1,1 @@
+"""Ops over images: sliding windows, convolutions, pools and boxes."""

@@ -1,0 +1,262 @@
+"""Makes the plan for a fused graph: builds its kernels, orders them, and gives every stored value memory."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tensorweld.fusion.building import build_kernel
+from tensorweld.fusion.finishing import Draft, Finished
+from tensorweld.fusion.grouping import fuse
+from tensorweld.fusion.groups import Group, Moment, Nesting
+from tensorweld.fusion.layouts import choose_orders
+from tensorweld.fusion.profit import Profit
+from tensorweld.ir import limits
+from tensorweld.ir.graph.checks import check, define_size
+from tensorweld.ir.graph.nodes import Graph, Node, Value, sizes_in
+from tensorweld.ir.graph.op import Effect
+from tensorweld.ir.graph.signature import Signature, stride_symbols
+from tensorweld.ir.kernel.loops import Kernel
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.ir.shapes.symbolic import Symbol, free
+from tensorweld.ir.shapes.types import Shape, strides_in_order, with_entry
+from tensorweld.ops.control import loop
+from tensorweld.ops.creation import constant
+from tensorweld.plan import memory
+from tensorweld.plan.sites import Site
+from tensorweld.plan.steps import Check, Fork, Launch, LibraryCall, Nested, Plan, ReadSize, Repeat, Step, Storage
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a back end likes its plans. `library_for` names the library to which it gives a kernel's work, if any."""
+
+    profit: Profit = field(default_factory=Profit)
+    library_for: Callable[[Kernel], str | None] = lambda kernel: None
+
+
+_PLAIN = Habits()
+
+
+@limits.within_stack()
+def make_plan(
+    graph: Graph,
+    signature: Signature,
+    *,
+    share_memory: bool = True,
+    habits: Habits = _PLAIN,
+    unguarded: Collection[int] = (),
+) -> Plan:
+    """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns.
+
+    The trace did not take the parameters at the positions in `unguarded` as sizes, even if the passes left a size that
+    is read straight from one. Its checks raise their errors, since tracing again would not.
+    """
+    shared = _Shared(share_memory, habits, unguarded)
+    return _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
+
+
+def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
+    """The strides of the parameters that are not contiguous."""
+    found: dict[Value, Shape] = {}
+    for position, (param, order) in enumerate(zip(graph.params, signature.layouts)):
+        if order is None:
+            strides = stride_symbols(position, param.rank)
+            # A slice of a dense array still has rows that vectors can load.
+            found[param] = (
+                with_entry(strides, param.rank - 1, 1) if graph.hints.assume(equal(strides[-1], 1)) else strides
+            )
+        elif list(order) != sorted(order):
+            found[param] = strides_in_order(param.shape, order)
+    return found
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """What a program's plan has in common with those of its branches and loops."""
+
+    share_memory: bool
+    habits: Habits
+    unguarded: Collection[int]
+    sites: list[Site] = field(default_factory=list)
+    reasons: dict[Value, str] = field(default_factory=dict)
+    finished: dict[Draft, Finished] = field(default_factory=dict)
+
+
+class _Planner:
+    def __init__(self, graph: Graph, signature: Signature, strides: dict[Value, Shape], shared: _Shared) -> None:
+        self._graph = graph
+        self._signature = signature
+        orders = choose_orders(graph)
+        self._strides = strides | {value: strides_in_order(value.shape, order) for value, order in orders.items()}
+        self._shared = shared
+        donated = [graph.params[each] for each in signature.donated.values()]
+        self._fusion = fuse(graph, self._strides.keys(), donated, orders, shared.habits.profit)
+        self._storages = {param: Storage(param.type, param=at) for at, param in enumerate(graph.params)}
+        self._sites: dict[Node, int] = {}
+
+    def run(self, *, is_outermost: bool) -> Plan:
+        graph = self._graph
+        params = list(self._storages.values())
+        timed: list[tuple[Moment, Step]] = [(group.moment, self._launch(group)) for group in self._fusion.groups]
+        timed += [(each.moment, step) for each in self._fusion.nested for step in self._with_copies(each)]
+        scalars, guards = [], []
+        known = set(free(*(size for param in graph.params for size in param.shape)))
+        for position, node in enumerate(graph.nodes):
+            if node.op is define_size and node.operands[0].node is None and is_outermost:
+                scalars.append(ReadSize(node.attributes["symbol"], self._storage(node.operands[0])))
+                if scalars[-1].storage.param not in self._shared.unguarded:
+                    known.add(node.attributes["symbol"])
+            elif node.op is define_size:
+                timed.append((Moment(position), ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
+            elif node.op is check and free(node.attributes["condition"].size) <= known and is_outermost:
+                guards.append(node.attributes["condition"])
+            elif node.op is check:
+                timed.append((Moment(position), Check(node.attributes["condition"], self._site_of(node))))
+        steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
+        results = self._own_results(steps)
+        steps = self._write_donated(memory.elide_copies(steps, results), results)
+        steps = memory.allocate(steps, results, self._shared.share_memory, graph.hints)
+        typed = [(storage, value.type) for storage, value in zip(results, graph.results)]
+        sites, reasons = self._shared.sites, self._shared.reasons
+        reasons |= self._fusion.reasons
+        return Plan(params, self._signature, scalars, guards, steps, typed, sites, reasons, graph.hints)
+
+    def _site_of(self, node: Node) -> int:
+        if node not in self._sites:
+            self._sites[node] = len(self._shared.sites)
+            self._shared.sites.append(Site.of(node))
+        return self._sites[node]
+
+    def _with_copies(self, nesting: Nesting) -> list[Step]:
+        """A branch that updates an array does so in a copy, which is dropped later if the original can serve."""
+        node, updated, inputs = nesting.bodies.node, nesting.bodies.updated_params(), list(nesting.inputs)
+        copies: list[Step] = []
+        for at, position in () if node.op is loop else updated.items():
+            copies.append(self._copy(node.results[at], inputs[position]))
+            inputs[position] = node.results[at]
+        return [*copies, self._nested(replace(nesting, inputs=tuple(inputs)), updated)]
+
+    def _nested(self, nesting: Nesting, updated: dict[int, int]) -> Nested:
+        node, storages = nesting.bodies.node, tuple(map(self._storage, nesting.inputs))
+        defines, changing = node.attributes.get("defines", ()), set(range(len(node.results))) - updated.keys()
+        bodies = []
+        for graph in nesting.bodies.graphs:
+            pairs = zip(graph.params, nesting.inputs)
+            strides = {param: self._strides[value] for param, value in pairs if value in self._strides}
+            signature = replace(Signature.contiguous(graph), donated=updated)
+            bodies.append(_Planner(graph, signature, strides, self._shared).run(is_outermost=False))
+        inner = [each for graph in nesting.bodies.graphs for each in graph.walk()]
+        values = [*(result for each in inner for result in each.results), *nesting.inputs]
+        spelled = [item for each in inner for item in each.attributes.values()] + [value.type for value in values]
+        common: dict[str, Any] = {
+            "bodies": tuple(bodies),
+            "storages": storages,
+            "adopted": {at: self._storage(node.results[at]) for at in sorted(changing)},
+            "defines": defines,
+            "uses": free(*sizes_in((*spelled, node.attributes.get("limit")))),
+        }
+        if node.op is not loop:
+            return Fork(**common)
+        for at in changing:
+            storages[at].is_apart = True
+        first_sizes = tuple(node.operands[at].shape[axis] for at, axis, _ in defines)
+        return Repeat(
+            **common, counter=node.attributes["counter"], limit=node.attributes["limit"], first_sizes=first_sizes
+        )
+
+    def _storage(self, value: Value) -> Storage:
+        while value in self._fusion.aliases:
+            value = self._fusion.aliases[value]
+        if value not in self._storages:
+            data = value.node.attributes["data"] if value.node and value.op is constant else None
+            self._storages[value] = Storage(value.type, constant=data)
+        return self._storages[value]
+
+    def _launch(self, group: Group) -> Launch:
+        bound = build_kernel(group, self._strides, self._site_of, self._shared.finished)
+        storages = tuple(map(self._storage, bound.values))
+        parts = bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members))
+        library = ", ".join(map(str, bound.kernel.library_functions)) or self._shared.habits.library_for(bound.kernel)
+        return LibraryCall(*parts, library) if library else Launch(*parts)
+
+    def _copy(self, target: Value, source: Value) -> Launch:
+        return self._launch(Group.writing(target, source, Moment(0), self._fusion.names))
+
+    def _own_results(self, steps: list[Step]) -> list[Storage]:
+        """Memory for each result that nothing else owns. One that is an input, or is repeated, is copied."""
+        results = []
+        for position, value in enumerate(self._graph.results):
+            storage = self._storage(value)
+            is_untouched = position in self._signature.donated and storage.param == self._signature.donated[position]
+            if not storage.is_temporary and not is_untouched:
+                fresh = Value(value.type)
+                steps.append(self._copy(fresh, value))
+                storage = self._storage(fresh)
+            storage.is_result = not is_untouched
+            results.append(storage)
+        return results
+
+    def _write_donated(self, steps: list[Step], results: list[Storage]) -> list[Step]:
+        """Computes each donated result in its argument's memory where that is safe, and else copies it there."""
+        pairs = {at: self._graph.params[param] for at, param in self._signature.donated.items()}
+        pairs = {at: param for at, param in pairs.items() if results[at] is not self._storage(param)}
+        if not pairs:
+            return steps
+        if not any(Effect.ORDERED in node.effects for node in self._graph.nodes):
+            steps = _postponing({results[at] for at in pairs}, steps)
+        copies: list[Step] = []
+        for at, param in pairs.items():
+            computed, results[at] = results[at], self._storage(param)
+            computed.is_result = False
+            if param in self._strides or not memory.take_over(steps, results[at], computed):
+                source = Value(param.type)
+                self._storages[source] = computed
+                copies.append(self._copy(param, source))
+        return memory.without_self_copies(steps) + copies
+
+
+def _symbols_of(step: Step) -> frozenset[Any]:
+    if isinstance(step, Nested):
+        return step.uses
+    return (
+        free(*step.sizes) if isinstance(step, Launch) else free(step.condition.size if isinstance(step, Check) else 0)
+    )
+
+
+def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
+    """The steps in an order that writes the `late` storages only when nothing else can run."""
+    followers: list[list[int]] = [[] for _ in steps]
+    waiting = [0] * len(steps)
+    last_change: dict[Any, int] = {}  # By storage, and by symbol for what defines or checks it.
+    readers: dict[Storage, list[int]] = {}
+    for position, step in enumerate(steps):
+        reads, writes = memory.touched_by(step)
+        symbols = _symbols_of(step) | free(*(size for storage in (*reads, *writes) for size in storage.type.shape))
+        earlier = {last_change[item] for item in (*reads, *writes, *symbols) if item in last_change}
+        earlier.update(reader for storage in writes for reader in readers.pop(storage, ()))
+        for each in earlier:
+            followers[each].append(position)
+        waiting[position] = len(earlier)
+        for storage in reads:
+            readers.setdefault(storage, []).append(position)
+        defined: Collection[Symbol] = symbols if isinstance(step, Check) else ()
+        if isinstance(step, ReadSize | Nested):
+            defined = [step.symbol] if isinstance(step, ReadSize) else [symbol for _, _, symbol in step.defines]
+        last_change |= dict.fromkeys([*writes, *defined], position)
+
+    def priority(position: int) -> tuple[bool, int]:
+        return any(storage in late for storage in memory.touched_by(steps[position])[1]), position
+
+    ready = sorted(priority(position) for position, count in enumerate(waiting) if count == 0)
+    ordered = []
+    while ready:
+        _, position = heapq.heappop(ready)
+        ordered.append(steps[position])
+        for follower in followers[position]:
+            waiting[follower] -= 1
+            if waiting[follower] == 0:
+                heapq.heappush(ready, priority(follower))
+    return ordered

@@ -1,0 +1,43 @@
+"""The places where a run can fail, and the errors that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tensorweld.ir.graph.checks import Message, check, failure
+from tensorweld.ir.graph.nodes import REGISTRY, Node, map_sizes, sizes_in
+from tensorweld.ir.shapes.symbolic import Symbol, free, substitute
+from tensorweld.support.errors import Location, TensorweldError
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node that can fail when it runs, as plain data. Only a check has an `error` and a `message`."""
+
+    op_name: str
+    location: Location | None
+    error: str = ""
+    message: Message = ()
+
+    @classmethod
+    def of(cls, node: Node) -> Site:
+        told = (node.attributes["error"], node.attributes["message"]) if node.op is check else ()
+        return cls(node.op.name, node.location, *told)
+
+    @property
+    def reported(self) -> list[Symbol]:
+        """The symbols whose values a failed check leaves in the error record."""
+        return sorted(free(*sizes_in(self.message)), key=str)
+
+    def failure(self, values: Sequence[int]) -> TensorweldError:
+        """The error for a failed check with its reported symbols, or for a bad index with its extent."""
+        import tensorweld.ops  # noqa: F401  (Code from the cache runs without the registry.)
+
+        if (of_index := REGISTRY[self.op_name].failure) is not None:
+            error = of_index(*values[:2])
+        else:
+            sizes = dict(zip(self.reported, values))
+            error = failure(self.error, map_sizes(self.message, lambda size: substitute(size, sizes)))
+        error.location = self.location
+        return error

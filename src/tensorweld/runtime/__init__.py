@@ -1,0 +1,1 @@
+"""Compiled functions and models: dispatch, variants, weights and the cache."""

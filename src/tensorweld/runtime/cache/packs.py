@@ -1,0 +1,107 @@
+"""The cache's large arrays. They lie in files that are named after their contents."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.graph.constant import digest_of
+from tensorweld.system import cache_folder
+from tensorweld.system.reading import Pages, read_and_hash
+
+ALIGNMENT = 64
+
+
+class Place(NamedTuple):
+    pack: str
+    offset: int
+    size: int
+
+
+class Pack:
+    """`places` are the arrays that are known to lie in it, and `loaded` those that are in use, by their digests."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.places: dict[str, Place] = {}
+        self.loaded: WeakValueDictionary[str, Array] = WeakValueDictionary()
+
+
+_known_packs: WeakValueDictionary[Path, Pack] = WeakValueDictionary()
+
+
+def name_of(digests: list[str]) -> str:
+    return digest_of("".join(digests).encode()) + cache_folder.PACK
+
+
+def _known(path: Path) -> Pack:
+    return _known_packs.setdefault(path, Pack(path))
+
+
+def _padded_size(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
+def load(home: Path, places: Mapping[str, Place]) -> dict[str, Array]:
+    """The bytes for each digest. A pack that does not have them is deleted, so that the next store mends it."""
+    found: dict[str, Array] = {}
+    for name in {place.pack for place in places.values()}:
+        own = {digest: place for digest, place in places.items() if place.pack == name}
+        try:
+            found |= _read(_known(home / name), own)
+        except ValueError:
+            _known_packs.pop(home / name, None)
+            (home / name).unlink()
+            raise
+    return found
+
+
+def _read(pack: Pack, places: Mapping[str, Place]) -> dict[str, Array]:
+    """Variants share the arrays that one of them has read. The others get one block, which huge pages can cover."""
+    found = {digest: array for digest in places if (array := pack.loaded.get(digest)) is not None}
+    with cache_folder.open_file(pack.path) as file:
+        if missing := {digest: place for digest, place in places.items() if digest not in found}:
+            starts = [0, *accumulate(_padded_size(place.size) for place in missing.values())]
+            memory = Pages.of(starts[-1])
+            memory.owner = pack
+            for (digest, place), start in zip(missing.items(), starts):
+                array = np.frombuffer(memory, np.uint8, place.size, start)
+                if read_and_hash(array.data, file, place.offset) != digest:
+                    raise ValueError(f"{pack.path} is damaged")
+                array.flags.writeable = False
+                found[digest] = pack.loaded[digest] = array
+    pack.places |= places
+    return found
+
+
+def store(home: Path, arrays: Mapping[str, Array]) -> tuple[dict[str, Place], list[Pack]]:
+    """Where each of these arrays of bytes now lies. While its pack is held, an equal array is not stored again."""
+    places: dict[str, Place] = {}
+    packs = []
+    for pack in filter(None, (each() for each in _known_packs.valuerefs())):  # Other threads may be adding more.
+        if pack.path.parent == home and (known := arrays.keys() & pack.places.keys()) and pack.path.exists():
+            places |= {digest: pack.places[digest] for digest in known}
+            packs.append(pack)
+    if new := [digest for digest in arrays if digest not in places]:
+        name, offset = name_of(new), 0
+        for digest in new:
+            places[digest] = Place(name, offset, arrays[digest].size)
+            offset += _padded_size(arrays[digest].size)
+        if not (home / name).exists():
+            cache_folder.write_file(home / name, _padded([arrays[digest] for digest in new]))
+        packs.append(_known(home / name))
+        packs[-1].places |= {digest: places[digest] for digest in new}
+    for pack in packs:
+        cache_folder.open_file(pack.path).close()  # Marks it as used.
+    return places, packs
+
+
+def _padded(arrays: list[Array]) -> Iterator[Array | bytes]:
+    for array in arrays:
+        yield from (array, bytes(-array.size % ALIGNMENT))

@@ -1,0 +1,225 @@
+"""Finds the compiled code for a call, and traces or builds it when there is none.
+
+There are three levels. A *program* is one trace: it serves the calls with its dtypes, ranks and layouts that
+pass its guards, and is what `compile_count` counts. A *variant* is machine code for a program, with the
+schedules that suit a class of sizes. On top sits a memo from exact shapes to a variant, which is all that
+a repeated call looks at.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakSet
+
+import numpy as np
+
+from tensorweld.backends import Executable
+from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.compiler.options import Options
+from tensorweld.compiler.traced import Traced
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.graph.signature import Layout, Signature, layout_of
+from tensorweld.ir.shapes.hints import Hints, Sizes
+from tensorweld.runtime.arguments import addressable, check_donations, require_reachable
+from tensorweld.support.errors import ArgumentError, InternalError
+
+if TYPE_CHECKING:
+    from tensorweld.runtime.cache.variants import CachedVariants
+
+_MOST_VARIANTS = 16
+_MEMO_ENTRIES = 256
+
+# One compile at a time: they share constants and LLVM's state, and the GIL would serialise them anyway.
+# Neither a user's function nor a call whose code exists ever runs under it.
+compile_lock = threading.RLock()
+_dispatchers: WeakSet[Dispatcher] = WeakSet()
+
+
+def _after_fork() -> None:
+    """A trace that another thread was making is lost with that thread."""
+    compile_lock.release()
+    for each in _dispatchers:
+        each.trace_lock = threading.RLock()
+
+
+os.register_at_fork(before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=_after_fork)
+
+
+class FrontEnd(Protocol):
+    def __call__(self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced], /) -> Traced:
+        """Traces a call. `earlier` are the traces for the same types, whose guards it failed."""
+
+
+class Variant:
+    def __init__(self, program: Program, hints: Hints, executable: Executable) -> None:
+        self.traced = traced = program.traced
+        self.hints = hints
+        self.executable = executable
+        self._build = program.build
+        self._inspected: Variant | None = None
+        self._donated, self._names = set(traced.donated.values()), traced.interface.names
+        self.run = self._checked_run if traced.donated or traced.pinned_floats else executable.run
+
+    def _checked_run(self, *arguments: Any) -> tuple[Array, ...] | None:
+        if not _has_pinned_floats(self.traced, arguments):
+            return None
+        if self._donated:
+            check_donations(arguments, self._donated, self._names)
+        return self.executable.run(*arguments)
+
+    def inspected(self) -> Variant:
+        """Code from the cache has no plan to report on, so it is compiled again."""
+        if hasattr(self.executable, "plan"):
+            return self
+        with compile_lock:
+            self._inspected = self._inspected or self._build(self.hints.sizes)
+        return self._inspected
+
+
+def _has_pinned_floats(traced: Traced, arguments: Sequence[Any]) -> bool:
+    return all(arguments[position].hex() == value.hex() for position, value in traced.pinned_floats.items())
+
+
+class Program:
+    def __init__(self, traced: Traced, signature: Signature, options: Options) -> None:
+        self.traced = traced
+        self.signature = signature
+        self._options = options
+        self._variants: list[Variant] = []
+        self._cached: CachedVariants | None = None
+
+    def sizes_for(self, arguments: Sequence[Any]) -> Sizes | None:
+        """The call's sizes and strides, or None if it fails a guard."""
+        sizes = self.traced.interface.bind(arguments) if _has_pinned_floats(self.traced, arguments) else None
+        return None if sizes is None else sizes | self.signature.bind_strides(arguments)
+
+    def variant_for(self, sizes: Sizes) -> Variant:
+        if variant := self._existing(sizes):
+            return variant
+        with compile_lock:
+            if variant := self._existing(sizes):
+                return variant
+            # The last one leans on no sizes, so that it can serve everything else.
+            self._variants.append(self._find_or_build(sizes if len(self._variants) < _MOST_VARIANTS - 1 else {}))
+            return self._variants[-1]
+
+    def _existing(self, sizes: Sizes) -> Variant | None:
+        variants = list(self._variants)
+        suiting = (variant for variant in variants if variant.hints.suit(sizes))
+        return next(suiting, variants[-1] if len(variants) == _MOST_VARIANTS else None)
+
+    def _find_or_build(self, sizes: Sizes) -> Variant:
+        if not self._options.uses_cache:
+            return self.build(sizes)
+        from tensorweld.runtime.cache.variants import CachedVariants  # Which loads LLVM.
+
+        self._cached = self._cached or CachedVariants(self.traced, self.signature, self._options)
+        if found := self._cached.find(sizes):
+            return Variant(self, *found)
+        variant = self.build(sizes)
+        self._cached.add(variant.hints, variant.executable)
+        return variant
+
+    def build(self, sizes: Sizes) -> Variant:
+        from tensorweld.compiler import pipeline  # Which code from the cache does without.
+
+        graph = replace(self.traced.graph, hints=Hints(sizes))
+        return Variant(self, graph.hints, pipeline.build(self.traced.name, graph, self.signature, self._options))
+
+
+def _fingerprint(*arguments: Any) -> Any:
+    """All that the choice of a variant depends on, but for the values of numbers."""
+    return tuple(
+        [
+            (each.dtype, each.shape, each.strides, each.device)
+            if type(each) in (np.ndarray, DeviceArray)
+            else type(each)
+            for each in arguments
+        ]
+    )
+
+
+class Dispatcher:
+    def __init__(self, front_end: FrontEnd, options: Options) -> None:
+        self.compile_count = 0
+        self.latest: Variant | None = None
+        self.trace_lock = threading.RLock()
+        _dispatchers.add(self)
+        self._front_end = front_end
+        self._options = options
+        self._programs: dict[tuple[Any, ...], list[Program]] = {}
+        self._memo: dict[tuple[Any, ...], Variant] = {}
+        self._fingerprint: Callable[..., Hashable] = _fingerprint
+
+    def traces(self) -> list[tuple[Any, Traced]]:
+        """Each program's trace, with the structure of its calls."""
+        with self.trace_lock:
+            return [(key[0], program.traced) for key, programs in self._programs.items() for program in programs]
+
+    def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
+        """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
+        variant = self._memo.get((structure, self._fingerprint(*arguments)))
+        if variant is None or (results := variant.run(*arguments)) is None:
+            variant, plain = self.prepare(structure, arguments)
+            if all(before is after for before, after in zip(arguments, plain)):
+                if len(self._memo) >= _MEMO_ENTRIES:
+                    self._memo = {}
+                self._memo[structure, self._fingerprint(*arguments)] = variant
+            if (results := variant.run(*plain)) is None:
+                raise InternalError("the generated code refused a call that passes its guards")
+        self.latest = variant
+        return variant.traced.finish(results)
+
+    def prepare(self, structure: Hashable, arguments: Sequence[Any]) -> tuple[Variant, list[Any]]:
+        """The variant for this call, and the arguments in the form that it takes."""
+        require_reachable(arguments, self._options.device)
+        plain = [addressable(each) if isinstance(each, np.ndarray) else each for each in arguments]
+        layouts = tuple(map(layout_of, plain))
+        key = (
+            structure,
+            layouts,
+            *((each.dtype, each.ndim) if isinstance(each, np.ndarray | DeviceArray) else type(each) for each in plain),
+        )
+        if (variant := self._existing(key, plain)) is None:
+            with self.trace_lock:
+                variant = self._existing(key, plain) or self._trace(key, plain, layouts)
+        for position in variant.traced.donated.values():
+            if plain[position] is not arguments[position]:
+                name = variant.traced.interface.names[position]
+                raise ArgumentError(f"the donated array {name} has swapped bytes or strides of partial elements")
+        self.latest = variant
+        return variant, plain
+
+    def _existing(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> Variant | None:
+        for program in self._programs.get(key, ()):
+            if (sizes := program.sizes_for(arguments)) is not None:
+                return program.variant_for(sizes)
+        return None
+
+    def _trace(self, key: tuple[Any, ...], arguments: Sequence[Any], layouts: tuple[Layout, ...]) -> Variant:
+        traced = self._front_end(key[0], arguments, [program.traced for program in self._programs.get(key, ())])
+        program = Program(traced, Signature(layouts, traced.donated), self._options)
+        if (sizes := program.sizes_for(arguments)) is None:
+            raise InternalError("a call failed the guards of its own trace")
+        return self._add(key, program, sizes)
+
+    def _add(self, key: tuple[Any, ...], program: Program, sizes: Sizes) -> Variant:
+        variant = program.variant_for(sizes)
+        # Reading the arguments' attributes in Python would be most of a small call.
+        self._fingerprint = getattr(variant.executable, "fingerprint", _fingerprint)
+        self._programs.setdefault(key, []).append(program)
+        self.compile_count += 1
+        return variant
+
+    def prepare_unsized(self, structure: Hashable, traced: Traced) -> Variant:
+        """Compiles a graph before any call, for contiguous arrays."""
+        types = traced.interface.types
+        signature = Signature.row_major(types)
+        key = (structure, signature.layouts, *((type.dtype, type.rank) for type in types))
+        with self.trace_lock:
+            self.latest = self._add(key, Program(traced, signature, self._options), {})
+            return self.latest

@@ -1,0 +1,1 @@
+"""A loaded model, whatever its file format."""

@@ -1,0 +1,185 @@
+"""The bytes of a model's files. Readers get them only from here, so the cache knows all that a model depends on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from tensorweld.ir.dtypes import Array
+from tensorweld.runtime.cache import copies, records
+from tensorweld.runtime.models.links import leads_outside
+from tensorweld.support.errors import AllocationError, FileFormatError
+from tensorweld.system.reading import Fingerprint, private_bytes, read_into
+
+_LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
+_SMALLEST_COPIED = 1 << 20  # Fewer bytes are kept in memory, which spares a descriptor.
+_COPIED_PIECE = 1 << 24  # The thread that copies waits for the GIL after each.
+
+
+@dataclass
+class _File:
+    """One file as it was when it was first opened. A read gives those bytes, or raises."""
+
+    path: Path
+    size: int
+    stamp: tuple[int, ...]
+    fingerprint: Fingerprint | None
+    kept: Array | None = None
+    copy: copies.Copy | None = None
+    origin: int = 0  # Where it starts in the copy.
+
+    def read(self, offset: int, length: int) -> Array:
+        if self.kept is not None:
+            return self.kept[offset : offset + length].copy()
+        if self.fingerprint is None:
+            return self._read_by_stamp(offset, length)
+        data = private_bytes(length)
+        if self.copy is not None:
+            try:
+                self.fingerprint.read_into(data.data, self.copy.file, offset, self.origin)
+                return data
+            except (OSError, ValueError):
+                self.copy.discard()
+                self.copy = None
+        with _opened(self.path) as file:
+            self.fingerprint.read_into(data.data, file, offset)
+        return data
+
+    def pieces(self) -> Iterator[Array]:
+        for start in range(0, self.size, _COPIED_PIECE):
+            yield self._read_by_stamp(start, min(_COPIED_PIECE, self.size - start))
+
+    def _read_by_stamp(self, offset: int, length: int) -> Array:
+        data = private_bytes(length)
+        with _opened(self.path) as file:
+            read_into(data.data, file, offset)
+            if _stamp(file) != self.stamp:
+                raise ValueError("the file has changed")
+        return data
+
+
+class ModelFiles:
+    """The file at `path`, and those in its folder, by name.
+
+    With `hashes`, each is fingerprinted when it is first opened, as long as they all fit in the cache. After `hold`,
+    they can be read long after the model was loaded, whatever has become of the originals.
+    """
+
+    def __init__(self, path: Path, *, hashes: bool = False) -> None:
+        self.path = path
+        self.names: dict[str, bool] = {}  # Those that were opened, and whether they had to stay inside.
+        self.digests: dict[str, str] = {}
+        self._files: dict[str, _File] = {}
+        self._absolute = path.absolute()
+        self._hashes = hashes
+        self._total_size = 0
+
+    def size(self, name: str, *, stays_inside: bool = False) -> int:
+        """With `stays_inside`, not even a link may lead out of the folder."""
+        if name not in self._files:
+            is_foreign = Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name
+            if is_foreign or (stays_inside and leads_outside(self._absolute, name)):
+                raise FileFormatError(f"expected a file inside the model's folder, got {name!r}")
+            with self._reporting_failures(name):
+                self._files[name] = self._first_seen(name)
+            self.names[name] = stays_inside
+        return self._files[name].size
+
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> memoryview:
+        """A range that lies inside the file, or else all of it, in memory of its own."""
+        size = self.size(name)
+        with self._reporting_failures(name):
+            return self._files[name].read(offset, size if length is None else length).data
+
+    def span(self, name: str) -> Span:
+        return Span(self, name, range(self.size(name)))
+
+    def copy(self, names: Sequence[str]) -> None:
+        """Gives the cache one copy of these files together, since some models have a file for every tensor."""
+        files = [self._files[name] for name in names]
+        if (size := sum(each.size for each in files)) >= _SMALLEST_COPIED:
+            copies.write([self.digests[name] for name in names], size, (at for each in files for at in each.pieces()))
+
+    def hold(self, names: Sequence[str]) -> bool:
+        """Whether these files can now be read without their originals."""
+        files = [self._files[name] for name in names]
+        if (size := sum(each.size for each in files)) < _SMALLEST_COPIED:
+            for name, each in zip(names, files):
+                with self._reporting_failures(name):
+                    each.kept = each.read(0, each.size)
+            return True
+        self.copy(names)
+        copy, origin = copies.hold([self.digests[name] for name in names], size), 0
+        for each in files:
+            each.copy, each.origin = copy, origin
+            origin += each.size
+        return copy is not None
+
+    def _first_seen(self, name: str) -> _File:
+        with _opened(path := self._absolute.parent / name) as file:
+            stamp = _stamp(file)
+            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+                raise FileFormatError(f"{self._subject(name)} is a Git LFS pointer; run `git lfs pull`")
+            size, fingerprint = stamp[0], None
+            self._total_size += size
+            if self._hashes and records.fits(self._total_size):
+                fingerprint = Fingerprint.of(file, size)
+                if _stamp(file) != stamp:
+                    raise ValueError("the file has changed")
+                self.digests[name] = fingerprint.digest
+        return _File(path, size, stamp, fingerprint)
+
+    def _subject(self, name: str) -> str:
+        return "the file" if name == self.path.name else repr(name)
+
+    @contextlib.contextmanager
+    def _reporting_failures(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FileFormatError:
+            raise
+        except MemoryError as error:
+            raise AllocationError(f"cannot read {self._subject(name)}: it does not fit in memory") from error
+        except (OSError, ValueError) as error:
+            subject, path = self._subject(name), self._absolute.parent / name
+            if isinstance(error, ValueError) or name in self._files:
+                fault = f"{subject} has changed since it was opened, and the cache has no copy; load the model again"
+            elif isinstance(error, FileNotFoundError):
+                fault = f"{subject} is {'not a file' if path.exists() else 'missing'}"
+            else:
+                fault = f"cannot read {subject}: {error.strerror}"
+            raise FileFormatError(fault) from error
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes of a file that are yet to be read. A reader that takes each weight apart never holds the whole file."""
+
+    files: ModelFiles
+    name: str
+    offsets: range
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __getitem__(self, part: slice) -> Span:
+        return Span(self.files, self.name, self.offsets[part])
+
+    def read(self) -> memoryview:
+        return self.files.read(self.name, self.offsets.start, len(self))
+
+
+def _opened(path: Path) -> BinaryIO:
+    if not path.is_file():  # Opening a pipe would wait for its writer.
+        raise FileNotFoundError(path)
+    return path.open("rb")
+
+
+def _stamp(file: BinaryIO) -> tuple[int, ...]:
+    """The size, and all else that tells of a write or of another file in this one's place."""
+    status = os.fstat(file.fileno())
+    return status.st_size, status.st_mtime_ns, status.st_ino

@@ -1,0 +1,284 @@
+"""A loaded model, whatever its file format: named inputs in, a list of outputs out.
+
+Loading imports the model once, with no sizes to go by. Unknown sizes that meet are then assumed equal, and
+guarded. Nearly every call passes those guards and runs that graph. One that does not is imported again with
+its own sizes, which either raises at the model's node or gives another program.
+
+An import may also find that it needs the value of a small input, such as a list of axes. From then on that
+input is a constant, and its value is part of what selects the program.
+
+The ops and the compiler are imported only where they are needed, since a model from the cache runs without them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.compiler.options import Options
+from tensorweld.compiler.traced import Outline, Traced
+from tensorweld.ir.dtypes import Array, int64, uint8
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.checks import check
+from tensorweld.ir.graph.nodes import Graph, Value
+from tensorweld.ir.graph.signature import Interface
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.runtime.arguments import as_argument, is_array
+from tensorweld.runtime.cache import records
+from tensorweld.runtime.dispatch import Dispatcher
+from tensorweld.runtime.locations import user_location
+from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
+from tensorweld.runtime.models.sources import RANDOM_PORT, Description, ModelSource, Port, SavedGraph
+from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument, dimensions
+from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError, TensorweldError, TracingError
+
+if TYPE_CHECKING:
+    from tensorweld.compiler.reports import Explanation, Profile
+
+_Result = TypeVar("_Result")
+
+
+class _Call(NamedTuple):
+    """What a trace depends on, besides the arguments' types."""
+
+    extra_ports: tuple[Port, ...]  # For the arguments after the model's own inputs.
+    pinned: tuple[tuple[str, tuple[int, ...], bytes], ...]  # The name, shape and data of inputs that are constants.
+
+
+class _Unsized(NamedTuple):
+    """What an import without sizes finds. `body` is None if the model cannot be understood without them."""
+
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    hidden_ports: tuple[Port, ...] = ()
+    body: Graph | Outline | None = None
+
+
+class Model:
+    """What `tw.load` returns."""
+
+    def __init__(self, source: ModelSource, options: Options, shapes: ShapesArgument = None) -> None:
+        self._source = source
+        self._options = options
+        self._declared = source.description
+        self._shapes = copy.deepcopy(shapes)
+        self._input_names = {port.name for port in self._declared.inputs}
+        self._pinned_names: frozenset[str] = frozenset()
+        self._call_numbers = itertools.count()
+        self._dispatcher = Dispatcher(self._trace, replace(options, may_cache=source.fits_cache))
+        unsized = self._remembered_import() if source.digest else self._import_unsized()
+        self.inputs = list(unsized.inputs)
+        self.optional_inputs = list(self._declared.optional_inputs)
+        self.outputs = list(unsized.outputs)
+        self._hidden_ports = unsized.hidden_ports
+        self._unsized = self._traced(unsized.body) if unsized.body else None
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
+        return f"<Model {self._declared.name}: ({inputs}) -> ({outputs})>"
+
+    @property
+    def compile_count(self) -> int:
+        """How many programs have been compiled for this model."""
+        return self._dispatcher.compile_count
+
+    def run(self, inputs: Mapping[str, Any]) -> list[Array]:
+        """The outputs, in the model's order."""
+        try:
+            outputs: list[Array] = self._dispatch(self._dispatcher.call, inputs)
+        except TensorweldError as error:
+            error.location = error.location or user_location()
+            raise
+        return outputs
+
+    def __call__(self, /, **inputs: Any) -> list[Array]:
+        return self.run(inputs)
+
+    def explain(self, inputs: Mapping[str, Any] | None = None) -> Explanation:
+        """The kernels for these inputs, without running them, or else those of the latest run."""
+        from tensorweld.compiler import reports
+
+        if inputs is not None:
+            return reports.explain(self._dispatch(self._dispatcher.prepare, inputs)[0])
+        if self._dispatcher.latest is not None:
+            return reports.explain(self._dispatcher.latest)
+        if self._unsized is None:
+            raise ArgumentError(f"{self._declared.name} depends on its inputs' shapes; pass inputs to explain()")
+        return reports.explain(self._dispatcher.prepare_unsized(_Call(self._hidden_ports, ()), self._unsized))
+
+    def profile(self, inputs: Mapping[str, Any]) -> Profile:
+        """Times each kernel on these inputs."""
+        from tensorweld.compiler import reports
+
+        return reports.profile(*self._dispatch(self._dispatcher.prepare, inputs))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program and its weights as a `.twm` file, which `tw.load` opens on any machine."""
+        from tensorweld.runtime.saving.program import save_program
+
+        with self._dispatcher.trace_lock:
+            graphs = self._source.saved_graphs() or list(self._graphs_to_save())
+        if not graphs:
+            raise ArgumentError(f"{self._declared.name} depends on its inputs; run it before you save it")
+        names = {param.name for each in graphs for param in each.graph.params}
+        optional = [port for port in self.optional_inputs if port.name in names]
+        save_program(path, Description(self._declared.name, self.inputs, self.outputs, optional), graphs)
+
+    def _graphs_to_save(self) -> Iterator[SavedGraph]:
+        """The one for typical calls, those of the calls so far, and a general one for calls that are yet to come."""
+        if self._unsized is not None:
+            yield SavedGraph(self._unsized.graph)
+        for call, traced in self._dispatcher.traces():
+            dtypes = {param.name: param.dtype for param in traced.graph.params}
+            pinned = {name: np.frombuffer(data, dtypes[name]).reshape(shape) for name, shape, data in call.pinned}
+            yield SavedGraph(traced.graph, {} if traced is self._unsized else pinned)
+        with contextlib.suppress(TensorweldError):
+            if isinstance(general := self._import_unsized(is_general=True).body, Graph):
+                yield SavedGraph(general)
+
+    def _dispatch(self, action: Callable[[_Call, list[Array]], _Result], inputs: Mapping[str, Any]) -> _Result:
+        optional = self._optional_ports(inputs)
+        arrays = {port.name: _as_argument(port, inputs[port.name]) for port in (*self._declared.inputs, *optional)}
+        while True:
+            hidden = self._hidden_ports
+            if hidden and RANDOM_STATE not in arrays:
+                entropy = int.from_bytes(os.urandom(8), "little", signed=True)
+                arrays[RANDOM_STATE] = np.array([entropy, next(self._call_numbers)], int64)
+            names = self._pinned_names and sorted(self._pinned_names & arrays.keys())
+            pinned = tuple([(name, arrays[name].shape, np.asarray(arrays[name]).tobytes()) for name in names])
+            try:
+                return action(_Call(optional + hidden, pinned), list(arrays.values()))
+            except NeedsValues as need:
+                self._pinned_names |= need.names
+            except NeedsRandomState:
+                self._hidden_ports = (RANDOM_PORT,)
+
+    def _optional_ports(self, inputs: Mapping[str, Any]) -> tuple[Port, ...]:
+        """Checks the inputs' names, and gives the optional ports among them."""
+        if not isinstance(inputs, Mapping):
+            raise ArgumentError(f"expected a dict from input names to arrays, got a {type(inputs).__name__}")
+        if inputs.keys() == self._input_names:
+            return ()
+        optional = tuple(port for port in self._declared.optional_inputs if port.name in inputs)
+        names = [port.name for port in (*self._declared.inputs, *optional)]
+        faults = [f"has no input {name!r}" for name in inputs if name not in names]
+        faults += [f"needs the input {name!r}" for name in names if name not in inputs]
+        if faults:
+            raise ArgumentError(f"{self._declared.name} {faults[0]}: expected {names}, got {list(inputs)}")
+        return optional
+
+    def _trace(self, call: _Call, arguments: Sequence[Array], earlier: Sequence[Traced]) -> Traced:
+        ports = (*self._declared.inputs, *call.extra_ports)
+        if self._unsized is not None:
+            interface = self._unsized.interface
+            ranks = [(port.name, array.ndim) for port, array in zip(ports, arguments)]
+            has_ranks = ranks == [(name, type.rank) for name, type in zip(interface.names, interface.types)]
+            if has_ranks and interface.bind(arguments) is not None:
+                return self._unsized
+        from tensorweld.ops.creation import from_array
+
+        builder = Builder()
+        params = self._parameters(builder, ports, [array.shape for array in arguments])
+        with builder.active():
+            for name, shape, data in call.pinned:
+                params[name] = from_array(np.frombuffer(data, params[name].dtype).reshape(shape))
+        return self._traced(self._imported(builder, params, dict(zip(params, arguments))))
+
+    def _imported(self, builder: Builder, params: Mapping[str, Value], arrays: Mapping[str, Array]) -> Graph:
+        with builder.active():
+            graph = builder.finish(self._source.build(builder, params, arrays))
+        return self._source.finished(graph, self._options)
+
+    def _remembered_import(self) -> _Unsized:
+        """The cache keeps only the graph's outline. The import is done again if the graph itself is ever needed."""
+        key = ("import", self._source.digest, self._shapes)
+        known: tuple[_Unsized, tuple[Interface, str] | None] | None = records.get(key)
+        if known is not None:
+            found, outline = known
+            build = functools.cache(lambda: cast(Graph, self._import_unsized().body))
+            return found._replace(body=Outline(outline[0], outline[1], build) if outline else None)
+        found = self._import_unsized()
+        traced = self._traced(found.body) if found.body else None
+        records.put(key, (found._replace(body=None), traced and (traced.interface, traced.digest)))
+        return found
+
+    def _import_unsized(self, hidden: tuple[Port, ...] = (), *, is_general: bool = False) -> _Unsized:
+        """The graph for typical calls, and the ports as it refines them."""
+        inputs, outputs = self._declared.inputs, self._declared.outputs
+        pinned = self._shapes if isinstance(self._shapes, Mapping) else {}
+        if any(port.shape is None and port.name not in pinned for port in inputs):
+            return _Unsized(inputs, outputs)
+        builder = Builder(is_general=is_general)
+        params = self._parameters(builder, (*inputs, *hidden), [None] * (len(inputs) + len(hidden)))
+        declared = [param.shape for param in params.values()]
+        inputs = [replace(port, shape=dimensions(shape)) for port, shape in zip(inputs, declared)]
+        try:
+            graph = self._imported(builder, params, {})
+        except NeedsRandomState:
+            return self._import_unsized((RANDOM_PORT,), is_general=is_general)
+        except TracingError:
+            return _Unsized(inputs, outputs, hidden)
+        except ShapeError:
+            has_guards = any(node.op is check for node in builder.graph.nodes)
+            unknown = [size for shape in declared for size in shape if not isinstance(size, int)]
+            shares_names = len(set(unknown)) < len(unknown)
+            if has_guards or shares_names or declared != [param.shape for param in params.values()]:
+                return _Unsized(inputs, outputs, hidden)  # The fault may lie with our assumptions, and not the model.
+            raise
+        outputs = [
+            Port(port.name, port.dtype if port.is_coded else value.dtype, dimensions(value.shape))
+            for port, value in zip(outputs, graph.results)
+        ]
+        return _Unsized(inputs, outputs, hidden, graph)
+
+    def _parameters(
+        self, builder: Builder, ports: Sequence[Port], shapes: Sequence[tuple[int, ...] | None]
+    ) -> dict[str, Value]:
+        pins = ShapePins(self._shapes, builder)
+        params = {
+            port.name: builder.parameter(
+                port.name, TensorType(port.stored_dtype, pins.shape(port.name, port.shape, actual))
+            )
+            for port, actual in zip(ports, shapes)
+        }
+        pins.require_all_used()
+        return params
+
+    def _traced(self, body: Graph | Outline) -> Traced:
+        is_coded = any(port.is_coded for port in self._declared.outputs)
+        return Traced(self._declared.name, body, self._decode if is_coded else list)
+
+    def _decode(self, results: Sequence[Array]) -> list[Array]:
+        pairs = zip(self._declared.outputs, results)
+        return [np.asarray(each).view(port.dtype) if port.is_coded else each for port, each in pairs]
+
+
+def _as_argument(port: Port, item: Any) -> Any:
+    """A contiguous array, since a copy costs far less than compiling a whole model for other strides."""
+    if type(item) is not np.ndarray:
+        item = as_argument(item) if is_array(item) else _from_python(port, item)
+    if item.dtype != port.dtype and item.dtype != port.dtype.newbyteorder():
+        raise DTypeError(f"expected {port.name} to have dtype {port.dtype}, got {item.dtype}")
+    if type(item) is DeviceArray:
+        return item
+    array = np.asarray(item, port.dtype, order="C")
+    return array.view(uint8) if port.is_coded else array
+
+
+def _from_python(port: Port, numbers: Any) -> Array:
+    """Python's numbers take the input's dtype, unless that would drop their fractions."""
+    try:
+        natural = np.array(numbers)
+        fits = natural.dtype.kind in "bi" or np.can_cast(natural.dtype, port.dtype, "same_kind")
+        return np.array(numbers, port.dtype) if fits or natural.size == 0 else natural
+    except (ValueError, OverflowError) as error:
+        raise ArgumentError(f"expected {port.name} to be an array of {port.dtype}: {error}") from error

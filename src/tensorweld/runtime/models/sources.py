@@ -1,0 +1,75 @@
+"""What the reader of a model's format provides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorweld.compiler.options import Options
+from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, int64, uint8
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.nodes import Graph, Value
+from tensorweld.runtime.models.demands import RANDOM_STATE
+from tensorweld.runtime.shape_pins import Dimension
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Each size is a number, a name or None; the shape is None if the rank is unknown."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Dimension, ...] | None
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether the IR lacks the dtype, as it does float8, so that the program sees the bytes as uint8."""
+        return self.dtype.itemsize == 1 and self.dtype not in SHORT_NAMES
+
+    @property
+    def stored_dtype(self) -> DType:
+        return uint8 if self.is_coded else self.dtype
+
+
+RANDOM_PORT = Port(RANDOM_STATE, int64, (2,))
+
+
+@dataclass(frozen=True)
+class Description:
+    """A model as its file declares it. `optional_inputs` are weights that a call may replace."""
+
+    name: str
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    optional_inputs: Sequence[Port] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SavedGraph:
+    """`pinned` are the inputs whose values it was built for."""
+
+    graph: Graph
+    pinned: Mapping[str, Array] = field(default_factory=dict)
+
+
+class ModelSource:
+    description: Description
+    digest: str | None = None  # Of all its files, if the cache has them.
+    fits_cache = True  # Else its weights are not even hashed.
+
+    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
+        """The outputs. It may be called many times, and every graph shares the same weights.
+
+        `arrays` are those of the call that the graph is for, if there is one.
+        """
+        raise NotImplementedError
+
+    def finished(self, graph: Graph, options: Options) -> Graph:
+        """A graph that was built, after whatever its format's rules ask of it as a whole."""
+        return graph
+
+    def saved_graphs(self) -> Sequence[SavedGraph]:
+        """All that it can build, if it is a saved program."""
+        return ()

@@ -1,0 +1,1 @@
+"""The `.twm` format, which `docs/deployment.md` describes."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, hashes, and a cached property."""

@@ -1,0 +1,1 @@
+"""Files, memory, threads and cores. No other package calls the operating system."""

@@ -1,0 +1,39 @@
+"""How many threads a process should use."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from tensorweld.backends import MOST_THREADS
+from tensorweld.support.errors import ArgumentError
+
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def default_thread_count() -> int:
+    """`TENSORWELD_THREADS`, or else the cores that affinity and a container's quota leave us."""
+    if setting := os.environ.get("TENSORWELD_THREADS"):
+        if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
+            raise ArgumentError(f"expected TENSORWELD_THREADS from 1 to {MOST_THREADS}, got {setting!r}")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MOST_THREADS, *_quotas())
+
+
+def _quotas() -> Iterator[int]:
+    """In cores, of our cgroup and of those above it, in both versions of their files."""
+    for line in _MEMBERSHIPS.read_text().splitlines() if os.access(_MEMBERSHIPS, os.R_OK) else ():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(group.lstrip("/"))
+        for level in (own, *own.parents):  # A container may see its own group as the root.
+            files = [_CGROUPS / controllers / level / name for name in names]
+            if all(os.access(each, os.R_OK) for each in files):
+                quota, period = (word for each in files for word in each.read_text().split())
+                if quota.isdecimal():
+                    yield math.ceil(int(quota) / int(period))

@@ -1,0 +1,90 @@
+"""Reading files into private memory.
+
+No file is ever mapped. A mapping shows what is written to its file later, and kills the process with a bus error
+once the file has shrunk or its network disk has lost it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+from blake3 import blake3
+
+from tensorweld.ir.dtypes import Array
+from tensorweld.ir.graph.constant import digest_of
+
+_SMALLEST_PAGED = 1 << 20  # A process has few mappings, and some models have thousands of small tensors.
+_PIECE = 1 << 18  # What was just read is hashed while the processor's cache still has it.
+_BLOCK = 1 << 16  # Checking a range costs at most two of these beyond it.
+
+
+class Pages(mmap.mmap):
+    """Zeroed memory that goes back to the system when it is dropped. `owner` lives as long as it does."""
+
+    owner: Any = None
+
+    @classmethod
+    def of(cls, size: int) -> Self:
+        try:
+            pages = cls(-1, size, flags=mmap.MAP_PRIVATE)
+        except OSError as error:
+            raise MemoryError(f"cannot allocate {size:,} bytes") from error
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            with contextlib.suppress(OSError):  # A kernel built without huge pages refuses the advice.
+                pages.madvise(mmap.MADV_HUGEPAGE)
+        return pages
+
+
+def private_bytes(size: int) -> Array:
+    return np.empty(size, np.uint8) if size < _SMALLEST_PAGED else np.frombuffer(Pages.of(size), np.uint8)
+
+
+def read_into(target: memoryview, file: BinaryIO, offset: int) -> None:
+    """It leaves the file's position alone, which threads and forked children share."""
+    while target:
+        if not (count := os.preadv(file.fileno(), [target], offset)):
+            raise ValueError("the file ends early")
+        target, offset = target[count:], offset + count
+
+
+def read_and_hash(target: memoryview, file: BinaryIO, offset: int) -> str:
+    """Gives the digest of what it read."""
+    hasher = blake3()
+    for start in range(0, len(target), _PIECE):
+        read_into(piece := target[start : start + _PIECE], file, offset + start)
+        hasher.update(piece)
+    return hasher.hexdigest()
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """The digest of each block of a file, by which any range of it can be checked without the rest."""
+
+    size: int
+    blocks: list[str]
+
+    @classmethod
+    def of(cls, file: BinaryIO, size: int) -> Self:
+        block = memoryview(bytearray(min(size, _BLOCK)))
+        return cls(size, [read_and_hash(block[: size - start], file, start) for start in range(0, size, _BLOCK)])
+
+    @property
+    def digest(self) -> str:
+        return digest_of("".join(self.blocks).encode())
+
+    def read_into(self, target: memoryview, file: BinaryIO, offset: int, origin: int = 0) -> None:
+        """Raises `ValueError` unless the file still has these bytes. The fingerprinted ones start at `origin` in it."""
+        end = offset + len(target)
+        for start in range(offset - offset % _BLOCK, end, _BLOCK):
+            stop = min(start + _BLOCK, self.size)
+            wanted = target[max(start - offset, 0) : stop - offset]
+            block = wanted if len(wanted) == stop - start else memoryview(bytearray(stop - start))
+            if read_and_hash(block, file, origin + start) != self.blocks[start // _BLOCK]:
+                raise ValueError("the file has changed")
+            if block is not wanted:
+                wanted[:] = block[max(offset - start, 0) : end - start]
