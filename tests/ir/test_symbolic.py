@@ -165,7 +165,7 @@ def test_nested_sizes_do_not_take_exponential_time():
 
 def test_the_canonical_order_is_the_same_in_every_process():
     program = (
-        "from tensorweld.ir.symbolic import *; a, b, c = map(symbol, 'abc');"
+        "from tensorweld.ir.shapes.symbolic import *; a, b, c = map(symbol, 'abc');"
         "print(minimum(a, b, c, 7) * (c // 2) + maximum(b % 3, a) + c * a)"
     )
     a, b, c = map(symbolic.symbol, "abc")

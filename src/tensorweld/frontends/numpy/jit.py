@@ -143,7 +143,8 @@ class CompiledFunction:
         self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced] = (), *, is_general: bool = False
     ) -> _TracedFunction:
         trace, call = Trace(is_general=is_general), Call(structure, arguments)
-        stand_ins = call.stand_ins(trace, ShapePins(self._shapes, trace.builder), self._slots(call))
+        with trace.builder.active():
+            stand_ins = call.stand_ins(trace, ShapePins(self._shapes, trace.builder), self._slots(call))
         # Donations and results are both taken with dicts in sorted order, so they pair by key.
         donations = [
             Donation(leaf, leaf.storage.contents)
