@@ -147,7 +147,8 @@ def test_a_file_that_others_could_have_written_is_not_read(folder, monkeypatch):
 def test_a_changed_compiler_misses(tmp_path):
     copy = shutil.copytree(Path(tw.__file__).parent, tmp_path / "site" / "tensorweld")
     prelude = f"sys.path.insert(0, {str(copy.parent)!r})"
-    script = f"import sys; {prelude}; from tensorweld.runtime.cache import records; print(records.get((1,))); records.put((1,), 2)"
+    script = f"import sys; {prelude}; from tensorweld.runtime.cache import records;"
+        " print(records.get((1,))); records.put((1,), 2)"
 
     def found():
         return subprocess.check_output([sys.executable, "-c", script], text=True).strip()

@@ -10,7 +10,7 @@ from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
 from tensorweld.backends.cpu import runtime, target
-from tensorweld.backends.cpu.codegen import program as codegen
+from tensorweld.backends.cpu.codegen.program import program as codegen
 from tensorweld.backends.cpu.products import tiles
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.llvm.compiling import compile_assembly

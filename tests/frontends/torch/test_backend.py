@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import tensorweld as tw
-from tensorweld.backends.cpu.codegen import program as codegen
+from tensorweld.backends.cpu.codegen.program import program as codegen
 from tensorweld.frontends.torch import fallbacks
 from tensorweld.frontends.torch.tensors import as_array
 
