@@ -10,10 +10,11 @@ from tensorweld.frontends.numpy import namespace as _namespace
 from tensorweld.frontends.numpy.control import cond, scan, while_loop
 from tensorweld.frontends.numpy.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
 from tensorweld.frontends.numpy.functions.einsum import einsum
-from tensorweld.frontends.numpy.jit import CompiledFunction, RetraceWarning, jit
+from tensorweld.frontends.numpy.jit import RetraceWarning, jit
 from tensorweld.frontends.numpy.namespace import *  # noqa: F403
 from tensorweld.frontends.numpy.placing import to_device
 from tensorweld.frontends.numpy.row_sparse import RowSparse
+from tensorweld.runtime.function import CompiledFunction
 from tensorweld.runtime.models.model import Model
 from tensorweld.support.errors import (
     AllocationError,

@@ -35,6 +35,7 @@ from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.passes.admit import admit
 from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.runtime.saving import container
+from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import InternalError, TensorweldError
 
 SPARE_BYTES = 3 << 30
@@ -94,7 +95,7 @@ def _graph_text(random, folder):
 
     def run():
         graph = admit(parse_graph(path.read_text(errors="replace"), large_constants(original)))
-        executable = pipeline.build("mutant", graph, Signature.contiguous(graph), Options("cpu", 1))
+        executable = pipeline.build("mutant", graph, Signature.contiguous(graph), Options("cpu", 1), STORE)
         symbols = sorted(free(*(size for param in graph.params for size in param.shape)), key=str)
         for change in (0, 0.3, 0.3, 0.3, 1, 1):
             sizes = {each: original.hints.sizes.get(each, 2) for each in symbols}

@@ -19,6 +19,7 @@ from tensorweld.ir.graph.signature import Signature
 from tensorweld.ir.text.parser import parse_graph
 from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.passes.admit import admit
+from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import AllocationError, FileFormatError, IndexingError, ShapeError
 
 ONLY_MADE_BY_PASSES = {"patch_product", "reduce_dot", "softmax_weight", "winograd_pixels", "winograd_points"}
@@ -92,7 +93,7 @@ def compiled(body, monkeypatch):
     """For a body with the vector `%x` of size `n`, and the number `%k`."""
     fenced.fence_every_buffer(monkeypatch)
     graph = admit(parse_graph(f"fn(%x: f32[n], %k: i64[]) where m >= -inf {{ {body}; return %y }}"))
-    executable = pipeline.build("admitted", graph, Signature.contiguous(graph), Options("cpu", 1))
+    executable = pipeline.build("admitted", graph, Signature.contiguous(graph), Options("cpu", 1), STORE)
     return lambda n, k: executable.run(fenced.fenced_copy(np.arange(n, dtype=np.float32)), np.array(k))
 
 

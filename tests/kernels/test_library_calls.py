@@ -7,7 +7,6 @@ import pytest
 from ops.running import build_graph
 
 import tensorweld as tw
-from tensorweld.compiler import reports
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.graph.builder import current_builder
@@ -89,8 +88,8 @@ def test_a_call_with_two_results_is_a_named_step(row_ends, device):
     x, dispatcher = np.arange(12.0).reshape(4, 3).T, compiled(program, device)
     np.testing.assert_array_equal(dispatcher.call(None, [x])[0], (x[:, :2] + 1) * (x[:, -2:] + 1))
     if device == "cpu":
-        assert [kernel.library for kernel in reports.explain(dispatcher.latest).kernels] == [None, "libc.memcpy", None]
-        assert "row_ends (calls libc.memcpy)" in reports.profile(dispatcher.latest, [x])
+        assert [kernel.library for kernel in dispatcher.latest.explain().kernels] == [None, "libc.memcpy", None]
+        assert "row_ends (calls libc.memcpy)" in dispatcher.latest.profile([x])
 
 
 def test_effects_keep_their_number_and_order_and_stop_at_an_error(pipe, device):

@@ -9,6 +9,7 @@ from ops.op_samples import complex_from, ordinary_values, special_values, whole_
 
 from tensorweld.ir.dtypes import BY_SHORT_NAME, Category, float32, int64, is_a, is_narrow, uint32, uint64
 from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import REGISTRY
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ops import control, creation, indexing, sparse, views
@@ -525,7 +526,8 @@ def _points(image, _):
 
 def _pixels(op, image, filters):
     image, filters = views.conform(image, (1, 6, 10, 5)), views.conform(filters, (3, 3, 3, 5))
-    evaluated = winograd.evaluated_filters(tile_values(image.dtype)[1].transpose(0, 3, 1, 2))
+    plain = Constant(tile_values(image.dtype)[1].transpose(0, 3, 1, 2))
+    evaluated = plain.derived(winograd.EvaluatedFilters(plain.dtype, (36, 5, 3))).array
     products = REGISTRY["matmul"](_points(image, None), creation.from_array(evaluated))
     return op(products, image, filters, tiles=(1, 1, 2), sizes=(4, 8))
 

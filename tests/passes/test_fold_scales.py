@@ -13,6 +13,7 @@ from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.creation import constant, from_array
 from tensorweld.ops.images.convolution import conv
 from tensorweld.passes.fold_scales import fold_scales
+from tensorweld.runtime.weights import STORE
 
 WINDOW = "groups=1, strides=(1,), dilations=(1,), padding=(0,), sizes=(n,)"
 
@@ -88,6 +89,7 @@ def test_the_original_weights_are_let_go_only_if_they_can_be_had_back_exactly(fi
     weights, scale = Constant(normal(40, 50, 3)), normal(40, seed=1)
     scale[0], original = first_scale, weakref.ref(weights.array)
     folded = folded_weights(weights, scale)
+    (held,) = STORE.arrays([folded])
     assert (original() is None) == is_released
     np.testing.assert_array_equal(weights.array, normal(40, 50, 3))
-    assert folded_weights(weights, scale) is folded
+    assert STORE.arrays([folded_weights(weights, scale)])[0] is held

@@ -11,7 +11,7 @@ from frontends.onnx.models import parse
 
 import tensorweld as tw
 import tensorweld.onnx as runtime
-from tensorweld.backends import cuda
+from tensorweld.backends.table import backend_named
 from tensorweld.onnx import providers
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -117,7 +117,7 @@ def test_a_size_that_is_overridden_is_pinned(model):
 
 
 def test_without_a_gpu_the_cpu_runs_the_model(model, monkeypatch):
-    monkeypatch.setattr(cuda, "is_available", lambda: False)
+    monkeypatch.setattr(backend_named("cuda"), "is_available", lambda: False)
     assert (runtime.get_available_providers(), runtime.get_device()) == ([CPU], "CPU")
     with pytest.warns(UserWarning, match=f"{CUDA} is not available") as caught:
         assert runtime.InferenceSession(model, providers=[CUDA]).get_providers() == [CPU]
@@ -125,7 +125,6 @@ def test_without_a_gpu_the_cpu_runs_the_model(model, monkeypatch):
 
 
 def test_the_first_available_provider_is_chosen(model, monkeypatch):
-    monkeypatch.setattr(cuda, "is_available", lambda: True)
     monkeypatch.setitem(providers.DEVICES, CUDA, "reference")
     assert (runtime.get_available_providers(), runtime.get_device()) == ([CUDA, CPU], "GPU")
     session = runtime.InferenceSession(model, providers=[CUDA, CPU], provider_options=[{"device_id": 0}, {}])

@@ -12,7 +12,7 @@ import pytest
 
 import tensorweld as tw
 from tensorweld.runtime.cache import records
-from tensorweld.system import cache_folder as folders
+from tensorweld.system import cache_folder
 
 WEIGHTS = np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7
 X = np.ones((9, 200), np.float32)
@@ -75,7 +75,7 @@ def test_a_read_only_cache_is_still_read(builds, monkeypatch):
 
     multiply()
     monkeypatch.setattr(os, "utime", refuse)
-    monkeypatch.setattr(folders.tempfile, "mkstemp", refuse)
+    monkeypatch.setattr(cache_folder.tempfile, "mkstemp", refuse)
     multiply()
     assert tw.jit(lambda x: x + 1)(X).sum() == 2 * X.size
     assert len(builds) == 2
@@ -112,11 +112,11 @@ def test_the_least_recently_used_files_make_room(folder, monkeypatch):
         for path in folder.iterdir():  # The clock of file times is too coarse to order these.
             os.utime(path, (path.stat().st_mtime - 1,) * 2)
         assert records.get((0,))[0] == 0
-        assert records.usage().bytes <= 10**6
+        assert cache_folder.usage().bytes <= 10**6
     assert [records.get((number,)) is None for number in (1, 29)] == [True, False]
     records.put(("too large",), np.zeros(400_000, np.uint8))
     assert records.get(("too large",)) is None
-    records.clear()
+    cache_folder.clear()
     assert [each.name for each in folder.iterdir()] == ["notes.txt"]
 
 
@@ -130,7 +130,7 @@ def test_a_shared_folder_gets_a_private_one_inside(folder):
     folder.chmod(0o777)
     records.put(("key",), 1)
     (inner,) = folder.iterdir()
-    assert (inner.stat().st_mode & 0o777, records.usage().folder, records.get(("key",))) == (0o700, inner, 1)
+    assert (inner.stat().st_mode & 0o777, cache_folder.usage().folder, records.get(("key",))) == (0o700, inner, 1)
 
 
 def test_a_file_that_others_could_have_written_is_not_read(folder, monkeypatch):
@@ -139,7 +139,7 @@ def test_a_file_that_others_could_have_written_is_not_read(folder, monkeypatch):
     path.chmod(0o666)
     assert records.get(("key",)) is None
     path.chmod(0o600)
-    monkeypatch.setattr(folders, "location", lambda: folder)
+    monkeypatch.setattr(cache_folder, "location", lambda: folder)
     monkeypatch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
     assert records.get(("key",)) is None
 
@@ -147,8 +147,8 @@ def test_a_file_that_others_could_have_written_is_not_read(folder, monkeypatch):
 def test_a_changed_compiler_misses(tmp_path):
     copy = shutil.copytree(Path(tw.__file__).parent, tmp_path / "site" / "tensorweld")
     prelude = f"sys.path.insert(0, {str(copy.parent)!r})"
-    script = f"import sys; {prelude}; from tensorweld.runtime.cache import records;"
-        " print(records.get((1,))); records.put((1,), 2)"
+    prelude += "; from tensorweld.runtime.cache import records"
+    script = f"import sys; {prelude}; print(records.get((1,))); records.put((1,), 2)"
 
     def found():
         return subprocess.check_output([sys.executable, "-c", script], text=True).strip()

@@ -15,8 +15,8 @@ from tensorweld.backends.cpu import target
 from tensorweld.frontends.paddle.files import find_export
 from tensorweld.frontends.paddle.importer import PaddleSource
 from tensorweld.onnx import InferenceSession
-from tensorweld.runtime.cache import records
 from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.system import cache_folder
 
 rng = np.random.default_rng(0)
 X = rng.integers(-3, 3, (5, 600)).astype(np.float32)
@@ -167,7 +167,7 @@ def test_a_remembered_model_does_not_need_its_files_or_the_cache_later(tmp_path,
     model = tw.load(path)
     for each in tmp_path.glob("*.*"):
         each.write_bytes(b"overwritten")
-    records.clear()
+    cache_folder.clear()
     assert_multiplies(model, weights)
     assert_multiplies(model, weights, bias=X[:1, :1])
     with pytest.raises(tw.ShapeError, match=r"\(Add\)"):
@@ -205,3 +205,12 @@ def test_a_warm_start_imports_neither_reader_nor_compiler(tmp_path):
     )
     told = [subprocess.check_output([sys.executable, "-c", script, path], text=True).split() for _ in range(2)]
     assert told == [["601.0", "2"], ["601.0", "0"]]
+
+
+def test_a_function_that_has_moved_is_found_and_blames_its_new_line(builds):
+    source = "def pick(x, ids):\n    doubled = x * 2\n    return doubled[ids]\n"
+    for comments, name in ((0, "first.py"), (3, "second.py")):
+        exec(compile("# A comment.\n" * comments + source, name, "exec"), scope := {})
+        with pytest.raises(tw.IndexingError, match=f"{name}:{comments + 3}"):
+            tw.jit(scope["pick"])(X, np.array([9]))
+    assert builds == ["pick"]

@@ -14,9 +14,8 @@ import pytest
 from frontends.paddle import recordings
 
 import tensorweld as tw
-from tensorweld.runtime.cache import records
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.system import reading
+from tensorweld.system import cache_folder, reading
 
 rng = np.random.default_rng(0)
 TABLE, WEIGHTS = (rng.integers(-3, 3, (600, 600)).astype(np.float32) for _ in range(2))
@@ -181,7 +180,7 @@ def test_the_weights_are_held_once(tmp_path, pages, form, is_warm):
     path = write_model(tmp_path / "model", form)
     assert_right(tw.load(path))  # It also imports the compiler.
     if not is_warm:
-        records.clear()
+        cache_folder.clear()
     tracemalloc.start()
     try:
         assert_right(model := tw.load(path))

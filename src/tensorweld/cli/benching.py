@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensorweld.cli import internals
-from tensorweld.cli.call import Call
 from tensorweld.cli.comparing import compare_all, report_outputs
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.rounding import rounding_noise
 from tensorweld.cli.terminal import Report, duration, progress, table
 from tensorweld.ir.dtypes import Array
@@ -56,7 +56,7 @@ def _wait_until_idle() -> None:
             return
 
 
-def bench_call(call: Call, seconds: float, tolerance: float | None) -> Report:
+def bench_call(call: ModelRun, seconds: float, tolerance: float | None) -> Report:
     start = time.perf_counter()
     outputs = call.run()
     first_seconds = call.load_seconds + time.perf_counter() - start
@@ -83,9 +83,9 @@ def bench_call(call: Call, seconds: float, tolerance: float | None) -> Report:
     return report + Report({"speedup": speedup}, [verdict])
 
 
-def _onnx_runtime(call: Call) -> _Runtime | str:
+def _onnx_runtime(call: ModelRun) -> _Runtime | str:
     """With its default optimisations, or else the reason why it cannot take part."""
-    if call.options.device != "cpu":
+    if not call.options.backend.runs_on_host_threads:
         return "ONNX Runtime is compared on the cpu device only"
     if not internals.is_onnx(call.path):
         return "ONNX Runtime reads only ONNX files"

@@ -14,8 +14,8 @@ from functools import cache, partial
 from typing import Any
 
 from tensorweld.cli import internals
-from tensorweld.cli.call import Call
 from tensorweld.cli.comparing import Difference, compare_all, report_outputs
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.rounding import rounding_noise
 from tensorweld.cli.terminal import Report, progress
 from tensorweld.compiler.options import Options
@@ -26,7 +26,7 @@ from tensorweld.support.errors import ArgumentError
 _REFERENCE = Options("reference")
 
 
-def check_call(call: Call, tolerance: float | None) -> Report:
+def check_call(call: ModelRun, tolerance: float | None) -> Report:
     if call.options.device == _REFERENCE.device:
         raise ArgumentError("check compares a device with the reference; choose another --device")
     call.run()

@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
-from tensorweld.cli.call import Call
+from tensorweld.backends.table import DEVICES
 from tensorweld.cli.inputs import parse_pins
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.terminal import Report
-from tensorweld.compiler.options import DEVICES, Options
+from tensorweld.compiler.options import Options
 
 app = Typer(
     help="Compiles, runs and examines ONNX, Paddle and .twm models.",
@@ -64,7 +65,7 @@ def _call_command(name: str) -> Callable[[Callable[..., Report]], None]:
             as_json: Json = False,
             **own: Any,
         ) -> None:
-            call = Call(model, Options(device, threads, tf32), parse_pins(pins or []), inputs or [])
+            call = ModelRun(model, Options(device, threads, tf32), parse_pins(pins or []), inputs or [])
             with call.generating(sizes or [], shapes or [], seed):
                 report = work(call, **own)
             _finish(call.described() + report, as_json)
@@ -97,13 +98,13 @@ def run(
     """Runs a model on arrays from files."""
     from tensorweld.cli.running import run_to_files
 
-    call = Call(model, Options(device, threads, tf32), parse_pins(pins or []), inputs or [])
+    call = ModelRun(model, Options(device, threads, tf32), parse_pins(pins or []), inputs or [])
     _finish(call.described() + run_to_files(call, outputs or []), as_json)
 
 
 @_call_command("compile")
 def compile_(
-    call: Call,
+    call: ModelRun,
     *,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE.twm", help="Also save the model.")] = None,
 ) -> Report:
@@ -128,7 +129,7 @@ def inspect_(
 
 @_call_command("explain")
 def explain(
-    call: Call,
+    call: ModelRun,
     *,
     html: Annotated[Path | None, Option(metavar="FILE", help="Draw the kernels, with their times and code.")] = None,
 ) -> Report:
@@ -140,7 +141,7 @@ def explain(
 
 @_call_command("profile")
 def profile(
-    call: Call,
+    call: ModelRun,
     *,
     top: Annotated[int, Option(min=0, metavar="N", help="List the N slowest kernels; 0 lists all in order.")] = 20,
     trace: Annotated[Path | None, Option(metavar="FILE", help="Write a trace that Perfetto opens.")] = None,
@@ -153,7 +154,7 @@ def profile(
 
 @_call_command("bench")
 def bench(
-    call: Call,
+    call: ModelRun,
     *,
     seconds: Annotated[float, Option(min=0, max=3600, metavar="S", help="How long to time each runtime.")] = 2,
     tolerance: Tolerance = None,
@@ -165,7 +166,7 @@ def bench(
 
 
 @_call_command("check")
-def check(call: Call, *, tolerance: Tolerance = None) -> Report:
+def check(call: ModelRun, *, tolerance: Tolerance = None) -> Report:
     """Finds the first node that differs from the reference device."""
     from tensorweld.cli.checking import check_call
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import asdict
 from pathlib import Path
 
-from tensorweld.cli.call import Call
 from tensorweld.cli.files import require_writable, writing
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.terminal import Report
 from tensorweld.support.errors import ArgumentError
 
 
-def explain_call(call: Call, html: Path | None) -> Report:
+def explain_call(call: ModelRun, html: Path | None) -> Report:
     if html is not None:
         require_writable(html, call.path)
-        if call.options.device == "reference":
-            raise ArgumentError("the reference device has no kernels to draw")
+        if not call.options.backend.makes_kernels:
+            raise ArgumentError(f"the {call.options.device} device has no kernels to draw")
     with call.compiling():
         explanation = call.model.explain(call.inputs)
     kernels = [{"number": number, **asdict(kernel)} for number, kernel in enumerate(explanation.kernels)]

@@ -21,7 +21,7 @@ def inspect_model(path: Path, pins: ShapesArgument, *, with_nodes: bool) -> Repo
         try:
             model = load(path, shapes=pins)
             inputs, optional, outputs = model.inputs, model.optional_inputs, model.outputs
-            graph = internals.graph_for_all_sizes(model)
+            graph = model.typical_trace.graph if model.typical_trace else None
         except MissingOperatorsError as error:
             inputs, outputs = internals.declared_ports(path)
             missing.update(sorted(error.users.items()))

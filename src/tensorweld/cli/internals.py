@@ -1,8 +1,8 @@
-"""What the commands need of models and of the compiler, beyond their public methods."""
+"""What the commands need of models and of the compiler, beyond running them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,24 +15,17 @@ from tensorweld.ir.graph.nodes import Graph
 from tensorweld.ir.graph.signature import Interface, Signature
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.runtime.dispatch import Variant
+from tensorweld.runtime.dispatch import compile_lock
 from tensorweld.runtime.models.model import Model
 from tensorweld.runtime.models.sources import Port
 from tensorweld.runtime.saving.container import is_saved_program
+from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import InternalError
-
-
-def prepare(model: Model, inputs: Mapping[str, Array]) -> tuple[Variant, list[Any]]:
-    return model._dispatch(model._dispatcher.prepare, inputs)
-
-
-def graph_for_all_sizes(model: Model) -> Graph | None:
-    return model._unsized.graph if model._unsized else None
 
 
 def size_formulas(model: Model) -> dict[str, Size]:
     """The named sizes of inputs that the import found to follow from others."""
-    types = model._unsized.interface.types if model._unsized else ()
+    types = model.typical_trace.interface.types if model.typical_trace else ()
     pairs = (pair for port, type in zip(model.inputs, types) for pair in zip(port.shape or (), type.shape))
     return {name: size for name, size in pairs if isinstance(name, str) and name != str(size)}
 
@@ -40,11 +33,9 @@ def size_formulas(model: Model) -> dict[str, Size]:
 def run_graph(graph: Graph, arguments: Sequence[Any], options: Options) -> tuple[Array, ...]:
     """Compiles it for these arguments' class of sizes, past the cache."""
     hinted = replace(graph, hints=Hints(Interface.of(graph).bind(arguments)))
-    if (
-        results := build("check", hinted, Signature.contiguous(graph), replace(options, may_cache=False)).run(
-            *arguments
-        )
-    ) is None:
+    with compile_lock:
+        executable = build("check", hinted, Signature.contiguous(graph), options, STORE)
+    if (results := executable.run(*arguments)) is None:
         raise InternalError("a part of the model refused a call that the whole accepts")
     return results
 

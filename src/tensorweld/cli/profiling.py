@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorweld.backends.cpu.peaks import Peaks
-from tensorweld.cli.call import Call
 from tensorweld.cli.files import require_writable, writing
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.terminal import Report, byte_size, duration, output_width, table
 from tensorweld.compiler.reports import KernelTiming
 
@@ -53,12 +53,12 @@ class _Limits:
         return Report({"limits": facts}, [table([f"limit (threads: {threads})", ">measured"], rows)])
 
 
-def profile_call(call: Call, top: int, trace: Path | None) -> Report:
+def profile_call(call: ModelRun, top: int, trace: Path | None) -> Report:
     if trace is not None:
         require_writable(trace, call.path)
     call.run()
     timings = call.model.profile(call.inputs).kernels
-    limits = _Limits(call.threads) if call.options.device == "cpu" else None
+    limits = _Limits(call.threads) if call.options.backend.runs_on_host_threads else None
     kernels = []
     for number, timing in enumerate(timings):
         limit, share = limits.nearest(timing) if limits else (None, None)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorweld.cli.call import Call
 from tensorweld.cli.files import as_stored, require_writable, write_archive, write_array
 from tensorweld.cli.inputs import split_name
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.terminal import Report, byte_size, duration, progress, shape_text, table
 from tensorweld.ir.dtypes import Array
 from tensorweld.support.errors import ArgumentError
@@ -19,7 +19,7 @@ from tensorweld.support.errors import ArgumentError
 _SHOWN_VALUES = 6
 
 
-def run_to_files(call: Call, output_texts: Sequence[str]) -> Report:
+def run_to_files(call: ModelRun, output_texts: Sequence[str]) -> Report:
     names = [port.name for port in call.model.outputs]
     targets = _targets(output_texts, names, call.path)
     outputs = dict(zip(names, map(np.asarray, call.run())))
@@ -68,7 +68,7 @@ def _first_values(array: Array) -> str:
     return " ".join(shown.split() + ["..."] * (array.size > _SHOWN_VALUES))
 
 
-def compile_and_save(call: Call, output: Path | None) -> Report:
+def compile_and_save(call: ModelRun, output: Path | None) -> Report:
     if output is not None:
         if output.suffix.lower() != ".twm":
             raise ArgumentError(f"expected an output file that ends in .twm, got {output}")

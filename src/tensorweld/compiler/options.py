@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from tensorweld.backends import MOST_THREADS, HostThreads
-from tensorweld.backends.cuda.runtime import GPU_DEVICES
+from tensorweld.backends.protocol import MOST_THREADS, Backend, HostThreads, Threads
+from tensorweld.backends.table import backend_named
 from tensorweld.compiler.dump import dump_folder
-from tensorweld.runtime.cache import records
 from tensorweld.support.errors import ArgumentError
-
-DEVICES = ("cpu", *GPU_DEVICES, "reference")
+from tensorweld.system import cache_entries
 
 
 @dataclass(frozen=True)
 class Options:
     device: str = "cpu"
-    threads: int | HostThreads | None = None
+    threads: Threads = None
     tf32: bool = False
     may_cache: bool = True
+    backend: Backend = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        if self.device not in DEVICES:
-            raise ArgumentError(f"expected a device among {DEVICES}, got {self.device!r}")
+        object.__setattr__(self, "backend", backend_named(self.device))
         if not isinstance(self.threads, HostThreads | None) and self.threads not in range(1, MOST_THREADS + 1):
             raise ArgumentError(f"expected threads from 1 to {MOST_THREADS}, got {self.threads!r}")
 
     @property
     def uses_cache(self) -> bool:
-        """A GPU's driver has a cache of its own, and whoever asks for a dump wants to see a compile."""
-        return self.may_cache and self.device == "cpu" and records.is_on() and not dump_folder()
+        """Whoever asks for a dump wants to see a compile."""
+        return self.may_cache and self.backend.serialises and cache_entries.is_on() and not dump_folder()

@@ -6,13 +6,13 @@ import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from tensorweld.backends.arrays.device_array import DeviceArray
-from tensorweld.backends.reference.interpreter import ReferenceExecutable
-from tensorweld.compiler.pipeline import Inspectable
+from tensorweld.backends.protocol import Executable
+from tensorweld.compiler.traced import Traced
 from tensorweld.ir.graph.nodes import Node
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.kernel.loops import Attention, Contraction, Loop, Order, leaves
@@ -21,7 +21,6 @@ from tensorweld.ir.text.printer import print_graph
 from tensorweld.ops.views import assume, broadcast, reshape
 from tensorweld.plan.counting import operation_count, traffic_bytes
 from tensorweld.plan.steps import Allocate, Launch, LibraryCall, Plan
-from tensorweld.runtime.dispatch import Variant
 from tensorweld.support.errors import UnsupportedError
 
 _PROFILE_SECONDS = 0.3
@@ -111,16 +110,14 @@ def _describe(launch: Launch, plan: Plan) -> KernelReport:
     return KernelReport(_kind(launch), ops, tuple(reads), tuple(holds), tuple(writes), tuple(locations), library)
 
 
-def explain(variant: Variant) -> Explanation:
-    traced = variant.traced
+def explain(traced: Traced, plan: Plan | None) -> Explanation:
     params = ", ".join(f"{param.name}: {param.type}" for param in traced.graph.params)
     lines = [f"{traced.name}({params}) -> {', '.join(str(result.type) for result in traced.graph.results)}"]
     lines += [f"note: {note}" for note in traced.notes]
-    if isinstance(variant.executable, ReferenceExecutable):
+    if plan is None:
         return Explanation(
             "\n".join([*lines, "The reference device has no kernels. It runs:", print_graph(traced.graph)])
         )
-    plan = cast(Inspectable, variant.inspected().executable).plan
     kernels = tuple(_describe(launch, plan) for launch in plan.launches)
     arena = sum(slot.byte_count for step in plan.walk() if isinstance(step, Allocate) for slot in step.slots)
     distinct = len({launch.kernel for launch in plan.launches})
@@ -139,20 +136,19 @@ def explain(variant: Variant) -> Explanation:
     return explanation
 
 
-def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
+def profile(traced: Traced, executable: Executable, arguments: Sequence[Any]) -> Profile:
     """The median time of each kernel over a few tenths of a second of runs."""
-    if isinstance(variant.executable, ReferenceExecutable):
+    if (plan := executable.plan) is None:
         raise UnsupportedError("the reference device has no kernels to profile")
-    executable = cast(Inspectable, variant.inspected().executable)
-    donated = set(variant.traced.donated.values())
+    donated = set(traced.donated.values())
     runs: list[Any] = []
     while len(runs) < _PROFILE_RUNS.start or (len(runs) < _PROFILE_RUNS.stop and np.sum(runs) < _PROFILE_SECONDS):
         runs.append(
             executable.time_launches([_twin(each) if at in donated else each for at, each in enumerate(arguments)])
         )
-    sizes = variant.traced.interface.bind(arguments) or {}
+    sizes = traced.interface.bind(arguments) or {}
 
-    run_once = set(executable.plan.steps)
+    run_once = set(plan.steps)
 
     def rate(launch: Launch, count: Callable[[Launch], Size], seconds: float) -> float | None:
         known = substitute(count(launch), sizes)
@@ -160,12 +156,12 @@ def profile(variant: Variant, arguments: Sequence[Any]) -> Profile:
 
     timings = tuple(
         KernelTiming(
-            _describe(launch, executable.plan),
+            _describe(launch, plan),
             seconds,
             rate(launch, operation_count, seconds),
             rate(launch, traffic_bytes, seconds),
         )
-        for launch, seconds in zip(executable.plan.launches, np.median(runs, axis=0).tolist())
+        for launch, seconds in zip(plan.launches, np.median(runs, axis=0).tolist())
     )
     total = sum(timing.seconds for timing in timings)
     lines = [f"{'':>4} {'us':>10} {'share':>6} {'GFLOP/s':>8} {'GB/s':>8}  kernel"]

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph.constant import Constant, digest_of
+from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import Graph
 from tensorweld.ir.graph.signature import Interface
 from tensorweld.ir.text.printer import print_graph
+from tensorweld.support.hashing import digest_of
 from tensorweld.support.memo import cached_property
 
 
@@ -22,6 +23,7 @@ class Outline:
 
     interface: Interface
     digest: str
+    locations: Sequence[str]
     build: Callable[[], Graph]
 
 
@@ -48,10 +50,25 @@ class Traced:
     def digest(self) -> str:
         return graph_digest(self.body) if isinstance(self.body, Graph) else self.body.digest
 
+    @cached_property
+    def locations(self) -> Sequence[str]:
+        """The distinct lines or nodes that its ops come from, in order."""
+        return list(_numbered_locations(self.body)) if isinstance(self.body, Graph) else self.body.locations
 
-def graph_digest(graph: Graph, *, locations: bool = True) -> str:
-    """Of its text, and of each number's bits: the text has neither weights nor a NaN's payload."""
+
+def _numbered_locations(graph: Graph) -> dict[str, int]:
+    texts = dict.fromkeys(node.location.text for node in graph.walk() if node.location)
+    return {text: number for number, text in enumerate(texts)}
+
+
+def graph_digest(graph: Graph) -> str:
+    """Of its text, and of each number's bits: the text has neither weights nor a NaN's payload.
+
+    It says which ops share a location, but not where those are. So a graph keeps its digest when its source moves.
+    """
     items = [item for node in graph.walk() for item in node.attributes.values()]
     numbers = [item.tobytes() for item in items if isinstance(item, np.generic)]
     arrays = [item.digest for item in items if isinstance(item, Constant)]
-    return digest_of(repr((print_graph(graph, locations=locations), numbers, arrays)).encode())
+    numbered = _numbered_locations(graph)
+    places = [node.location and numbered[node.location.text] for node in graph.walk()]
+    return digest_of(repr((print_graph(graph, locations=False), numbers, arrays, places)).encode())

@@ -26,7 +26,7 @@ from tensorweld.ir.kernel.loops import (
 from tensorweld.ir.kernel.scalar import Branch, Indirect, Load, Substitution
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.symbolic import Call, Size, Sym, Symbol, atoms_in, exact_quotient, free
+from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol, atoms_in, exact_quotient, free
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ def merge_axes(axes: Sequence[Symbol], item: T, names: Names) -> tuple[tuple[Sym
 def inner_length(item: Any, axis: Symbol) -> Size | None:
     """The length of the axis's last digit, if indices in these expressions take it apart."""
     for atom in atoms_in(*indices_in(item)):
-        if isinstance(atom, Call) and atom.function == "mod" and atom.arguments[0] is axis:
+        if isinstance(atom, SizeFunction) and atom.function == "mod" and atom.arguments[0] is axis:
             return atom.arguments[1]
     return None
 
@@ -77,7 +77,7 @@ def inner_length(item: Any, axis: Symbol) -> Size | None:
 def _split_digits(loop: Loop, names: Names) -> Loop:
     """Makes two loops of one whose variable is divided, as a reshape that merges axes does."""
     for atom in atoms_in(*indices_in(loop.body)):
-        if isinstance(atom, Call) and atom.function in ("floordiv", "mod") and atom.arguments[0] in loop.axes:
+        if isinstance(atom, SizeFunction) and atom.function in ("floordiv", "mod") and atom.arguments[0] in loop.axes:
             axis, divisor = atom.arguments
             assert isinstance(axis, Symbol)
             if (count := exact_quotient(extent(axis), divisor)) is not None and symbolic.is_nonnegative(divisor):

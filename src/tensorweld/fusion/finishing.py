@@ -23,7 +23,7 @@ from tensorweld.ir.kernel.loops import (
 from tensorweld.ir.kernel.scalar import Buffer, Local, Substitution, is_direct
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.symbolic import Call, Size, Symbol, atoms_in, free, stride, substitute
+from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Symbol, atoms_in, free, stride, substitute
 from tensorweld.ir.shapes.types import unravel
 
 _FEWEST_OPEN_ROWS = 32  # Code for fewer gains from knowing how many.
@@ -112,7 +112,7 @@ class _Finisher:
         own = set(symbols) - set(axes) - set(self._draft.passed)
         plain: dict[Any, Any] = {}
         for atom in (each for size in sizes for each in atoms_in(size)):
-            is_division = isinstance(atom, Call) and atom.function == "floordiv" and atom.interval[0] >= 0
+            is_division = isinstance(atom, SizeFunction) and atom.function == "floordiv" and atom.interval[0] >= 0
             if is_division and atom.free <= own and is_direct(atom):
                 plain.setdefault(atom, self._divisions.setdefault(atom, symbolic.symbol(self._names.fresh())))
         if not plain:

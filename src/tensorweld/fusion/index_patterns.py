@@ -11,7 +11,16 @@ from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.kernel.loops import extent
 from tensorweld.ir.kernel.scalar import Indirect
 from tensorweld.ir.lowering import axes_of
-from tensorweld.ir.shapes.symbolic import Atom, Call, Symbol, atoms_in, exact_quotient, free, is_nonnegative, stride
+from tensorweld.ir.shapes.symbolic import (
+    Atom,
+    SizeFunction,
+    Symbol,
+    atoms_in,
+    exact_quotient,
+    free,
+    is_nonnegative,
+    stride,
+)
 from tensorweld.ir.shapes.types import Index
 from tensorweld.ops.contractions import attend
 
@@ -24,12 +33,12 @@ def irregular_atoms(index: Index, axes: Iterable[Symbol]) -> list[Atom]:
 
 def splits_a_loop(atom: Atom) -> bool:
     """Whether the atom is a digit of a loop variable, so that two nested loops would make it plain."""
-    if not isinstance(atom, Call) or atom.function not in ("floordiv", "mod"):
+    if not isinstance(atom, SizeFunction) or atom.function not in ("floordiv", "mod"):
         return False
     whole, divisor = atom.arguments
     if isinstance(whole, Symbol):
         return whole.extent is not None and exact_quotient(whole.extent, divisor) is not None
-    return isinstance(whole, Call) and splits_a_loop(whole)
+    return isinstance(whole, SizeFunction) and splits_a_loop(whole)
 
 
 def is_repeated(use: Use) -> bool:

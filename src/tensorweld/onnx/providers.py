@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tensorweld.backends.table import backend_named
 from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -16,12 +17,7 @@ ProviderOptions: TypeAlias = Sequence[Mapping[str, Any]] | None
 
 
 def is_available(provider: str) -> bool:
-    if provider != CUDA:
-        return provider == CPU
-    # Imported here, so that a session on the CPU never touches the driver.
-    from tensorweld.backends import cuda
-
-    return cuda.is_available()
+    return provider in DEVICES and backend_named(DEVICES[provider]).is_available()
 
 
 def get_available_providers() -> list[str]:

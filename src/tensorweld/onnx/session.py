@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from onnx import ModelProto
 
-from tensorweld.backends import MOST_THREADS
+from tensorweld.backends.protocol import MOST_THREADS
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.onnx.importer import OnnxSource
 from tensorweld.frontends.onnx.tensors import DTYPES

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph.builder import current_builder
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.constant import Constant, Derivation, Undoing
 from tensorweld.ir.graph.contracts import Contract
-from tensorweld.ir.graph.evaluation import evaluate_node
-from tensorweld.ir.graph.nodes import Node, Op, Value, sizes_in
+from tensorweld.ir.graph.nodes import REGISTRY, Node, Op, Value, sizes_in
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import astype, cast
@@ -43,24 +42,32 @@ def _views_of_a_constant(value: Value) -> list[Node] | None:
     return [*chain, node] if is_view and (chain := _views_of_a_constant(node.operands[0])) else None
 
 
-def rearranged(weight: Value, order: tuple[int, ...], *, is_dense: bool = False) -> Value:
+def reordered(weight: Value, order: tuple[int, ...], *, is_dense: bool = False) -> Value:
     """`transpose`, after which a constant lies in that order in memory. With `is_dense`, anything else does too."""
     if weight.node and weight.op is cast and _views_of_a_constant(weight.node.operands[0]):
-        return astype(rearranged(weight.node.operands[0], order), weight.dtype)
+        return astype(reordered(weight.node.operands[0], order), weight.dtype)
     moved = transpose(weight, order=order)
     if (chain := _views_of_a_constant(weight)) is None:
         return dense(moved) if is_dense else moved
     original: Constant = chain[0].attributes["data"]
-    key = (order, *((node.op, *node.attributes.items()) for node in chain[1:]))
-    if key not in original.layouts:
-        array: Array = original.array
-        for node in chain[1:]:
-            (array,) = evaluate_node(node, [array], node.attributes)
-        original.layouts[key] = copy = Constant(np.ascontiguousarray(array.transpose(order)))
-        if len(chain) == 1:
-            original.recover_with(partial(_in_first_order, copy, order))
-    return current_builder().emit(constant, data=original.layouts[key])
+    views = tuple((node.op.name, tuple(node.attributes.items())) for node in chain[1:])
+    shape: Any = moved.shape
+    return constant(data=original.derived(Reordered(original.dtype, shape, views, order)))
 
 
-def _in_first_order(copy: Constant, order: tuple[int, ...]) -> Array:
-    return copy.array.transpose(np.argsort(order))
+@dataclass(frozen=True)
+class Reordered(Derivation):
+    """Each of the `views`, given by its op's name and its attributes, and then a transpose."""
+
+    views: tuple[tuple[str, tuple[tuple[str, Any], ...]], ...]
+    order: tuple[int, ...]
+
+    def fill(self, result: Array, source: Array) -> None:
+        for name, attributes in self.views:
+            reference = REGISTRY[name].reference
+            assert reference is not None
+            source = reference(source, **dict(attributes))
+        result[...] = source.transpose(self.order)
+
+    def undoing(self, source: Constant) -> Undoing | None:
+        return None if self.views else lambda result: result.transpose(np.argsort(self.order))

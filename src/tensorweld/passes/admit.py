@@ -24,7 +24,7 @@ from tensorweld.ir.graph.nodes import Graph, Node, Region, Value, sizes_in
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, broadcastable, unless_empty
-from tensorweld.ir.shapes.symbolic import Call, Polynomial, Size, Symbol, is_nonnegative
+from tensorweld.ir.shapes.symbolic import Polynomial, Size, SizeFunction, Symbol, is_nonnegative
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops.creation import iota, literal, size_value
 from tensorweld.ops.indexing import check_index
@@ -137,7 +137,7 @@ def _ends(node: Node) -> tuple[Size, ...] | None:
 def _of_expressions(*sizes: Size) -> Iterator[tuple[Condition, str]]:
     """What the algebra of sizes takes for granted."""
     for atom in symbolic.atoms_in(*sizes):
-        if not isinstance(atom, Call):
+        if not isinstance(atom, SizeFunction):
             continue
         # A kernel's arithmetic wraps around, which only sums and products survive. A check's does not.
         for each in (argument for argument in atom.arguments if isinstance(argument, Polynomial)):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorweld.ir.dtypes import float32
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.constant import Constant, by_contents
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ops.creation import constant
@@ -54,14 +54,18 @@ class _Chooser(Rewriter):
             and given["strides"] == given["dilations"] == (1, 1)
             and self._preferences.winograd(filters, channels)
             and node.result not in self._examined
-            and not has_exact_filter(weights.array.reshape(filters, -1))
+            and not _has_exact_filter(weights)
         )
 
 
+@by_contents
 def _has_subnormals(weights: Constant) -> bool:
-    if "has subnormals" not in weights.layouts:
-        weights.layouts["has subnormals"] = are_subnormal(weights.array).any()
-    return bool(weights.layouts["has subnormals"])
+    return bool(are_subnormal(weights.array).any())
+
+
+@by_contents
+def _has_exact_filter(weights: Constant) -> bool:
+    return has_exact_filter(weights.array.reshape(weights.shape[0], -1))
 
 
 def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:

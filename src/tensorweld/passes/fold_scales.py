@@ -14,13 +14,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tensorweld.ir.dtypes import Array, float32, float64
-from tensorweld.ir.graph.constant import Constant
-from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.constant import Constant, Derivation, Undoing, by_contents
+from tensorweld.ir.graph.nodes import Graph, Node, Op, Value
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ops.arithmetic import add, divide, multiply, subtract
 from tensorweld.ops.creation import constant, from_array
@@ -28,9 +27,6 @@ from tensorweld.ops.images.convolution import conv, conv_transpose
 from tensorweld.ops.views import broadcast
 from tensorweld.passes.exposure import are_subnormal, has_exact_filter, visible
 from tensorweld.passes.simplify import known_array
-
-# So that the programs of one model share their folded weights, as they share the others.
-_FOLDED: WeakKeyDictionary[Constant, dict[Any, Constant]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -72,48 +68,70 @@ def _bits(array: Array) -> Array:
     return array.view(f"i{array.itemsize}")
 
 
-def _unscaled(folded: Constant, factors: Array, signs: Sequence[Array]) -> Array:
-    with np.errstate(all="ignore"):
-        quotient: Array = folded.array / factors
-    above, below = (np.unpackbits(each, count=quotient.size).reshape(quotient.shape) for each in signs)
-    _bits(quotient)[...] += above.view(np.int8) - below.view(np.int8)
-    return quotient
+@dataclass(frozen=True)
+class Scaled(Derivation):
+    """Times an array that broadcasts to the weights."""
 
+    factor_shape: tuple[int, ...]
+    factor_bytes: bytes
 
-def _release(original: Constant, array: Array, folded: Constant, factors: Array) -> None:
-    """Lets go of the original weights, if they can be had back exactly.
+    @property
+    def _factors(self) -> Array:
+        return np.frombuffer(self.factor_bytes, self.dtype).reshape(self.factor_shape)
 
-    Dividing by the scale misses by at most one unit in the last place, so two bits for each weight are enough.
-    """
-    error = _bits(array) - _bits(folded.array / factors)
-    if np.all((error >= -1) & (error <= 1)):
-        original.recover_with(partial(_unscaled, folded, factors, [np.packbits(error == side) for side in (1, -1)]))
+    @np.errstate(all="ignore")
+    def fill(self, result: Array, source: Array) -> None:
+        np.multiply(source, self._factors, out=result)
 
-
-def _scaled(original: Constant, factors: Array, *, is_shared: bool) -> Constant | None:
-    made, key = _FOLDED.setdefault(original, {}), (factors.shape, factors.tobytes())
-    if key not in made:
-        array = np.ascontiguousarray(original.array)
-        product = array * factors
-        if not np.isfinite(product).all():
+    @np.errstate(all="ignore")
+    def undoing(self, source: Constant) -> Undoing | None:
+        """Dividing by the scale misses by at most one unit in the last place, so two bits for each weight mend it."""
+        original = np.ascontiguousarray(source.array)
+        error = _bits(original) - _bits(original * self._factors / self._factors)
+        if error.min(initial=0) < -1 or error.max(initial=0) > 1:
             return None
-        made[key] = Constant(product)
-        if not is_shared:
-            _release(original, array, made[key], factors)
-    return made[key]
+        return partial(self._unscaled, [np.packbits(error == side) for side in (1, -1)])
+
+    @np.errstate(all="ignore")
+    def _unscaled(self, signs: Sequence[Array], result: Array) -> Array:
+        quotient: Array = result / self._factors
+        above, below = (np.unpackbits(each, count=quotient.size).reshape(quotient.shape) for each in signs)
+        _bits(quotient)[...] += above.view(np.int8) - below.view(np.int8)
+        return quotient
 
 
-def _may_scale(convolution: Node, weights: Constant, scale: Array, is_hidden: bool) -> bool:
-    array, groups = weights.array, convolution.attributes["groups"]
-    if convolution.op is conv_transpose:
+def _filters(weights: Constant, op: Op, groups: int) -> Array:
+    """A row for each output channel."""
+    array, count = weights.array, weights.shape[0] if op is conv else weights.shape[1] * groups
+    if op is conv_transpose:
         array = array.reshape(groups, len(array) // groups, *array.shape[1:]).swapaxes(1, 2)
-    filters = array.reshape(len(scale), array.size // max(len(scale), 1))
-    if has_exact_filter(filters):
-        return False
-    if is_hidden:
-        return True
-    least = abs(filters).min(axis=1, where=filters != 0, initial=1)
-    return bool(np.all((scale == 0) | (abs(scale) * least >= np.finfo(array.dtype).smallest_normal)))
+    return array.reshape(count, array.size // max(count, 1))
+
+
+@by_contents
+def _greatest_weights(weights: Constant, op: Op, groups: int) -> Array | None:
+    """Of each filter, or None if one of them sums exactly."""
+    filters = _filters(weights, op, groups)
+    return None if has_exact_filter(filters) else np.maximum(filters.max(1, initial=0), -filters.min(1, initial=0))
+
+
+@by_contents
+def _least_weights(weights: Constant, op: Op, groups: int) -> Array:
+    magnitudes = abs(_filters(weights, op, groups))
+    least: Array = magnitudes.min(1, where=magnitudes != 0, initial=1)
+    return least
+
+
+def _scaled(convolution: Node, weights: Constant, scale: Array, is_hidden: bool) -> Constant | None:
+    """`scale` is in float64. None if that would change more than rounding."""
+    details, info = (convolution.op, convolution.attributes["groups"]), np.finfo(weights.dtype)
+    factors = scale.astype(weights.dtype)
+    if (greatest := _greatest_weights(weights, *details)) is None or not np.isfinite(greatest * factors).all():
+        return None
+    if not is_hidden and np.any((scale != 0) & (abs(scale) * _least_weights(weights, *details) < info.smallest_normal)):
+        return None
+    factors = _factors(convolution, weights.shape, factors)
+    return weights.derived(Scaled(weights.dtype, weights.shape, factors.shape, factors.tobytes()))
 
 
 def _find_folds(graph: Graph) -> dict[Node, _Fold]:
@@ -137,15 +155,12 @@ def _find_folds(graph: Graph) -> dict[Node, _Fold]:
             if (further := _after(reader, last.result, *affine)) is None:
                 break
             last, affine = reader, further
-        scale, shift = (each.astype(node.result.dtype) for each in affine)
-        # A channel that has died in training would be all subnormal numbers, which are very slow to compute with.
-        is_hidden = last.result not in seen
-        is_subnormal = are_subnormal(shift) & is_hidden
-        if not np.isfinite(shift).all() or (np.any(scale != 1) and not _may_scale(node, data, affine[0], is_hidden)):
+        (scale, shift), is_hidden = affine, last.result not in seen
+        if not np.isfinite(shift).all():
             continue
-        weights = data if is_subnormal.any() else None
-        if np.any(scale != 1):
-            weights = _scaled(data, _factors(node, data.shape, scale), is_shared=len(readers[weight.result]) > 1)
+        # A channel that has died in training would be all subnormal numbers, which are very slow to compute with.
+        is_subnormal = are_subnormal(shift) & is_hidden
+        weights = _scaled(node, data, scale, is_hidden) if np.any(scale != 1) else data if is_subnormal.any() else None
         if weights is not None:
             folds[last] = _Fold(node, weights, np.where(is_subnormal, 0, shift))
     return folds

@@ -3,15 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tensorweld.backends.arrays.device_array import DeviceArray, borrowed, is_on_gpu, outline
+from tensorweld.backends.arrays.device_array import DeviceArray, borrowed, holder_of, outline
 from tensorweld.ir.dtypes import Array, as_dtype
 from tensorweld.support.errors import ArgumentError, DTypeError
+
+RUN_TIME_TYPES = frozenset([np.ndarray, DeviceArray, float])  # A call of only these needs no taking apart.
+
+
+@dataclass(frozen=True, eq=False)
+class ByIdentity:
+    """Lets an object that has no hash, such as a dataclass whose method is compiled, be a constant."""
+
+    item: Any
+
+    def __hash__(self) -> int:
+        return id(self.item)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByIdentity) and other.item is self.item
+
+
+def has_hash(item: object) -> bool:
+    """A frozen dataclass claims to be `Hashable` even if it holds an array."""
+    try:
+        hash(item)
+    except TypeError:
+        return False
+    return True
 
 
 def is_array(item: Any) -> bool:
@@ -32,7 +57,9 @@ def as_array(item: Any) -> Array:
 
 def as_argument(item: Any) -> Array | DeviceArray:
     """Like `as_array`, but what is on a GPU stays there."""
-    return item if type(item) is DeviceArray else borrowed(item) if is_on_gpu(item) else as_array(item)
+    if type(item) is DeviceArray:
+        return item
+    return borrowed(item, backend) if (backend := holder_of(item)) else as_array(item)
 
 
 def require_reachable(arguments: Sequence[Any], device: str) -> None:

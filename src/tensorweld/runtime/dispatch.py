@@ -17,18 +17,20 @@ from weakref import WeakSet
 
 import numpy as np
 
-from tensorweld.backends import Executable
 from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.backends.protocol import Executable, Weights
 from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.signature import Layout, Signature, layout_of
 from tensorweld.ir.shapes.hints import Hints, Sizes
 from tensorweld.runtime.arguments import addressable, check_donations, require_reachable
+from tensorweld.runtime.cache.variants import CachedVariants, StoringWeights
+from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import ArgumentError, InternalError
 
 if TYPE_CHECKING:
-    from tensorweld.runtime.cache.variants import CachedVariants
+    from tensorweld.compiler.reports import Explanation, Profile
 
 _MOST_VARIANTS = 16
 _MEMO_ENTRIES = 256
@@ -73,11 +75,21 @@ class Variant:
 
     def inspected(self) -> Variant:
         """Code from the cache has no plan to report on, so it is compiled again."""
-        if hasattr(self.executable, "plan"):
+        if self.executable.plan is not None or self.executable.image is None:
             return self
         with compile_lock:
             self._inspected = self._inspected or self._build(self.hints.sizes)
         return self._inspected
+
+    def explain(self) -> Explanation:
+        from tensorweld.compiler import reports
+
+        return reports.explain(self.traced, self.inspected().executable.plan)
+
+    def profile(self, arguments: Sequence[Any]) -> Profile:
+        from tensorweld.compiler import reports
+
+        return reports.profile(self.traced, self.inspected().executable, arguments)
 
 
 def _has_pinned_floats(traced: Traced, arguments: Sequence[Any]) -> bool:
@@ -115,20 +127,20 @@ class Program:
     def _find_or_build(self, sizes: Sizes) -> Variant:
         if not self._options.uses_cache:
             return self.build(sizes)
-        from tensorweld.runtime.cache.variants import CachedVariants  # Which loads LLVM.
-
         self._cached = self._cached or CachedVariants(self.traced, self.signature, self._options)
         if found := self._cached.find(sizes):
             return Variant(self, *found)
-        variant = self.build(sizes)
+        variant = self.build(sizes, StoringWeights())
         self._cached.add(variant.hints, variant.executable)
         return variant
 
-    def build(self, sizes: Sizes) -> Variant:
+    def build(self, sizes: Sizes, weights: Weights = STORE) -> Variant:
         from tensorweld.compiler import pipeline  # Which code from the cache does without.
 
         graph = replace(self.traced.graph, hints=Hints(sizes))
-        return Variant(self, graph.hints, pipeline.build(self.traced.name, graph, self.signature, self._options))
+        return Variant(
+            self, graph.hints, pipeline.build(self.traced.name, graph, self.signature, self._options, weights)
+        )
 
 
 def _fingerprint(*arguments: Any) -> Any:
@@ -210,7 +222,7 @@ class Dispatcher:
     def _add(self, key: tuple[Any, ...], program: Program, sizes: Sizes) -> Variant:
         variant = program.variant_for(sizes)
         # Reading the arguments' attributes in Python would be most of a small call.
-        self._fingerprint = getattr(variant.executable, "fingerprint", _fingerprint)
+        self._fingerprint = variant.executable.fingerprint or _fingerprint
         self._programs.setdefault(key, []).append(program)
         self.compile_count += 1
         return variant

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tensorweld.backends import MOST_THREADS
+from tensorweld.backends.protocol import MOST_THREADS
 from tensorweld.support.errors import ArgumentError
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")

@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 from blake3 import blake3
+from numpy.typing import NDArray
 
-from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph.constant import digest_of
+from tensorweld.support.hashing import digest_of
 
 _SMALLEST_PAGED = 1 << 20  # A process has few mappings, and some models have thousands of small tensors.
 _PIECE = 1 << 18  # What was just read is hashed while the processor's cache still has it.
@@ -40,7 +40,7 @@ class Pages(mmap.mmap):
         return pages
 
 
-def private_bytes(size: int) -> Array:
+def private_bytes(size: int) -> NDArray[np.uint8]:
     return np.empty(size, np.uint8) if size < _SMALLEST_PAGED else np.frombuffer(Pages.of(size), np.uint8)
 
 

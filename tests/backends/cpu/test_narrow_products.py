@@ -83,7 +83,7 @@ def test_narrow_weights_stay_narrow(dtype, instruction_set):
     for rows in (1, 20):
         x = generator.integers(-8, 9, (rows, 450)).astype(np.float32)
         np.testing.assert_array_equal(function(x), x @ weights.astype(np.float32))
-    assert [array.dtype for array in function._dispatcher.latest.executable.image.constants] == [dtype]
+    assert [array.dtype for array in function._dispatcher.latest.executable.image.weights] == [dtype]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_programs_need_no_math_or_compiler_library(plan, name):
 )
 def test_tiles_and_runtime_assemble(plan, name, instruction):
     description = target.describe(name)
-    (tiles,) = (each for each in codegen.generate(plan, description).routines if "multiply_f32" in each.name)
+    (tiles,) = (each for each in codegen.generate(plan, description).called.values() if "multiply_f32" in each.name)
     assert instruction in compile_assembly(str(tiles.build()), description)
     assert "pthread_cond_wait" in compile_assembly(str(runtime.build_runtime(description)), description)
 

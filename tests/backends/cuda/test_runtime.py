@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import tensorweld as tw
-from tensorweld.backends import cuda
 from tensorweld.backends.cuda import walker
+from tensorweld.backends.table import backend_named
 
 
 def test_results_stay_where_the_arguments_are(gpu):
@@ -127,7 +127,7 @@ def test_the_dump_has_each_stage(gpu, tmp_path, monkeypatch):
     assert "ld.global.nc.v4" in ptx.read_text()
 
 
-@pytest.mark.skipif(cuda.is_available(), reason="there is a GPU")
+@pytest.mark.skipif(backend_named("cuda").is_available(), reason="there is a GPU")
 def test_a_missing_driver_is_named():
     with pytest.raises(tw.DeviceError, match="needs an NVIDIA GPU and its driver"):
         tw.jit(np.negative, device="cuda")(np.ones(3))

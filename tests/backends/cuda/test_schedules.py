@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.backends.cuda.operations import Call
+from tensorweld.backends.cuda.operations import GridLaunch
 from tensorweld.backends.cuda.runtime.device import Device
 
 generator = np.random.default_rng(0)
@@ -26,7 +26,7 @@ def schedules(monkeypatch):
     seen, command = [], Device.command
 
     def record(self, operation, *rest, **options):
-        seen.extend([operation.schedule] if isinstance(operation, Call) else [])
+        seen.extend([operation.schedule] if isinstance(operation, GridLaunch) else [])
         return command(self, operation, *rest, **options)
 
     monkeypatch.setattr(Device, "command", record)

@@ -81,6 +81,6 @@ def test_weights_and_tables_stay_narrow():
     loaded, i = load(model), np.arange(0, 512, 32)
     exact = np.maximum(table[i].astype(float) @ w, 0) @ table.T
     np.testing.assert_allclose(loaded(i=i)[0], exact, rtol=2**-10, atol=1e-3)  # One rounding, and float32's sums.
-    held = loaded._dispatcher.latest.executable.image.constants
+    held = loaded._dispatcher.latest.executable.image.weights
     assert sum(each.nbytes for each in held) == 2 * table.nbytes + w.nbytes
     assert len(loaded.explain().kernels) <= 3  # None widens a table or weights.

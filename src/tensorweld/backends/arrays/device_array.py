@@ -5,18 +5,16 @@ from __future__ import annotations
 import sys
 from math import prod
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensorweld.backends.arrays import dlpack
-from tensorweld.backends.cuda.runtime import open_device
+from tensorweld.backends.protocol import Backend, DeviceMemory
+from tensorweld.backends.table import backend_holding, backend_named
 from tensorweld.ir.dtypes import Array, DType, bfloat16, uint16
 from tensorweld.support.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from tensorweld.backends.cuda.runtime.device import Device
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -26,7 +24,18 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
 class DeviceArray:
     """An array on a GPU. `np.asarray` copies it to the host, and `torch.from_dlpack` and its kin share its memory."""
 
-    __slots__ = ("_address", "_device", "_is_writeable", "_owner", "_stream", "dtype", "shape", "strides")
+    __slots__ = (
+        "__weakref__",
+        "_address",
+        "_device",
+        "_is_borrowed",
+        "_is_writeable",
+        "_owner",
+        "_stream",
+        "dtype",
+        "shape",
+        "strides",
+    )
 
     def __init__(self) -> None:
         raise TypeError("a DeviceArray comes from tw.to_device, or from a compiled function")
@@ -34,11 +43,12 @@ class DeviceArray:
     dtype: DType
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    _device: Device
+    _device: DeviceMemory
     _address: int
     _owner: Any
     _stream: int | None  # Where its owner will use it next, or None if there is no telling.
     _is_writeable: bool
+    _is_borrowed: bool  # Its owner is another library's capsule, and not one of our allocations.
 
     @property
     def device(self) -> str:
@@ -100,7 +110,7 @@ class DeviceArray:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("a DeviceArray is only shared, on its own device; np.asarray makes a copy on the host")
         if stream not in (None, dlpack.LEGACY_STREAM):
-            if hasattr(self._owner, "is_used_elsewhere"):
+            if not self._is_borrowed:
                 self._owner.is_used_elsewhere = True
             if stream != -1:  # Which says that the consumer sees to the order.
                 with self._device:
@@ -116,12 +126,12 @@ class DeviceArray:
 
 
 def view(
-    device: Device, owner: Any, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
+    device: DeviceMemory, owner: Any, address: int, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]
 ) -> DeviceArray:
     array = object.__new__(DeviceArray)
     array._device, array._owner, array._address = device, owner, address
     array.dtype, array.shape, array.strides = dtype, shape, strides
-    array._stream, array._is_writeable = dlpack.LEGACY_STREAM, True
+    array._stream, array._is_writeable, array._is_borrowed = dlpack.LEGACY_STREAM, True, False
     return array
 
 
@@ -143,7 +153,7 @@ def outline(array: DeviceArray) -> Array:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype, _Outline)
 
 
-def uploaded(array: Array, device: Device) -> DeviceArray:
+def uploaded(array: Array, device: DeviceMemory) -> DeviceArray:
     """A copy with the same strides."""
     start = array.__array_interface__["data"][0]
     low, high = byte_bounds(array) if array.size else (start, start)
@@ -154,14 +164,23 @@ def uploaded(array: Array, device: Device) -> DeviceArray:
 
 
 def _restored(array: Array, device: str) -> DeviceArray:
-    return uploaded(array, open_device(device))
+    return uploaded(array, _memory_of(backend_named(device)))
 
 
-def is_on_gpu(item: Any) -> bool:
-    return hasattr(item, "__dlpack_device__") and item.__dlpack_device__()[0] == dlpack.CUDA
+def _memory_of(backend: Backend) -> DeviceMemory:
+    memory = backend.memory()
+    assert memory is not None
+    return memory
 
 
-def borrowed(item: Any) -> DeviceArray:
+def holder_of(item: Any) -> Backend | None:
+    """The back end in whose memory an array lies, ours or another library's. None if it is the host's."""
+    if type(item) is DeviceArray:
+        return backend_named(item.device)
+    return backend_holding(item.__dlpack_device__()[0]) if hasattr(item, "__dlpack_device__") else None
+
+
+def borrowed(item: Any, backend: Backend) -> DeviceArray:
     """A view of another library's array, after whatever that library has queued for it."""
     try:
         capsule = item.__dlpack__(stream=dlpack.LEGACY_STREAM, max_version=dlpack.VERSION)
@@ -178,8 +197,8 @@ def borrowed(item: Any) -> DeviceArray:
     strides = (
         tuple([each * itemsize for each in tensor.strides[:rank]]) if has_strides else dense_strides(shape, itemsize)
     )
-    array = view(open_device("cuda"), capsule, address, dtype, shape, strides)
-    array._stream, array._is_writeable = _current_stream(item), is_writeable
+    array = view(_memory_of(backend), capsule, address, dtype, shape, strides)
+    array._stream, array._is_writeable, array._is_borrowed = _current_stream(item), is_writeable, True
     return array
 
 

@@ -10,29 +10,32 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorweld.backends import MOST_THREADS, HostThreads
-from tensorweld.backends.cpu.link.image import Image
+from tensorweld.backends.cpu.link.image import Code
 from tensorweld.backends.cpu.runtime import allocator, runtime, signals
 from tensorweld.backends.cpu.runtime.abi import Context, Status, Times
+from tensorweld.backends.protocol import MOST_THREADS, Executable, HostThreads, Image, Threads
 from tensorweld.ir.dtypes import Array
 from tensorweld.support.errors import AllocationError
 from tensorweld.system.cores import default_thread_count
 
 if TYPE_CHECKING:
+    from tensorweld.ir.graph.constant import Constant
     from tensorweld.plan.steps import Plan
 
 
-class CpuExecutable:
-    """Any number of threads may run it at once."""
-
-    def __init__(self, image: Image, threads: int | HostThreads | None) -> None:
-        self.image = image
+class CpuExecutable(Executable):
+    def __init__(
+        self, image: Image, threads: Threads, plan: Plan | None = None, constants: Sequence[Constant] = ()
+    ) -> None:
+        self.image, self.plan, self.constants = image, plan, constants
+        self._code: Code = image.code
+        self._sites = image.sites
         self._runtime = shared = runtime()
         threads = threads or default_thread_count()
         weakref.finalize(self, shared.trim)  # Nobody may need blocks of its sizes again.
         self.fingerprint = shared.fingerprint
         self._host = threads if isinstance(threads, HostThreads) else None
-        self._table = np.array([array.ctypes.data for array in image.constants], np.uint64)
+        self._table = np.array([array.ctypes.data for array in image.weights], np.uint64)
         self._context = {
             **self._threading(threads if isinstance(threads, int) else threads.current_count()),
             Context.ALLOCATE: shared.library[allocator.ALLOCATE],
@@ -59,15 +62,14 @@ class CpuExecutable:
         return self._records_by_threads[count][1](*arguments)
 
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
-        results = self.image.results
-        words = [*{**self._context, **changes}.values(), self.image.entry.address, self._table.ctypes.data]
+        results = self._code.results
+        words = [*{**self._context, **changes}.values(), self._code.entry.address, self._table.ctypes.data]
         words += [len(results), sum(1 + result.rank for result in results)]
         for result in results:
             words += [id(result.dtype), result.rank, result.donated]
         return (ctypes.c_int64 * len(words))(*words)
 
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
-        """The results, or None if the arguments fail a guard."""
         return self._results(self._native(*arguments))
 
     def run_with(self, changes: Mapping[Context, int], arguments: Sequence[Any]) -> tuple[Array, ...] | None:
@@ -87,18 +89,10 @@ class CpuExecutable:
             return AllocationError.of_overflow()
         if status == Status.OUT_OF_MEMORY:
             return AllocationError(f"cannot allocate {values[0]:,} bytes")
-        return self.image.sites[words[Context.ERROR_SITE]].failure(values)
-
-
-class PlannedExecutable(CpuExecutable):
-    """One that was compiled in this process, and so can be explained and profiled."""
-
-    def __init__(self, plan: Plan, image: Image, threads: int | HostThreads | None) -> None:
-        super().__init__(image, threads)
-        self.plan = plan
+        return self._sites[words[Context.ERROR_SITE]].failure(values)
 
     def time_launches(self, arguments: Sequence[Any]) -> Array:
-        """The seconds that each launch of one run took."""
+        assert self.plan is not None
         count = len(self.plan.launches)
         times = np.zeros(Times.TOTALS + count + 1, np.int64)
         times[Times.RUNNING] = count

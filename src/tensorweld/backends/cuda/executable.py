@@ -6,7 +6,7 @@ data, whether indices were in range, or results for a caller who passed only Num
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -18,24 +18,29 @@ from tensorweld.backends.arrays.dlpack import LEGACY_STREAM
 from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.script import Script, Setting, checked_value
 from tensorweld.backends.cuda.walker import Run, Submit, Walker
+from tensorweld.backends.protocol import Executable, Job
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.shapes.symbolic import Symbol
 from tensorweld.plan.steps import Plan
+from tensorweld.support.errors import UnsupportedError
 
 
-class CudaExecutable:
-    def __init__(self, plan: Plan, device: Device, tf32: bool, dump: Callable[[str, Callable[[], str]], None]) -> None:
-        self.plan = plan
+class CudaExecutable(Executable):
+    plan: Plan
+
+    def __init__(self, job: Job, device: Device) -> None:
+        assert job.plan is not None
+        self.plan = plan = job.plan
         self._device = device
-        self._walker = Walker(plan, Setting(plan, device, {}, {}, tf32, dump))
+        for function in (each for launch in plan.launches for each in launch.kernel.library_functions):
+            raise UnsupportedError(f"{function} runs on the host, so a program for a GPU cannot call it")
+        self._walker = Walker(plan, Setting(plan, device, {}, {}, job.weights, job.tf32, job.dump))
         self._is_used = [param in self._walker.used for param in plan.params]
 
     def run(self, *arguments: Any) -> tuple[Any, ...] | None:
-        """The results, or None if the arguments fail a guard."""
         return self._run(arguments, self._submit)
 
     def time_launches(self, arguments: Sequence[Any]) -> Array:
-        """The seconds that each launch of one run took."""
         seconds = dict.fromkeys(self.plan.launches, 0.0)
 
         def measure(script: Script, bases: list[int]) -> None:

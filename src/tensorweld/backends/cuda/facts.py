@@ -9,7 +9,7 @@ from math import prod
 from tensorweld.ir.kernel.loops import extent
 from tensorweld.ir.kernel.scalar import Buffer, Indirect, is_direct
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.symbolic import Atom, Call, Size, Symbol
+from tensorweld.ir.shapes.symbolic import Atom, Size, SizeFunction, Symbol
 
 BLOCK_ALIGNMENT = 256  # Of every allocation and every part of one, as cuBLASLt prefers.
 
@@ -26,7 +26,7 @@ def value_of(size: Size, values: Mapping[Symbol, int]) -> int:
         return values[size] if size.extent is None else 0
     if isinstance(size, Indirect):
         return 0
-    if isinstance(size, Call):
+    if isinstance(size, SizeFunction):
         result = symbolic.FUNCTIONS[size.function](*(value_of(each, values) for each in size.arguments))
         assert isinstance(result, int)
         return result
@@ -72,7 +72,7 @@ class Facts:
         def known_factor(atom: Atom) -> int:
             if is_fixed(atom):
                 return self(atom)
-            if isinstance(atom, Call) and atom.function in ("min", "max"):
+            if isinstance(atom, SizeFunction) and atom.function in ("min", "max"):
                 return divisor if all(self.divides(divisor, each) for each in atom.arguments) else 1
             return 1
 

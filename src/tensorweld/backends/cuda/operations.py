@@ -100,7 +100,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Call:
+class GridLaunch:
     """A launch. Its parameters are the error record, `buffers` and `sizes`."""
 
     schedule: Schedule
@@ -148,4 +148,4 @@ class Gemm:
         return (self.m, self.k), (self.k, self.n), (self.m, self.n), (self.m, self.n)
 
 
-Operation: TypeAlias = Call | Gemm
+Operation: TypeAlias = GridLaunch | Gemm

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from tensorweld.backends.cuda.facts import Facts, is_fixed
-from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, WARP, Atomic, Call, Schedule, Stage, Walk
+from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, WARP, Atomic, GridLaunch, Schedule, Stage, Walk
 from tensorweld.fusion.axes import is_innermost
 from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.kernel.loops import If, Loop, Order, While, accesses, expressions, extent, leaves
@@ -206,7 +206,7 @@ def _scratch_bytes(stage: Stage, facts: Facts) -> int:
     return sum(facts(padded_bytes(*each)) for each in stage.scratch)
 
 
-def call_of(schedule: Schedule, facts: Facts) -> Call:
+def call_of(schedule: Schedule, facts: Facts) -> GridLaunch:
     stage = schedule.stage
     vectors = facts.count(stage.loop.axes) // schedule.lanes
     blocks = min(-(-vectors // schedule.teams_per_block), MOST_BLOCKS)
@@ -217,4 +217,4 @@ def call_of(schedule: Schedule, facts: Facts) -> Call:
         blocks = min(blocks, max(facts.resident_threads // schedule.block, 1))
         buffers += (room := Buffer(f"scratch{len(facts.workspace)}", uint8),)
         facts.reserve(room, min(blocks * schedule.teams_per_block, vectors) * scratch)
-    return Call(schedule, blocks, shared, buffers, tuple(map(facts, stage.sizes)))
+    return GridLaunch(schedule, blocks, shared, buffers, tuple(map(facts, stage.sizes)))

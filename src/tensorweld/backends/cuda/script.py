@@ -9,16 +9,17 @@ from itertools import accumulate
 
 import numpy as np
 
-from tensorweld.backends.arrays.device_array import dense_strides
+from tensorweld.backends.arrays.device_array import DeviceArray, dense_strides
 from tensorweld.backends.cuda.facts import Facts, aligned_bytes, value_of
-from tensorweld.backends.cuda.operations import VECTOR_BYTES, Call, Operation
+from tensorweld.backends.cuda.operations import VECTOR_BYTES, GridLaunch, Operation
 from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.stages import operations_of
+from tensorweld.backends.protocol import Weights
 from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.kernel.scalar import Buffer
 from tensorweld.ir.shapes.symbolic import Size, Symbol
-from tensorweld.plan.steps import Allocate, Check, Launch, Nested, Plan, Step, Storage
+from tensorweld.plan.steps import Allocate, Check, Launch, LibraryCall, Nested, Plan, Step, Storage
 from tensorweld.support.errors import AllocationError
 from tensorweld.support.memo import cached_property
 
@@ -34,7 +35,8 @@ class Setting:
     plan: Plan
     device: Device
     bases: Mapping[Storage | Allocate, int]  # Of each parameter, arena and storage that is allocated apart.
-    constants: Mapping[Storage, int]
+    constants: Mapping[Storage, DeviceArray]
+    weights: Weights
     tf32: bool
     dump: Callable[[str, Callable[[], str]], None]
 
@@ -101,6 +103,7 @@ class Script:
             tuple(self.value(each.type.byte_count) for each in storages),
             tuple(self._misalignment(self.places[each]) for each in storages),
             self._setting.device.resident_threads,
+            isinstance(launch, LibraryCall),
         )
         self._workspace_bytes = max(self._workspace_bytes, facts.workspace_bytes, bool(facts.workspace))
         places: dict[Buffer, Place] = {
@@ -109,7 +112,7 @@ class Script:
         places |= {buffer: (WORKSPACE, offset) for buffer, offset in facts.workspace.items()}
 
         def words_of(operation: Operation) -> list[Place]:
-            if isinstance(operation, Call):
+            if isinstance(operation, GridLaunch):
                 errors = ABSOLUTE, self._setting.device.errors.ctypes.data
                 return [
                     errors,
@@ -123,7 +126,7 @@ class Script:
 
     def _compile(self, bound: Sequence[tuple[Launch, Operation, list[Place]]]) -> None:
         device = self._setting.device
-        calls = [operation for _, operation, _ in bound if isinstance(operation, Call)]
+        calls = [operation for _, operation, _ in bound if isinstance(operation, GridLaunch)]
         device.compile((call.schedule for call in calls), self._setting.dump)
         self.can_fail = any(call.schedule.stage.can_fail for call in calls)
         places = [place for _, _, words in bound for place in words]
@@ -161,7 +164,7 @@ def checked_value(size: Size, sizes: Mapping[Symbol, int]) -> int:
 
 def _first_places(setting: Setting) -> dict[Storage, Place]:
     places = {param: (setting.bases[param], 0) for param in setting.plan.params}
-    return places | {storage: (ABSOLUTE, address) for storage, address in setting.constants.items()}
+    return places | {storage: (ABSOLUTE, array._address) for storage, array in setting.constants.items()}
 
 
 @lru_cache(maxsize=4096)
@@ -179,9 +182,10 @@ def _cut(
     byte_counts: tuple[int, ...],
     misalignments: tuple[int, ...],
     resident_threads: int,
+    calls_library: bool,
 ) -> tuple[tuple[Operation, ...], Facts]:
     capacities = {buffer: count // buffer.dtype.itemsize for buffer, count in zip(kernel.buffers, byte_counts)}
     facts = Facts(
         dict(zip(kernel.sizes, sizes)), capacities, dict(zip(kernel.buffers, misalignments)), resident_threads
     )
-    return tuple(operations_of(kernel, facts)), facts
+    return tuple(operations_of(kernel, facts, calls_library=calls_library)), facts

@@ -9,13 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from tensorweld.backends.arrays import device_array
 from tensorweld.backends.cuda.operations import VECTOR_BYTES, checks_data
-from tensorweld.backends.cuda.runtime.device import Device, Memory
 from tensorweld.backends.cuda.script import FIRST_PARAM, Script, Setting
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.backends.protocol import Allocation
 from tensorweld.ir.shapes.symbolic import Symbol
 from tensorweld.plan.memory import touched_by
 from tensorweld.plan.steps import Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
@@ -44,26 +40,19 @@ def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
     return stretches if stretches and not isinstance(steps[0], ReadSize | Nested) else [[], *stretches]
 
 
-def _resident_address(constant: Constant, device: Device) -> int:
-    """Weights are uploaded once, for all the programs that use them."""
-    if device not in constant.layouts:
-        constant.layouts[device] = device_array.uploaded(np.ascontiguousarray(constant.array), device)
-    return int(constant.layouts[device]._address)
-
-
 @dataclass
 class Run:
     """One run of one plan, as far as it has got."""
 
     script: Script
     bases: list[int]
-    memories: dict[int, Memory]
+    memories: dict[int, Allocation]
 
     def address(self, storage: Storage) -> int:
         base, distance = self.script.places[storage]
         return self.bases[base] + distance
 
-    def memory(self, storage: Storage) -> Memory:
+    def memory(self, storage: Storage) -> Allocation:
         return self.memories[self.script.places[storage][0]]
 
 
@@ -74,7 +63,7 @@ class Walker:
         self._waits = [any(map(_must_follow_checks, each)) for each in self._stretches]
         self.used = {storage for step in plan.steps for touched in touched_by(step) for storage in touched}
         bases = {owner: number for number, owner in enumerate([*plan.params, *plan.owners], FIRST_PARAM)}
-        constants = {each: _resident_address(each.constant, self._device) for each in self.used if each.constant}
+        constants = {each: shared.weights.on_device(each.constant, self._device) for each in self.used if each.constant}
         self._setting = replace(shared, plan=plan, bases=bases, constants=constants)
         self._scripts: dict[Hashable, Script] = {}
         self._bodies = {
@@ -141,7 +130,7 @@ class Walker:
 
     def _run_body(
         self, step: Nested, side: int, sizes: Mapping[Symbol, int], addresses: list[int], submit: Submit
-    ) -> tuple[dict[Symbol, int], dict[int, Memory]]:
+    ) -> tuple[dict[Symbol, int], dict[int, Allocation]]:
         """The sizes that the step defines, and the memory of the results that it adopts."""
         walker, results = self._bodies[step][side], step.bodies[side].results
         run = walker.start(tuple(sizes.values()), addresses, lambda: sizes)
@@ -150,11 +139,11 @@ class Walker:
         defined = {symbol: run.script.value(results[at][1].shape[axis]) for at, axis, symbol in step.defines}
         return defined, {position: run.memory(results[position][0]) for position in step.adopted}
 
-    def _fork(self, step: Any, run: Run, submit: Submit) -> tuple[dict[Symbol, int], dict[int, Memory]]:
+    def _fork(self, step: Any, run: Run, submit: Submit) -> tuple[dict[Symbol, int], dict[int, Allocation]]:
         addresses = list(map(run.address, step.storages))
         return self._run_body(step, 1 - self._read(addresses[0], ctypes.c_bool), run.script.sizes, addresses, submit)
 
-    def _repeat(self, step: Any, run: Run, submit: Submit) -> tuple[dict[Symbol, int], dict[int, Memory]]:
+    def _repeat(self, step: Any, run: Run, submit: Submit) -> tuple[dict[Symbol, int], dict[int, Allocation]]:
         script, addresses = run.script, list(map(run.address, step.storages))
         defined = {symbol: script.value(size) for (_, _, symbol), size in zip(step.defines, step.first_sizes)}
         memories = {position: run.memory(step.storages[position]) for position in step.adopted}

@@ -32,7 +32,7 @@ from tensorweld.ir.kernel.scalar import (
     subexpressions,
 )
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.symbolic import Call, Size, Sym, Symbol
+from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ class Evaluator:
                 self.first_index(item)
             elif isinstance(item, Expr):
                 pending += [item.boundary] if isinstance(item, Branch) else item.children
-            elif isinstance(item, Call | Indirect):
-                pending += item.arguments if isinstance(item, Call) else [item.expr]
+            elif isinstance(item, SizeFunction | Indirect):
+                pending += item.arguments if isinstance(item, SizeFunction) else [item.expr]
             elif not isinstance(item, Symbol):
                 pending += symbolic.factors_of(item)
 
@@ -152,7 +152,7 @@ class Evaluator:
     def _compute_index(self, size: Sym, evaluate: Callable[[Size], Reg]) -> Reg:
         if isinstance(size, Indirect):
             return self.value(size.expr)
-        if isinstance(size, Call):
+        if isinstance(size, SizeFunction):
             return size_function(size, [evaluate(argument) for argument in size.arguments])
         assert not isinstance(size, Symbol), f"{size} is not defined here"
         terms = (
@@ -246,7 +246,7 @@ def _may_read_nothing(item: Expr | Sym) -> bool:
     return any(isinstance(each, Checked) and _may_be_zero(each.extent) for each in picks)
 
 
-def size_function(call: Call, arguments: Sequence[Reg]) -> Reg:
+def size_function(call: SizeFunction, arguments: Sequence[Reg]) -> Reg:
     """Code may be hoisted out of a loop that never runs, so even a divisor of 0 must not trap."""
     fn = arguments[0].fn
     if call.function == "broadcast":

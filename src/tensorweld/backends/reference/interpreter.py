@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.backends.protocol import Executable
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.evaluation import evaluate_node
@@ -72,7 +73,7 @@ class Interpreter:
         return map_sizes(attribute, lambda size: evaluate(size, self.sizes))
 
 
-class ReferenceExecutable:
+class ReferenceExecutable(Executable):
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self.graph = expand_composites(graph)
         self._interface = Interface.of(self.graph)

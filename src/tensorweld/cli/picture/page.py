@@ -9,35 +9,31 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import resources
 from string import Template
-from typing import Any, cast
+from typing import Any
 
-from tensorweld.backends.cpu.codegen.kernel import generate_kernel
-from tensorweld.backends.cpu.codegen.schedule import Schedule, schedule
-from tensorweld.backends.cpu.target import host_target
-from tensorweld.backends.llvm.compiling import compile_assembly
-from tensorweld.cli.call import Call
+from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.picture.flow import Flow
 from tensorweld.cli.picture.folding import find_folds
 from tensorweld.cli.terminal import printable, progress
 from tensorweld.compiler import reports
-from tensorweld.compiler.pipeline import Inspectable
 from tensorweld.ir.graph.nodes import map_sizes
 from tensorweld.ir.shapes.symbolic import Symbol, substitute
 from tensorweld.ir.shapes.types import TensorType
-from tensorweld.plan.steps import Launch, Plan
+from tensorweld.plan.steps import Launch
 from tensorweld.runtime.models.demands import RANDOM_STATE
 
 
-def draw(call: Call) -> str:
+def draw(call: ModelRun) -> str:
     call.run()
     with call.compiling():
         variant, arguments = call.compile()
         variant = variant.inspected()
-    plan, graph = cast(Inspectable, variant.executable).plan, variant.traced.graph
-    timings = reports.profile(variant, arguments).kernels
+    plan, graph = variant.executable.plan, variant.traced.graph
+    assert plan is not None
+    timings = variant.profile(arguments).kernels
     sizes, flow = variant.traced.interface.bind(arguments) or {}, Flow(plan)
     with progress("generating each kernel's code"):
-        listings, listing_numbers = _listings(plan, is_cpu=call.options.device == "cpu")
+        listings, listing_numbers = _distinct(call.options.backend.listings(plan))
     inputs = [
         _port("input", "random state" if param.name == RANDOM_STATE else param.name or "", param.type, sizes)
         for param in graph.params
@@ -53,7 +49,7 @@ def draw(call: Call) -> str:
         {
             "title": printable(variant.traced.name),
             "device": call.options.device,
-            "threads": call.threads if call.options.device == "cpu" else None,
+            "threads": call.threads if call.options.backend.runs_on_host_threads else None,
             "sizes": [[str(symbol), size] for symbol, size in sizes.items()],
             "boxes": [*inputs, *kernels, *outputs],
             "edges": sorted(flow.edges),
@@ -80,16 +76,11 @@ def _kernel(launch: Launch, timing: reports.KernelTiming, sizes: Mapping[Symbol,
     return {**facts.pop("kernel"), **facts, "summary": timing.kernel.summary, "takes": takes, "gives": gives}
 
 
-def _listings(plan: Plan, *, is_cpu: bool) -> tuple[list[dict[str, str]], list[int]]:
+def _distinct(listings: list[dict[str, str]]) -> tuple[list[dict[str, str]], list[int]]:
     """The code of each distinct kernel, and which of those each launch runs."""
-    target = host_target()
-    chosen = [schedule(each, target, plan.hints)[0] if is_cpu else Schedule(each.kernel) for each in plan.launches]
-    numbers = {each: number for number, each in enumerate(dict.fromkeys(chosen))}
-    listings = [{"Kernel IR": str(each.kernel)} for each in numbers]
-    for listing, each in zip(listings, numbers if is_cpu else ()):
-        generate_kernel(module := target.new_module(), "kernel", each, target)
-        listing |= {"LLVM IR": str(module), "Assembly": compile_assembly(str(module), target)}
-    return listings, [numbers[each] for each in chosen]
+    numbers: dict[tuple[tuple[str, str], ...], int] = {}
+    chosen = [numbers.setdefault(tuple(each.items()), len(numbers)) for each in listings]
+    return list(map(dict, numbers)), chosen
 
 
 def _page(facts: dict[str, Any]) -> str:

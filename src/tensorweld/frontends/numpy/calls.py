@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import optree
 
-from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.frontends.numpy.row_sparse import expose_fields
 from tensorweld.frontends.numpy.stand_in import StandIn
 from tensorweld.frontends.numpy.storage import Storage
@@ -20,11 +19,9 @@ from tensorweld.frontends.numpy.tracer import TracedInt, Tracer
 from tensorweld.ir.dtypes import as_dtype, float64, int64
 from tensorweld.ir.graph.signature import is_row_major
 from tensorweld.ir.shapes.types import TensorType
-from tensorweld.runtime.arguments import as_argument, is_array
+from tensorweld.runtime.arguments import RUN_TIME_TYPES, ByIdentity, as_argument, has_hash, is_array
 from tensorweld.runtime.shape_pins import ShapePins
 from tensorweld.support.errors import ArgumentError, TracingError
-
-RUN_TIME_TYPES = frozenset([np.ndarray, DeviceArray, float])
 
 # A function can see the order of a dict's keys, so that order is part of what a trace depends on.
 _NAMESPACE = "tensorweld"
@@ -33,28 +30,6 @@ _for_the_process.enter_context(optree.dict_insertion_ordered(True, namespace=_NA
 expose_fields(_NAMESPACE)
 
 _SCALAR = "a NumPy scalar"
-
-
-@dataclass(frozen=True, eq=False)
-class ByIdentity:
-    """Lets an object that has no hash, such as a dataclass whose method is compiled, be a constant."""
-
-    item: Any
-
-    def __hash__(self) -> int:
-        return id(self.item)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.item is self.item
-
-
-def has_hash(item: object) -> bool:
-    """A frozen dataclass claims to be `Hashable` even if it holds an array."""
-    try:
-        hash(item)
-    except TypeError:
-        return False
-    return True
 
 
 def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, Any]:
@@ -116,7 +91,7 @@ class Slot:
     is_donated: bool
 
 
-class Call:
+class NestedArguments:
     """The inverse of `flatten`."""
 
     def __init__(self, structure: Any, arguments: Any) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from onnx import ModelProto
 
-from tensorweld.backends.cuda.runtime import GPU_DEVICES
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.onnx import reader
@@ -60,7 +59,7 @@ class OnnxSource(ModelSource):
 
     def finished(self, graph: Graph, options: Options) -> Graph:
         """A GPU rounds after each operator, as ONNX Runtime does there, since its tensor cores take narrow operands."""
-        return graph if options.device in GPU_DEVICES else without_roundings(graph)
+        return graph if options.backend.multiplies_narrow_floats else without_roundings(graph)
 
 
 def _output_value(port: Port, item: Item) -> Value:

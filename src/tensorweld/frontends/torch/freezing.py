@@ -20,7 +20,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.piece import Piece
 from tensorweld.frontends.torch.tensors import as_array, reflagged, resolved
-from tensorweld.ir.graph.constant import Constant, bytes_of
+from tensorweld.ir.graph.constant import Constant
+from tensorweld.support.hashing import bytes_of
 
 
 def frozen_piece(piece: Piece, weights: Collection[Node]) -> Callable[[Sequence[Any]], list[Any]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tensorweld.backends import HostThreads
+from tensorweld.backends.protocol import HostThreads
 from tensorweld.compiler.options import Options
 from tensorweld.support.errors import ArgumentError
 

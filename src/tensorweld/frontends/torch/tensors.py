@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorweld.backends.arrays import device_array as gpu_arrays
 from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, bfloat16, int16
 from tensorweld.ir.shapes.types import strides_in_order
+from tensorweld.runtime.arguments import as_argument
 from tensorweld.support.errors import UnsupportedError
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT_NAMES}
@@ -40,7 +40,7 @@ def reflagged(tensor: torch.Tensor, *, is_conj: bool, is_neg: bool) -> torch.Ten
 def as_array(tensor: torch.Tensor, *, is_written: bool = False) -> Any:
     """The memory as it is, whatever the tensor's flags for a lazy conjugate or sign. It does not keep that alive."""
     if not tensor.is_cpu:
-        return gpu_arrays.borrowed(reflagged(tensor.detach(), is_conj=False, is_neg=False))
+        return as_argument(reflagged(tensor.detach(), is_conj=False, is_neg=False))
     # Asking for a pointer that can write ends the sharing of copy-on-write memory.
     dtype, address = DTYPES[tensor.dtype], tensor.data_ptr() if is_written else tensor.const_data_ptr()
     if not address:  # It is empty, or one of the zeros that autograd makes without memory.

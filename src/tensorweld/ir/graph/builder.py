@@ -19,7 +19,7 @@ from tensorweld.ir.graph.op import Effect
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, broadcastable, equal, less
 from tensorweld.ir.shapes.hints import Hints
-from tensorweld.ir.shapes.symbolic import Atom, Call, Size, Sym, Symbol, free, is_nonnegative, substitute
+from tensorweld.ir.shapes.symbolic import Atom, Size, SizeFunction, Sym, Symbol, free, is_nonnegative, substitute
 from tensorweld.ir.shapes.types import RowSparseType, TensorType
 from tensorweld.support.errors import DTypeError, Location, ShapeError, TensorweldError, TracingError, blaming
 
@@ -264,7 +264,7 @@ class Builder:
         """
 
         def winner(atom: Atom) -> Size | None:
-            if not isinstance(atom, Call) or atom.function not in ("min", "max"):
+            if not isinstance(atom, SizeFunction) or atom.function not in ("min", "max"):
                 return None
             best, *others = (symbolic.rebuild(each, winner, memo) for each in atom.arguments)
             for other in others:
@@ -272,7 +272,7 @@ class Builder:
             return best
 
         memo: dict[Any, Any] = {}
-        is_wild = sum(isinstance(atom, Call) for atom in symbolic.atoms_in(size)) > _MOST_CALLS_IN_A_SIZE
+        is_wild = sum(isinstance(atom, SizeFunction) for atom in symbolic.atoms_in(size)) > _MOST_CALLS_IN_A_SIZE
         can_guard = is_wild and self.is_known_on_entry(size) and isinstance(self.with_hints(size), int)
         return symbolic.rebuild(size, winner, memo) if can_guard else size
 
@@ -332,8 +332,10 @@ def infer(node: Node, operand_types: Sequence[TensorType]) -> tuple[TensorType, 
     return inferred if isinstance(inferred, tuple) else (inferred,)
 
 
-def broadcasts_in(*sizes: Size) -> list[Call]:
-    return [atom for atom in symbolic.atoms_in(*sizes) if isinstance(atom, Call) and atom.function == "broadcast"]
+def broadcasts_in(*sizes: Size) -> list[SizeFunction]:
+    return [
+        atom for atom in symbolic.atoms_in(*sizes) if isinstance(atom, SizeFunction) and atom.function == "broadcast"
+    ]
 
 
 def _exactly(attribute: Any) -> Hashable:

@@ -166,7 +166,7 @@ def loop_variable(name: str, extent: Size) -> Symbol:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Call(Atom):
+class SizeFunction(Atom):
     function: FunctionName
     arguments: tuple[Size, ...]
 
@@ -250,7 +250,7 @@ class Polynomial(Sym):
 
 
 def _parenthesised(size: Size) -> str:
-    is_infix = isinstance(size, Polynomial) or (isinstance(size, Call) and size.function in _INFIX)
+    is_infix = isinstance(size, Polynomial) or (isinstance(size, SizeFunction) and size.function in _INFIX)
     return f"({size})" if is_infix else str(size)
 
 
@@ -321,7 +321,7 @@ def atoms_in(*sizes: Size) -> Iterator[Atom]:
         if atom not in seen:
             seen.add(atom)
             yield atom
-            if isinstance(atom, Call):
+            if isinstance(atom, SizeFunction):
                 pending += [inner for argument in atom.arguments for inner in factors_of(argument)]
 
 
@@ -389,7 +389,7 @@ def rebuild(size: Size, replace: Callable[[Atom], Size | None], memo: dict[Any, 
             factors = tuple([rebuild(atom, replace, memo) for atom in size.factors])
             # Each new size of a call comes this way, and would only fill the caches.
             result = _value_with(size, factors) if _are_numbers(factors) else _with_factors(size, factors)
-        elif (result := replace(size)) is None and isinstance(size, Call):
+        elif (result := replace(size)) is None and isinstance(size, SizeFunction):
             arguments = tuple([rebuild(inner, replace, memo) for inner in size.arguments])
             functions = _ON_INTEGERS if _are_numbers(arguments) else FUNCTIONS
             result = size if arguments == size.arguments else functions[size.function](*arguments)
@@ -438,7 +438,7 @@ def _sample(size: Size, span: int) -> int | None:
             extent = _sample(size.extent, span) or 0
             return size.digest // span % extent if extent > 0 else None
         return (-span // 2 if size.lower is None else size.lower) + size.digest % span
-    if isinstance(size, Call):
+    if isinstance(size, SizeFunction):
         values = [value for argument in size.arguments if (value := _sample(argument, span)) is not None]
         is_undefined = len(values) < len(size.arguments) or (size.function in _INFIX and values[1] == 0)
         return None if is_undefined else _ON_INTEGERS[size.function](*values)
@@ -461,7 +461,7 @@ def _worst_cases(size: Size, atom: Atom) -> list[list[Size]]:
     rises, falls = low >= 0, high <= 0
     lower_bounds, upper_bounds = atom.symbolic_bounds()
     ways = [[slope * bound + rest] for bound in (lower_bounds if rises else upper_bounds if falls else ())]
-    if not isinstance(atom, Call) or ways:
+    if not isinstance(atom, SizeFunction) or ways:
         return ways
     if atom.function in ("min", "max", "broadcast"):
         return [[slope * argument + rest for argument in atom.arguments]]
@@ -533,16 +533,22 @@ def divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
             if low == 0 or is_within(low, factor):
                 quotient, remainder = divide(high, cofactor)
                 return whole + quotient, remainder * factor + low
-        if isinstance(rest, Call) and rest.function == "floordiv" and is_nonnegative(rest.arguments[1]):
-            return whole + rest.arguments[0] // (rest.arguments[1] * divisor), Call("mod", (rest, divisor))
+        if isinstance(rest, SizeFunction) and rest.function == "floordiv" and is_nonnegative(rest.arguments[1]):
+            return whole + rest.arguments[0] // (rest.arguments[1] * divisor), SizeFunction("mod", (rest, divisor))
         inner = rest - (shift := dict(terms(rest)).get((), 0))
-        if isinstance(inner, Call) and inner.function == "floordiv" and isinstance(first := inner.arguments[1], int):
+        if (
+            isinstance(inner, SizeFunction)
+            and inner.function == "floordiv"
+            and isinstance(first := inner.arguments[1], int)
+        ):
             # So that a size which is halved again and again stays one division.
-            return whole + (inner.arguments[0] + shift * first) // (first * divisor), Call("mod", (rest, divisor))
-        is_remainder = isinstance(rest, Call) and rest.function == "mod"
-        if isinstance(rest, Call) and is_remainder and exact_quotient(rest.arguments[1], divisor) is not None:
-            return whole + Call("floordiv", (rest, divisor)), rest.arguments[0] % divisor
-    return whole + Call("floordiv", (rest, divisor)), Call("mod", (rest, divisor))
+            return whole + (inner.arguments[0] + shift * first) // (first * divisor), SizeFunction(
+                "mod", (rest, divisor)
+            )
+        is_remainder = isinstance(rest, SizeFunction) and rest.function == "mod"
+        if isinstance(rest, SizeFunction) and is_remainder and exact_quotient(rest.arguments[1], divisor) is not None:
+            return whole + SizeFunction("floordiv", (rest, divisor)), rest.arguments[0] % divisor
+    return whole + SizeFunction("floordiv", (rest, divisor)), SizeFunction("mod", (rest, divisor))
 
 
 def _shared_factors(dividend: Size, divisor: Size) -> Iterator[tuple[Size, Size]]:
@@ -566,10 +572,10 @@ def recombine(size: Size) -> Size:
     """Undoes a split into digits: `(x//n)*n + x%n` becomes `x`."""
 
     def digit_count(candidate: Size) -> int:
-        return sum(isinstance(atom, Call) for atom in factors_of(candidate))
+        return sum(isinstance(atom, SizeFunction) for atom in factors_of(candidate))
 
     for atom in factors_of(size):
-        if isinstance(atom, Call) and atom.function == "mod":
+        if isinstance(atom, SizeFunction) and atom.function == "mod":
             dividend, divisor = atom.arguments
             slope, rest = _split(size, atom)
             candidate = slope * (dividend - dividend // divisor * divisor) + rest
@@ -585,7 +591,11 @@ def _opened(function: FunctionName, size: Size) -> Iterable[Size]:
     """The arguments, if the size is a call of this function. A constant added to an extreme moves inside."""
     shift = 0 if function == "broadcast" else dict(terms(size)).get((), 0)
     call = size - shift
-    return [each + shift for each in call.arguments] if isinstance(call, Call) and call.function == function else [size]
+    return (
+        [each + shift for each in call.arguments]
+        if isinstance(call, SizeFunction) and call.function == function
+        else [size]
+    )
 
 
 def _flattened(function: FunctionName, sizes: Iterable[Size]) -> list[Size]:
@@ -599,7 +609,7 @@ def _extreme(function: FunctionName, sign: int, sizes: tuple[Size, ...]) -> Size
     for size in _flattened(function, sizes):
         if not any(is_nonnegative((other - size) * sign) for other in kept):
             kept = [other for other in kept if not is_nonnegative((size - other) * sign)] + [size]
-    return kept[0] if len(kept) == 1 else Call(function, tuple(kept))
+    return kept[0] if len(kept) == 1 else SizeFunction(function, tuple(kept))
 
 
 def minimum(*sizes: Size) -> Size:
@@ -614,7 +624,7 @@ def unclamped(size: Size) -> Size:
     """The size without `min` and `max`, if they provably cancel, as in `min(n, 1) + max(n - 1, 0)`."""
 
     def when_large(atom: Atom) -> Size | None:
-        if not isinstance(atom, Call) or atom.function not in ("min", "max"):
+        if not isinstance(atom, SizeFunction) or atom.function not in ("min", "max"):
             return None
         large = dict.fromkeys(atom.free, 1 << 30)
         pick = min if atom.function == "min" else max
@@ -628,7 +638,7 @@ def broadcast(*sizes: Size) -> Size:
     """The size that these broadcast to, given that they do: any of them that is not 1."""
     candidates = [size for size in _flattened("broadcast", sizes) if size != 1]
     if len(candidates) > 1 and isinstance(candidates[-1], Sym):
-        return Call("broadcast", tuple(candidates))
+        return SizeFunction("broadcast", tuple(candidates))
     return candidates[-1] if candidates else 1
 
 

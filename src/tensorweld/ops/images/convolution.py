@@ -38,7 +38,7 @@ from tensorweld.ops.images.sliding import (
     sliding_needs,
     spatial_axes,
 )
-from tensorweld.ops.memory_order import rearranged
+from tensorweld.ops.memory_order import reordered
 from tensorweld.ops.reductions import reduce_dot
 from tensorweld.ops.views import conform, move_axis, narrow, reshape, transpose
 from tensorweld.support.errors import ArgumentError, ShapeError
@@ -159,7 +159,7 @@ def _conv_as_reduction(x: Value, weight: Value, groups: int, sliding: Sliding) -
     filter_count, depth = weight.shape[0] // groups, weight.shape[1]
     patches = padded_windows(x, spatial_axes(x), taps, 0, **sliding)
     spread = reshape(patches, shape=(batch, groups, 1, depth, *sizes, *taps))
-    channels_last = rearranged(weight, (*range(1, weight.rank), 0), is_dense=True)
+    channels_last = reordered(weight, (*range(1, weight.rank), 0), is_dense=True)
     filters = reshape(
         move_axis(channels_last, -1, 0), shape=(1, groups, filter_count, depth, *(1,) * len(sizes), *taps)
     )
@@ -174,7 +174,7 @@ def plain_conv(x: Value, weight: Value, *, groups: int, flushes: bool = False, *
     if is_depthwise or not has_tiles(x, weight):
         return _conv_as_reduction(x, weight, groups, sliding)
     (count, channels, *taps), batch = weight.shape, x.shape[0]
-    channels_last = rearranged(weight, (0, *range(2, weight.rank), 1))
+    channels_last = reordered(weight, (0, *range(2, weight.rank), 1))
     filters = move_axis(reshape(channels_last, shape=(groups, count // groups, product(taps) * channels)), 1, 2)
     grouped = reshape(x, shape=(batch, groups, channels, *x.shape[2:]))
     return reshape(

@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensorweld.ir.dtypes import Array, Category
-from tensorweld.ir.graph.builder import current_builder
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.constant import Constant, Derivation
 from tensorweld.ir.graph.nodes import Node, Op, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.kernel.loops import Order
@@ -30,7 +30,7 @@ from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import shared_dtype
 from tensorweld.ops.images.sliding import Sliding, padded_windows
-from tensorweld.ops.memory_order import dense, rearranged
+from tensorweld.ops.memory_order import dense, reordered
 from tensorweld.ops.views import move_axis, narrow, reshape
 from tensorweld.support.errors import ShapeError
 
@@ -214,31 +214,29 @@ winograd_pixels = _define("winograd_pixels", infer=_infer_pixels, reference=_ref
 # The whole convolution
 
 
-def evaluated_filters(weight: Array) -> Array:
+@dataclass(frozen=True)
+class EvaluatedFilters(Derivation):
     """Of shape (36, channels, filters). They take over the divisions of the interpolation."""
-    points = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR])
-    spans = np.prod(points[:, None] - points + np.eye(len(points)), axis=1, keepdims=True)
-    powers = np.vstack([np.vander(points, 3, increasing=True) / spans, [0, 0, 1]])
-    (filters, channels), taps = weight.shape[:2], weight.transpose(2, 3, 1, 0).reshape(9, -1).astype(float)
-    values = np.empty((_POINTS**2, channels, filters), weight.dtype)
-    for matrix, factors in zip(values, np.kron(powers, powers)):
-        matrix[...] = np.einsum("t,tw->w", factors, taps).reshape(channels, filters)
-    return values
+
+    def fill(self, result: Array, source: Array) -> None:
+        points = np.array([0, _NEAR, -_NEAR, _FAR, -_FAR])
+        spans = np.prod(points[:, None] - points + np.eye(len(points)), axis=1, keepdims=True)
+        powers = np.vstack([np.vander(points, 3, increasing=True) / spans, [0, 0, 1]])
+        taps = source.transpose(2, 3, 1, 0).reshape(9, -1).astype(float)
+        for matrix, factors in zip(result, np.kron(powers, powers)):
+            matrix[...] = np.einsum("t,tw->w", factors, taps).reshape(matrix.shape)
 
 
 def winograd_conv(x: Value, weight: Value, sliding: Sliding) -> Value:
     """For a convolution in one group, with constant 3x3 weights and neither stride nor dilation."""
     assert weight.node is not None
     data: Constant = weight.node.attributes["data"]
-    if winograd_points not in data.layouts:
-        data.layouts[winograd_points] = Constant(evaluated_filters(data.array))
+    evaluated = data.derived(EvaluatedFilters(data.dtype, (_POINTS**2, data.shape[1], data.shape[0])))
     tiles = (x.shape[0], *(ceil_div(size, _TILE) for size in sliding["sizes"]))
     sizes = _image_shape(tiles, 0, _POINTS - _TILE)[1:3]
     whole_tiles = Sliding(strides=(1, 1), dilations=(1, 1), padding=sliding["padding"], sizes=sizes)
     padded = reshape(padded_windows(x, (2, 3), (1, 1), 0, **whole_tiles), shape=x.shape[:2] + sizes)
     image = dense(move_axis(padded, 1, -1))
-    products = matmul(
-        winograd_points(image, tiles=tiles), current_builder().emit(constant, data=data.layouts[winograd_points])
-    )
-    pixels = winograd_pixels(products, image, rearranged(weight, (0, 2, 3, 1)), tiles=tiles, sizes=sliding["sizes"])
+    products = matmul(winograd_points(image, tiles=tiles), constant(data=evaluated))
+    pixels = winograd_pixels(products, image, reordered(weight, (0, 2, 3, 1)), tiles=tiles, sizes=sliding["sizes"])
     return narrow(narrow(move_axis(pixels, -1, 1), 2, 0, sliding["sizes"][0]), 3, 0, sliding["sizes"][1])

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph.constant import digest_of
+from tensorweld.support.hashing import digest_of
 from tensorweld.system import cache_folder
 from tensorweld.system.reading import Pages, read_and_hash
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tensorweld.ir.dtypes import Array
-from tensorweld.runtime.cache import copies, records
+from tensorweld.runtime.cache import copies
 from tensorweld.runtime.models.links import leads_outside
 from tensorweld.support.errors import AllocationError, FileFormatError
+from tensorweld.system import cache_entries
 from tensorweld.system.reading import Fingerprint, private_bytes, read_into
 
 _LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
@@ -126,7 +127,7 @@ class ModelFiles:
                 raise FileFormatError(f"{self._subject(name)} is a Git LFS pointer; run `git lfs pull`")
             size, fingerprint = stamp[0], None
             self._total_size += size
-            if self._hashes and records.fits(self._total_size):
+            if self._hashes and cache_entries.fits(self._total_size):
                 fingerprint = Fingerprint.of(file, size)
                 if _stamp(file) != stamp:
                     raise ValueError("the file has changed")

@@ -34,7 +34,7 @@ from tensorweld.ir.graph.signature import Interface
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.runtime.arguments import as_argument, is_array
 from tensorweld.runtime.cache import records
-from tensorweld.runtime.dispatch import Dispatcher
+from tensorweld.runtime.dispatch import Dispatcher, Variant
 from tensorweld.runtime.locations import user_location
 from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
 from tensorweld.runtime.models.sources import RANDOM_PORT, Description, ModelSource, Port, SavedGraph
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result")
 
 
-class _Call(NamedTuple):
+class _TraceKey(NamedTuple):
     """What a trace depends on, besides the arguments' types."""
 
     extra_ports: tuple[Port, ...]  # For the arguments after the model's own inputs.
@@ -105,21 +105,27 @@ class Model:
 
     def explain(self, inputs: Mapping[str, Any] | None = None) -> Explanation:
         """The kernels for these inputs, without running them, or else those of the latest run."""
-        from tensorweld.compiler import reports
-
         if inputs is not None:
-            return reports.explain(self._dispatch(self._dispatcher.prepare, inputs)[0])
+            return self.prepare(inputs)[0].explain()
         if self._dispatcher.latest is not None:
-            return reports.explain(self._dispatcher.latest)
+            return self._dispatcher.latest.explain()
         if self._unsized is None:
             raise ArgumentError(f"{self._declared.name} depends on its inputs' shapes; pass inputs to explain()")
-        return reports.explain(self._dispatcher.prepare_unsized(_Call(self._hidden_ports, ()), self._unsized))
+        return self._dispatcher.prepare_unsized(_TraceKey(self._hidden_ports, ()), self._unsized).explain()
 
     def profile(self, inputs: Mapping[str, Any]) -> Profile:
         """Times each kernel on these inputs."""
-        from tensorweld.compiler import reports
+        variant, arguments = self.prepare(inputs)
+        return variant.profile(arguments)
 
-        return reports.profile(*self._dispatch(self._dispatcher.prepare, inputs))
+    def prepare(self, inputs: Mapping[str, Any]) -> tuple[Variant, list[Any]]:
+        """Compiles for these inputs without running. Gives the code, and the arguments as it takes them."""
+        return self._dispatch(self._dispatcher.prepare, inputs)
+
+    @property
+    def typical_trace(self) -> Traced | None:
+        """What serves nearly all calls, unless the model cannot be understood without their sizes."""
+        return self._unsized
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and its weights as a `.twm` file, which `tw.load` opens on any machine."""
@@ -145,7 +151,7 @@ class Model:
             if isinstance(general := self._import_unsized(is_general=True).body, Graph):
                 yield SavedGraph(general)
 
-    def _dispatch(self, action: Callable[[_Call, list[Array]], _Result], inputs: Mapping[str, Any]) -> _Result:
+    def _dispatch(self, action: Callable[[_TraceKey, list[Array]], _Result], inputs: Mapping[str, Any]) -> _Result:
         optional = self._optional_ports(inputs)
         arrays = {port.name: _as_argument(port, inputs[port.name]) for port in (*self._declared.inputs, *optional)}
         while True:
@@ -156,7 +162,7 @@ class Model:
             names = self._pinned_names and sorted(self._pinned_names & arrays.keys())
             pinned = tuple([(name, arrays[name].shape, np.asarray(arrays[name]).tobytes()) for name in names])
             try:
-                return action(_Call(optional + hidden, pinned), list(arrays.values()))
+                return action(_TraceKey(optional + hidden, pinned), list(arrays.values()))
             except NeedsValues as need:
                 self._pinned_names |= need.names
             except NeedsRandomState:
@@ -176,7 +182,7 @@ class Model:
             raise ArgumentError(f"{self._declared.name} {faults[0]}: expected {names}, got {list(inputs)}")
         return optional
 
-    def _trace(self, call: _Call, arguments: Sequence[Array], earlier: Sequence[Traced]) -> Traced:
+    def _trace(self, call: _TraceKey, arguments: Sequence[Array], earlier: Sequence[Traced]) -> Traced:
         ports = (*self._declared.inputs, *call.extra_ports)
         if self._unsized is not None:
             interface = self._unsized.interface
@@ -200,15 +206,15 @@ class Model:
 
     def _remembered_import(self) -> _Unsized:
         """The cache keeps only the graph's outline. The import is done again if the graph itself is ever needed."""
-        key = ("import", self._source.digest, self._shapes)
-        known: tuple[_Unsized, tuple[Interface, str] | None] | None = records.get(key)
+        key = ("import", self._source.digest, self._shapes, self._options.device)
+        known: tuple[_Unsized, tuple[Interface, str, Sequence[str]] | None] | None = records.get(key)
         if known is not None:
             found, outline = known
             build = functools.cache(lambda: cast(Graph, self._import_unsized().body))
-            return found._replace(body=Outline(outline[0], outline[1], build) if outline else None)
+            return found._replace(body=Outline(*outline, build) if outline else None)
         found = self._import_unsized()
         traced = self._traced(found.body) if found.body else None
-        records.put(key, (found._replace(body=None), traced and (traced.interface, traced.digest)))
+        records.put(key, (found._replace(body=None), traced and (traced.interface, traced.digest, traced.locations)))
         return found
 
     def _import_unsized(self, hidden: tuple[Port, ...] = (), *, is_general: bool = False) -> _Unsized:

@@ -10,13 +10,13 @@ from pathlib import Path
 from tensorweld.compiler.options import Options
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.builder import Builder
-from tensorweld.ir.graph.constant import digest_of
 from tensorweld.ir.graph.nodes import Graph, Value
 from tensorweld.runtime.cache import records
 from tensorweld.runtime.dispatch import compile_lock
 from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.runtime.models.sources import Description, ModelSource, SavedGraph
 from tensorweld.support.errors import FileFormatError, Location, blaming
+from tensorweld.support.hashing import digest_of
 from tensorweld.system.threads import meanwhile
 
 Reader = Callable[[], Callable[[ModelFiles], ModelSource]]  # Imports what reads the files, which takes a while.

@@ -12,9 +12,10 @@ from typing import Any
 from blake3 import blake3
 
 from tensorweld.ir import limits
-from tensorweld.ir.graph.constant import Constant, bytes_of
+from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.models.files import Span
 from tensorweld.support.errors import FileFormatError
+from tensorweld.support.hashing import bytes_of
 from tensorweld.system.replacing import replacing
 
 VERSION = 1

@@ -13,7 +13,7 @@ from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, R
 from tensorweld.backends.llvm.evaluator import size_function
 from tensorweld.ir.graph.signature import stride_symbols
 from tensorweld.ir.shapes.conditions import Condition
-from tensorweld.ir.shapes.symbolic import Call, Size, Sym, Symbol, Term
+from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol, Term
 from tensorweld.plan.memory import touched_by
 from tensorweld.plan.steps import Allocate, Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Storage
 
@@ -87,7 +87,7 @@ class _Body:
             return self.fn.const(size, I64)
         if size not in self.sizes:
             assert not isinstance(size, Symbol), f"{size} is not defined yet"
-            if isinstance(size, Call):
+            if isinstance(size, SizeFunction):
                 self.sizes[size] = size_function(size, [self._size(each) for each in size.arguments])
             else:
                 self.sizes[size] = self._sum(size)

@@ -11,7 +11,6 @@ from tensorweld.backends.cpu.codegen.kernel import generate_kernel
 from tensorweld.backends.cpu.codegen.schedule import Schedule, schedule
 from tensorweld.backends.cpu.link.linker import Export
 from tensorweld.backends.cpu.link.routines import Routine
-from tensorweld.backends.cpu.products.weights import Weights
 from tensorweld.backends.cpu.target import Target
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.kernel.libraries import LibraryFunction
@@ -32,7 +31,7 @@ class Generated:
 
     entry_text: str
     kernels_text: str
-    constants: list[Constant | Weights]
+    constants: list[Constant]
     called: dict[str, Routine | LibraryFunction]
     own: dict[str, KernelKey]
     borrowed: dict[str, Export]
@@ -43,7 +42,7 @@ def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, Export] | No
     module, entry_module = target.new_module(), target.new_module()
     borrowed: dict[str, Export] = {}
     names: dict[Schedule, str] = {}
-    table: dict[Constant | Weights, int] = {}
+    table: dict[Constant, int] = {}
     calls: dict[Launch, tuple[str, list[int | None]]] = {}
     for launch in plan.launches:
         chosen, weights = schedule(launch, target, plan.hints)
@@ -54,7 +53,7 @@ def generate(plan: Plan, target: Target, loaded: Mapping[KernelKey, Export] | No
             else:
                 generate_kernel(module, names[chosen], chosen, target)
         entries = (
-            weights if weights and buffer is weights.buffer else storage.constant
+            weights.packed if weights and buffer is weights.buffer else storage.constant
             for buffer, storage in zip(launch.kernel.buffers, launch.storages)
         )
         calls[launch] = names[chosen], [table.setdefault(entry, len(table)) if entry else None for entry in entries]

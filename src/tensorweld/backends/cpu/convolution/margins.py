@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import Accumulate, Loop, Order, expressions, extent
 from tensorweld.ir.kernel.scalar import Branch, is_direct
-from tensorweld.ir.shapes.symbolic import Call, Size, Symbol, minimum, stride, substitute
+from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Symbol, minimum, stride, substitute
 
 
 def padding_of(loop: Loop) -> tuple[Branch, Sequence[Size]] | None:
@@ -16,7 +16,7 @@ def padding_of(loop: Loop) -> tuple[Branch, Sequence[Size]] | None:
     is_plain = loop.order is Order.REDUCE and all(isinstance(each, Accumulate) for each in loop.body)
     if len(branches) != 1 or not is_plain or not loop.axes or not is_direct(boundary := branches[0].boundary):
         return None
-    margins = boundary.arguments if isinstance(boundary, Call) and boundary.function == "min" else (boundary,)
+    margins = boundary.arguments if isinstance(boundary, SizeFunction) and boundary.function == "min" else (boundary,)
     is_even = all(isinstance(stride(margin, axis), int) for margin in margins for axis in loop.axes)
     return (branches[0], margins) if is_even else None
 

@@ -1,4 +1,4 @@
-"""A compiled program as plain data: machine code and packed weights, which is what the disk cache holds."""
+"""The code of a compiled program's image."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorweld.backends.cpu.link.linker import Export
-from tensorweld.ir.dtypes import Array, DType
-from tensorweld.plan.sites import Site
+from tensorweld.ir.dtypes import DType
 
 
 class Result(NamedTuple):
@@ -17,8 +16,6 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Image:
+class Code:
     entry: Export
-    constants: list[Array]
     results: list[Result]
-    sites: list[Site]

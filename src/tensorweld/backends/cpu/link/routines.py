@@ -9,7 +9,7 @@ from tensorweld.backends.cpu.link.linker import Export, ObjectCode
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import VOID, Module, Reg, Type
 from tensorweld.backends.llvm.compiling import compile_object, once
-from tensorweld.runtime.cache import records
+from tensorweld.system import cache_entries
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Routine:
 
 def compile_once(name: str, build: Callable[[], Module], target: Target) -> bytes:
     """The object code of a module that depends only on its name and target."""
-    code: bytes | None = records.get(("module", name, target))
+    code = cache_entries.read(("module", name, target))
     if code is None:
-        records.put(("module", name, target), code := compile_object(str(build()), target))
+        cache_entries.write(("module", name, target), code := compile_object(str(build()), target))
     return code
 
 

@@ -13,7 +13,7 @@ from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import F32, I32, Reg, Type, joined
 from tensorweld.backends.llvm.scalar_functions import convert, register_type
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, bfloat16, int8, int16, int32, is_narrow, uint8
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.constant import Constant, by_contents
 from tensorweld.ir.kernel.loops import Product
 from tensorweld.ir.kernel.scalar import Branch, Expr, cast, uncast
 
@@ -49,8 +49,7 @@ class Factors:
         """Groups of four bytes, where these weights cannot make x86's instruction for them saturate."""
         if self.group != 2 or not target.is_x86 or (uncast(product.left).dtype, weights.dtype) != (uint8, int8):
             return self
-        is_small = -_MOST_SMALL_WEIGHT <= weights.array.min() <= weights.array.max() <= _MOST_SMALL_WEIGHT
-        return replace(self, left=uint8) if is_small and self.right == int8 else self
+        return replace(self, left=uint8) if self.right == int8 and _are_small(weights) else self
 
     @property
     def group(self) -> int:
@@ -100,6 +99,11 @@ class Factors:
             return sum(terms, total)
         parts = zip(*(_in_parts(each, total.lanes // lanes) for each in (left, right, total)))
         return joined([_x86_dot(*each, has_vnni=target.has_vnni) for each in parts])
+
+
+@by_contents
+def _are_small(weights: Constant) -> bool:
+    return bool(-_MOST_SMALL_WEIGHT <= (array := weights.array).min() <= array.max() <= _MOST_SMALL_WEIGHT)
 
 
 def _in_parts(vector: Reg, count: int) -> list[Reg]:

@@ -1,8 +1,9 @@
-"""Packs constant right operands into the tiles' panels, once, and lets go of the originals."""
+"""The form in which tiles read a constant right operand: cut into panels."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -12,46 +13,61 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.products.tiles import Tile
-from tensorweld.backends.cpu.target import CACHE_LINE, Target
+from tensorweld.backends.cpu.target import Target
 from tensorweld.ir.dtypes import Array
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.ir.graph.constant import Constant, Derivation, Undoing
 from tensorweld.ir.kernel.loops import Contraction, extent, mentioned_in
 from tensorweld.ir.kernel.scalar import Buffer, Load
 from tensorweld.ir.shapes.symbolic import Symbol, loop_variable, stride, substitute
 from tensorweld.plan.steps import Launch
-from tensorweld.system.reading import Pages
 
 
 @dataclass(frozen=True)
-class Panels:
-    """A stack of matrices inside a flat array, and the width of the panels that each is cut into."""
+class Panels(Derivation):
+    """A stack of matrices inside a flat array, cut into panels. Its shape is (count, panels, steps, width, group).
+
+    A group is the neighbours along the depth that lie side by side.
+    """
 
     start: int
-    shape: tuple[int, ...]  # The count, the depth and the columns.
+    sizes: tuple[int, ...]  # The count, the depth and the columns.
     strides: tuple[int, ...]
-    width: int
-    group: int  # How many neighbours along the depth lie side by side.
     parts: int  # How many equal parts of a panel's row take turns, element by element.
 
-    @property
-    def packed_shape(self) -> tuple[int, ...]:
-        count, depth, columns = self.shape
-        return count, -(-columns // self.width), -(-depth // self.group), self.width, self.group
+    def fill(self, result: Array, source: Array) -> None:
+        for plain, panel in self._pieces(np.ascontiguousarray(source).reshape(-1).view(self.dtype), result):
+            panel[...] = plain
 
-    def matrices_in(self, flat: Array) -> Array:
-        return as_strided(flat[self.start :], self.shape, [step * flat.itemsize for step in self.strides])
-
-    def is_all_of(self, element_count: int) -> bool:
-        count, depth, columns = self.shape
+    def undoing(self, source: Constant) -> Undoing | None:
+        count, depth, columns = self.sizes
         is_dense = self.strides[1:] in ((columns, 1), (1, depth)) and (count == 1 or self.strides[0] == depth * columns)
-        return is_dense and count * depth * columns == element_count
+        is_all = is_dense and source.dtype == self.dtype and math.prod(self.sizes) == math.prod(source.shape)
+        return partial(self._unpacked, source.shape) if is_all else None
+
+    def _unpacked(self, shape: tuple[int, ...], packed: Array) -> Array:
+        array = np.empty(shape, packed.dtype)
+        for plain, panel in self._pieces(array.reshape(-1), packed):
+            plain[...] = panel
+        return array
+
+    def _pieces(self, flat: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
+        """Matching views of both forms: the whole panels and the partial one, for each place in a group and part."""
+        matrices = as_strided(flat[self.start :], self.sizes, [step * flat.itemsize for step in self.strides])
+        width, group = self.shape[-2:]
+        whole = matrices.shape[2] // width
+        for place, part in product(range(group), range(self.parts)):
+            rows, own = matrices[:, place::group], slice(part * width // self.parts, (part + 1) * width // self.parts)
+            panels = packed[:, :, : rows.shape[1], part :: self.parts, place]
+            cut = rows[..., : whole * width].reshape(*rows.shape[:2], whole, width)
+            yield cut.swapaxes(1, 2)[..., own], panels[:, :whole]
+            rest = rows[..., whole * width :][..., own]
+            yield rest, panels[:, -1, :, : rest.shape[2]]
 
 
 @dataclass(frozen=True)
 class Weights:
     buffer: Buffer
-    constant: Constant
-    panels: Panels
+    packed: Constant
     factors: Factors
 
 
@@ -79,53 +95,7 @@ def packable_weights(contraction: Contraction, launch: Launch, target: Target) -
     if constant is None or len(fixed) < len(numbers) or 0 in fixed[1:4]:
         return None
     factors = factors.for_weights(contraction.product, target, constant)
-    panels = Panels(
-        fixed[0], tuple(fixed[1:4]), tuple(fixed[4:]), Tile(target, factors).columns, factors.group, factors.parts
-    )
-    return Weights(right.buffer, constant, panels, factors)
-
-
-def pack_weights(wanted: Sequence[Weights], read_plainly: Collection[Constant]) -> None:
-    """Gives each constant its packed layout. They share one block, which huge pages can cover."""
-    missing = {
-        (each.constant, each.panels): each.buffer.dtype for each in wanted if each.panels not in each.constant.layouts
-    }
-    sizes = [int(np.prod(panels.packed_shape)) * dtype.itemsize for (_, panels), dtype in missing.items()]
-    if not sizes:
-        return
-    memory = Pages.of(sum(sizes) + CACHE_LINE * len(sizes))
-    offset = 0
-    for ((constant, panels), dtype), size in zip(missing.items(), sizes):
-        packed = np.ndarray(panels.packed_shape, dtype, memory, offset)
-        flat = np.ascontiguousarray(constant.array).reshape(-1).view(dtype)
-        for plain, panel in _pieces(panels, flat, packed):
-            panel[...] = plain
-        constant.layouts[panels] = packed
-        offset += size + -size % CACHE_LINE
-        if constant not in read_plainly and constant.dtype == dtype and panels.is_all_of(flat.size):
-            constant.recover_with(partial(_unpacked, packed, panels, constant.shape))
-
-
-def _pieces(layout: Panels, flat: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
-    """Matching views of the two layouts: the whole panels and the partial one, for each place in a group and part."""
-    matrices, width = layout.matrices_in(flat), layout.width
-    whole = matrices.shape[2] // width
-    for place, part in product(range(layout.group), range(layout.parts)):
-        rows, own = (
-            matrices[:, place :: layout.group],
-            slice(part * width // layout.parts, (part + 1) * width // layout.parts),
-        )
-        panels = packed[:, :, : rows.shape[1], part :: layout.parts, place]
-        yield (
-            rows[..., : whole * width].reshape(*rows.shape[:2], whole, width).swapaxes(1, 2)[..., own],
-            panels[:, :whole],
-        )
-        rest = rows[..., whole * width :][..., own]
-        yield rest, panels[:, -1, :, : rest.shape[2]]
-
-
-def _unpacked(packed: Array, panels: Panels, shape: tuple[int, ...]) -> Array:
-    array = np.empty(shape, packed.dtype)
-    for plain, panel in _pieces(panels, array.reshape(-1), packed):
-        plain[...] = panel
-    return array
+    (count, depth, columns), width, group = fixed[1:4], Tile(target, factors).columns, factors.group
+    shape = count, -(-columns // width), -(-depth // group), width, group
+    panels = Panels(right.dtype, shape, fixed[0], (count, depth, columns), tuple(fixed[4:]), factors.parts)
+    return Weights(right.buffer, constant.derived(panels), factors)

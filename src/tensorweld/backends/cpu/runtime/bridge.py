@@ -1,7 +1,7 @@
 """The Python-callable function behind every compiled program, as LLVM IR.
 
 It reads NumPy's array structs directly, releases the GIL around the entry point, and wraps the results as
-arrays; ctypes would take longer than a small program does. `self` is the address of a `Call` record. It
+arrays; ctypes would take longer than a small program does. `self` is the address of a `CallRecord` record. It
 returns a tuple of arrays, None if a guard failed, or else the bytes of the context for Python to explain.
 
 A second function gives the dtypes, shapes and strides of its arguments as bytes, by which a call finds its code.
@@ -22,7 +22,7 @@ from tensorweld.backends.llvm.builder import F64, I32, I64, PTR, VOID, Function,
 CALL, FINGERPRINT = "tensorweld_call", "tensorweld_fingerprint"
 
 
-class Call(IntEnum):
+class CallRecord(IntEnum):
     """Follows the words that the caller provides of a context. A `Result` record for each result comes last."""
 
     ENTRY = int(Context.STATUS)
@@ -71,7 +71,7 @@ class _MethodDefinition(ctypes.Structure):
 
 
 def function_maker(address: int) -> Callable[[int], Callable[..., Any]]:
-    """Makes builtin functions of the bridge at this address, each for one `Call` record. It must outlive them."""
+    """Makes builtin functions of the bridge at this address, each for one `CallRecord` record. It must outlive them."""
     definition = _MethodDefinition(b"run", address, _METH_FASTCALL, None)
     new = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     return lambda record: new(ctypes.addressof(definition), record, None)
@@ -95,7 +95,7 @@ def define_bridge(module: Module) -> None:
     own_address, objects, count = fn.params
     call = fn.call("PyLong_AsVoidPtr", PTR, own_address)
     context, arguments = fn.stack(I64, CONTEXT_WORDS), fn.stack(I64, count * len(Argument))
-    results = fn.stack(I64, fn.word(call, Call.RESULT_WORDS))
+    results = fn.stack(I64, fn.word(call, CallRecord.RESULT_WORDS))
     for word in Context:
         fn.set_word(context, word, fn.word(call, word) if word < Context.STATUS else 0)
     with fn.loop(0, count) as position:
@@ -104,7 +104,7 @@ def define_bridge(module: Module) -> None:
     thread_state = fn.call("PyEval_SaveThread", PTR)
     fn.set_word(context, Context.THREAD_STATE, thread_state)
     status = fn.call(
-        fn.word(call, Call.ENTRY, PTR), I64, context, arguments, fn.word(call, Call.CONSTANTS, PTR), results
+        fn.word(call, CallRecord.ENTRY, PTR), I64, context, arguments, fn.word(call, CallRecord.CONSTANTS, PTR), results
     )
     fn.call("PyEval_RestoreThread", VOID, thread_state)
     with fn.when(status.eq(Status.GUARD_FAILED)):
@@ -114,10 +114,10 @@ def define_bridge(module: Module) -> None:
     with fn.when(status.ne(Status.OK)):
         fn.ret(fn.call("PyBytes_FromStringAndSize", PTR, context, fn.const(8 * CONTEXT_WORDS, I64)))
 
-    result_count, release = fn.word(call, Call.RESULT_COUNT), fn.word(context, Context.RELEASE, PTR)
+    result_count, release = fn.word(call, CallRecord.RESULT_COUNT), fn.word(context, Context.RELEASE, PTR)
     returned, cursor = Variable(fn.call("PyTuple_New", PTR, result_count)), Variable(results)
     with fn.loop(0, result_count) as position:
-        record, words = call.offset(position * len(Result) + Call.RESULTS, I64), cursor.get()
+        record, words = call.offset(position * len(Result) + CallRecord.RESULTS, I64), cursor.get()
         donated = fn.word(record, Result.DONATED)
         cursor.set(words.offset(fn.word(record, Result.RANK) + 1, I64))
         array = fn.choose(

@@ -12,7 +12,8 @@ from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
 from tensorweld.backends.cuda.facts import BLOCK_ALIGNMENT
 from tensorweld.backends.cuda.operations import Gemm, Matrix
 from tensorweld.backends.cuda.runtime import INSTALL_ADVICE
-from tensorweld.backends.cuda.runtime.device import Command, Memory
+from tensorweld.backends.cuda.runtime.device import Command
+from tensorweld.backends.protocol import Allocation
 from tensorweld.ir.dtypes import Array, bfloat16, float16, float32, float64
 from tensorweld.support.errors import AllocationError, DeviceError
 
@@ -30,7 +31,7 @@ _HEURISTIC_RESULT_WORDS = 12  # It starts with the algorithm.
 
 
 class Blas:
-    def __init__(self, workspace: Memory) -> None:
+    def __init__(self, workspace: Allocation) -> None:
         try:
             path = load_nvidia_dynamic_lib("cublasLt").abs_path
         except DynamicLibNotFoundError as error:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
-from tensorweld.backends.cuda.operations import Call, Gemm, Schedule
+from tensorweld.backends.cuda.operations import Gemm, GridLaunch, Schedule
+from tensorweld.backends.protocol import DeviceMemory
 from tensorweld.ir.dtypes import Array
 
 # Queues one operation on a stream. It reads its parameters from the words that it was made with.
@@ -16,20 +17,9 @@ Command: TypeAlias = Callable[[Any], None]
 ERROR_WORDS = 4  # A flag, the site, the index and the extent.
 
 
-class Memory(Protocol):
-    """An allocation, which is released when this object is dropped."""
-
-    address: int
-    is_used_elsewhere: bool  # Another stream may be reading it.
-
-
-class Device(ABC):
-    """Use it inside `with device:`, which gives one thread at a time its turn."""
-
-    name: str
+class Device(DeviceMemory):
     capability: int  # 90 for compute capability 9.0.
     resident_threads: int
-    dlpack_device: tuple[int, int]
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -55,7 +45,7 @@ class Device(ABC):
             dump("stage.ptx", partial(ptx.compile_ptx, text, self.capability))
         self._functions.update(zip(new, self._load(texts)))
 
-    def command(self, operation: Call | Gemm, words: Array, *, tf32: bool) -> Command:
+    def command(self, operation: GridLaunch | Gemm, words: Array, *, tf32: bool) -> Command:
         """`words` hold the operation's addresses and sizes by the time it is queued, and now their alignments."""
         if isinstance(operation, Gemm):
             return self._product(operation, words, tf32=tf32)
@@ -65,21 +55,10 @@ class Device(ABC):
     def _load(self, texts: Sequence[str]) -> Iterable[Any]: ...
 
     @abstractmethod
-    def _launch(self, function: Any, call: Call, words: Array) -> Command: ...
+    def _launch(self, function: Any, call: GridLaunch, words: Array) -> Command: ...
 
     @abstractmethod
     def _product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command: ...
-
-    @abstractmethod
-    def allocate(self, byte_count: int) -> Memory: ...
-
-    @abstractmethod
-    def upload(self, address: int, host_address: int, byte_count: int) -> None:
-        """The host's memory may change as soon as this returns."""
-
-    @abstractmethod
-    def download(self, host_address: int, address: int, byte_count: int) -> None:
-        """Waits for everything that is queued."""
 
     @abstractmethod
     def _host_words(self, count: int) -> Array:
@@ -96,7 +75,3 @@ class Device(ABC):
     @abstractmethod
     def time(self, commands: Sequence[Command]) -> list[float]:
         """Runs the commands, and gives the seconds that each took."""
-
-    @abstractmethod
-    def precede(self, stream: int | None) -> None:
-        """Makes another stream wait for what is queued here. With None, the host waits."""

@@ -19,7 +19,7 @@ from cuda.bindings import driver
 
 from tensorweld.backends.arrays.dlpack import CUDA, LEGACY_STREAM
 from tensorweld.backends.cuda.codegen import kernel, ptx
-from tensorweld.backends.cuda.operations import Call, Gemm
+from tensorweld.backends.cuda.operations import Gemm, GridLaunch
 from tensorweld.backends.cuda.runtime.blas import WORKSPACE_BYTES, Blas
 from tensorweld.backends.cuda.runtime.device import Command, Device
 from tensorweld.ir.dtypes import Array
@@ -157,7 +157,7 @@ class Gpu(Device):
         with ThreadPoolExecutor() as threads:  # The driver's compiler is the slow part, and releases the GIL.
             return list(threads.map(load, texts))
 
-    def _launch(self, function: Any, call: Call, words: Array) -> Command:
+    def _launch(self, function: Any, call: GridLaunch, words: Array) -> Command:
         pointers = words.ctypes.data + 8 * np.arange(len(words))
         shape = (call.blocks, 1, 1, call.schedule.block, 1, 1, call.shared_bytes)
 

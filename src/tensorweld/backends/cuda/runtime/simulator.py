@@ -18,7 +18,7 @@ from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import describe, runnable_targets
 from tensorweld.backends.cuda.codegen import intrinsics, kernel
 from tensorweld.backends.cuda.facts import BLOCK_ALIGNMENT
-from tensorweld.backends.cuda.operations import Call, Gemm, Matrix
+from tensorweld.backends.cuda.operations import Gemm, GridLaunch, Matrix
 from tensorweld.backends.cuda.runtime import fibers
 from tensorweld.backends.cuda.runtime.device import Command, Device
 from tensorweld.backends.llvm.compiling import compile_object
@@ -76,7 +76,7 @@ class Simulator(Device):
             code = compile_object(for_host + _entry(text), self._host)
             yield Library(code, [_ENTRY], self._threads.exports), is_cooperative
 
-    def _launch(self, function: tuple[Library, bool], call: Call, words: Array) -> Command:
+    def _launch(self, function: tuple[Library, bool], call: GridLaunch, words: Array) -> Command:
         library, is_cooperative = function
 
         def launch(_: Any) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensorweld.backends.cuda.facts import Facts
-from tensorweld.backends.cuda.operations import Call, Gemm, Operation, Stage
+from tensorweld.backends.cuda.operations import Gemm, GridLaunch, Operation, Stage
 from tensorweld.backends.cuda.schedule import call_of, choose
 from tensorweld.backends.cuda.stages.attention import attention_stages
 from tensorweld.backends.cuda.stages.collisions import without_collisions
@@ -20,22 +20,30 @@ from tensorweld.backends.cuda.stages.sorting import sort_stages
 from tensorweld.backends.cuda.stages.splitting import split_long_rows
 from tensorweld.backends.cuda.stages.tails import with_tail_apart
 from tensorweld.backends.cuda.stages.transposing import tiled
-from tensorweld.ir.kernel.loops import Attention, Contraction, Kernel, Sort
+from tensorweld.ir.kernel.loops import Attention, Contraction, Kernel, Product, Sort
 
 Cut = Callable[[Stage, Facts], Iterable[Stage]]
 _CUTS: tuple[Cut, ...] = (without_collisions, split_long_rows, with_tail_apart, tiled)
 
 
-def operations_of(kernel: Kernel, facts: Facts) -> Iterator[Operation]:
+def library_for(kernel: Kernel) -> str | None:
+    """cuBLASLt gets every product of floats. A call with tiny matrices still runs as a generated reduction."""
+    match kernel.body:
+        case (Contraction(product=Product(local=total)),) | (Attention(local=total),) if total.dtype.kind == "f":
+            return "cuBLASLt"
+    return None
+
+
+def operations_of(kernel: Kernel, facts: Facts, *, calls_library: bool) -> Iterator[Operation]:
     """The kernel's buffers must not overlap. Stages set sizes of their own in `facts` as they are made."""
-    for part in _parts(kernel, facts):
+    for part in _around_library(kernel, facts) if calls_library else _generated(kernel, facts):
         if isinstance(part, Gemm):
             yield part
         else:
             yield from _calls(part, _CUTS, facts)
 
 
-def _calls(stage: Stage, cuts: Sequence[Cut], facts: Facts) -> Iterator[Call]:
+def _calls(stage: Stage, cuts: Sequence[Cut], facts: Facts) -> Iterator[GridLaunch]:
     if not facts.count(stage.loop.axes):
         return
     if not cuts:
@@ -45,12 +53,18 @@ def _calls(stage: Stage, cuts: Sequence[Cut], facts: Facts) -> Iterator[Call]:
         yield from _calls(piece, cuts[1:], facts)
 
 
-def _parts(kernel: Kernel, facts: Facts) -> Iterator[Stage | Gemm]:
+def _around_library(kernel: Kernel, facts: Facts) -> Iterator[Stage | Gemm]:
+    (statement,) = kernel.body
+    assert isinstance(statement, Contraction | Attention)
+    return (
+        product_stages(statement, facts) if isinstance(statement, Contraction) else attention_stages(statement, facts)
+    )
+
+
+def _generated(kernel: Kernel, facts: Facts) -> Iterator[Stage | Gemm]:
     match kernel.body:
         case (Contraction() as contraction,):
-            yield from product_stages(contraction, facts)
-        case (Attention() as attention,):
-            yield from attention_stages(attention, facts)
+            yield as_stage((contraction.as_reduction(),))
         case (Sort() as sort,):
             yield from sort_stages(sort, facts)
         case (_, *_):

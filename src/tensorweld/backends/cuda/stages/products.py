@@ -33,7 +33,7 @@ def product_stages(contraction: Contraction, facts: Facts, name: str = "product"
     row, column, depth = contraction.row, contraction.column, product.depth
     sides = [facts.count([axis]) for axis in (row, column, depth)]
     is_tiny, is_huge = prod(sides) <= MOST_WORK_AS_REDUCTION, max(*sides, facts.count(batch)) > _LARGEST_SIDE
-    if is_tiny or is_huge or product.local.dtype.kind != "f":
+    if is_tiny or is_huge:
         yield as_stage((contraction.as_reduction(),))
         return
     if not facts.count(batch):

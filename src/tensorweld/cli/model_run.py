@@ -22,7 +22,7 @@ from tensorweld.runtime.shape_pins import ShapesArgument
 from tensorweld.support.errors import IndexingError, ShapeError, TensorweldError
 
 
-class Call:
+class ModelRun:
     def __init__(self, path: Path, options: Options, pins: ShapesArgument, input_texts: Sequence[str]) -> None:
         assert isinstance(options.threads, int | None)
         self.path, self.options, self._threads = path, options, options.threads
@@ -58,7 +58,7 @@ class Call:
     def compile(self) -> tuple[Variant, list[Any]]:
         """The compiled code, and the arguments as it takes them."""
         with self.compiling():
-            return internals.prepare(self.model, self.inputs)
+            return self.model.prepare(self.inputs)
 
     def compiling(self) -> AbstractContextManager[None]:
         return progress(f"compiling {self.path.name}")

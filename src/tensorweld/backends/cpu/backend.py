@@ -1,0 +1,60 @@
+"""The CPU's side of the protocol. Each method imports what it needs, since LLVM and the generator load slowly."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from tensorweld.backends.protocol import Backend, Executable, Image, Job, Threads, Tuning
+from tensorweld.system.cores import default_thread_count
+
+if TYPE_CHECKING:
+    from tensorweld.backends.cpu.target import Target
+    from tensorweld.ir.graph.nodes import Graph
+    from tensorweld.plan.steps import Plan
+
+
+def _target() -> Target:
+    from tensorweld.backends.cpu import target
+
+    return target.host_target()
+
+
+class CpuBackend(Backend):
+    runs_on_host_threads = serialises = True
+
+    def describe(self) -> dict[str, Any]:
+        return {"processor": _target().cpu, "instruction_set": _target().name, "threads": default_thread_count()}
+
+    def tuning(self) -> Tuning:
+        from tensorweld.backends.cpu.convolution.preferences import PREFERENCES
+        from tensorweld.plan.planning import Habits
+
+        return Tuning(PREFERENCES, Habits())
+
+    def head_start(self, graph: Graph) -> AbstractContextManager[object]:
+        from tensorweld.backends.cpu.link import assembly
+
+        return assembly.compiling_common_code(graph, _target())
+
+    def compile(self, job: Job) -> Executable:
+        from tensorweld.backends.cpu.executable import CpuExecutable
+        from tensorweld.backends.cpu.link import assembly
+
+        assert job.plan is not None
+        image, constants = assembly.make_image(job.plan, _target(), job.weights, job.dump)
+        return CpuExecutable(image, job.threads, job.plan, constants)
+
+    def listings(self, plan: Plan) -> list[dict[str, str]]:
+        from tensorweld.backends.cpu.link import assembly
+
+        return assembly.listings(plan, _target())
+
+    def target_key(self) -> Hashable:
+        return _target()  # The code is the same for any thread count.
+
+    def load(self, image: Image, threads: Threads) -> Executable:
+        from tensorweld.backends.cpu.executable import CpuExecutable
+
+        return CpuExecutable(image, threads)
