@@ -8,8 +8,8 @@ OLDEST ?= .venv/oldest
 
 # These reach every dependency, and need neither PyTorch nor the newest opset.
 OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/test_run.py ir/test_text_form.py \
-	ops/test_einsum.py backends/cuda/test_programs.py storage/test_cache.py training/test_array_files.py \
-	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/python/test_jit.py \
+	ops/test_einsum.py backends/cuda/test_programs.py runtime/cache/test_cache.py training/test_array_files.py \
+	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
 .PHONY: demo test test-all test-oldest test-gpu lint bench bench-cliffs bench-gpu paddle-data

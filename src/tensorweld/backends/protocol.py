@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from tensorweld.plan.sites import Site
     from tensorweld.plan.steps import Plan
 
-MOST_THREADS = 256
-
 
 class HostThreads(NamedTuple):
     """Another library's threads, for kernels to run on. It may change their number between calls."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from tensorweld.backends.protocol import MOST_THREADS, Backend, HostThreads, Threads
+from tensorweld.backends.protocol import Backend, HostThreads, Threads
 from tensorweld.backends.table import backend_named
 from tensorweld.compiler.dump import dump_folder
 from tensorweld.support.errors import ArgumentError
 from tensorweld.system import cache_entries
+from tensorweld.system.cores import MOST_THREADS
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 
 from onnx import ModelProto
 
-from tensorweld.backends.protocol import MOST_THREADS
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.onnx.importer import OnnxSource
 from tensorweld.frontends.onnx.tensors import DTYPES
@@ -23,6 +22,7 @@ from tensorweld.runtime.models.remembered import open_source
 from tensorweld.runtime.models.sources import Port
 from tensorweld.runtime.shape_pins import Dimension
 from tensorweld.support.errors import ArgumentError, TensorweldError, UnsupportedError
+from tensorweld.system.cores import MOST_THREADS
 
 _TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 

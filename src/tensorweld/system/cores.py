@@ -7,10 +7,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tensorweld.backends.protocol import MOST_THREADS
 from tensorweld.support.errors import ArgumentError
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+MOST_THREADS = 256
 
 
 def default_thread_count() -> int:

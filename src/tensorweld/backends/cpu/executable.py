@@ -13,10 +13,10 @@ import numpy as np
 from tensorweld.backends.cpu.link.image import Code
 from tensorweld.backends.cpu.runtime import allocator, runtime, signals
 from tensorweld.backends.cpu.runtime.abi import Context, Status, Times
-from tensorweld.backends.protocol import MOST_THREADS, Executable, HostThreads, Image, Threads
+from tensorweld.backends.protocol import Executable, HostThreads, Image, Threads
 from tensorweld.ir.dtypes import Array
 from tensorweld.support.errors import AllocationError
-from tensorweld.system.cores import default_thread_count
+from tensorweld.system.cores import MOST_THREADS, default_thread_count
 
 if TYPE_CHECKING:
     from tensorweld.ir.graph.constant import Constant

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
-from tensorweld.backends.protocol import MOST_THREADS
+from tensorweld.system.cores import MOST_THREADS
 
 PARALLEL, WORKER, RESET, STATE = (f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", ""))
 PARALLEL_IN_OPENMP, USE_OPENMP, OPENMP = (f"tensorweld_openmp{suffix}" for suffix in ("_parallel", "_use", ""))

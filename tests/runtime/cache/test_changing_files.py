@@ -179,6 +179,7 @@ def test_any_range_of_a_fingerprinted_file_is_read(tmp_path):
 def test_the_weights_are_held_once(tmp_path, pages, form, is_warm):
     path = write_model(tmp_path / "model", form)
     assert_right(tw.load(path))  # It also imports the compiler.
+    gc.collect()  # Or the next model would share this one's weights.
     if not is_warm:
         cache_folder.clear()
     tracemalloc.start()

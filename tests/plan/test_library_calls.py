@@ -19,7 +19,7 @@ from tensorweld.ops.indexing import take
 from tensorweld.ops.memory_order import dense
 from tensorweld.runtime.dispatch import Dispatcher
 
-COPY, WRITE = (LibraryFunction("libc", name, "kernels.c_library") for name in ("memcpy", "write"))
+COPY, WRITE = (LibraryFunction("libc", name, "plan.c_library") for name in ("memcpy", "write"))
 
 
 @pytest.fixture
