@@ -16,7 +16,7 @@ def load(path, threads):
 
 
 def forget_freed_memory():
-    from tensorweld.backends.cpu.runtime import runtime
+    from tensorweld.backends.cpu.runtime.loaded import runtime
 
     runtime().trim()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from typing import NoReturn
 from tensorweld.cli.commands import app
 from tensorweld.cli.terminal import show_error
 from tensorweld.support.errors import TensorweldError
+from tensorweld.system.files import discard_writes
 
 _INTERRUPTED = 130
 
@@ -49,4 +49,4 @@ def _drop_unwritable_output() -> None:
             sys.stdout.flush()
     except OSError:
         with suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            discard_writes(sys.stdout)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from tensorweld.cli.files import require_writable, writing
 from tensorweld.cli.model_run import ModelRun
 from tensorweld.cli.terminal import Report, byte_size, duration, output_width, table
 from tensorweld.compiler.reports import KernelTiming
+from tensorweld.system.cores import usable_cores
 
 _FOOTPRINTS = (1 << 16, 1 << 20, 1 << 24, 1 << 28)  # From a core's own cache to main memory.
 _WIDTH_FOR_NODE_NAMES = 120
@@ -24,8 +24,7 @@ class _Limits:
     """A roofline. A kernel's bytes are held against a copy of no more bytes, which fits at least the same caches."""
 
     def __init__(self, threads: int) -> None:
-        cpus = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-        self._peaks = Peaks(cpus[:threads])
+        self._peaks = Peaks(usable_cores()[:threads])
         self._gflop_per_second = self._peaks.flops_per_second / 1e9
         self._copies: dict[int, float] = {}
 

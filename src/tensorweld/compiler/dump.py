@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tensorweld.support.errors import ArgumentError
+from tensorweld.system.process import process_id
 
 _compile_numbers = itertools.count()
 
@@ -22,7 +23,7 @@ class Dump:
     def __init__(self, program_name: str) -> None:
         root = dump_folder()
         name = re.sub(r"\W+", "_", program_name)[:64].strip("_")
-        self._folder = Path(root, f"{name}-{os.getpid()}-{next(_compile_numbers)}") if root else None
+        self._folder = Path(root, f"{name}-{process_id()}-{next(_compile_numbers)}") if root else None
         self._timings: list[str] = []
         self._started = time.perf_counter()
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import gc
 import sys
 
 from tensorweld.ir.graph.nodes import Graph
 from tensorweld.ir.shapes import symbolic
+from tensorweld.system.memory import trim_heap
 
 _LARGE_HEAP = 1_000_000  # Objects. With a library such as PyTorch loaded, a collection takes longer than our passes.
 
@@ -23,5 +23,4 @@ def return_freed_memory() -> None:
     symbolic.forget_results()
     if sys.getallocatedblocks() < _LARGE_HEAP:
         gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    trim_heap()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from dataclasses import fields
 from typing import Any
 from weakref import WeakValueDictionary
 
+from tensorweld.system.process import hold_across_forks
+
 _instances: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+hold_across_forks(_lock)
 
 
 class Interned(type):

@@ -8,7 +8,6 @@ a repeated call looks at.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -28,6 +27,7 @@ from tensorweld.runtime.arguments import addressable, check_donations, require_r
 from tensorweld.runtime.cache.variants import CachedVariants, StoringWeights
 from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import ArgumentError, InternalError
+from tensorweld.system.process import call_in_forked_children, hold_across_forks
 
 if TYPE_CHECKING:
     from tensorweld.compiler.reports import Explanation, Profile
@@ -43,12 +43,12 @@ _dispatchers: WeakSet[Dispatcher] = WeakSet()
 
 def _after_fork() -> None:
     """A trace that another thread was making is lost with that thread."""
-    compile_lock.release()
     for each in _dispatchers:
         each.trace_lock = threading.RLock()
 
 
-os.register_at_fork(before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=_after_fork)
+hold_across_forks(compile_lock)
+call_in_forked_children(_after_fork)
 
 
 class FrontEnd(Protocol):

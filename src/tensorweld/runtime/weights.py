@@ -18,7 +18,7 @@ from tensorweld.backends.arrays.device_array import DeviceArray, uploaded
 from tensorweld.backends.protocol import DeviceMemory
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.constant import Constant, Derivation, Undoing
-from tensorweld.system.reading import Pages
+from tensorweld.system.memory import Pages
 
 _ALIGNMENT = 64
 # Many models have equal small constants, and one of those must not keep a whole block alive.

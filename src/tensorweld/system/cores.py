@@ -1,4 +1,4 @@
-"""How many threads a process should use."""
+"""The processor's cores: which ones a process may use, their caches, and how many threads they are worth."""
 
 from __future__ import annotations
 
@@ -10,8 +10,23 @@ from pathlib import Path
 from tensorweld.support.errors import ArgumentError
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 
 MOST_THREADS = 256
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
+def pin_this_thread(core: int) -> None:
+    """Only where the system can."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [core])
+
+
+def l2_cache_bytes() -> int | None:
+    return int(_L2_SIZE.read_text().strip().removesuffix("K")) * 1024 if _L2_SIZE.exists() else None
 
 
 def default_thread_count() -> int:
@@ -20,8 +35,7 @@ def default_thread_count() -> int:
         if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
             raise ArgumentError(f"expected TENSORWELD_THREADS from 1 to {MOST_THREADS}, got {setting!r}")
         return int(setting)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MOST_THREADS, *_quotas())
+    return min(len(usable_cores()), MOST_THREADS, *_quotas())
 
 
 def _quotas() -> Iterator[int]:

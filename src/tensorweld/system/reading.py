@@ -1,4 +1,4 @@
-"""Reading files into private memory.
+"""Reading files into private memory, and checking what was read.
 
 No file is ever mapped. A mapping shows what is written to its file later, and kills the process with a bus error
 once the file has shrunk or its network disk has lost it.
@@ -6,42 +6,16 @@ once the file has shrunk or its network disk has lost it.
 
 from __future__ import annotations
 
-import contextlib
-import mmap
 import os
 from dataclasses import dataclass
-from typing import Any, BinaryIO, Self
+from typing import BinaryIO, Self
 
-import numpy as np
 from blake3 import blake3
-from numpy.typing import NDArray
 
 from tensorweld.support.hashing import digest_of
 
-_SMALLEST_PAGED = 1 << 20  # A process has few mappings, and some models have thousands of small tensors.
 _PIECE = 1 << 18  # What was just read is hashed while the processor's cache still has it.
 _BLOCK = 1 << 16  # Checking a range costs at most two of these beyond it.
-
-
-class Pages(mmap.mmap):
-    """Zeroed memory that goes back to the system when it is dropped. `owner` lives as long as it does."""
-
-    owner: Any = None
-
-    @classmethod
-    def of(cls, size: int) -> Self:
-        try:
-            pages = cls(-1, size, flags=mmap.MAP_PRIVATE)
-        except OSError as error:
-            raise MemoryError(f"cannot allocate {size:,} bytes") from error
-        if hasattr(mmap, "MADV_HUGEPAGE"):
-            with contextlib.suppress(OSError):  # A kernel built without huge pages refuses the advice.
-                pages.madvise(mmap.MADV_HUGEPAGE)
-        return pages
-
-
-def private_bytes(size: int) -> NDArray[np.uint8]:
-    return np.empty(size, np.uint8) if size < _SMALLEST_PAGED else np.frombuffer(Pages.of(size), np.uint8)
 
 
 def read_into(target: memoryview, file: BinaryIO, offset: int) -> None:

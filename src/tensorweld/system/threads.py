@@ -1,7 +1,8 @@
-"""A second thread for the parts of a compile that do not need the GIL: LLVM, copying, hashing and writing."""
+"""Threads for work that does not need the GIL: LLVM, copying, hashing, writing, and generated code."""
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -9,6 +10,13 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 _Result = TypeVar("_Result")
+
+
+def start_native_thread(address: int, argument: int) -> bool:
+    """Runs the C function at this address on a thread that Python does not know. False if the system refuses one."""
+    create = ctypes.CDLL(None).pthread_create
+    create.argtypes = [ctypes.c_void_p] * 4
+    return not create(ctypes.byref(ctypes.c_size_t()), None, address, argument)
 
 
 @contextmanager

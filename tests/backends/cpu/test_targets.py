@@ -9,10 +9,11 @@ import pytest
 from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
-from tensorweld.backends.cpu import runtime, target
-from tensorweld.backends.cpu.codegen.program import program as codegen
+from tensorweld.backends.cpu import target
+from tensorweld.backends.cpu.codegen import program as codegen
 from tensorweld.backends.cpu.products import tiles
 from tensorweld.backends.cpu.products.factors import Factors
+from tensorweld.backends.cpu.runtime.core import build_core
 from tensorweld.backends.llvm.compiling import compile_assembly
 
 NAMES = ["avx512", "avx2", "baseline", "neon"]
@@ -48,7 +49,7 @@ def test_tiles_and_runtime_assemble(plan, name, instruction):
     description = target.describe(name)
     (tiles,) = (each for each in codegen.generate(plan, description).called.values() if "multiply_f32" in each.name)
     assert instruction in compile_assembly(str(tiles.build()), description)
-    assert "pthread_cond_wait" in compile_assembly(str(runtime.build_runtime(description)), description)
+    assert "pthread_cond_wait" in compile_assembly(str(build_core(description)), description)
 
 
 def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):

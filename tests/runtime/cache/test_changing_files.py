@@ -15,7 +15,7 @@ from frontends.paddle import recordings
 
 import tensorweld as tw
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.system import cache_folder, reading
+from tensorweld.system import cache_folder, memory
 
 rng = np.random.default_rng(0)
 TABLE, WEIGHTS = (rng.integers(-3, 3, (600, 600)).astype(np.float32) for _ in range(2))
@@ -64,13 +64,13 @@ def files_in(*folders):
 @pytest.fixture
 def pages(monkeypatch):
     """Gives the bytes in large blocks that were allocated during the test and are still held."""
-    blocks, allocate = [], reading.Pages.of
+    blocks, allocate = [], memory.Pages.of
 
     def recorded(size):
         blocks.append(weakref.ref(block := allocate(size)))
         return block
 
-    monkeypatch.setattr(reading.Pages, "of", recorded)
+    monkeypatch.setattr(memory.Pages, "of", recorded)
     return lambda: (gc.collect(), sum(len(block) for each in blocks if (block := each())))[1]
 
 
@@ -194,9 +194,9 @@ def test_the_weights_are_held_once(tmp_path, pages, form, is_warm):
 
 @pytest.mark.parametrize("form", ["external", "twm"])
 def test_loading_takes_each_weight_apart_and_never_the_whole_file(tmp_path, monkeypatch, form):
-    path, sizes, allocate = write_model(tmp_path / "model", form), [], reading.Pages.of
+    path, sizes, allocate = write_model(tmp_path / "model", form), [], memory.Pages.of
     monkeypatch.setenv("TENSORWELD_CACHE_MB", "0")
-    monkeypatch.setattr(reading.Pages, "of", lambda size: (sizes.append(size), allocate(size))[1])
+    monkeypatch.setattr(memory.Pages, "of", lambda size: (sizes.append(size), allocate(size))[1])
     tw.load(path)
     assert sizes == [TABLE.nbytes, WEIGHTS.nbytes]
 

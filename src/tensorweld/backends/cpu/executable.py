@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorweld.backends.cpu.link.image import Code
-from tensorweld.backends.cpu.runtime import allocator, runtime, signals
 from tensorweld.backends.cpu.runtime.abi import Context, Status, Times
+from tensorweld.backends.cpu.runtime.loaded import runtime
 from tensorweld.backends.protocol import Executable, HostThreads, Image, Threads
 from tensorweld.ir.dtypes import Array
 from tensorweld.support.errors import AllocationError
@@ -36,14 +36,8 @@ class CpuExecutable(Executable):
         self.fingerprint = shared.fingerprint
         self._host = threads if isinstance(threads, HostThreads) else None
         self._table = np.array([array.ctypes.data for array in image.weights], np.uint64)
-        self._context = {
-            **self._threading(threads if isinstance(threads, int) else threads.current_count()),
-            Context.ALLOCATE: shared.library[allocator.ALLOCATE],
-            Context.RELEASE: shared.library[allocator.RELEASE],
-            Context.POLL: shared.library[signals.POLL],
-            Context.CLOCK: shared.library[signals.CLOCK],
-            Context.TIMES: 0,
-        }
+        count = threads if isinstance(threads, int) else threads.current_count()
+        self._context = shared.context | self._threading(count)
         self._record = self._call_record({})
         self._native = shared.make_function(ctypes.addressof(self._record))
         self._records_by_threads: dict[int, tuple[Any, Callable[..., Any]]] = {}
@@ -62,8 +56,9 @@ class CpuExecutable(Executable):
         return self._records_by_threads[count][1](*arguments)
 
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
-        results = self._code.results
-        words = [*{**self._context, **changes}.values(), self._code.entry.address, self._table.ctypes.data]
+        context, results = {**self._context, **changes}, self._code.results
+        words = [context.get(word, 0) for word in Context if word < Context.STATUS]
+        words += [self._code.entry.address, self._table.ctypes.data]
         words += [len(results), sum(1 + result.rank for result in results)]
         for result in results:
             words += [id(result.dtype), result.rank, result.donated]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +14,7 @@ from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import CACHE_LINE, describe, runnable_targets
 from tensorweld.backends.llvm.builder import F32, I64, PTR, VOID, Module, Type, Variable
 from tensorweld.backends.llvm.compiling import compile_object
+from tensorweld.system.cores import pin_this_thread
 
 ATTEMPTS = 5
 MULTIPLY_ADD_STEPS = 10_000_000
@@ -95,8 +95,7 @@ class Peaks:
         barrier = threading.Barrier(len(self.cpus))
 
         def attempts_on(cpu: int) -> list[tuple[float, float]]:
-            if hasattr(os, "sched_setaffinity"):
-                os.sched_setaffinity(0, [cpu])  # On Linux this pins only the calling thread.
+            pin_this_thread(cpu)
             buffer = np.full((buffer_bytes + CACHE_LINE) // F32.bytes, 0.5, np.float32)
             aligned = buffer.ctypes.data + -buffer.ctypes.data % CACHE_LINE
             spans = []

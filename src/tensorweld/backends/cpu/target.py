@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.builder import Module, Type
 from tensorweld.backends.llvm.compiling import Machine
 from tensorweld.support.errors import ArgumentError
+from tensorweld.system.cores import l2_cache_bytes
 
 CACHE_LINE = 64
 _ASSUMED_L2_BYTES = 512 * 1024
@@ -76,11 +76,6 @@ def runnable_targets() -> tuple[str, ...]:
     )
 
 
-def _host_l2_bytes() -> int:
-    size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
-    return int(size.read_text().strip().removesuffix("K")) * 1024 if size.exists() else _ASSUMED_L2_BYTES
-
-
 @cache
 def describe(name: str) -> Target:
     """Any instruction set, runnable or not. The host's best one is tuned for the host's processor."""
@@ -91,7 +86,8 @@ def describe(name: str) -> Target:
     if runnable_targets()[:1] == (name,):
         cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
     has_vnni = not {"+avx512vnni", "+avxvnni"}.isdisjoint(features.split(","))
-    return Target(triple, cpu, features, name, vector_bits, registers, has_fma, _host_l2_bytes(), has_vnni)
+    l2_bytes = l2_cache_bytes() or _ASSUMED_L2_BYTES
+    return Target(triple, cpu, features, name, vector_bits, registers, has_fma, l2_bytes, has_vnni)
 
 
 def host_target() -> Target:

@@ -6,8 +6,6 @@ A copy is held open, so it outlives its name. Nothing checks it here: its reader
 from __future__ import annotations
 
 import contextlib
-import os
-import resource
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +13,7 @@ from pathlib import Path
 from tensorweld.ir.dtypes import Array
 from tensorweld.runtime.cache import packs
 from tensorweld.system import cache_folder
+from tensorweld.system.files import most_open_files, stamp_of
 
 _DESCRIPTORS_PER_COPY = 4  # A server with many models keeps most of its descriptors for its own use.
 
@@ -44,11 +43,11 @@ def write(digests: list[str], size: int, pieces: Iterable[Array]) -> None:
 
 
 def hold(digests: list[str], size: int) -> Copy | None:
-    if len(_held) * _DESCRIPTORS_PER_COPY >= resource.getrlimit(resource.RLIMIT_NOFILE)[0] >= 0:
+    if (limit := most_open_files()) is not None and len(_held) * _DESCRIPTORS_PER_COPY >= limit:
         return None
     try:
         copy = Copy(_path(digests))
-        return copy if os.fstat(copy.file.fileno()).st_size == size else None
+        return copy if stamp_of(copy.file).size == size else None
     except OSError:
         return None
 

@@ -13,7 +13,8 @@ import numpy as np
 from tensorweld.ir.dtypes import Array
 from tensorweld.support.hashing import digest_of
 from tensorweld.system import cache_folder
-from tensorweld.system.reading import Pages, read_and_hash
+from tensorweld.system.memory import Pages
+from tensorweld.system.reading import read_and_hash
 
 ALIGNMENT = 64
 

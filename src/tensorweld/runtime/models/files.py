@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,9 @@ from tensorweld.runtime.cache import copies
 from tensorweld.runtime.models.links import leads_outside
 from tensorweld.support.errors import AllocationError, FileFormatError
 from tensorweld.system import cache_entries
-from tensorweld.system.reading import Fingerprint, private_bytes, read_into
+from tensorweld.system.files import Stamp, stamp_of
+from tensorweld.system.memory import private_bytes
+from tensorweld.system.reading import Fingerprint, read_into
 
 _LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
 _SMALLEST_COPIED = 1 << 20  # Fewer bytes are kept in memory, which spares a descriptor.
@@ -27,7 +28,7 @@ class _File:
 
     path: Path
     size: int
-    stamp: tuple[int, ...]
+    stamp: Stamp
     fingerprint: Fingerprint | None
     kept: Array | None = None
     copy: copies.Copy | None = None
@@ -58,7 +59,7 @@ class _File:
         data = private_bytes(length)
         with _opened(self.path) as file:
             read_into(data.data, file, offset)
-            if _stamp(file) != self.stamp:
+            if stamp_of(file) != self.stamp:
                 raise ValueError("the file has changed")
         return data
 
@@ -122,14 +123,14 @@ class ModelFiles:
 
     def _first_seen(self, name: str) -> _File:
         with _opened(path := self._absolute.parent / name) as file:
-            stamp = _stamp(file)
+            stamp = stamp_of(file)
             if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
                 raise FileFormatError(f"{self._subject(name)} is a Git LFS pointer; run `git lfs pull`")
-            size, fingerprint = stamp[0], None
+            size, fingerprint = stamp.size, None
             self._total_size += size
             if self._hashes and cache_entries.fits(self._total_size):
                 fingerprint = Fingerprint.of(file, size)
-                if _stamp(file) != stamp:
+                if stamp_of(file) != stamp:
                     raise ValueError("the file has changed")
                 self.digests[name] = fingerprint.digest
         return _File(path, size, stamp, fingerprint)
@@ -178,9 +179,3 @@ def _opened(path: Path) -> BinaryIO:
     if not path.is_file():  # Opening a pipe would wait for its writer.
         raise FileNotFoundError(path)
     return path.open("rb")
-
-
-def _stamp(file: BinaryIO) -> tuple[int, ...]:
-    """The size, and all else that tells of a write or of another file in this one's place."""
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns, status.st_ino

@@ -40,6 +40,7 @@ from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsRandomState, Ne
 from tensorweld.runtime.models.sources import RANDOM_PORT, Description, ModelSource, Port, SavedGraph
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument, dimensions
 from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError, TensorweldError, TracingError
+from tensorweld.system.process import random_int64
 
 if TYPE_CHECKING:
     from tensorweld.compiler.reports import Explanation, Profile
@@ -157,8 +158,7 @@ class Model:
         while True:
             hidden = self._hidden_ports
             if hidden and RANDOM_STATE not in arrays:
-                entropy = int.from_bytes(os.urandom(8), "little", signed=True)
-                arrays[RANDOM_STATE] = np.array([entropy, next(self._call_numbers)], int64)
+                arrays[RANDOM_STATE] = np.array([random_int64(), next(self._call_numbers)], int64)
             names = self._pinned_names and sorted(self._pinned_names & arrays.keys())
             pinned = tuple([(name, arrays[name].shape, np.asarray(arrays[name]).tobytes()) for name in names])
             try:

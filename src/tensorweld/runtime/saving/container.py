@@ -16,6 +16,7 @@ from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.models.files import Span
 from tensorweld.support.errors import FileFormatError
 from tensorweld.support.hashing import bytes_of
+from tensorweld.system.files import is_readable_file
 from tensorweld.system.replacing import replacing
 
 VERSION = 1
@@ -28,7 +29,7 @@ _CHECKED_PIECE = 1 << 19
 
 
 def is_saved_program(path: Path) -> bool:
-    if path.suffix.lower() == SUFFIX or not (os.path.isfile(path) and os.access(path, os.R_OK)):
+    if path.suffix.lower() == SUFFIX or not is_readable_file(path):
         return path.suffix.lower() == SUFFIX
     with path.open("rb") as file:
         return file.read(len(_MAGIC)) == _MAGIC

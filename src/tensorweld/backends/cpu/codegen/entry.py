@@ -296,7 +296,7 @@ class _Body:
 
 
 def _checkpoint(module: Module) -> str:
-    """Notes the time if asked to, lets signal handlers run, and says whether the run must stop."""
+    """Notes the time if asked to, lets the host interrupt, and says whether the run must stop."""
     if "checkpoint" not in module.functions:
         fn = module.define("checkpoint", BOOL, [PTR, I64, BOOL])
         context, number, polls = fn.params

@@ -15,7 +15,7 @@ from tensorweld.backends.cpu.link.image import Code, Result
 from tensorweld.backends.cpu.link.linker import Export, ObjectCode
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.products.tiles import Tile
-from tensorweld.backends.cpu.runtime import runtime
+from tensorweld.backends.cpu.runtime.loaded import runtime
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.compiling import compile_assembly, compile_object
 from tensorweld.backends.protocol import Dump, Image, Weights

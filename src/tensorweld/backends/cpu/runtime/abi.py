@@ -3,7 +3,8 @@
     status = entry(context, arguments, constants, results)
 
 `arguments` has an `Argument` record for each parameter, and `constants` an address for each constant. The
-entry point fills `results` with each result's address followed by its sizes.
+entry point fills `results` with each result's address followed by its sizes. The *host* is whoever makes this call:
+Python's bridge, or any program that can call C.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ class Status(IntEnum):
     CHECK_FAILED = auto()  # The context's error record says which, and with what values.
     SIZE_OVERFLOW = auto()
     OUT_OF_MEMORY = auto()
-    INTERRUPTED = auto()  # A signal handler raised, and Python holds its exception.
+    INTERRUPTED = auto()  # The host asked the run to stop.
 
 
 class Context(IntEnum):
@@ -31,15 +32,16 @@ class Context(IntEnum):
     PARALLEL = auto()  # void (threads, task, frame, count), which calls task(frame, number, worker).
     ALLOCATE = auto()  # ptr (bytes, is_brief), or null. A brief block may be far larger than asked for.
     RELEASE = auto()  # void (ptr)
-    POLL = auto()  # void (context), which lets signal handlers run, and sets `COUNTDOWN`.
+    POLL = auto()  # void (context), which sets `COUNTDOWN`, and now and then calls `SHOULD_STOP`.
     CLOCK = auto()  # i64 (), in nanoseconds.
     TIMES = auto()  # Null, or a `Times` record.
+    SHOULD_STOP = auto()  # Null, or the host's i64 (host). It is called on the thread that started the run.
+    HOST = auto()  # Whatever the host likes. It is only passed on.
     STATUS = auto()
     COUNTDOWN = auto()  # The kernels and iterations until the next poll.
     POLL_STRIDE = auto()
     POLLED_AT = auto()
-    HANDLED_AT = auto()
-    THREAD_STATE = auto()  # Python's, while the run has given up the GIL.
+    ASKED_AT = auto()
     WORKSPACE = auto()  # Scratch memory that the run's kernels share, in one part per worker.
     WORKSPACE_PART_BYTES = auto()
     WORKSPACE_PARTS = auto()

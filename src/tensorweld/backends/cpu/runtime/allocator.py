@@ -7,19 +7,26 @@ are kept and those in use never add up to more than 1.5 times the most that was 
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tensorweld.backends.cpu.target import CACHE_LINE
-from tensorweld.backends.llvm.builder import BOOL, I8, I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Function, Module, Reg, Variable
+from tensorweld.backends.llvm.c_calls import call_c
+from tensorweld.system.c_library import (
+    HUGE_PAGE_BYTES,
+    MAP_FAILED,
+    PAGE_BYTES,
+    PRIVATE_MEMORY,
+    USE_HUGE_PAGES,
+    CFunction,
+)
 
 ALLOCATE, RELEASE, TRIM, RESET = (f"tensorweld_{name}" for name in ("allocate", "release", "trim", "allocator_reset"))
 
 _LEAST_KEPT_BYTES = 32 << 10
 _MOST_KEPT_BYTES = 256 << 20
 _MOST_KEPT_BLOCKS = 32
-_LARGE_PAGE = 2 << 20
 # NumPy's large arrays start near a page's start. A store to the same place in another page delays loads.
 _LARGE_OFFSET = 2048
 
@@ -46,7 +53,7 @@ def define_allocator(module: Module) -> None:
 def _locked(fn: Function) -> Iterator[Reg]:
     kept = fn.address("kept")
     with fn.repeat(lambda: fn.atomic("xchg", kept.offset(_LOCK, I64), 1).ne(0)):
-        fn.call("sched_yield", I32)
+        call_c(fn, CFunction.YIELD)
     yield kept
     fn.atomic_store(0, kept.offset(_LOCK, I64))
 
@@ -67,18 +74,16 @@ def _add(kept: Reg, word: int, amount: Reg | int) -> None:
 
 def _mapped(capacity: Reg) -> Reg:
     """Huge blocks do not come from `malloc`, whose heap would stay as large as the holes that they leave."""
-    fn, flags = capacity.fn, (mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-    length = capacity + (_LARGE_PAGE + _LARGE_OFFSET)
-    return fn.call("mmap", PTR, fn.const(0, PTR), length, *(fn.const(each, I32) for each in flags), fn.const(0, I64))
+    return call_c(capacity.fn, CFunction.MAP, 0, capacity + (HUGE_PAGE_BYTES + _LARGE_OFFSET), *PRIVATE_MEMORY)
 
 
 def _free(block: Reg) -> None:
     fn = block.fn
     origin, capacity = fn.word(block, _ORIGIN, PTR), fn.word(block, _CAPACITY)
     fn.either(
-        capacity >= _LARGE_PAGE,
-        lambda: fn.call("munmap", I32, origin, capacity + (_LARGE_PAGE + _LARGE_OFFSET)),
-        lambda: fn.call("free", VOID, origin),
+        capacity >= HUGE_PAGE_BYTES,
+        lambda: call_c(fn, CFunction.UNMAP, origin, capacity + (HUGE_PAGE_BYTES + _LARGE_OFFSET)),
+        lambda: call_c(fn, CFunction.FREE, origin),
     )
 
 
@@ -114,13 +119,13 @@ def _define_allocate(module: Module) -> None:
             fn.ret(found.get())
 
     capacity = size + (size >> 4)  # Room for a size that grows a little with every call.
-    is_huge = capacity >= _LARGE_PAGE
-    alignment = fn.select(is_huge, fn.const(_LARGE_PAGE, I64), fn.select(is_large, fn.const(4096, I64), CACHE_LINE))
+    is_huge = capacity >= HUGE_PAGE_BYTES
+    alignment = fn.select(is_huge, HUGE_PAGE_BYTES, fn.select(is_large, fn.const(PAGE_BYTES, I64), CACHE_LINE))
     offset = fn.select(is_large, fn.const(_LARGE_OFFSET, I64), CACHE_LINE)
     origin = fn.choose(
-        is_huge, PTR, lambda: _mapped(capacity), lambda: fn.call("malloc", PTR, capacity + alignment + offset)
+        is_huge, PTR, lambda: _mapped(capacity), lambda: call_c(fn, CFunction.ALLOCATE, capacity + alignment + offset)
     )
-    with fn.when(origin.eq(0) | origin.to(I64).eq(-1)):
+    with fn.when(origin.eq(0) | origin.to(I64).eq(MAP_FAILED)):
         fn.ret(0)
     with fn.when(capacity >= _LEAST_KEPT_BYTES), _locked(fn) as kept:
         _add(kept, _IN_USE, capacity)
@@ -128,9 +133,9 @@ def _define_allocate(module: Module) -> None:
         fn.set_word(kept, _PEAK, peak := fn.max(fn.word(kept, _PEAK), in_use))
         _free_while(kept, lambda: fn.word(kept, _BYTES) + in_use > peak + (peak >> 1))
     aligned = origin.offset(-origin.to(I64) & (alignment - 1), I8)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
+    if USE_HUGE_PAGES is not None:
         with fn.when(is_huge):
-            fn.call("madvise", I32, aligned, (capacity + offset) & -4096, fn.const(mmap.MADV_HUGEPAGE, I32))
+            call_c(fn, CFunction.ADVISE, aligned, (capacity + offset) & -PAGE_BYTES, USE_HUGE_PAGES)
     block = aligned.offset(offset, I8)
     fn.set_word(block, _CAPACITY, capacity)
     fn.set_word(block, _ORIGIN, origin)

@@ -1,4 +1,4 @@
-"""The Python-callable function behind every compiled program, as LLVM IR.
+"""Python as a host: the builtin function behind every compiled program, as LLVM IR.
 
 It reads NumPy's array structs directly, releases the GIL around the entry point, and wraps the results as
 arrays; ctypes would take longer than a small program does. `self` is the address of a `CallRecord` record. It
@@ -16,10 +16,13 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.backends.cpu.runtime import signals
 from tensorweld.backends.cpu.runtime.abi import CONTEXT_WORDS, Argument, Context, Status
+from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import F64, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
 CALL, FINGERPRINT = "tensorweld_call", "tensorweld_fingerprint"
+EXPORTS = CALL, FINGERPRINT, signals.RUN_HANDLERS, signals.SET_MAIN_THREAD
 
 
 class CallRecord(IntEnum):
@@ -87,10 +90,14 @@ def _new_reference(item: Reg) -> Reg:
     return item
 
 
-def define_bridge(module: Module) -> None:
-    _define_destructor(module)
-    _define_wrap(module)
-    _define_fingerprint(module)
+def build_bridge(target: Target) -> Module:
+    module = target.new_module()
+    for define in (_define_destructor, _define_wrap, _define_fingerprint, _define_call, signals.define_signals):
+        define(module)
+    return module
+
+
+def _define_call(module: Module) -> None:
     fn = module.define(CALL, PTR, [PTR, PTR, I64], exported=True)
     own_address, objects, count = fn.params
     call = fn.call("PyLong_AsVoidPtr", PTR, own_address)
@@ -102,7 +109,7 @@ def define_bridge(module: Module) -> None:
         _describe(fn.word(objects, position, PTR), arguments.offset(position * len(Argument), I64))
 
     thread_state = fn.call("PyEval_SaveThread", PTR)
-    fn.set_word(context, Context.THREAD_STATE, thread_state)
+    fn.set_word(context, Context.HOST, thread_state)
     status = fn.call(
         fn.word(call, CallRecord.ENTRY, PTR), I64, context, arguments, fn.word(call, CallRecord.CONSTANTS, PTR), results
     )

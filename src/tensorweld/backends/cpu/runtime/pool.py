@@ -15,6 +15,8 @@ from collections.abc import Callable
 from enum import IntEnum
 
 from tensorweld.backends.llvm.builder import I32, I64, PTR, VOID, Function, Module, Reg, Variable
+from tensorweld.backends.llvm.c_calls import call_c
+from tensorweld.system.c_library import CONDITION_WORDS, MUTEX_WORDS, CFunction
 from tensorweld.system.cores import MOST_THREADS
 
 PARALLEL, WORKER, RESET, STATE = (f"tensorweld_pool{suffix}" for suffix in ("_parallel", "_worker", "_reset", ""))
@@ -36,8 +38,8 @@ class _Word(IntEnum):
     JOINED = 2 * _LINE_WORDS
     SLEEPERS = 3 * _LINE_WORDS
     MUTEX = 4 * _LINE_WORDS
-    CONDITION = 5 * _LINE_WORDS
-    CURSORS = 6 * _LINE_WORDS
+    CONDITION = MUTEX + MUTEX_WORDS
+    CURSORS = CONDITION + CONDITION_WORDS
 
 
 _STATE_BYTES = 8 * (_Word.CURSORS + MOST_THREADS * _LINE_WORDS)
@@ -51,8 +53,8 @@ def define_pool(module: Module, is_x86: bool) -> None:
     _define_worker(module, is_x86)
     fn = module.define(RESET, VOID, [], exported=True)
     fn.fill(fn.address(STATE), 0, fn.const(_STATE_BYTES, I64))
-    fn.call("pthread_mutex_init", I32, _at(fn, _Word.MUTEX), fn.const(0, PTR))
-    fn.call("pthread_cond_init", I32, _at(fn, _Word.CONDITION), fn.const(0, PTR))
+    call_c(fn, CFunction.INIT_MUTEX, _at(fn, _Word.MUTEX), 0)
+    call_c(fn, CFunction.INIT_CONDITION, _at(fn, _Word.CONDITION), 0)
     fn.ret()
 
 
@@ -130,15 +132,15 @@ def _define_openmp(module: Module) -> None:
 def _run_with_workers(fn: Function, is_x86: bool) -> None:
     fn.atomic("add", _at(fn, _Word.EPOCH), 1)
     with fn.when(fn.atomic_load(_at(fn, _Word.SLEEPERS)) > 0):
-        fn.call("pthread_mutex_lock", I32, _at(fn, _Word.MUTEX))
-        fn.call("pthread_mutex_unlock", I32, _at(fn, _Word.MUTEX))
-        fn.call("pthread_cond_broadcast", I32, _at(fn, _Word.CONDITION))
+        call_c(fn, CFunction.LOCK, _at(fn, _Word.MUTEX))
+        call_c(fn, CFunction.UNLOCK, _at(fn, _Word.MUTEX))
+        call_c(fn, CFunction.WAKE_ALL, _at(fn, _Word.CONDITION))
     fn.call("work", VOID, fn.const(0, I64))
     fn.atomic("add", _at(fn, _Word.EPOCH), 1)
     spins = Variable(fn.const(0, I64))
     with fn.repeat(lambda: fn.atomic_load(_at(fn, _Word.JOINED)) > 0):
         spins.set(spins.get() + 1)
-        fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), lambda: fn.call("sched_yield", I32))
+        fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), lambda: call_c(fn, CFunction.YIELD))
 
 
 def _define_worker(module: Module, is_x86: bool) -> None:
@@ -161,12 +163,12 @@ def _define_worker(module: Module, is_x86: bool) -> None:
             spins.set(0)
 
     def sleep() -> None:
-        fn.call("pthread_mutex_lock", I32, mutex)
+        call_c(fn, CFunction.LOCK, mutex)
         fn.atomic("add", sleepers, 1)
         with fn.repeat(lambda: fn.atomic_load(epoch).eq(seen.get())):
-            fn.call("pthread_cond_wait", I32, _at(fn, _Word.CONDITION), mutex)
+            call_c(fn, CFunction.WAIT, _at(fn, _Word.CONDITION), mutex)
         fn.atomic("add", sleepers, -1)
-        fn.call("pthread_mutex_unlock", I32, mutex)
+        call_c(fn, CFunction.UNLOCK, mutex)
         spins.set(0)
 
     def wait() -> None:

@@ -16,6 +16,7 @@ from tensorweld.backends.cuda.runtime.device import Command
 from tensorweld.backends.protocol import Allocation
 from tensorweld.ir.dtypes import Array, bfloat16, float16, float32, float64
 from tensorweld.support.errors import AllocationError, DeviceError
+from tensorweld.system.libraries import load_library
 
 WORKSPACE_BYTES = 32 << 20  # What NVIDIA recommends for Hopper.
 
@@ -36,7 +37,7 @@ class Blas:
             path = load_nvidia_dynamic_lib("cublasLt").abs_path
         except DynamicLibNotFoundError as error:
             raise DeviceError(f"matrix products on the cuda device need cuBLASLt; {INSTALL_ADVICE}") from error
-        self._library = ctypes.CDLL(path)
+        self._library = load_library(path)
         self._library.cublasLtGetStatusName.restype = ctypes.c_char_p
         self._library.cublasLtMatmul.argtypes = [*[c_void_p] * 14, c_size_t, c_void_p]
         self._workspace = workspace

@@ -34,8 +34,10 @@ from tensorweld.backends.llvm.builder import (
     Variable,
     packed,
 )
+from tensorweld.backends.llvm.c_calls import call_c
 from tensorweld.backends.llvm.compiling import compile_object
 from tensorweld.backends.llvm.narrow import narrow_to_bfloat16
+from tensorweld.system.c_library import FIBER_CONTEXT_BYTES, CFunction, FiberContext
 
 PREFIX = "simulated."
 POISON = 0xFF
@@ -44,8 +46,7 @@ MEETING_POINTS = (intrinsics.BLOCK_BARRIER, intrinsics.WARP_BARRIER, *_SHUFFLES.
 
 _MOST_THREADS = 1024
 _WHOLE_BLOCK = _MOST_THREADS  # Groups that meet are numbered by their first thread. The block comes after those.
-_FIBER_BYTES, _CONTEXT_BYTES = 128 * 1024, 8 * 1024  # A fiber is its `ucontext_t` and then its stack.
-_UC_LINK, _UC_STACK, _UC_STACK_SIZE = 1, 2, 4  # Words of a `ucontext_t` on Linux.
+_FIBER_BYTES = 128 * 1024  # A fiber is its context and then its stack.
 _FINISHED = -1
 
 
@@ -105,7 +106,7 @@ def _define_meet(module: Module) -> None:
         fn.ret()
     _put(fn, _Table.GROUP, thread, group)
     _put(fn, _Table.AWAITED, thread, awaited)
-    fn.call("swapcontext", I32, _context(fn, thread), _context(fn, _MOST_THREADS))
+    call_c(fn, CFunction.SWITCH_FIBER, _context(fn, thread), _context(fn, _MOST_THREADS))
     fn.ret()
 
 
@@ -177,12 +178,12 @@ def _define_block(module: Module) -> None:
     fn.fill(fn.address("tables"), 0, fn.const(8 * len(_Table) * (_WHOLE_BLOCK + 1), I64))
     with fn.loop(0, count) as thread:
         context = _context(fn, thread)
-        with fn.when(fn.word(context, _UC_LINK).eq(0)):
-            fn.call("getcontext", I32, context)
-        fn.set_word(context, _UC_LINK, scheduler)
-        fn.set_word(context, _UC_STACK, context.offset(_CONTEXT_BYTES, I8))
-        fn.set_word(context, _UC_STACK_SIZE, _FIBER_BYTES - _CONTEXT_BYTES)
-        fn.call("makecontext", VOID, context, fn.address("thread"), fn.const(0, I32))
+        with fn.when(fn.word(context, FiberContext.SUCCESSOR).eq(0)):
+            call_c(fn, CFunction.INIT_FIBER, context)
+        fn.set_word(context, FiberContext.SUCCESSOR, scheduler)
+        fn.set_word(context, FiberContext.STACK, context.offset(FIBER_CONTEXT_BYTES, I8))
+        fn.set_word(context, FiberContext.STACK_BYTES, _FIBER_BYTES - FIBER_CONTEXT_BYTES)
+        call_c(fn, CFunction.SET_FIBER_START, context, fn.address("thread"), 0)
     has_moved, waiting = Variable(fn.const(True, BOOL)), Variable(count)
     with fn.repeat(has_moved.get):
         has_moved.set(False)
@@ -192,7 +193,7 @@ def _define_block(module: Module) -> None:
             with fn.when(awaited.ne(_FINISHED)):
                 waiting.set(waiting.get() + 1)
                 with fn.when(_get(fn, _Table.MEETINGS, _get(fn, _Table.GROUP, thread)) >= awaited):
-                    fn.call("swapcontext", I32, scheduler, _context(fn, thread))
+                    call_c(fn, CFunction.SWITCH_FIBER, scheduler, _context(fn, thread))
                     has_moved.set(True)
     fn.ret(waiting.get().eq(0))
 
