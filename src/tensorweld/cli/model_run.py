@@ -18,6 +18,7 @@ from tensorweld.compiler.options import Options
 from tensorweld.ir.dtypes import Array
 from tensorweld.runtime.dispatch import Variant
 from tensorweld.runtime.locations import user_location
+from tensorweld.runtime.models.model import prepare
 from tensorweld.runtime.shape_pins import ShapesArgument
 from tensorweld.support.errors import IndexingError, ShapeError, TensorweldError
 
@@ -58,7 +59,7 @@ class ModelRun:
     def compile(self) -> tuple[Variant, list[Any]]:
         """The compiled code, and the arguments as it takes them."""
         with self.compiling():
-            return self.model.prepare(self.inputs)
+            return prepare(self.model, self.inputs)
 
     def compiling(self) -> AbstractContextManager[None]:
         return progress(f"compiling {self.path.name}")

@@ -107,7 +107,7 @@ class Model:
     def explain(self, inputs: Mapping[str, Any] | None = None) -> Explanation:
         """The kernels for these inputs, without running them, or else those of the latest run."""
         if inputs is not None:
-            return self.prepare(inputs)[0].explain()
+            return prepare(self, inputs)[0].explain()
         if self._dispatcher.latest is not None:
             return self._dispatcher.latest.explain()
         if self._unsized is None:
@@ -116,17 +116,8 @@ class Model:
 
     def profile(self, inputs: Mapping[str, Any]) -> Profile:
         """Times each kernel on these inputs."""
-        variant, arguments = self.prepare(inputs)
+        variant, arguments = prepare(self, inputs)
         return variant.profile(arguments)
-
-    def prepare(self, inputs: Mapping[str, Any]) -> tuple[Variant, list[Any]]:
-        """Compiles for these inputs without running. Gives the code, and the arguments as it takes them."""
-        return self._dispatch(self._dispatcher.prepare, inputs)
-
-    @property
-    def typical_trace(self) -> Traced | None:
-        """What serves nearly all calls, unless the model cannot be understood without their sizes."""
-        return self._unsized
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program and its weights as a `.twm` file, which `tw.load` opens on any machine."""
@@ -266,6 +257,16 @@ class Model:
     def _decode(self, results: Sequence[Array]) -> list[Array]:
         pairs = zip(self._declared.outputs, results)
         return [np.asarray(each).view(port.dtype) if port.is_coded else each for port, each in pairs]
+
+
+def prepare(model: Model, inputs: Mapping[str, Any]) -> tuple[Variant, list[Any]]:
+    """Compiles for these inputs without running. Gives the code, and the arguments as it takes them."""
+    return model._dispatch(model._dispatcher.prepare, inputs)
+
+
+def typical_trace(model: Model) -> Traced | None:
+    """What serves nearly all calls, unless the model cannot be understood without their sizes."""
+    return model._unsized
 
 
 def _as_argument(port: Port, item: Any) -> Any:
