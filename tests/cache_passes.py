@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from _pytest.runner import runtestprotocol
 
-_FRONT_ENDS = Path(__file__).with_name("frontends"), Path(__file__).with_name("session")
+_FRONT_ENDS = Path(__file__).with_name("frontends"), Path(__file__).with_name("public") / "session"
 _SEED, _ONE_IN = 0, 5
 
 

@@ -6,6 +6,7 @@ must print what the page shows: the comment on each line that prints, or else a 
 
 import inspect
 import os
+import platform
 import re
 import shlex
 import subprocess
@@ -20,10 +21,11 @@ from frontends.paddle import recordings
 import tensorweld as tw
 import tensorweld.onnx
 from tensorweld.cli.main import main
+from tools import generate_walkthrough
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = Path(tw.__file__).parent
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
 
 ENCODER = """
@@ -127,8 +129,22 @@ def test_links_resolve(page):
     assert not broken
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES) - {path.name for path, _ in links("README.md")} == {"README.md"}
+def test_the_readme_or_the_tour_links_to_every_page():
+    linked = {path.name for page in ("README.md", "architecture.md") for path, _ in links(page)}
+    assert set(PAGES) - linked == {"README.md"}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_files_that_a_page_names_exist(page):
+    names = re.findall(r"`((?:\w+/)+(?:\w+\.(?:py|txt))?)`", prose_of(PAGES[page]))
+    homes = [ROOT, PACKAGE, PACKAGE / "ir"]
+    assert page == "CHANGELOG.md" or not [name for name in names if not any((home / name).exists() for home in homes)]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="its listings are x86's")
+def test_the_walkthrough_shows_real_dumps():
+    page = text_of("walkthrough.md")
+    assert generate_walkthrough.renewed(page) == page, "run tools/generate_walkthrough.py"
 
 
 def names_in_code(text):

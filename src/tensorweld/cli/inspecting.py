@@ -10,6 +10,7 @@ from tensorweld.cli import internals
 from tensorweld.cli.terminal import Report, progress, shape_text, table
 from tensorweld.frontends.common.refusals import MissingOperatorsError
 from tensorweld.ir.graph.nodes import Graph
+from tensorweld.runtime.models.model import typical_trace
 from tensorweld.runtime.models.sources import Port
 from tensorweld.runtime.shape_pins import ShapesArgument
 
@@ -21,7 +22,7 @@ def inspect_model(path: Path, pins: ShapesArgument, *, with_nodes: bool) -> Repo
         try:
             model = load(path, shapes=pins)
             inputs, optional, outputs = model.inputs, model.optional_inputs, model.outputs
-            graph = model.typical_trace.graph if model.typical_trace else None
+            graph = traced.graph if (traced := typical_trace(model)) else None
         except MissingOperatorsError as error:
             inputs, outputs = internals.declared_ports(path)
             missing.update(sorted(error.users.items()))

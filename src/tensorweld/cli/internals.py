@@ -16,7 +16,7 @@ from tensorweld.ir.graph.signature import Interface, Signature
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.runtime.dispatch import compile_lock
-from tensorweld.runtime.models.model import Model
+from tensorweld.runtime.models.model import Model, typical_trace
 from tensorweld.runtime.models.sources import Port
 from tensorweld.runtime.saving.container import is_saved_program
 from tensorweld.runtime.weights import STORE
@@ -25,7 +25,7 @@ from tensorweld.support.errors import InternalError
 
 def size_formulas(model: Model) -> dict[str, Size]:
     """The named sizes of inputs that the import found to follow from others."""
-    types = model.typical_trace.interface.types if model.typical_trace else ()
+    types = traced.interface.types if (traced := typical_trace(model)) else ()
     pairs = (pair for port, type in zip(model.inputs, types) for pair in zip(port.shape or (), type.shape))
     return {name: size for name, size in pairs if isinstance(name, str) and name != str(size)}
 

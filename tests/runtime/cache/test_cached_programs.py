@@ -214,3 +214,29 @@ def test_a_function_that_has_moved_is_found_and_blames_its_new_line(builds):
         with pytest.raises(tw.IndexingError, match=f"{name}:{comments + 3}"):
             tw.jit(scope["pick"])(X, np.array([9]))
     assert builds == ["pick"]
+
+
+_EXTENSION = """
+import sys, numpy as np, tensorweld as tw
+from tensorweld import extend
+factor = float(sys.argv[2])
+scaled = extend.define_elementwise("scaled", lambda x: x * factor, decompose=lambda x: x * factor)
+
+@extend.onnx_operator("Scale", domain="com.example")
+def translate(x: extend.Value) -> extend.Value:
+    return x * factor
+
+@extend.array_function()
+def function(x: extend.Value) -> extend.Value:
+    return scaled(x)
+
+print(tw.load(sys.argv[1])(x=[1.0])[0][0], tw.jit(lambda x: function(x))(np.ones(1))[0])
+"""
+
+
+def test_a_users_op_and_operator_are_never_stale(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 18, "com.example": 1]> m (float[n] x) => (float[n] y)'
+    onnx.save(onnx.parser.parse_model(text + "{ y = com.example.Scale(x) }"), path := tmp_path / "scale.onnx")
+    for factor in ("2.0", "3.0"):
+        printed = subprocess.check_output([sys.executable, "-c", _EXTENSION, path, factor], text=True)
+        assert printed.split() == [factor, factor]

@@ -70,6 +70,7 @@ class Definition:
     jumps: bool = False  # Its float result can leap when an operand moves by a rounding error, as `floor`'s does.
     takes_sparse: bool = False
     effect: Effect = Effect.NONE
+    is_users: bool = False  # It is defined outside tensorweld, where the disk cache would not see it change.
     failure: Callable[[int, int], TensorweldError] | None = None  # For an index that fails its check.
     updates_first_operand: bool = False  # Its kernel finds a copy of that operand in the result.
 

@@ -68,6 +68,8 @@ class CachedVariants:
 
     def add(self, hints: Hints, executable: Executable) -> None:
         assert executable.image is not None
+        if any(node.op.is_users for node in self._traced.graph.walk()):
+            return
         record = _Record(executable.image, [each.digest for each in executable.constants], self._traced.locations)
         self._packs += records.put(self._key_of("code", hints), record)
         # They are a record apart because reading them imports the passes, which a cached model does without.

@@ -37,7 +37,7 @@ from tensorweld.runtime.cache import records
 from tensorweld.runtime.dispatch import Dispatcher, Variant
 from tensorweld.runtime.locations import user_location
 from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
-from tensorweld.runtime.models.sources import RANDOM_PORT, Description, ModelSource, Port, SavedGraph
+from tensorweld.runtime.models.sources import RANDOM_PORT, USERS_OPERATORS, Description, ModelSource, Port, SavedGraph
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument, dimensions
 from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError, TensorweldError, TracingError
 from tensorweld.system.process import random_int64
@@ -76,7 +76,7 @@ class Model:
         self._pinned_names: frozenset[str] = frozenset()
         self._call_numbers = itertools.count()
         self._dispatcher = Dispatcher(self._trace, replace(options, may_cache=source.fits_cache))
-        unsized = self._remembered_import() if source.digest else self._import_unsized()
+        unsized = self._remembered_import() if source.digest and not USERS_OPERATORS else self._import_unsized()
         self.inputs = list(unsized.inputs)
         self.optional_inputs = list(self._declared.optional_inputs)
         self.outputs = list(unsized.outputs)

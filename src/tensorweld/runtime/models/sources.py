@@ -32,6 +32,8 @@ class Port:
         return uint8 if self.is_coded else self.dtype
 
 
+# The operators that users have added to an importer. The cache cannot tell what graphs those will build next time.
+USERS_OPERATORS: set[str] = set()
 RANDOM_PORT = Port(RANDOM_STATE, int64, (2,))
 
 
