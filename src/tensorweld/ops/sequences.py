@@ -27,7 +27,9 @@ def _lower_cumulative(writer: KernelWriter, node: Node) -> None:
     (x,), axis, combiner = node.operands, node.attributes["axis"], node.attributes["combiner"]
     with writer.loop(Order.PARALLEL, *x.shape[:axis], *x.shape[axis + 1 :]) as others:
         total = writer.variable(scalar.literal(identity_of(combiner, x.dtype), x.dtype))
-        with writer.loop(Order.SCAN, x.shape[axis]) as step:
+        # The product of a later part alone may overflow where the running one does not, so it has no parallel form.
+        is_in_order = combiner == "multiply" and x.dtype.kind == "f"
+        with writer.loop(Order.SERIAL if is_in_order else Order.SCAN, x.shape[axis]) as step:
             index = others[:axis] + step + others[axis:]
             writer.assign(total, scalar.apply(combiner, total, writer.read(x, index)))
             writer.assign(writer.place(node.result, index), total)
@@ -87,14 +89,17 @@ def _lower_recurrence(writer: KernelWriter, node: Node) -> None:
     with writer.loop(Order.PARALLEL, *terms.shape[:-1]) as row:
         total = writer.variable(scalar.literal(0, terms.dtype))
         with writer.loop(Order.SERIAL, terms.shape[-1]) as step:
-            writer.assign(total, writer.read(factors, row + step) * total + writer.read(terms, row + step))
+            factor = writer.read(factors, row + step)
+            carried = scalar.select(scalar.apply("equal", factor, 0), factor, factor * total)
+            writer.assign(total, carried + writer.read(terms, row + step))
             writer.assign(writer.place(node.result, row + step), total)
 
 
 def _reference_recurrence(factors: Array, terms: Array) -> Array:
     totals, total = np.empty_like(terms), 0
     for step in range(terms.shape[-1]):
-        total = totals[..., step] = factors[..., step] * total + terms[..., step]
+        factor = factors[..., step]
+        total = totals[..., step] = np.where(factor == 0, factor, factor * total) + terms[..., step]
     return totals
 
 
@@ -108,6 +113,7 @@ def _recurrence_needs(factors: TensorType, terms: TensorType) -> Needs:
 
 
 # `y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis: what the derivatives of products are made of.
+# A factor of 0 starts afresh, even after an infinity.
 recurrence: Op = Op(
     name="recurrence",
     kind=Kind.OPAQUE,

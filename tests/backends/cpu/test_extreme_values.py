@@ -151,3 +151,16 @@ def test_a_value_that_a_loop_examines_later_keeps_its_division():
         return tw.scan(lambda carry, _: ((by_rms(x), np.floor(carry[0])), None), (x, x), x)[0][1]
 
     np.testing.assert_array_equal(tw.jit(counted)(np.full((2, 4), 41, np.float32)), 1)
+
+
+def test_an_infinite_update_does_not_spoil_the_gradients_at_other_places(device):
+    def total(updates):
+        return tw.ones(2).at[np.array([0, 0, 1])].multiply(updates).sum()
+
+    np.testing.assert_array_equal(tw.jit(tw.grad(total), device=device)(np.array([np.inf, 2, 3])), [2, np.inf, 1])
+
+
+def test_a_running_product_stays_zero_on_a_gpu(gpu):
+    x = np.full((2, 3000), 1e30, np.float32)
+    x[:, 0] = 0
+    np.testing.assert_array_equal(tw.jit(lambda x: np.cumprod(x, 1), device=gpu)(x), 0)
