@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -58,5 +60,6 @@ def test_dump_writes_every_stage(tmp_path, monkeypatch):
     assert "softmax_weight" in [node.op.name for node in parse_graph(files["decompose.ir"]).nodes]
     assert "contraction" in files["plan.txt"]
     assert "its consumer needs whole rows" in files["plan.txt"]
-    assert "kernel0:" in files["kernels.s"]
+    called = set(re.findall(r"@(kernel_\w+)", files["entry.ll"]))
+    assert called and all(f"{name}:" in files["kernels.s"] and name in files["kernels.ll"] for name in called)
     assert "tensorweld_entry" in files["entry.ll"]

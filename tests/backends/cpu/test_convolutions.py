@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import tensorweld as tw
 from tensorweld.backends.cpu.convolution.windows import Windows
-from tensorweld.backends.cpu.link import assembly
+from tensorweld.backends.cpu.link import kernels
 from tensorweld.ir.kernel.loops import accesses
 from tensorweld.ir.shapes.symbolic import stride
 
@@ -82,7 +82,7 @@ def test_runs_of_pixels_share_their_windows(name, instruction_set, monkeypatch):
     fenced.fence_every_buffer(monkeypatch)
     generated, generate = [], Windows.generate
     monkeypatch.setattr(Windows, "generate", lambda *arguments: generated.append(generate(*arguments)))
-    monkeypatch.setattr(assembly, "_COMPILED_KERNELS", {})
+    monkeypatch.setattr(kernels, "_in_use", {})
     layer, shape = WINDOWS[name]
     weight, mixer = whole_numbers(*shape), whole_numbers(shape[0], shape[0], 1, 1)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorweld as tw
-from tensorweld.backends.cpu.link import assembly
+from tensorweld.backends.llvm import compiling
 
 
 def test_results_belong_to_the_caller():
@@ -67,13 +67,13 @@ def test_code_reaches_its_constants_whatever_is_mapped_between_compiles():
 
 
 def test_code_grows_in_step_with_the_parts_of_a_concatenation(monkeypatch):
-    lengths, longest, compile_object = [], [], assembly.compile_object
+    lengths, longest, optimised = [], [], compiling._optimised
 
-    def counting(text, *rest, **options):
+    def counting(text, target):
         lengths.append(text.count("\n"))
-        return compile_object(text, *rest, **options)
+        return optimised(text, target)
 
-    monkeypatch.setattr(assembly, "compile_object", counting)
+    monkeypatch.setattr(compiling, "_optimised", counting)
     for count in (30, 120):
         parts = [np.arange(at % 5, dtype=np.float32) for at in range(count)]
         np.testing.assert_array_equal(tw.jit(lambda parts: np.concatenate(parts))(parts), np.concatenate(parts))

@@ -10,7 +10,8 @@ from backends.llvm.elementwise import undefined_symbols
 
 import tensorweld as tw
 from tensorweld.backends.cpu import target
-from tensorweld.backends.cpu.codegen import program as codegen
+from tensorweld.backends.cpu.codegen.program import Program
+from tensorweld.backends.cpu.link.kernels import as_one_module
 from tensorweld.backends.cpu.products import tiles
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.runtime.core import build_core
@@ -34,12 +35,17 @@ def plan():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_programs_need_no_math_or_compiler_library(plan, name):
+def test_programs_need_no_python_and_no_math_or_compiler_library(plan, name):
     description = target.describe(name)
-    generated = codegen.generate(plan, description)
-    routines = {routine.name: routine.build() for routine in generated.routines}
-    for module in (generated.kernels_text, generated.entry_text, *routines.values()):
-        assert set(undefined_symbols(module, description)) <= {*ALLOWED, *routines, *generated.own}
+    program = Program(plan, description)
+    assert set(undefined_symbols(program.entry_module(), description)) <= {*ALLOWED, *program.kernels}
+    routines = {}
+    for symbol, chosen in program.kernels.items():
+        module = as_one_module({symbol: chosen}, description)
+        assert set(undefined_symbols(module, description)) <= {*ALLOWED, *module.libraries}
+        routines |= module.libraries
+    for routine in routines.values():
+        assert set(undefined_symbols(routine.build(), description)) <= ALLOWED
 
 
 @pytest.mark.parametrize(
@@ -47,7 +53,8 @@ def test_programs_need_no_math_or_compiler_library(plan, name):
 )
 def test_tiles_and_runtime_assemble(plan, name, instruction):
     description = target.describe(name)
-    (tiles,) = (each for each in codegen.generate(plan, description).called.values() if "multiply_f32" in each.name)
+    called = as_one_module(Program(plan, description).kernels, description).libraries
+    (tiles,) = (each for each in called.values() if "multiply_f32" in each.name)
     assert instruction in compile_assembly(str(tiles.build()), description)
     assert "pthread_cond_wait" in compile_assembly(str(build_core(description)), description)
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import tensorweld as tw
-from tensorweld.backends.cpu.codegen.program import program as codegen
+from tensorweld.backends.cpu.link import kernels
 from tensorweld.frontends.torch import fallbacks
 from tensorweld.frontends.torch.tensors import as_array
 
@@ -36,7 +36,7 @@ def test_a_literal_is_not_taken_for_the_size_that_it_equals():
 
 def test_a_static_graph_at_new_sizes_reuses_its_kernels(monkeypatch):
     model = nn.Sequential(nn.Linear(32, 48), nn.GELU(), nn.LayerNorm(48), nn.Linear(48, 16)).requires_grad_(False)
-    compiled, generated = strictly(model, dynamic=False), counted(monkeypatch, codegen, "generate_kernel")
+    compiled, generated = strictly(model, dynamic=False), counted(monkeypatch, kernels, "generate_kernel")
     for rows in (40, 70, 100):
         generated.clear()
         assert_close(compiled(x := torch.randn(rows, 32)), model(x))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
+
+from tensorweld.system.threads import meanwhile
 
 _Result = TypeVar("_Result")
 
@@ -44,27 +46,54 @@ def _machine(target: Machine, level: int = 2) -> Any:
     )
 
 
-def _optimised(text: str, target: Machine) -> Any:
+@cache  # llvmlite never frees a pass manager.
+def _passes() -> Any:
     """The generator already vectorises, unrolls and hoists, so a few clean-up passes are enough."""
-    machine = _machine(target)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple = target.triple
-    module.data_layout = str(machine.target_data)
-    module.verify()
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return passes
+
+
+def _optimised(text: str, target: Machine) -> Any:
+    machine = _machine(target)
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple = target.triple
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     return module
+
+
+def _emitted(module: Any, target: Machine, level: int = 2) -> bytes:
+    with lock:
+        return bytes(_machine(target, level).emit_object(module))
 
 
 def compile_object(text: str, target: Machine, *, hastily: bool = False) -> bytes:
     """`hastily` gives slower code, with a register allocator that takes linear time."""
     with lock:
-        return bytes(_machine(target, 0 if hastily else 2).emit_object(_optimised(text, target)))
+        return _emitted(_optimised(text, target), target, 0 if hastily else 2)
+
+
+def compile_objects(texts: Iterable[str], target: Machine) -> list[bytes]:
+    """A second thread emits each object while this one produces the next text.
+
+    llvmlite has one lock around all its calls, so two objects cannot compile at once. Only the last and longest call
+    goes to the other thread, since it would wait for the GIL after each of the short ones.
+    """
+    remaining, objects = iter(texts), []
+    text = next(remaining, None)
+    while text is not None:
+        with lock:
+            module = _optimised(text, target)
+        with meanwhile(partial(_emitted, module, target)) as emitted:
+            text = next(remaining, None)
+        objects.append(emitted.result())
+    return objects
 
 
 def compile_assembly(text: str, target: Machine) -> str:

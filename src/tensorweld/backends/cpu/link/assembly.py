@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from functools import cache, partial
-from weakref import WeakValueDictionary
 
-from tensorweld.backends.cpu.codegen import program as codegen
 from tensorweld.backends.cpu.codegen.entry import ENTRY
-from tensorweld.backends.cpu.codegen.kernel import generate_kernel
+from tensorweld.backends.cpu.codegen.program import Program
 from tensorweld.backends.cpu.codegen.schedule import Schedule, schedule
-from tensorweld.backends.cpu.link import routines
+from tensorweld.backends.cpu.link import kernels, routines
 from tensorweld.backends.cpu.link.image import Code, Result
 from tensorweld.backends.cpu.link.linker import Export, ObjectCode
 from tensorweld.backends.cpu.products.factors import Factors
@@ -26,9 +24,6 @@ from tensorweld.ir.graph.op import Kind
 from tensorweld.plan.steps import Plan
 from tensorweld.system.threads import meanwhile
 
-# A later program calls these and does not compile its equal kernels again.
-_COMPILED_KERNELS: WeakValueDictionary[codegen.KernelKey, Export] = WeakValueDictionary()
-
 
 def compiling_common_code(graph: Graph, target: Target) -> AbstractContextManager[object]:
     """Another core compiles the code that most large programs call."""
@@ -39,38 +34,29 @@ def compiling_common_code(graph: Graph, target: Target) -> AbstractContextManage
 
 def make_image(plan: Plan, target: Target, weights: Weights, dump: Dump) -> tuple[Image, list[Constant]]:
     """Also gives the constants that the image's weights are. They are packed while LLVM works."""
-    generated = codegen.generate(plan, target, None if dump.is_on else _COMPILED_KERNELS)
-    with meanwhile(partial(weights.arrays, generated.constants)) as arrays:
-        entry = _compile(generated, target, dump)
+    program = Program(plan, target)
+    with meanwhile(partial(weights.arrays, program.constants)) as arrays:
+        entry = _compile(program, target, dump)
     donated = plan.signature.donated
     results = [Result(type.dtype, type.rank, donated.get(at, -1)) for at, (_, type) in enumerate(plan.results)]
-    return Image(Code(entry, results), arrays.result(), plan.sites), generated.constants
+    return Image(Code(entry, results), arrays.result(), plan.sites), program.constants
 
 
-def _compile(generated: codegen.Generated, target: Target, dump: Dump) -> Export:
-    dump("kernels.ll", lambda: generated.kernels_text)
-    kernels = dict(generated.borrowed)
-    if generated.own:
-        called = tuple(
-            (name, routines.compiled(each) if isinstance(each, routines.Routine) else each)
-            for name, each in generated.called.items()
-        )
-        code = ObjectCode(compile_object(generated.kernels_text, target), tuple(generated.own), called)
-        kernels |= {name: Export(code, name) for name in generated.own}
-        _COMPILED_KERNELS.update({key: kernels[name] for name, key in generated.own.items()})
-    dump("kernels.s", lambda: compile_assembly(generated.kernels_text, target))
-    entry = ObjectCode(
-        compile_object(generated.entry_text, target, hastily=generated.has_long_entry), (ENTRY,), tuple(kernels.items())
-    )
-    dump("entry.ll", lambda: generated.entry_text)
+def _compile(program: Program, target: Target, dump: Dump) -> Export:
+    kernels_text = cache(lambda: str(kernels.as_one_module(program.kernels, target)))
+    dump("kernels.ll", kernels_text)
+    called = kernels.compiled(program.kernels, target)
+    dump("kernels.s", lambda: compile_assembly(kernels_text(), target))
+    text = str(program.entry_module())
+    entry = ObjectCode(compile_object(text, target, hastily=program.has_long_entry), (ENTRY,), tuple(called.items()))
+    dump("entry.ll", lambda: text)
     return Export(entry, ENTRY)
 
 
 def listings(plan: Plan, target: Target) -> list[dict[str, str]]:
     @cache
     def listing(chosen: Schedule) -> dict[str, str]:
-        generate_kernel(module := target.new_module(), "kernel", chosen, target)
-        text = str(module)
+        text = str(kernels.as_one_module({"kernel": chosen}, target))
         return {"Kernel IR": str(chosen.kernel), "LLVM IR": text, "Assembly": compile_assembly(text, target)}
 
     return [listing(schedule(launch, target, plan.hints)[0]) for launch in plan.launches]

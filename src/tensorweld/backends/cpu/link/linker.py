@@ -6,14 +6,16 @@ import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import llvmlite.binding as llvm
 
 from tensorweld.backends.llvm.compiling import lock
 from tensorweld.ir.interning import Interned, by_fields
 from tensorweld.ir.kernel.libraries import LibraryFunction
-from tensorweld.support.memo import cached_property
+
+Imports: TypeAlias = "tuple[tuple[str, Export | LibraryFunction], ...]"
 
 _library_numbers = itertools.count()
 
@@ -30,8 +32,13 @@ def _jit() -> Any:
 class Library:
     """Object code loaded into this process. It is unloaded when this object is dropped."""
 
-    def __init__(self, code: bytes, exports: Iterable[str], imports: Mapping[str, int] | None = None) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    def __init__(
+        self, code: bytes | list[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
+    ) -> None:
+        builder = llvm.JITLibraryBuilder()
+        for each in code if isinstance(code, list) else [code]:
+            builder.add_object_img(each)
+        builder.add_current_process()
         for name, address in (imports or {}).items():
             builder.import_symbol(name, address)
         for name in exports:
@@ -49,13 +56,9 @@ class ObjectCode(metaclass=Interned):
 
     data: bytes
     exports: tuple[str, ...]
-    imports: tuple[tuple[str, Export | LibraryFunction], ...]
+    imports: Imports
 
     __reduce__ = by_fields
-
-    @cached_property
-    def library(self) -> Library:
-        return Library(self.data, self.exports, {name: each.address for name, each in self.imports})
 
 
 @dataclass(frozen=True)
@@ -65,4 +68,30 @@ class Export:
 
     @property
     def address(self) -> int:
-        return self.code.library[self.name]
+        if self.code not in _loaded:
+            _load_together([self.code])
+        return _loaded[self.code].library[self.name]
+
+
+class _Loaded(NamedTuple):
+    library: Library
+    callees: list[Export | LibraryFunction]  # They must stay loaded for as long as it does.
+
+
+_loaded: WeakKeyDictionary[ObjectCode, _Loaded] = WeakKeyDictionary()
+
+
+def _load_together(codes: Iterable[ObjectCode]) -> None:
+    """Those that are not loaded yet become one library, which stays until the last of them is dropped.
+
+    A library for each would take about three times as long, and LLVM keeps some kilobytes of each for ever. What they
+    call goes into another library, so a kernel that outlives its program does not hold on to all that the program used.
+    """
+    with lock:
+        if not (new := [code for code in dict.fromkeys(codes) if code not in _loaded]):
+            return
+        callees = {name: each for code in new for name, each in code.imports}
+        _load_together(each.code for each in callees.values() if isinstance(each, Export))
+        exports = [name for code in new for name in code.exports]
+        library = Library([code.data for code in new], exports, {name: each.address for name, each in callees.items()})
+        _loaded.update(dict.fromkeys(new, _Loaded(library, list(callees.values()))))
