@@ -216,6 +216,29 @@ def test_einops_stays_symbolic(device):
     assert compiled.compile_count == 1
 
 
+def test_einops_stays_symbolic_without_the_array_api(device):
+    import einops
+
+    def function(x):
+        return einops.rearrange(x, "b n (h d) -> (b h) n d", h=2)
+
+    compiled = tw.jit(function, device=device)
+    for shape in [(2, 3, 4), (3, 5, 8)]:
+        x = sample("f4", shape)
+        assert_same(compiled(x), function(x))
+    assert compiled.compile_count == 1
+
+
+def test_a_hashed_size_is_guarded(device):
+    def function(x):
+        return x * {2: 10, 3: 20, 4: 30}[x.shape[0]] + (x.shape[0] in {4, 8})
+
+    compiled = tw.jit(function, device=device)
+    for size in (2, 3, 4, 2):
+        x = sample("f4", (size,))
+        assert_same(compiled(x), function(x))
+
+
 def test_the_table_of_functions_is_current():
     generator = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "generate_function_table.py"))
     assert generator["PAGE"].read_text() == generator["page"](), "run tools/generate_function_table.py"

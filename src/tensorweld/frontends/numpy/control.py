@@ -14,10 +14,11 @@ import optree
 
 from tensorweld.frontends.numpy.carrying import Carried, retraced_until_settled
 from tensorweld.frontends.numpy.functions.registry import in_a_trace
-from tensorweld.frontends.numpy.lifting import active_builder, as_int, as_size, as_value
+from tensorweld.frontends.numpy.lifting import as_int, as_size, as_value
 from tensorweld.frontends.numpy.nested import NestedArrays, is_numeric
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.ir.dtypes import bool_
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ops.control import branch, repeat, scan_along
@@ -36,7 +37,7 @@ def _require_callable(**functions: Any) -> None:
 
 def _call(function: Function, *arguments: Any) -> Any:
     """The function's own lines locate its nodes."""
-    with active_builder().at(None):
+    with current_builder().at(None):
         return function(*arguments)
 
 
@@ -150,7 +151,7 @@ def _stacked(*rows: Any) -> Any:
 
 @in_a_trace
 def _traced_scan(step: Function, initial: Any, xs: Any, length: Any, reverse: bool) -> Any:
-    builder, carried, rows = active_builder(), Carried("carry", "the step to keep"), NestedArrays([xs], ["xs"])
+    builder, carried, rows = current_builder(), Carried("carry", "the step to keep"), NestedArrays([xs], ["xs"])
     count = rows.values[0].shape[0] if length is None else as_size(length)
     builder.require(at_least(count, 0), ShapeError, "expected a length of at least 0, got ", count)
     outputs: list[NestedArrays] = []

@@ -14,12 +14,13 @@ import optree
 
 from tensorweld.frontends.numpy.calls import positional_names
 from tensorweld.frontends.numpy.functions.registry import in_a_trace
-from tensorweld.frontends.numpy.lifting import active_builder, active_trace, as_operand
+from tensorweld.frontends.numpy.lifting import active_trace, as_operand
 from tensorweld.frontends.numpy.nested import NestedArrays, is_numeric
 from tensorweld.frontends.numpy.row_sparse import FIELDS
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, is_a
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.copying import Copier
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops import markers
@@ -74,7 +75,7 @@ def _as_loss(returned: Any) -> Value:
         raise ArgumentError(f"expected the function to return a scalar loss, got {_described(returned)}{advice}")
     loss = as_operand(returned).value
     if loss.rank:
-        shape = active_builder().with_hints(loss.shape)
+        shape = current_builder().with_hints(loss.shape)
         raise ShapeError(f"expected a scalar loss, got shape {shape}; sum it, or use tw.vjp")
     if not is_a(loss.dtype, Category.FLOAT):
         advice = "; take its abs or its real part" if is_a(loss.dtype, Category.COMPLEX) else ""
@@ -155,7 +156,7 @@ class _Pullback:
     def _pull(self, cotangent: Any) -> Any:
         inputs, outputs = self._inputs.values, copy.copy(self._outputs)
         if self._nodes is not None:
-            copies = Copier(active_builder()).copy_nodes(self._nodes)
+            copies = Copier(current_builder()).copy_nodes(self._nodes)
             inputs, outputs.values = ([copies[value] for value in each] for each in (inputs, outputs.values))
         elif active_trace() is not self._trace:
             raise TracingError("this pullback was made inside a traced call, and cannot be used outside it")

@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorweld.frontends.common.binding import by_type
 from tensorweld.frontends.numpy.row_sparse import RowSparse, refusal
-from tensorweld.frontends.numpy.stand_in import StandIn
+from tensorweld.frontends.numpy.stand_in import StandIn, holds_stand_in
 from tensorweld.frontends.numpy.storage import Storage
 from tensorweld.frontends.numpy.trace import Trace, current_trace
 from tensorweld.frontends.numpy.tracer import TracedInt, Tracer
 from tensorweld.ir import dtypes
 from tensorweld.ir.dtypes import Category, DType, complex128, float64, int64, is_a, uint64
-from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size, Sym
@@ -52,20 +53,10 @@ def active_trace() -> Trace:
     return trace
 
 
-def active_builder() -> Builder:
-    return active_trace().builder
-
-
 def _in_this_trace(item: Tracer | TracedInt) -> None:
     if item.origin is not current_trace():
         raise TracingError("a traced value was used outside the call that made it")
     item.origin.require_open(item.region)
-
-
-def holds_stand_in(item: Any) -> bool:
-    if isinstance(item, StandIn):
-        return True
-    return isinstance(item, list | tuple) and any(map(holds_stand_in, item))
 
 
 def is_python_int(item: Any) -> bool:
@@ -82,7 +73,6 @@ def as_operand(item: Any) -> Operand:
         return Operand(item.value, item.is_weak and item.dtype != dtypes.bool_)
     if isinstance(item, RowSparse):
         raise refusal("this function")
-    active_builder()
     if is_python_int(item) or isinstance(item, Sym):
         size = as_size(item)
         if isinstance(size, Sym) or size in _INT64_RANGE:
@@ -147,7 +137,7 @@ def as_size(item: Any) -> Size:
             _in_this_trace(item)
         item = item.size
     if isinstance(item, Sym):
-        return active_builder().resolve(item)  # type: ignore[no-any-return]
+        return current_builder().resolve(item)  # type: ignore[no-any-return]
     if isinstance(item, Tracer) and item.ndim == 0 and is_a(item.dtype, Category.INTEGER):
         return as_sizes(item.value)[0]
     return as_int(item)
@@ -187,3 +177,20 @@ def as_items(items: Any) -> list[Any]:
     if not (listed := list(items)):
         raise ShapeError("expected at least one array, got none")
     return listed
+
+
+LIFTS = by_type(
+    {
+        Value: as_value,
+        Operand: as_operand,  # Remembers that it was a Python number, for `promotion.apply`.
+        Tracer: as_tracer,
+        Size: as_size,
+        Shape: as_shape,
+        int: as_int,
+        Axes: as_axes,
+        DType: as_dtype,
+        bool: bool,
+        list[Value]: lambda items: [as_value(item) for item in as_items(items)],
+        list[Operand]: lambda items: [as_operand(item) for item in as_items(items)],
+    }
+)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.lifting import IntOperand, active_trace, as_operand, as_value, holds_stand_in
+from tensorweld.frontends.numpy.lifting import IntOperand, active_trace, as_operand, as_value
+from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.ir.dtypes import (
     Array,
     Category,

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.lifting import as_int, as_size, as_value, holds_stand_in, is_python_int
+from tensorweld.frontends.numpy.lifting import as_int, as_size, as_value, is_python_int
+from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.graph.builder import current_builder

@@ -97,3 +97,9 @@ class StandIn:
         if isinstance(self, np.ndarray) and (other is None or isinstance(other, str)):
             return np.full_like(self, function is operator.ne, bool)
         return binary(function)(self, other)
+
+
+def holds_stand_in(item: Any) -> bool:
+    if isinstance(item, StandIn):
+        return True
+    return isinstance(item, list | tuple) and any(map(holds_stand_in, item))

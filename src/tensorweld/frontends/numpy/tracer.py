@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.numpy.einops_cache import bypass_einops_cache
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn, binary, forward
 from tensorweld.frontends.numpy.storage import Storage
 from tensorweld.frontends.numpy.trace import Trace
@@ -102,9 +103,6 @@ class TracedInt(_PythonConversions):
         return self.concrete()
 
     def __hash__(self) -> int:
-        # einops hashes shapes only to memoise arithmetic, which it can do on symbols.
-        if sys._getframe(1).f_globals.get("__name__") == "einops.einops":
-            return hash((self.origin, self.size))
         return hash(self.concrete())
 
     def __bool__(self) -> bool:
@@ -221,6 +219,7 @@ class Tracer(_PythonConversions):
     def shape(self) -> tuple[Any, ...]:
         if self.is_weak:  # Code tells numbers from arrays by this attribute.
             raise AttributeError
+        bypass_einops_cache()
         return tuple(traced_int(self.origin, size) for size in self._typed().shape)
 
     @property
@@ -252,6 +251,7 @@ class Tracer(_PythonConversions):
         return partial(OVERRIDES[getattr(np.ndarray if name in OTHER_METHODS else np, name)], self)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        bypass_einops_cache()
         return sys.modules["tensorweld"]
 
     def __repr__(self) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from inspect import Parameter
+from collections.abc import Sequence
 from typing import Any
 
+from tensorweld.frontends.common.binding import Binder
 from tensorweld.frontends.onnx.containers import Coded, Item
 from tensorweld.frontends.onnx.table import OPERATORS, Translation
 from tensorweld.support.errors import UnsupportedError
@@ -15,13 +15,11 @@ _MOVERS = ("Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"
 _MEASURERS = ("Shape", "Size")
 
 
-def adapted(
-    translate: Translation, parameters: Mapping[str, Parameter], operands: Sequence[Item | None]
-) -> Translation:
+def adapted(translate: Translation, binder: Binder, operands: Sequence[Item | None]) -> Translation:
     """A translation takes a small type where its parameter is annotated with `Coded`."""
-    annotations = [str(each.annotation) for each in parameters.values()]
+    names = list(binder.parameters)
     for position, operand in enumerate(operands):
-        if not isinstance(operand, Coded) or "Coded" in "".join(annotations[position : position + 1]):
+        if not isinstance(operand, Coded) or (position < len(names) and binder.takes(names[position], Coded)):
             continue
         is_mover = any(translate is OPERATORS[name] for name in _MOVERS)
         if position > 0 or not (is_mover or any(translate is OPERATORS[name] for name in _MEASURERS)):

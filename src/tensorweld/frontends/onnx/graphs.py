@@ -125,7 +125,7 @@ class GraphReader:
             operator.check_arity(inputs, outputs)
             while inputs and not inputs[-1]:
                 inputs.pop()
-            message = detached(node) if "standard_body" in operator.parameters else None
+            message = detached(node) if "standard_body" in operator.binder.parameters else None
             if message:
                 embed_external_data(message, self.files)
             if message and any(each.HasField("g") and self.read_graph(each.g).captured for each in node.attribute):

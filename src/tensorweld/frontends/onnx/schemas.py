@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
+from inspect import Parameter
+from types import NoneType
 from typing import Any
 
 from onnx import AttributeProto, NodeProto, defs
 
+from tensorweld.frontends.common.binding import Binder
 from tensorweld.frontends.onnx.containers import Coded, Item, Maybe, kind_of
 from tensorweld.frontends.onnx.reader import read_attribute
 from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS, StandardBody, qualified
@@ -36,7 +38,7 @@ class Operator:
         if not defs.has(name, opset, domain):
             raise FileFormatError(f"the operator {name} does not exist in the model's opset, {opset}")
         self.translate = OPERATORS.get(qualified(domain, name), _by_standard_body)
-        self.parameters = inspect.signature(self.translate).parameters
+        self.binder = Binder(self.translate)
         self._schema = defs.get_schema(name, opset, domain)
         if not domain and self._schema.since_version < defs.get_schema(name, max(opset, OPSETS[0])).since_version:
             raise UnsupportedError(f"expected an opset of {OPSETS[0]} or newer for {name}, got {opset}")
@@ -81,13 +83,13 @@ class Operator:
                 expected, found = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
                 raise FileFormatError(f"expected the attribute {name} to be of type {expected}, got {found}")
             values[name] = read(attribute)
-            is_taken = name in self.parameters or self.translate is _by_standard_body
+            is_taken = name in self.binder.parameters or self.translate is _by_standard_body
             if not is_taken and values[name] != self._defaults.get(name):
                 raise UnsupportedError(f"the attribute {name}={values[name]!r} is not supported")
         for name, formal in self._attributes.items():
             if formal.required and name not in values:
                 raise FileFormatError(f"{self._title} needs the attribute {name}, got none")
-        return {name: value for name, value in values.items() if name in self.parameters}
+        return {name: value for name, value in values.items() if name in self.binder.parameters}
 
     def check_dtypes(self, inputs: Sequence[Item | None]) -> None:
         bound: dict[str, DType] = {}
@@ -115,28 +117,29 @@ class ForeignOperator:
     def __init__(self, name: str, opset: int) -> None:
         self.opset = opset
         self.translate = OPERATORS[name]
-        self.parameters = inspect.signature(self.translate).parameters
+        self.binder = Binder(self.translate)
         self._name = name
-        named = [each for each in self.parameters.values() if each.name not in CONTEXT]
-        self._inputs = [each for each in named if each.kind is each.POSITIONAL_OR_KEYWORD]
-        self._attributes = {each.name: each for each in named if each.kind is each.KEYWORD_ONLY}
-        self._is_variadic = any(each.kind is each.VAR_POSITIONAL for each in named)
+        self._inputs, self._attributes = (
+            [name for name in self.binder.names(kind) if name not in CONTEXT]
+            for kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        )
+        self._is_variadic = bool(self.binder.names(Parameter.VAR_POSITIONAL))
 
     def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         if not self._is_variadic and (extra := [name for name in inputs[len(self._inputs) :] if name]):
             raise UnsupportedError(f"the optional inputs {extra} are not supported")
         for position, formal in enumerate(self._inputs):
-            is_optional = formal.default is not formal.empty or "None" in str(formal.annotation)
-            if not is_optional and not any(inputs[position : position + 1]):
-                raise FileFormatError(f"{self._name} needs its input {formal.name}, got none")
+            is_given = any(inputs[position : position + 1])
+            if not (is_given or self.binder.has_default(formal) or self.binder.takes(formal, NoneType)):
+                raise FileFormatError(f"{self._name} needs its input {formal}, got none")
 
     def read_attributes(self, node: NodeProto, read: Callable[[AttributeProto], Any]) -> dict[str, Any]:
         values = {attribute.name: read(attribute) for attribute in node.attribute}
         for name, value in values.items():
             if name not in self._attributes:
                 raise UnsupportedError(f"the attribute {name}={value!r} is not supported")
-        for name, formal in self._attributes.items():
-            if formal.default is formal.empty and name not in values:
+        for name in self._attributes:
+            if name not in values and not self.binder.has_default(name):
                 raise FileFormatError(f"{self._name} needs the attribute {name}, got none")
         return values
 

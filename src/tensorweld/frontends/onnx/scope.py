@@ -70,19 +70,18 @@ class Scope:
             operator.check_arity(["" if each is None else "given" for each in operands], node.outputs)
         operator.check_dtypes(operands)
         offered = {
-            "builder": self.builder,
             "opset": operator.opset,
             "output_count": len(node.outputs),
             "keys": self.keys,
             "cast_results": self.cast_results,
             "standard_body": partial(self._standard_body, node, operator.opset, operands),
         }
-        context = {name: item for name, item in offered.items() if name in operator.parameters}
+        context = {name: item for name, item in offered.items() if name in operator.binder.parameters}
         attributes = {
             name: _Subgraph(self, item) if isinstance(item, OnnxGraph) else item
             for name, item in node.attributes.items()
         }
-        translated = adapted(operator.translate, operator.parameters, operands)(*operands, **attributes, **context)
+        translated = adapted(operator.translate, operator.binder, operands)(*operands, **attributes, **context)
         results = [translated] if isinstance(translated, Item) else translated
         if unmade := [name for name in node.outputs[len(results) :] if name]:
             raise UnsupportedError(f"the optional outputs {unmade} are not supported")

@@ -8,7 +8,7 @@ to an input between opsets:
     def unsqueeze(x: Value, axes: Integers) -> Value:
         return views.expand_dims(x, known_integers(axes, "axes"))
 
-A translation that names one of `CONTEXT` as a parameter gets that too: the `builder`, the `opset`, the node's
+A translation that names one of `CONTEXT` as a parameter gets that too: the `opset`, the node's
 `output_count`, random `keys`, the `cast_results` so far, or a callable that builds the `standard_body` instead.
 A node that has an input or attribute which its translation does not name is refused. An operator that the standard
 defines by a function body needs no translation.
@@ -40,7 +40,7 @@ _Function = TypeVar("_Function", bound=Translation)
 
 OPSETS = range(7, 30)  # Those whose text the translations follow.
 OPERATORS: dict[str, Translation] = {}  # By name, with the domain in front if it is not the standard's.
-CONTEXT = ("builder", "opset", "output_count", "keys", "cast_results", "standard_body")
+CONTEXT = ("opset", "output_count", "keys", "cast_results", "standard_body")
 
 
 class Subgraph(Protocol):

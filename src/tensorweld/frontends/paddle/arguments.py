@@ -8,19 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorweld.frontends.common.binding import Binder, by_type
 from tensorweld.frontends.common.known import known_array
 from tensorweld.frontends.common.operands import as_scalar, known_integers, sizes_of
 from tensorweld.frontends.paddle import messages
-from tensorweld.frontends.paddle.items import kind_of
+from tensorweld.frontends.paddle.items import Item, kind_of
 from tensorweld.frontends.paddle.tensor_arrays import TensorArray
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, int64
-from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops.creation import from_array, uniform_value
 from tensorweld.ops.elementwise import astype, cast_array
 from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
@@ -55,7 +57,6 @@ class Scalar:
 class _Argument:
     """One argument, with a method for each thing that it can be read as."""
 
-    builder: Builder
     name: str
     given: Any
 
@@ -145,31 +146,31 @@ class _Argument:
         return _DTYPES_BY_NAME[code] if isinstance(code, str) else messages.dtype_of(code)
 
 
-# By annotation. Any of them may end in `| None`.
-READERS: dict[str, Callable[[_Argument], Any]] = {
-    "Value": _Argument.tensor,
-    "list[Value]": _Argument.tensors,
-    "TensorArray": _Argument.array,
-    "Item": _Argument.item,
-    "Scalar": _Argument.scalar,
-    "DType": _Argument.dtype,
-    "str": _Argument.text,
-    "Numbers": _Argument.numbers,
-    # These may wait until the program runs.
-    "Size": _Argument.size,
-    "Shape": _Argument.shape,
-    # These decide its structure, so whatever they depend on is pinned.
-    "bool": _Argument.flag,
-    "int": _Argument.integer,
-    "Axes": _Argument.axes,
-    "float": _Argument.real,
-    "Floats": _Argument.floats,
-}
+READERS = by_type(
+    {
+        Value: _Argument.tensor,
+        list[Value]: _Argument.tensors,
+        TensorArray: _Argument.array,
+        Item: _Argument.item,
+        Scalar: _Argument.scalar,
+        DType: _Argument.dtype,
+        str: _Argument.text,
+        Numbers: _Argument.numbers,
+        # These may wait until the program runs.
+        Size: _Argument.size,
+        Shape: _Argument.shape,
+        # These decide its structure, so whatever they depend on is pinned.
+        bool: _Argument.flag,
+        int: _Argument.integer,
+        Axes: _Argument.axes,
+        float: _Argument.real,
+        Floats: _Argument.floats,
+    }
+)
 
 
-def read_argument(builder: Builder, name: str, annotation: str, given: Any) -> Any:
-    required = annotation.removesuffix(" | None")
-    item = None if given is None else READERS[required](_Argument(builder, name, given))
-    if item is None and required == annotation:
+def read_argument(binder: Binder, name: str, given: Any) -> Any:
+    item = None if given is None else binder.converted(name, _Argument(name, given))
+    if item is None and not binder.takes(name, NoneType):
         raise FileFormatError(f"expected a value for {name}, got none")
     return item

@@ -53,7 +53,7 @@ class OldOp:
         if self.adapt:
             self.adapt(given)
         arguments, understood = {}, set(self.ignored.split())
-        for name in filter(self.operator.takes, self.operator.parameters):
+        for name in filter(self.operator.takes, self.operator.binder.parameters):
             offered = self._candidates(name, given)
             understood.update(offered)
             if offered and not name.startswith("_"):

@@ -70,7 +70,7 @@ class Scope:
     def _operation(self, operation: Operation) -> None:
         arguments = {name: self._read(each) for name, each in operation.arguments.items()}
         try:
-            results = OPERATORS[operation.name](self.builder, self.keys, arguments)
+            results = OPERATORS[operation.name](self.keys, arguments)
         except TensorweldError:
             raise
         except (ArithmeticError, LookupError, ValueError, MemoryError) as error:

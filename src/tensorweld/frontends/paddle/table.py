@@ -8,29 +8,28 @@ Annotations say how each is read; see `arguments.READERS`.
     def unsqueeze(x: Value, axis: Axes) -> Value: ...
 
 It gives a tuple for several results, and may leave out the last ones. An operand whose parameter starts with `_` is
-not read. One of `CONTEXT` as a parameter gets the `builder`, or random `keys`. An op that has an attribute which its
+not read. A parameter named `keys` gets the source of random keys. An op that has an attribute which its
 translation neither names nor `ignores` is refused. The in-place variant, such as `relu_`, needs no entry.
 """
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from inspect import Parameter
 from keyword import iskeyword
 from typing import Any, TypeAlias, TypeVar
 
+from tensorweld.frontends.common.binding import Binder
 from tensorweld.frontends.common.randomness import Keys
-from tensorweld.frontends.paddle.arguments import read_argument
+from tensorweld.frontends.paddle.arguments import READERS, read_argument
 from tensorweld.frontends.paddle.items import Item
-from tensorweld.ir.graph.builder import Builder
 from tensorweld.support.errors import FileFormatError, UnsupportedError
 from tensorweld.support.memo import cached_property
 
 Translation: TypeAlias = Callable[..., Item | tuple[Item, ...]]
 _Function = TypeVar("_Function", bound=Translation)
 
-CONTEXT = ("builder", "keys")
 # Attributes that any op may have, and that do not change its results.
 _INCIDENTAL = frozenset(
     "place stop_gradient persistable name force_cpu use_cudnn op_role op_role_var op_namescope op_callstack "
@@ -48,18 +47,18 @@ class Operator:
     overwrites: int | None
 
     @cached_property
-    def parameters(self) -> dict[str, inspect.Parameter]:
-        return dict(inspect.signature(self.translate).parameters)
+    def binder(self) -> Binder:
+        return Binder(self.translate, READERS)
 
     def takes(self, name: str) -> bool:
-        return name in self.parameters and name not in CONTEXT
+        return name in self.binder.parameters and name != "keys"
 
     def ignores(self, name: str) -> bool:
-        return name in self.ignored or name in _INCIDENTAL or f"_{name}" in self.parameters
+        return name in self.ignored or name in _INCIDENTAL or f"_{name}" in self.binder.parameters
 
     def arguments(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
         """By parameter, as an `Operation` holds them. The attribute `lambda` is the parameter `lambda_`."""
-        positional = [name for name, each in self.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
+        positional = self.binder.names(Parameter.POSITIONAL_OR_KEYWORD)
         if any(operands[len(positional) :]):
             raise FileFormatError(f"expected at most {len(positional)} operands, got {len(operands)}")
         attributes = {name + "_" * iskeyword(name): each for name, each in attributes.items()}
@@ -68,16 +67,17 @@ class Operator:
         given = {**attributes, **{name: each for name, each in zip(positional, operands) if each is not None}}
         return {name: each for name, each in given.items() if self.takes(name) and not name.startswith("_")}
 
-    def __call__(self, builder: Builder, keys: Keys, arguments: Mapping[str, Any]) -> tuple[Item, ...]:
+    def __call__(self, keys: Keys, arguments: Mapping[str, Any]) -> tuple[Item, ...]:
         """A default is read as an attribute would be."""
-        offered = {"builder": builder, "keys": keys}
         read: dict[str, Any] = {}
-        for name, parameter in self.parameters.items():
-            default = None if parameter.default is parameter.empty else parameter.default
-            if name in CONTEXT or name.startswith("_"):
-                read[name] = offered.get(name)
+        for name, parameter in self.binder.parameters.items():
+            if name == "keys":
+                read[name] = keys
+            elif name.startswith("_"):
+                read[name] = None
             else:
-                read[name] = read_argument(builder, name, parameter.annotation, arguments.get(name, default))
+                default = parameter.default if self.binder.has_default(name) else None
+                read[name] = read_argument(self.binder, name, arguments.get(name, default))
         results = self.translate(**read)
         return results if isinstance(results, tuple) else (results,)
 

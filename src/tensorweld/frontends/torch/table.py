@@ -30,7 +30,7 @@ from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size, Sym
@@ -52,7 +52,6 @@ _CHECKED_SCALARS = frozenset("alpha beta exponent fill_value max max_val min min
 class Context:
     """`memory()` is the storage that the first argument lies in, as a vector."""
 
-    builder: Builder
     keys: Keys
     node: Node
     memory: Callable[[], Value]
@@ -107,8 +106,8 @@ def _require_fit(context: Context, name: str, number: Any) -> None:
     limits = (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype)
     if isinstance(number, Sym):
         if limits.max < 2**62:
-            context.builder.require(at_least(number, int(limits.min)), UnsupportedError, message)
-            context.builder.require(at_least(int(limits.max), number), UnsupportedError, message)
+            current_builder().require(at_least(number, int(limits.min)), UnsupportedError, message)
+            current_builder().require(at_least(int(limits.max), number), UnsupportedError, message)
         return
     parts = [each for each in (number.real, number.imag) if isinstance(limits, torch.iinfo) or math.isfinite(each)]
     if (number.imag and not dtype.is_complex) or not all(limits.min <= each <= limits.max for each in parts):

@@ -169,7 +169,7 @@ class Translator:
         assert translation is not None
         if not translation.takes_sparse and any(map(_is_sparse, node.all_input_nodes)):
             raise UnsupportedError("its argument is sparse")
-        context = Context(self._builder, self._keys, node, lambda: self._memory_of(source_of(node)))
+        context = Context(self._keys, node, lambda: self._memory_of(source_of(node)))
         result = translation(context, arguments, keywords)
         if isinstance(example, list | tuple):
             if any(user.args[1] >= len(result) for user in node.users if user.users):

@@ -8,17 +8,15 @@ import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
 from tensorweld.frontends.numpy.lifting import (
-    active_builder,
     active_trace,
     as_operand,
     as_size,
     as_tracer,
     as_value,
-    holds_stand_in,
 )
 from tensorweld.frontends.numpy.promotion import convert, in_common_dtype
 from tensorweld.frontends.numpy.row_sparse import RowSparse
-from tensorweld.frontends.numpy.stand_in import StandIn
+from tensorweld.frontends.numpy.stand_in import StandIn, holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, DType, float64, int64, is_a
 from tensorweld.ir.graph.builder import current_builder
@@ -172,7 +170,7 @@ def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DType | None = None)
 
 
 def _integer_range(start: Size, stop: Size, step: Size) -> Value:
-    builder = active_builder()
+    builder = current_builder()
     builder.require(Condition(step, "!="), ArgumentError, "arange needs a step that is not zero")
     if builder.decide(at_least(step, 0), likely=True):
         length = symbolic.ceil_div(stop - start, step)
@@ -214,7 +212,6 @@ def linspace(
     start: Operand, stop: Operand, num: Size = 50, endpoint: bool = True, *, dtype: DType | None = None
 ) -> Tracer:
     """`num` evenly spaced values, along a new first axis if the ends are arrays."""
-    active_builder()
     require_shape((num,))
     first, last, _ = in_common_dtype(start, stop, 1.0)
     first, last = views.broadcast_together(first, last)

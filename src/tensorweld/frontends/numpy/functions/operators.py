@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.lifting import active_builder, active_trace, as_size, as_tracer, as_value
+from tensorweld.frontends.numpy.lifting import active_trace, as_size, as_tracer, as_value
 from tensorweld.frontends.numpy.promotion import convert
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import TracedInt, Tracer
 from tensorweld.frontends.numpy.writing import store
 from tensorweld.ir.dtypes import bool_, float64, int64
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, equal, less
 from tensorweld.ir.shapes.symbolic import Size, Sym
@@ -79,7 +80,7 @@ def _weak(result: Any) -> Any:
 
 
 def _compare_sizes(condition: Condition) -> Any:
-    builder = active_builder()
+    builder = current_builder()
     if builder.with_hints(condition).truth() is not None:
         return active_trace().decide(condition)
     op = {"==": logic.equal, "!=": logic.not_equal, ">=": logic.less_equal}[condition.relation]
@@ -93,7 +94,7 @@ def _on_sizes(function: Any, left: Size, right: Size = 0) -> Any:
     if function in (operator.add, operator.sub, operator.mul):
         return function(left, right)
     if function in (operator.floordiv, operator.mod, divmod):
-        active_builder().require(Condition(right, "!="), ArgumentError, "integer division by zero")
+        current_builder().require(Condition(right, "!="), ArgumentError, "integer division by zero")
         both = symbolic.divide(left, right)
         return both if function is divmod else both[function is operator.mod]
     if isinstance(right, int) and right >= 0:
@@ -112,7 +113,7 @@ def _require_real_power(base: Any, exponent: Any) -> None:
     is_whole = isinstance(exponent, int) or (type(exponent) is float and exponent.is_integer())
     if is_whole or isinstance(base, complex) or isinstance(exponent, complex):
         return
-    builder = active_builder()
+    builder = current_builder()
     if type(base) in (int, float) and base >= 0:
         return
     if type(base) is TracedInt and symbolic.is_nonnegative(base.size):

@@ -3,7 +3,7 @@
     @array_function(np.flip)
     def flip(x: Value, axis: int) -> Value: ...
 
-Annotations say how arguments are lifted; see `_LIFTS`. Any of them may end in `| None`, and any other, such
+Annotations say how arguments are lifted; see `lifting.LIFTS`. Any of them may end in `| None`, and any other, such
 as `Any`, leaves the argument as it came. The function returns values, tracers, sizes, or lists and tuples
 of them. Outside `jit` it is traced alone and run at once by the reference device.
 """
@@ -19,7 +19,8 @@ import numpy as np
 import optree
 
 from tensorweld.backends.reference.interpreter import Interpreter
-from tensorweld.frontends.numpy import lifting
+from tensorweld.frontends.common.binding import Binder
+from tensorweld.frontends.numpy.lifting import LIFTS
 from tensorweld.frontends.numpy.row_sparse import FIELDS, RowSparse
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.trace import Trace, current_trace
@@ -30,23 +31,10 @@ from tensorweld.ir.shapes.symbolic import Sym
 from tensorweld.ops.creation import from_size
 from tensorweld.ops.sparse import is_sparse, parts
 from tensorweld.passes.decompose import expand_composites
-from tensorweld.support.errors import ArgumentError, UnsupportedError
+from tensorweld.support.errors import UnsupportedError
 
 ArrayFunction = Callable[..., Any]
 
-_LIFTS: dict[str, Callable[[Any], Any]] = {
-    "Value": lifting.as_value,
-    "Operand": lifting.as_operand,  # Remembers that it was a Python number, for `promotion.apply`.
-    "Tracer": lifting.as_tracer,
-    "Size": lifting.as_size,
-    "Shape": lifting.as_shape,
-    "int": lifting.as_int,
-    "Axes": lifting.as_axes,
-    "DType": lifting.as_dtype,
-    "bool": bool,
-    "list[Value]": lambda items: [lifting.as_value(item) for item in lifting.as_items(items)],
-    "list[Operand]": lambda items: [lifting.as_operand(item) for item in lifting.as_items(items)],
-}
 
 _NOT_GIVEN = vars(np)["_NoValue"]  # What NumPy's own wrappers pass on for a missing argument.
 
@@ -70,12 +58,12 @@ def array_function(
 
     def decorate(implementation: Callable[..., Any]) -> ArrayFunction:
         title = name or implementation.__name__
-        signature = inspect.signature(implementation)
+        binder = Binder(implementation, LIFTS)
 
         def call(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             with trace.at_user_line():
                 out = kwargs.pop("out", None) if takes_out else None
-                bound = _bind(title, signature, args, kwargs)
+                bound = _bind(title, binder, args, kwargs)
                 result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
                 if out is None:
                     return result
@@ -90,7 +78,7 @@ def array_function(
                 return _run_now(trace, call(trace, args, kwargs))
 
         function.__name__ = function.__qualname__ = title
-        vars(function)["__signature__"] = _public_signature(signature, takes_out)
+        vars(function)["__signature__"] = _public_signature(binder.signature, takes_out)
         OVERRIDES.update(dict.fromkeys(replaced, function))
         return function
 
@@ -122,31 +110,17 @@ def _is_neutral(keyword: str, argument: Any) -> bool:
     return is_plain and argument in _NEUTRAL_KEYWORDS.get(keyword, ())
 
 
-def _bind(
-    name: str, signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> inspect.BoundArguments:
-    parameters = signature.parameters
+def _bind(name: str, binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
+    """With NumPy's conventions for keywords."""
+    parameters = binder.parameters
     kwargs = {keyword: argument for keyword, argument in kwargs.items() if argument is not _NOT_GIVEN}
     if not args and "a" in kwargs and "a" not in parameters:  # NumPy's usual name for the first array.
         args = (kwargs.pop("a"),)
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+    if not binder.names(inspect.Parameter.VAR_KEYWORD):
         for keyword in [keyword for keyword in kwargs if keyword not in parameters]:
             if not _is_neutral(keyword, kwargs.pop(keyword)):
                 raise UnsupportedError(f"{name} does not support {keyword}=; it takes {', '.join(parameters)}")
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise ArgumentError(f"{name} takes {', '.join(parameters)}: {error}") from None
-    bound.apply_defaults()
-    for key, argument in bound.arguments.items():
-        parameter = parameters[key]
-        annotation = str(parameter.annotation)
-        lift = _LIFTS.get(annotation.removesuffix(" | None"))
-        if lift is None or (argument is None and annotation.endswith(" | None")):
-            continue
-        is_many = parameter.kind is parameter.VAR_POSITIONAL
-        bound.arguments[key] = tuple(map(lift, argument)) if is_many else lift(argument)
-    return bound
+    return binder.bind(name, args, kwargs)
 
 
 def as_stand_ins(trace: Trace, result: Any) -> Any:

@@ -8,7 +8,6 @@ from tensorweld.frontends.common.operands import as_scalar, sizes_of
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.table import constant_item, from_constant, operator
 from tensorweld.ir.dtypes import float32, int64
-from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.library.ranges import arange
@@ -19,7 +18,6 @@ from tensorweld.support.errors import FileFormatError
 @operator("Constant")
 def constant(
     *,
-    builder: Builder,
     value: Constant | None = None,
     sparse_value: Constant | None = None,
     value_int: int | None = None,
@@ -36,7 +34,7 @@ def constant(
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(shape: Value, *, builder: Builder, value: Constant | None = None) -> Value:
+def constant_of_shape(shape: Value, *, value: Constant | None = None) -> Value:
     fill = 0 if value is None else as_scalar(from_constant(value))
     return full(sizes_of(shape, "size"), fill, float32 if value is None else value.dtype)
 

@@ -12,7 +12,7 @@ from tensorweld.frontends.onnx.containers import Item, kind_of
 from tensorweld.frontends.onnx.table import Subgraph, operator
 from tensorweld.ir import limits
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import any_equal
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, maximum, minimum
@@ -44,7 +44,6 @@ def loop(
     condition: Value | None = None,
     *initials: Item,
     body: Subgraph,
-    builder: Builder,
     output_count: int,
 ) -> Sequence[Item]:
     """As in ONNX Runtime, the body's condition ends the loop even where the node has none."""
@@ -53,7 +52,7 @@ def loop(
     if not all(isinstance(each, Value) for each in initials):
         return _unrolled(body, trips, flag, initials)
     limit = None if trips is None else size_of(trips, "trips")
-    return _Loop(builder, body, limit, [flag, *_tensors(initials)]).results()
+    return _Loop(body, limit, [flag, *_tensors(initials)]).results()
 
 
 def _unrolled(body: Subgraph, trips: Value | None, flag: Value, carried: Sequence[Item]) -> list[Item]:
@@ -80,13 +79,12 @@ def _unrolled(body: Subgraph, trips: Value | None, flag: Value, carried: Sequenc
 class _Loop:
     """A state is the condition, and then the carried values."""
 
-    builder: Builder
     body: Subgraph
     limit: Size | None
     start: Sequence[Value]
 
     def results(self) -> Sequence[Value]:
-        builder, width = self.builder, len(self.start)
+        builder, width = current_builder(), len(self.start)
         if self.body.output_count == width:
             return repeat(self.start, lambda done, *state: self._step(done, state)[0], self.limit)[1:]
         # Only the body knows what it stacks, so it is built once to be looked at.
@@ -119,7 +117,7 @@ class _Loop:
         self, start: Sequence[Value], types: Sequence[TensorType], before: Size, room: Size
     ) -> tuple[Sequence[Value], Sequence[Value], Value]:
         """Up to `room` iterations: the state after them, stacks with that much room, and how many there were."""
-        _builder, width = self.builder, len(start)
+        width = len(start)
 
         def step(done: Size, *carried: Value) -> list[Value]:
             state, rows = self._step(before + done, carried[:width])
@@ -132,7 +130,7 @@ class _Loop:
 
     def _in_growing_batches(self, types: Sequence[TensorType]) -> Sequence[Value]:
         """Each batch is as long as all before it, so that copying the stacks takes linear time."""
-        builder, width = self.builder, len(self.start)
+        builder, width = current_builder(), len(self.start)
 
         def step(_: Size, *carried: Value) -> list[Value]:
             before = carried[-1].shape[0]
@@ -149,7 +147,7 @@ class _Loop:
 
     def _row_by_row(self, types: Sequence[TensorType], changing: set[Symbol]) -> Sequence[Value]:
         """For rows whose shape only an iteration can tell. Each iteration copies the stacks."""
-        builder, width = self.builder, len(self.start)
+        builder, width = current_builder(), len(self.start)
 
         def appended(stack: Value, row: Value, done: Size) -> Value:
             message = ("expected scan outputs of one shape, got ", stack.shape[1:], " and then ", row.shape)

@@ -11,7 +11,7 @@ from tensorweld.frontends.onnx.table import Subgraph, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir import limits
 from tensorweld.ir.dtypes import bool_, int64
-from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import ceil_div, minimum
 from tensorweld.library.contents import contents
@@ -40,7 +40,7 @@ def construct(*tensors: Value) -> TensorSequence:
 
 
 @operator("SequenceLength")
-def length(sequence: TensorSequence, *, builder: Builder) -> Value:
+def length(sequence: TensorSequence) -> Value:
     return number(len(sequence.tensors), int64)
 
 
@@ -118,7 +118,7 @@ def _content(item: Item | None) -> Item | None:
 
 
 @operator("OptionalHasElement")
-def has_element(item: Item | None = None, *, builder: Builder) -> Value:
+def has_element(item: Item | None = None) -> Value:
     return number(_content(item) is not None, bool_)
 
 

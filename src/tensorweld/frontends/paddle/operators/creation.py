@@ -11,7 +11,6 @@ from tensorweld.frontends.paddle.arguments import Axes, Numbers, Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import DType, float32, int32
-from tensorweld.ir.graph.builder import Builder, current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ir.shapes.types import Shape, with_entry
@@ -24,14 +23,14 @@ from tensorweld.support.errors import FileFormatError
 
 
 @operator("full", "full_with_tensor")
-def filled(value: Scalar, shape: Shape, *, dtype: DType | None, builder: Builder) -> Value:
+def filled(value: Scalar, shape: Shape, *, dtype: DType | None) -> Value:
     dtype = float32 if dtype is None else dtype
     return full(shape, value.to(dtype), dtype)
 
 
 @operator("full_")
-def refilled(_output: None, *, value: Scalar, shape: Shape, dtype: DType | None, builder: Builder) -> Value:
-    return filled(value, shape, dtype=dtype, builder=builder)
+def refilled(_output: None, *, value: Scalar, shape: Shape, dtype: DType | None) -> Value:
+    return filled(value, shape, dtype=dtype)
 
 
 @operator("full_like", "fill")
@@ -46,11 +45,11 @@ def filled_per_sample(
 ) -> Value:
     batch = input.shape[views.normalize_axis(input_dim_idx, input.rank)]
     shape = with_entry(shape, views.normalize_axis(output_dim_idx, len(shape)), batch)
-    return filled(value, shape, dtype=dtype, builder=current_builder())
+    return filled(value, shape, dtype=dtype)
 
 
 @operator("empty")
-def unfilled(shape: Shape, *, dtype: DType, builder: Builder) -> Value:
+def unfilled(shape: Shape, *, dtype: DType) -> Value:
     return full(shape, 0, dtype)
 
 
@@ -60,12 +59,12 @@ def unfilled_like(x: Value, *, dtype: DType | None) -> Value:
 
 
 @operator("full_int_array")
-def integers(*, value: Axes, dtype: DType, builder: Builder) -> Value:
+def integers(*, value: Axes, dtype: DType) -> Value:
     return from_array(np.array(value).astype(dtype))
 
 
 @operator("assign_value", "assign_value_")
-def listed(_output: None, *, values: Numbers, shape: Axes, dtype: DType, builder: Builder) -> Value:
+def listed(_output: None, *, values: Numbers, shape: Axes, dtype: DType) -> Value:
     if min(shape, default=0) < 0 or math.prod(shape) != len(values):
         raise FileFormatError(f"expected values for the shape {shape}, got {len(values)}")
     with np.errstate(all="ignore"):

@@ -7,7 +7,6 @@ from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.arranging import or_inferred
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import DType
-from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
@@ -35,17 +34,17 @@ def _triangle_indices(shape: Shape, offset: Value, dtype: DType, *, upper: bool)
 
 
 @operator("tril_indices")
-def lower_indices(*, rows: int, cols: int, offset: int, dtype: DType, builder: Builder) -> Value:
+def lower_indices(*, rows: int, cols: int, offset: int, dtype: DType) -> Value:
     return _triangle_indices((rows, cols), from_size(offset), dtype, upper=False)
 
 
 @operator("triu_indices")
-def upper_indices(*, row: int, col: int, offset: int, dtype: DType, builder: Builder) -> Value:
+def upper_indices(*, row: int, col: int, offset: int, dtype: DType) -> Value:
     return _triangle_indices((row, col), from_size(offset), dtype, upper=True)
 
 
 @operator("eye")
-def eye(num_rows: Size, num_columns: Size = -1, *, dtype: DType, builder: Builder) -> Value:
+def eye(num_rows: Size, num_columns: Size = -1, *, dtype: DType) -> Value:
     shape = (num_rows, or_inferred(num_columns, num_rows))
     return astype(cutting.is_on_diagonal(shape, 0), dtype)
 

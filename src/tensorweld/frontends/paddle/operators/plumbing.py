@@ -10,7 +10,6 @@ from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.frontends.paddle.tensor_arrays import Empty, Ragged, TensorArray, as_stack
 from tensorweld.ir.dtypes import bool_
-from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.contents import from_sizes
@@ -67,7 +66,7 @@ def create_array() -> TensorArray:
 
 
 @operator("array_length")
-def array_length(x: TensorArray, *, builder: Builder) -> Value:
+def array_length(x: TensorArray) -> Value:
     return from_sizes([x.length])
 
 

@@ -8,7 +8,7 @@ from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import DType, float32, float64, int64, uint8
-from tensorweld.ir.graph.builder import Builder, current_builder
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
@@ -66,7 +66,6 @@ def uniform(
     dtype: DType,
     seed: int = 0,
     diag_num: int = 0,
-    builder: Builder,
     keys: Keys,
 ) -> Value:
     if diag_num:
@@ -75,21 +74,17 @@ def uniform(
 
 
 @operator("gaussian")
-def normal(
-    shape: Shape, *, mean: float = 0, std: float = 1, dtype: DType, seed: int = 0, builder: Builder, keys: Keys
-) -> Value:
+def normal(shape: Shape, *, mean: float = 0, std: float = 1, dtype: DType, seed: int = 0, keys: Keys) -> Value:
     return distributions.normal(_key(keys, seed), shape, dtype, mean, std)
 
 
 @operator("randint")
-def integers(
-    shape: Shape, *, low: Scalar, high: Scalar, dtype: DType, seed: int = 0, builder: Builder, keys: Keys
-) -> Value:
+def integers(shape: Shape, *, low: Scalar, high: Scalar, dtype: DType, seed: int = 0, keys: Keys) -> Value:
     return random.integers(_key(keys, seed), shape, low.to(int64), high.to(int64), dtype)
 
 
 @operator("randperm")
-def permutation(*, n: int, dtype: DType, seed: int = 0, builder: Builder, keys: Keys) -> Value:
+def permutation(*, n: int, dtype: DType, seed: int = 0, keys: Keys) -> Value:
     return astype(argsort(random.uniform(_key(keys, seed), (n,), float64)), dtype)
 
 

@@ -52,7 +52,7 @@ def set_slice(
     steps = steps or (1,) * len(axes)
     ends = from_old_ends(x, axes, ends, steps) if has_old_ends else ends
     if tensor is None:
-        tensor = listed(None, values=values, shape=shape, dtype=x.dtype, builder=current_builder())
+        tensor = listed(None, values=values, shape=shape, dtype=x.dtype)
     return set_slice_to(x, tensor, starts, ends, steps, axes=axes, decrease_axes=decrease_axes, none_axes=none_axes)
 
 

@@ -25,33 +25,33 @@ from tensorweld.support.errors import UnsupportedError
     "_efficientzerotensor",
     ignores="x stride physical_layout",
 )
-def filled(size: Sequence[Size], dtype: DType, context: Context, fill_value: Number = 0) -> Value:
+def filled(size: Sequence[Size], dtype: DType, fill_value: Number = 0) -> Value:
     return full(size, as_value(fill_value, dtype), dtype)
 
 
 @operator("full_like")
-def filled_like(x: Value, fill_value: Number, dtype: DType, context: Context) -> Value:
-    return filled(x.shape, dtype, context, fill_value)
+def filled_like(x: Value, fill_value: Number, dtype: DType) -> Value:
+    return filled(x.shape, dtype, fill_value)
 
 
 @operator("fill")
-def refilled(x: Value, value: Number, context: Context) -> Value:
-    return filled(x.shape, x.dtype, context, value)
+def refilled(x: Value, value: Number) -> Value:
+    return filled(x.shape, x.dtype, value)
 
 
 @operator("scalar_tensor")
-def scalar(s: Number, dtype: DType, context: Context) -> Value:
+def scalar(s: Number, dtype: DType) -> Value:
     return as_value(s, dtype)
 
 
 @operator("arange")
-def steps(end: Number, dtype: DType, context: Context, start: Number = 0, step: Number = 1) -> Value:
+def steps(end: Number, dtype: DType, start: Number = 0, step: Number = 1) -> Value:
     is_whole = all(isinstance(each, Sym | int) for each in (start, end, step)) or dtype == int64
     return ranges.arange(*(as_value(each, int64 if is_whole else float64) for each in (start, end, step)))
 
 
 @operator("prims.iota")
-def counted(length: Size, start: Size, step: Size, context: Context) -> Value:
+def counted(length: Size, start: Size, step: Size) -> Value:
     return positions([length], 0, start, step)
 
 

@@ -28,7 +28,7 @@ _Formula = Callable[..., Value]
 _FLAGS = (str, type(None))  # Arguments that are no operands.
 
 
-def in_dtype(context: Context, item: Number, dtype: DType) -> Value:
+def in_dtype(item: Number, dtype: DType) -> Value:
     """As PyTorch reads an operand: narrow floats are computed in float32, and a scalar is not rounded to them first."""
     if isinstance(item, Value) and item.rank:
         return widened(astype(item, dtype))
@@ -53,9 +53,7 @@ def pointwise(*names: str, dtype: Callable[[Context], DType] = _result_dtype) ->
         @wraps(formula)
         def translate(context: Context, **given: Any) -> Value:
             chosen = dtype(context)
-            return formula(
-                **{k: v if isinstance(v, _FLAGS) else in_dtype(context, v, chosen) for k, v in given.items()}
-            )
+            return formula(**{k: v if isinstance(v, _FLAGS) else in_dtype(v, chosen) for k, v in given.items()})
 
         own = inspect.signature(formula)
         extra = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY)
@@ -170,12 +168,12 @@ for _name in ("and", "or", "xor"):
 
 
 @operator("add", takes_sparse=True)
-def add(x: Number, other: Number, alpha: Number, dtype: DType, context: Context) -> Value:
+def add(x: Number, other: Number, alpha: Number, dtype: DType) -> Value:
     if any(isinstance(each, Value) and sparse.is_sparse(each) for each in (x, other)):
         if alpha != 1 or not all(isinstance(each, Value) and each.dtype == dtype for each in (x, other)):
             raise UnsupportedError("it scales or casts a sparse tensor")
         return sparse.add_n(x, other)
-    x, other, alpha = (in_dtype(context, each, dtype) for each in (x, other, alpha))
+    x, other, alpha = (in_dtype(each, dtype) for each in (x, other, alpha))
     return x + scaled(other, alpha)
 
 
@@ -279,7 +277,7 @@ def from_polar(abs: Value, angle: Value) -> Value:
 
 
 @operator("_conj")
-def lazy_conjugate(x: Number, dtype: DType, context: Context) -> Value:
+def lazy_conjugate(x: Number, dtype: DType) -> Value:
     return conjugate(as_value(x, dtype))
 
 

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from tensorweld.frontends.common.axes import at_least_vector
 from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
-from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
+from tensorweld.frontends.torch.table import Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import bool_, int64, uint8
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.library import cutting, scattering
@@ -116,9 +115,9 @@ def reduce_rows(x: Value, dim: int, index: Value, source: Value, reduce: str | N
 
 
 @operator("index_add")
-def add_rows(x: Value, dim: int, index: Value, source: Value, alpha: Number, context: Context) -> Value:
+def add_rows(x: Value, dim: int, index: Value, source: Value, alpha: Number) -> Value:
     """PyTorch's decompositions of this and the next broadcast the source, and let an index count from the end."""
-    return reduce_rows(x, dim, index, scaled(widened(source), in_dtype(context, alpha, x.dtype)), "add", True)
+    return reduce_rows(x, dim, index, scaled(widened(source), in_dtype(alpha, x.dtype)), "add", True)
 
 
 @operator("index_copy")
@@ -173,11 +172,7 @@ def embedding_bag(
     padding_idx: int,
 ) -> list[Value]:
     """An empty bag gives zeros. The padding goes to a bag after the last, which is dropped."""
-    _builder, count, rows = (
-        current_builder(),
-        offsets.shape[0] - include_last_offset,
-        widened(nn.embedding(weight, indices)),
-    )
+    count, rows = offsets.shape[0] - include_last_offset, widened(nn.embedding(weight, indices))
     if per_sample_weights is not None:
         rows *= views.expand_dims(widened(per_sample_weights), [1])
     bags = search_sorted(astype(offsets, int64), positions(indices.shape, 0), right=True) - 1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
-from tensorweld.frontends.torch.table import Context, Number, as_value, operator
+from tensorweld.frontends.torch.table import Number, as_value, operator
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library import statistics
@@ -47,8 +47,8 @@ def multiply(x: Value, mat2: Value) -> Value:
 
 
 @operator("addmm.default")
-def multiply_add(x: Value, mat1: Value, mat2: Value, beta: Number, alpha: Number, context: Context) -> Value:
-    result, factor = scaled(_product(mat1, mat2), in_dtype(context, alpha, x.dtype)), in_dtype(context, beta, x.dtype)
+def multiply_add(x: Value, mat1: Value, mat2: Value, beta: Number, alpha: Number) -> Value:
+    result, factor = scaled(_product(mat1, mat2), in_dtype(alpha, x.dtype)), in_dtype(beta, x.dtype)
     shape = _flat_shape(mat1, mat2)
     if uniform_value(factor) != 0:  # Else even a NaN in the addend is passed over.
         result = (result if x.rank < 2 else views.reshape(result, shape=shape)) + scaled(widened(x), factor)
@@ -56,13 +56,13 @@ def multiply_add(x: Value, mat1: Value, mat2: Value, beta: Number, alpha: Number
 
 
 @operator("addbmm")
-def add_batch(x: Value, batch1: Value, batch2: Value, beta: Number, alpha: Number, context: Context) -> Value:
+def add_batch(x: Value, batch1: Value, batch2: Value, beta: Number, alpha: Number) -> Value:
     rows, depth = batch1.shape[1], batch1.shape[0] * batch1.shape[2]
     left, right = (
         views.reshape(views.move_axis(batch1, 0, 1), shape=(rows, depth)),
         views.reshape(batch2, shape=(depth, batch2.shape[2])),
     )
-    return multiply_add(x, left, right, beta, alpha, context)
+    return multiply_add(x, left, right, beta, alpha)
 
 
 @operator("_cdist_forward", ignores="compute_mode")

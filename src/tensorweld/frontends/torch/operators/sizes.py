@@ -12,6 +12,7 @@ import torch
 from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import less
@@ -58,7 +59,7 @@ def _define(target: Any, on_scalars: Callable[..., Value], on_sizes: Callable[..
     @operator(target)
     def translate(context: Context, *operands: Any) -> Number:
         are_sizes = all(isinstance(each, Sym) or type(each) is int for each in operands)
-        if are_sizes and on_sizes and (result := on_sizes(context, *operands)) is not None:
+        if are_sizes and on_sizes and (result := on_sizes(*operands)) is not None:
             return result
         is_float = any(isinstance(each, float) or _has_dtype(each, float64) for each in operands)
         is_flag = all(isinstance(each, bool) or _has_dtype(each, bool_) for each in operands)
@@ -70,24 +71,20 @@ def _define(target: Any, on_scalars: Callable[..., Value], on_sizes: Callable[..
 def _by_positive(combine: Callable[[Size, Size], Size]) -> Callable[..., Size | None]:
     """The algebra of sizes divides only by positive numbers."""
 
-    def on_sizes(context: Context, dividend: Size, divisor: Size) -> Size | None:
-        builder = context.builder
+    def on_sizes(dividend: Size, divisor: Size) -> Size | None:
+        builder = current_builder()
         is_positive = builder.is_known_on_entry(divisor) and builder.decide(less(0, divisor), likely=True)
         return combine(dividend, divisor) if is_positive else None
 
     return on_sizes
 
 
-def _always(combine: Callable[..., Size]) -> Callable[..., Size]:
-    return lambda _, *sizes: combine(*sizes)
-
-
-def _power(_: Context, base: Size, exponent: Size) -> Size | None:
+def _power(base: Size, exponent: Size) -> Size | None:
     return symbolic.product([base] * exponent) if isinstance(exponent, int) and 0 <= exponent <= 8 else None
 
 
 for _target in (python.add, python.sub, python.mul, python.neg):
-    _define(_target, _target, _always(_target))
+    _define(_target, _target, _target)
 for _target in (python.lt, python.le, python.gt, python.ge, python.and_, python.or_):
     _define(_target, _target)
 _define(python.truediv, _dividing(python.truediv))
@@ -96,9 +93,9 @@ _define(python.mod, _dividing(arithmetic.remainder), _by_positive(python.mod))
 _define(python.pow, transcendental.power, _power)
 _define(python.eq, logic.equal)
 _define(python.ne, logic.not_equal)
-_define(torch.sym_min, arithmetic.minimum, _always(symbolic.minimum))
-_define(torch.sym_max, arithmetic.maximum, _always(symbolic.maximum))
+_define(torch.sym_min, arithmetic.minimum, symbolic.minimum)
+_define(torch.sym_max, arithmetic.maximum, symbolic.maximum)
 _define(torch.sym_float, lambda x: x)
 _define(torch.sym_not, python.invert)
 for _name in ("floor", "ceil", "trunc"):
-    _define(getattr(math, _name), getattr(arithmetic, _name), _always(lambda size: size))
+    _define(getattr(math, _name), getattr(arithmetic, _name), lambda size: size)
