@@ -11,6 +11,7 @@ from tensorweld.ops import random, views
 from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.reductions import argmax
+from tensorweld.ops.sorting import argsort
 from tensorweld.ops.transcendental import log
 
 
@@ -31,3 +32,7 @@ def categorical(key: Value, logits: Value, count: Size) -> Value:
     """Independent draws of a position along the last axis, which they replace."""
     noise = gumbel(key, (*logits.shape[:-1], count, logits.shape[-1]))
     return views.squeeze(argmax(views.expand_dims(astype(logits, float64), [-2]) + noise, axis=-1), [-1])
+
+
+def permutation(key: Value, count: Size) -> Value:
+    return argsort(random.uniform(key, (count,), float64))

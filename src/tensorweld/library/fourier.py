@@ -7,6 +7,7 @@ factored into short ones, or, if its length is prime, is a convolution of a leng
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.guards import decided
 from tensorweld.library.padding import pad_axis
 from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.contractions import matmul
@@ -47,11 +49,11 @@ def _root_matrix(rows: Size, columns: Size, period: Size, dtype: DType) -> Value
 
 def transform(x: Value, bins: Size) -> Value:
     """The first bins of the transform."""
-    builder, length = current_builder(), x.shape[-1]
+    length = x.shape[-1]
     # A length that is known only mid-run cannot be factored.
-    if not builder.is_known_on_entry(length) or builder.decide(at_least(_LONGEST_DIRECT, length)):
+    if decided(at_least(_LONGEST_DIRECT, length)) is not False:
         return matmul(x, _root_matrix(length, bins, length, x.dtype))
-    limits.ELEMENTS.enforce(length := builder.pin(length))
+    limits.ELEMENTS.enforce(length := current_builder().pin(length))
     x = views.reshape(x, shape=(*x.shape[:-1], length))
     rows = next(each for each in range(math.isqrt(length), 0, -1) if length % each == 0)
     return views.narrow(
@@ -76,6 +78,12 @@ def _by_chirps(x: Value, length: int) -> Value:
     weights, response = (from_array(each.astype(x.dtype)) for each in (chirp, np.fft.fft(kernel) / padded))
     product = transform(pad_axis(x * weights, last, 0, padded - length), padded) * response
     return views.narrow(conjugate(transform(conjugate(product), padded)), last, 0, length) * weights
+
+
+def transform_axes(x: Value, axes: Sequence[int]) -> Value:
+    for axis in axes:
+        x = views.move_axis(transform(views.move_axis(x, axis, -1), x.shape[axis]), -1, axis)
+    return x
 
 
 def inverse_transform(x: Value) -> Value:

@@ -8,8 +8,8 @@ from tensorweld.ir.dtypes import Category, int64, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.guards import require_between
 from tensorweld.ops import logic, views
 from tensorweld.ops.arithmetic import imag, real
 from tensorweld.ops.creation import from_size, full, full_like, positions
@@ -48,12 +48,23 @@ def order_along(x: Value, axis: int, *, descending: bool = False) -> Value:
     return views.move_axis(descending_order(rows) if descending else ascending_order(rows), -1, axis)
 
 
+def sort(x: Value, axis: int, *, descending: bool = False) -> tuple[Value, Value]:
+    """The elements in order along an axis, and their positions."""
+    order = order_along(x, axis, descending=descending)
+    return in_order(x, order, axis), order
+
+
+def at_rank(x: Value, rank: Size, axis: int) -> tuple[Value, Value]:
+    """The element that so many others precede, and its position. The rank is in range, and the axis stays."""
+    position = views.narrow(order_along(x, axis), axis, rank, 1)
+    return in_order(x, position, axis), position
+
+
 def top_k(x: Value, count: Size, axis: int = -1, *, largest: bool = True) -> tuple[Value, Value]:
     """The best elements along an axis, best first, and their positions."""
     axis = views.normalize_axis(axis, x.rank)
     message = ("top_k needs k from 0 to the axis's size, ", x.shape[axis], ", got ", count)
-    current_builder().require(at_least(count, 0), ShapeError, *message)
-    current_builder().require(at_least(x.shape[axis], count), ShapeError, *message)
+    require_between(count, 0, x.shape[axis], ShapeError, *message)
     if count == 1 and largest and is_a(x.dtype, Category.ORDERED):
         order = argmax(x, axis=axis)
     else:
@@ -105,7 +116,7 @@ def distinct_values(vector: Value, *, equal_nan: bool) -> Groups:
     return Groups(gather(order, starts), _unsorted(numbers, order), counts)
 
 
-def by_appearance(groups: Groups) -> Groups:
+def _by_appearance(groups: Groups) -> Groups:
     order = argsort(groups.firsts)
     inverse = check_index(groups.inverse, extent=order.shape[0], wraps=False)
     return Groups(gather(groups.firsts, order), gather(argsort(order), inverse), gather(groups.counts, order))
@@ -117,7 +128,7 @@ def _dense_ranks(x: Value) -> Value:
     return _unsorted(_run_numbers(starts_of_runs(in_order(x, order), equal_nan=True)), order)
 
 
-def lexical_keys(slices: Value) -> Value:
+def _lexical_keys(slices: Value) -> Value:
     """One number for each slice along the first axis, ordered as the slices are. Each round halves their width."""
     builder, count = current_builder(), slices.shape[0]
     width = builder.pin(symbolic.product(slices.shape[1:]))
@@ -130,3 +141,9 @@ def lexical_keys(slices: Value) -> Value:
         major, minor = (views.narrow(ranks, 0, start, width, 2) for start in (0, 1))
         columns = major * from_size(count) + minor
     return views.flatten(columns)
+
+
+def distinct_slices(x: Value, axis: int, *, equal_nan: bool, is_sorted: bool) -> Groups:
+    """The groups of equal slices along an axis, in ascending order or else as they first appear."""
+    groups = distinct_values(_lexical_keys(views.move_axis(x, axis, 0)), equal_nan=equal_nan)
+    return groups if is_sorted else _by_appearance(groups)

@@ -41,15 +41,16 @@ SOURCES: dict[str, _Source] = {
 
 def pad(x: Value, margins: Mapping[int, tuple[Size, Size]], mode: str, fill: Value) -> Value:
     """`margins` has the amounts before and after, by axis. The mode is "constant" or one of `SOURCES`."""
+    builder = current_builder()
     margins = {axis: pair for axis, pair in margins.items() if pair != (0, 0)}
     shape = [size + sum(margins.get(axis, ())) for axis, size in enumerate(x.shape)]
     require_shape(shape)
     if mode != "constant":
         for axis, (before, after) in margins.items():
             x = _repeated(x, axis, before, after, SOURCES[mode])
-    elif all(current_builder().is_known_on_entry(amount) for pair in margins.values() for amount in pair):
+    elif all(builder.is_known_on_entry(amount) for pair in margins.values() for amount in pair):
         for axis, pair in margins.items():
-            before, after = (each if current_builder().decide(at_least(each, 0), likely=True) else 0 for each in pair)
+            before, after = (each if builder.decide(at_least(each, 0), likely=True) else 0 for each in pair)
             x = pad_axis(x, axis, before, after, fill)
             x = x if (before, after) == pair else views.narrow(x, axis, before - pair[0], shape[axis])
     else:

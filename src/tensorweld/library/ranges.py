@@ -7,9 +7,10 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.contents import as_sizes, contents
 from tensorweld.ops import arithmetic, logic
-from tensorweld.ops.creation import positions
+from tensorweld.ops.creation import from_size, positions, require_shape
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.support.errors import ShapeError
 
@@ -35,3 +36,13 @@ def _range_length(start: Value, limit: Value, delta: Value) -> Value:
         length = arithmetic.ceil(astype(limit - start, float64) / astype(delta, float64))
     is_finite = logic.not_equal(delta, 0) & (length < 2**62)
     return astype(select(is_finite, arithmetic.maximum(length, 0), -1), int64)
+
+
+def spaced_from_both_ends(first: Value, last: Value, count: Size) -> Value:
+    """In float64. Each half counts from its own end, so that both ends are exact."""
+    require_shape([count])
+    first, last = astype(first, float64), astype(last, float64)
+    index, intervals = positions([count], 0), from_size(symbolic.maximum(count - 1, 1))
+    step = (last - first) / astype(intervals, float64)
+    is_early = index < from_size(symbolic.maximum(count // 2, 1))
+    return select(is_early, first + step * astype(index, float64), last - step * astype(intervals - index, float64))

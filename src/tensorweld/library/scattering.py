@@ -10,10 +10,11 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.kernel.loops import identity_of
 from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import floor_divide
-from tensorweld.ops.creation import full_like
+from tensorweld.ops.creation import full, full_like
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import UpdateMode, check_index, coordinates, element_at, nonzero, scatter
 from tensorweld.support.errors import DTypeError, ShapeError
@@ -62,6 +63,13 @@ def _scatter_mean(x: Value, updates: Value, places: Sequence[Value], *, include_
         full_like(x, 1, wide), full_like(updates, 1, wide), places, "add", include_self=include_self
     )
     return astype(totals / counts if is_float else floor_divide(totals, counts), x.dtype)
+
+
+def reduce_segments(rows: Value, segments: Value, count: Size, reduction: Reduction) -> Value:
+    """Combines the rows that have the same number in the vector `segments`. A segment without rows gives zeros."""
+    zeros = full((count, *rows.shape[1:]), 0, rows.dtype)
+    places = coordinates(zeros, {0: check_index(segments, extent=count, wraps=False)}, 0)
+    return scatter_reduce(zeros, rows, places, reduction, include_self=reduction == "add")
 
 
 def first_part(updates: Value, shape: Shape) -> Value:

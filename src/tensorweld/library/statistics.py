@@ -9,7 +9,8 @@ import numpy as np
 from tensorweld.ir.dtypes import Category, int64, is_a, part_dtype
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.kernel.loops import Combiner, identity_of
-from tensorweld.library.elementwise_formulas import quick_power, squared_magnitude
+from tensorweld.library.elementwise.complex_parts import squared_magnitude
+from tensorweld.library.elementwise.powers import quick_power
 from tensorweld.ops.arithmetic import maximum, truncating_divide
 from tensorweld.ops.creation import number, positions
 from tensorweld.ops.elementwise import astype, select

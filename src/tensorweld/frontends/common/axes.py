@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops import views
 
 
@@ -27,6 +28,10 @@ def merged_last(x: Value, axes: tuple[int, ...]) -> Value:
     others = tuple(each for each in range(x.rank) if each not in axes)
     shape = (*(x.shape[each] for each in others), product(x.shape[each] for each in axes))
     return views.reshape(views.transpose(x, order=others + axes), shape=shape)
+
+
+def reduced_shape(x: Value, axes: Sequence[int], keepdims: bool) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
 
 
 def finished(result: Value, axes: Sequence[int], keepdims: bool | int) -> Value:

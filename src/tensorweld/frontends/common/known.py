@@ -20,6 +20,7 @@ from tensorweld.ir.graph.nodes import Node, Op, Value, sizes_in
 from tensorweld.ir.shapes import conditions
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free
 from tensorweld.library.contents import contents
+from tensorweld.library.guards import decided
 from tensorweld.ops import logic, views
 from tensorweld.ops.elementwise import cast
 from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsValues
@@ -105,10 +106,11 @@ def known_array(x: Value, name: str) -> Array:
 
 def decided_by_sizes(condition: Value) -> bool | None:
     """A condition that compares sizes. Only the answer is guarded, so that the sizes stay symbolic."""
-    builder, node = current_builder(), condition.node
+    node = condition.node
     if (known := contents(condition)) is not None:
         (size,) = known.flat
-        return not builder.decide(conditions.equal(size, 0)) if builder.is_known_on_entry(size) else None
+        is_zero = decided(conditions.equal(size, 0))
+        return None if is_zero is None else not is_zero
     if node is None or any(operand.type.element_count != 1 for operand in node.operands):
         return None
     if node.op in (views.reshape, views.broadcast) or (node.op is cast and condition.dtype == bool_):
@@ -120,6 +122,5 @@ def decided_by_sizes(condition: Value) -> bool | None:
     if node.op in _COMPARISONS:
         left, right = map(contents, node.operands)
         if left is not None and right is not None:
-            comparison = _COMPARISONS[node.op](left.item(), right.item())
-            return builder.decide(comparison) if builder.is_known_on_entry(comparison.size) else None
+            return decided(_COMPARISONS[node.op](left.item(), right.item()))
     return None

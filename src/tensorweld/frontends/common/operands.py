@@ -30,10 +30,10 @@ def known_integers(operand: Integers, name: str) -> list[int]:
     """Integers that decide the program's structure, as axes do, and so cannot wait until it runs."""
     if not isinstance(operand, Value):
         return list(operand)
-    known = contents(operand)
-    if known is None or not all(map(current_builder().is_known_on_entry, known.flat)):
+    builder, known = current_builder(), contents(operand)
+    if known is None or not all(map(builder.is_known_on_entry, known.flat)):
         return [int(each) for each in known_array(operand, name).flat]
-    return [current_builder().pin(size) for size in known.flat]
+    return [builder.pin(size) for size in known.flat]
 
 
 def known_integer(operand: Value | int, name: str) -> int:

@@ -24,10 +24,10 @@ from tensorweld.ir.shapes.symbolic import Size, Sym
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library.contents import as_sizes
 from tensorweld.library.promotion import Operand
+from tensorweld.library.splitting import stack
 from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.sparse import row_sparse
-from tensorweld.ops.views import concat, expand_dims
 from tensorweld.runtime.arguments import as_array, is_array
 from tensorweld.support.errors import DTypeError, IntegerOverflowError, ShapeError, TracingError
 
@@ -94,7 +94,7 @@ def as_operand(item: Any) -> Operand:
 def _stacked(items: Iterable[Any]) -> Value:
     values = [as_value(item) for item in items]
     dtype = np.result_type(*(value.dtype for value in values))
-    return concat(*(expand_dims(astype(value, dtype), [0]) for value in values), axis=0)
+    return stack((astype(value, dtype) for value in values), 0)
 
 
 def is_beyond_64_bits(operand: Operand) -> bool:

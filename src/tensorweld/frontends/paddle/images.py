@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.channel_norms import require_channels
+from tensorweld.library.guards import decided
+from tensorweld.library.networks.norms import require_channels
 from tensorweld.ops.images.sliding import Margins, Sliding, reach, require_window, same_margins, slide
 from tensorweld.ops.views import move_axis
 from tensorweld.support.errors import ShapeError, UnsupportedError
@@ -64,11 +64,7 @@ def place_windows(
     for size, count, stride, dilation, (before, after) in zip(x.shape[2:], taps, strides, dilations, margins):
         after += (stride - 1) * ceil_mode
         room = before + size + after - reach(count, dilation)
-        if (
-            stride > 1
-            and current_builder().is_known_on_entry(room)
-            and not current_builder().decide(at_least(room, 0), likely=True)
-        ):
+        if stride > 1 and decided(at_least(room, 0), likely=True) is False:
             after += stride - 1
         widened.append((before, after))
     return slide(name, x, taps, strides, dilations, widened)

@@ -32,8 +32,8 @@ from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size, Sym
+from tensorweld.library.guards import require_between
 from tensorweld.ops.creation import from_array, from_size
 from tensorweld.ops.elementwise import astype, cast_array
 from tensorweld.support.errors import UnsupportedError
@@ -106,8 +106,7 @@ def _require_fit(context: Context, name: str, number: Any) -> None:
     limits = (torch.finfo if dtype.is_floating_point or dtype.is_complex else torch.iinfo)(dtype)
     if isinstance(number, Sym):
         if limits.max < 2**62:
-            current_builder().require(at_least(number, int(limits.min)), UnsupportedError, message)
-            current_builder().require(at_least(int(limits.max), number), UnsupportedError, message)
+            require_between(number, int(limits.min), int(limits.max), UnsupportedError, message)
         return
     parts = [each for each in (number.real, number.imag) if isinstance(limits, torch.iinfo) or math.isfinite(each)]
     if (number.imag and not dtype.is_complex) or not all(limits.min <= each <= limits.max for each in parts):

@@ -25,7 +25,7 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import cutting
+from tensorweld.library import diagonals, repeating
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import creation, elementwise, logic, views
 from tensorweld.ops.arithmetic import ceil, floor, maximum
@@ -162,7 +162,7 @@ empty, empty_like = _filled("empty", 0)
 @array_function(np.eye)
 def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DType | None = None) -> Tracer:
     """A matrix with ones on diagonal `k`."""
-    on_diagonal = cutting.is_on_diagonal((N, N if M is None else M), k)
+    on_diagonal = diagonals.is_on_diagonal((N, N if M is None else M), k)
     return _fresh(elementwise.astype(on_diagonal, dtype or float64))
 
 
@@ -234,5 +234,5 @@ def meshgrid(*vectors: Value, indexing: str = "xy", sparse: bool = False) -> tup
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
-    lines = cutting.grid_lines(vectors, axes)
+    lines = repeating.grid_lines(vectors, axes)
     return tuple(lines if sparse else views.broadcast_together(*lines))

@@ -35,7 +35,10 @@ from tensorweld.ir.dtypes import (
 )
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.shapes import symbolic
-from tensorweld.library.elementwise_formulas import on_each_part, passing_over_nan, quick_power, round_to_decimals
+from tensorweld.library.elementwise.complex_parts import on_each_part
+from tensorweld.library.elementwise.extremes import passing_over_nan
+from tensorweld.library.elementwise.powers import quick_power
+from tensorweld.library.elementwise.rounding import round_to_decimals
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like

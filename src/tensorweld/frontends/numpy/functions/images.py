@@ -13,7 +13,7 @@ from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import resizing
+from tensorweld.library.images import resizing
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import nn
 from tensorweld.ops.elementwise import astype, widened

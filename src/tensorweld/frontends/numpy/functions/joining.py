@@ -18,7 +18,7 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import any_equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape, with_entry
-from tensorweld.library import cutting
+from tensorweld.library import diagonals, repeating
 from tensorweld.library.padding import SOURCES
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import views
@@ -108,7 +108,7 @@ def append(x: Value, values: Value, axis: int | None = None) -> Any:
 @array_function(np.tile)
 def tile(x: Value, /, reps: Shape) -> Value:
     """The whole array, repeated along each axis."""
-    return cutting.tile(x, reps)
+    return repeating.tile(x, reps)
 
 
 @array_function(np.repeat)
@@ -117,19 +117,19 @@ def repeat(x: Value, /, repeats: Any, axis: int | None = None) -> Value:
     if axis is None:
         x, axis = views.flatten(x), 0
     if is_sequence(repeats):
-        return cutting.repeat_each(x, as_value(repeats), axis)
-    return cutting.repeat_evenly(x, as_size(repeats), axis)
+        return repeating.repeat_each(x, as_value(repeats), axis)
+    return repeating.repeat_evenly(x, as_size(repeats), axis)
 
 
 @array_function(np.roll)
 def roll(x: Value, /, shift: Shape, axis: Axes | None = None) -> Value:
     """Shifts elements along axes; those that leave at one end come back at the other."""
     if axis is None:
-        return cutting.roll(x, sum(shift), None)
+        return repeating.roll(x, sum(shift), None)
     if len(shift) != len(axis) and 1 not in (len(shift), len(axis)):
         raise ShapeError(f"roll needs a shift for each axis, got {len(shift)} for {len(axis)}")
     for step, each in zip(shift * len(axis) if len(shift) == 1 else shift, axis * len(shift)):
-        x = cutting.roll(x, step, each)
+        x = repeating.roll(x, step, each)
     return x
 
 
@@ -186,13 +186,13 @@ def _matrices(name: str, x: Value) -> Value:
 @array_function(np.tril)
 def tril(x: Value, /, k: Size = 0) -> Value:
     """Zeros above diagonal `k` of the last two axes."""
-    return cutting.triangle(_matrices("tril", x), from_size(k), upper=False)
+    return diagonals.triangle(_matrices("tril", x), from_size(k), upper=False)
 
 
 @array_function(np.triu)
 def triu(x: Value, /, k: Size = 0) -> Value:
     """Zeros below diagonal `k` of the last two axes."""
-    return cutting.triangle(_matrices("triu", x), from_size(k), upper=True)
+    return diagonals.triangle(_matrices("triu", x), from_size(k), upper=True)
 
 
 @array_function(np.diag)
@@ -203,7 +203,7 @@ def diag(x: Any, /, k: Size = 0) -> Any:
         return diagonal(x, k)
     if vector.rank != 1:
         raise ShapeError(f"diag needs an array of rank 1 or 2, got rank {vector.rank}")
-    return cutting.diagonal_matrices(vector, k)
+    return diagonals.diagonal_matrices(vector, k)
 
 
 @array_function(np.diff)

@@ -10,11 +10,12 @@ from tensorweld.frontends.numpy.lifting import Axes
 from tensorweld.frontends.numpy.promotion import apply, convert, numpy_promotion, promote
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.elementwise.scaling import affine
+from tensorweld.library.networks.activations import GELUS
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import nn, random
 from tensorweld.ops.contractions import attend
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.views import broadcast_to
 from tensorweld.support.errors import ArgumentError, ShapeError
 
 # Activations
@@ -47,9 +48,9 @@ def softsign(x: Value) -> Value:
 @array_function()
 def gelu(x: Value, approximate: str = "none") -> Value:
     """`x` times the normal distribution function, or with `"tanh"` the usual approximation of that."""
-    if approximate not in ("none", "tanh"):
+    if approximate not in list(GELUS):
         raise ArgumentError(f"expected approximate to be 'none' or 'tanh', got {approximate!r}")
-    return apply(nn.tanh_gelu if approximate == "tanh" else nn.gelu, x)
+    return apply(GELUS[approximate], x)
 
 
 # Normalising
@@ -71,11 +72,8 @@ def _norm(op: Op, x: Value, weight: Any, bias: Any, eps: Any, axis: Axes | None)
     dtype = numpy_promotion(op, [each for each in (Operand(x), weight, bias) if each is not None])
     x = widened(astype(x, dtype))
     result = op(x, convert(eps, x.dtype), axes=reduced_axes(x, axis))
-    if weight is not None:
-        result *= broadcast_to(convert(weight, x.dtype), x.shape)
-    if bias is not None:
-        result += broadcast_to(convert(bias, x.dtype), x.shape)
-    return astype(result, dtype)
+    weight, bias = (None if each is None else convert(each, x.dtype) for each in (weight, bias))
+    return astype(affine(result, weight, bias), dtype)
 
 
 @array_function()

@@ -17,7 +17,7 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import cutting
+from tensorweld.library import diagonals
 from tensorweld.ops import views
 from tensorweld.ops.creation import full, require_shape
 from tensorweld.ops.views import normalize_axes, normalize_axis
@@ -155,7 +155,7 @@ array_function(np.fliplr, name="fliplr")(lambda x: flip(x, 1))
 @array_function(np.diagonal)
 def diagonal(x: Tracer, /, offset: Size = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     """A diagonal of the matrices over two axes, as a new last axis."""
-    return x.viewed(partial(cutting.diagonal, offset=offset, axes=(axis1, axis2)), is_writable=False)
+    return x.viewed(partial(diagonals.diagonal, offset=offset, axes=(axis1, axis2)), is_writable=False)
 
 
 # Broadcasting

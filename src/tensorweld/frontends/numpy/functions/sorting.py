@@ -40,7 +40,7 @@ def sort(
     """The elements in order along an axis. NaN is the largest value."""
     if axis is None:
         x, axis = flatten(x), 0
-    return ordering.in_order(x, ordering.order_along(x, axis, descending=descending), axis)
+    return ordering.sort(x, axis, descending=descending)[0]
 
 
 @array_function(np.ndarray.sort, name="sort")

@@ -19,7 +19,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.elementwise_formulas import squared_magnitude
+from tensorweld.library.elementwise.complex_parts import squared_magnitude
 from tensorweld.ops import arithmetic, sparse
 from tensorweld.ops.creation import number, uniform_value
 from tensorweld.ops.elementwise import astype, select

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.common.axes import finished, merged_last
+from tensorweld.frontends.common.axes import finished, merged_last, reduced_shape
 from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
 from tensorweld.frontends.numpy.functions.shaping import moveaxis
-from tensorweld.frontends.numpy.functions.sorting import sort
 from tensorweld.frontends.numpy.lifting import Axes, active_trace, as_value
 from tensorweld.frontends.numpy.promotion import apply, convert
 from tensorweld.frontends.numpy.tracer import Tracer
@@ -20,7 +19,9 @@ from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.kernel.loops import Combiner
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.types import with_entry
-from tensorweld.library.elementwise_formulas import squared_magnitude
+from tensorweld.library import order_statistics
+from tensorweld.library.elementwise.complex_parts import squared_magnitude
+from tensorweld.library.padding import pad_axis
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import arithmetic, logic, reductions, views
 from tensorweld.ops.creation import full, full_like
@@ -274,12 +275,10 @@ def average(x: Tracer, /, axis: Axes | None = None, weights: Tracer | None = Non
 def median(x: Value, /, axis: Axes | None = None, *, keepdims: bool = False) -> Value:
     """The middle value over these axes, or the mean of the middle two. NaN wins."""
     axes = reduced_axes(x, axis)
-    rows = merged_last(x, axes)
-    ordered, last, length = _averaged(sort(rows).value, None), rows.rank - 1, rows.shape[-1]
-    middle = views.narrow(ordered, last, (length - 1) // 2, symbolic.minimum(2 - length % 2, length))
-    result = select(reduce_max(logic.isnan(ordered), axes=[last]), np.nan, mean(middle, last, keepdims=True).value)
-    shape = tuple(1 if each in axes else size for each, size in enumerate(x.shape))
-    return finished(views.reshape(result, shape=shape), axes, keepdims)
+    rows = _averaged(merged_last(x, axes), None)
+    rows = pad_axis(rows, rows.rank - 1, 0, 1 - symbolic.minimum(rows.shape[-1], 1), np.nan)  # For an empty row.
+    value, _ = order_statistics.median(rows, averages=True)
+    return views.reshape(value, shape=reduced_shape(x, axes, keepdims))
 
 
 # Passing over NaN

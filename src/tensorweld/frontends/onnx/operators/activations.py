@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -10,11 +9,10 @@ from typing import Any
 from tensorweld.frontends.common.operands import as_float, choose
 from tensorweld.frontends.onnx.table import OPERATORS, Translation
 from tensorweld.ir.graph.nodes import Op, Value
-from tensorweld.library import activations
+from tensorweld.library.networks import activations
 from tensorweld.ops import nn, views
 from tensorweld.ops.arithmetic import maximum
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.transcendental import tanh
 
 
 def _in_floats(formula: Callable[..., Value]) -> Translation:
@@ -27,14 +25,10 @@ def _in_floats(formula: Callable[..., Value]) -> Translation:
     return translate
 
 
-def _tanh_gelu(x: Value) -> Value:
-    return x * 0.5 * (1 + tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
-
-
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Celu": lambda x, *, alpha: activations.celu(x, alpha),
     "Elu": lambda x, *, alpha: activations.elu(x, alpha),
-    "Gelu": lambda x, *, approximate: choose("approximate", approximate, _GELUS)(x),
+    "Gelu": lambda x, *, approximate: choose("approximate", approximate, activations.GELUS)(x),
     "HardSigmoid": lambda x, *, alpha, beta: activations.hard_sigmoid(x, alpha, beta),
     "HardSwish": activations.hard_swish,
     "LeakyRelu": lambda x, *, alpha: activations.leaky_relu(x, alpha),
@@ -43,11 +37,10 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Shrink": lambda x, *, bias, lambd: select(x < -lambd, x + bias, select(x > lambd, x - bias, 0)),
     "Sigmoid": lambda x: nn.sigmoid(x),
     "Softplus": lambda x: activations.softplus(x),
-    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softsign": lambda x: nn.softsign(x),
     "Swish": lambda x, *, alpha: activations.swish(x, alpha),
     "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
 }
-_GELUS: dict[str, Callable[[Value], Value]] = {"none": nn.gelu, "tanh": _tanh_gelu}
 
 
 def _softmax(op: Op) -> Translation:

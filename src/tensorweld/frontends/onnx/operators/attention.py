@@ -14,12 +14,13 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, equal
 from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.guards import decided, divided_evenly
+from tensorweld.library.networks.attention import in_groups, merge_heads, scaled_scores, split_heads
 from tensorweld.library.padding import pad_axis
 from tensorweld.ops import views
-from tensorweld.ops.contractions import attend, matmul
+from tensorweld.ops.contractions import attend
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.transcendental import rsqrt, tanh
 from tensorweld.support.errors import FileFormatError, ShapeError
 
 
@@ -60,22 +61,17 @@ def attention(
     if past_key is not None and past_value is not None:
         key, value = views.concat(past_key, key, axis=2), views.concat(past_value, value, axis=2)
         offset = from_size(past_key.shape[2])
-    batch, heads, query_count, width = query.shape
+    batch, heads, query_count, _ = query.shape
     groups = (batch, key.shape[1], _share(query, heads, key.shape[1]))
 
     def per_head(x: Value) -> Value:
         """Each head of queries sees its group's keys."""
         return views.broadcast_to(views.expand_dims(astype(x, wide), [2]), (*groups, *x.shape[2:]))
 
-    def grouped(x: Value) -> Value:
-        return views.reshape(x, shape=(*groups, *x.shape[2:]))
-
-    scores = matmul(grouped(astype(query, wide)), views.move_axis(per_head(key), -1, -2))
-    scores *= rsqrt(astype(from_size(width), wide)) if scale is None else scale
-    if softcap > 0:
-        scores = tanh(scores / softcap) * softcap
+    scores = scaled_scores(in_groups(query, key.shape[1]), per_head(key), scale, softcap)
     if mask is not None:
-        mask = grouped(views.broadcast_to(_padded(mask, key.shape[2]), (batch, heads, query_count, key.shape[2])))
+        mask = views.broadcast_to(_padded(mask, key.shape[2]), (batch, heads, query_count, key.shape[2]))
+        mask = in_groups(mask, key.shape[1])
         scores = select(mask, scores, -math.inf) if mask.dtype == bool_ else scores + astype(mask, wide)
     rows, columns = (positions(scores.shape, axis) for axis in (3, 4))
     if lengths is not None:
@@ -96,19 +92,13 @@ def attention(
 def _share(x: Value, total: Size, count: Size) -> Size:
     message = ("expected a multiple of ", count, " heads, got ", total, " in shape ", x.shape)
     current_builder().require(Condition(count, "!="), ShapeError, *message)
-    current_builder().require(equal(total % count, 0), ShapeError, *message)
-    return total // count
+    return divided_evenly(total, count, *message)
 
 
 def _heads(x: Value, count: int | None) -> Value:
     if count is None or count < 1:
         raise FileFormatError("expected positive q_num_heads and kv_num_heads for inputs of rank 3")
-    return views.move_axis(views.reshape(x, shape=(*x.shape[:2], count, _share(x, x.shape[2], count))), 2, 1)
-
-
-def merge_heads(x: Value) -> Value:
-    batch, count, length, width = x.shape
-    return views.reshape(views.move_axis(x, 1, 2), shape=(batch, length, count * width))
+    return split_heads(x, count, "an input")
 
 
 def _padded(mask: Value, key_count: Size) -> Value:
@@ -117,6 +107,6 @@ def _padded(mask: Value, key_count: Size) -> Value:
         return mask
     builder, missing = current_builder(), key_count - mask.shape[-1]
     builder.require(at_least(missing, 0), ShapeError, "expected a mask for ", key_count, " keys, got ", mask.shape)
-    if builder.is_known_on_entry(missing) and builder.decide(equal(missing, 0), likely=True):
+    if decided(equal(missing, 0), likely=True):
         return mask
     return pad_axis(mask, mask.rank - 1, 0, symbolic.maximum(missing, 0), 0 if mask.dtype == bool_ else -math.inf)

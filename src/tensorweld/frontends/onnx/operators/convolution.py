@@ -13,7 +13,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library.columns import fold
+from tensorweld.library.images.columns import fold
 from tensorweld.ops import views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, widened

@@ -10,7 +10,9 @@ from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.library import promotion
-from tensorweld.library.elementwise_formulas import c_quotient, truncated_power
+from tensorweld.library.elementwise import extremes
+from tensorweld.library.elementwise.powers import truncated_power
+from tensorweld.library.elementwise.rounding import c_quotient
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import full_like, uniform_value
@@ -87,10 +89,7 @@ def power(base: Value, exponent: Value) -> Value:
 
 @operator("Clip")
 def clip(x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
-    for limit, bound in ((arithmetic.maximum, min), (arithmetic.minimum, max)):
-        if bound is not None:
-            x = limit(x, as_scalar(bound) if isinstance(bound, Value) else bound)
-    return x
+    return extremes.clip(x, *(as_scalar(each) if isinstance(each, Value) else each for each in (min, max)))
 
 
 @operator("IsInf")

@@ -9,7 +9,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library import cutting
+from tensorweld.library import diagonals
 from tensorweld.library.contents import contents
 from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import from_size, positions
@@ -109,4 +109,4 @@ def reverse_prefixes(x: Value, lengths: Value, *, batch_axis: int, time_axis: in
 
 @operator("Trilu")
 def triangle(x: Value, k: Value | None = None, *, upper: int) -> Value:
-    return cutting.triangle(x, from_size(0) if k is None else as_scalar(k), upper=bool(upper))
+    return diagonals.triangle(x, from_size(0) if k is None else as_scalar(k), upper=bool(upper))

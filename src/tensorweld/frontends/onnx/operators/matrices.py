@@ -7,9 +7,10 @@ from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
 from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.diagonals import is_on_diagonal
+from tensorweld.library.elementwise.scaling import scaled
 from tensorweld.library.linalg import determinant
-from tensorweld.ops import logic, views
-from tensorweld.ops.creation import positions
+from tensorweld.ops import views
 from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.support.errors import ShapeError
@@ -21,15 +22,10 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
         raise ShapeError(f"expected B to be a matrix, got {b.type}")
     a = views.move_axis(a, -1, -2) if transA and a.rank > 1 else a
     result = matmul_of_dequantised(widened(a), widened(views.move_axis(b, 0, 1) if transB else b))
-    is_scaled = alpha != 1 or beta not in (0, 1)
-
-    def scaled(term: Value, factor: float) -> Value:
-        term = as_float(term) if is_scaled else widened(term)
-        return term if factor == 1 else term * factor
-
-    result = scaled(result, alpha)
+    widen = as_float if alpha != 1 or beta not in (0, 1) else widened
+    result = scaled(widen(result), alpha)
     if c is not None and beta != 0:
-        result += views.broadcast_to(scaled(c, beta), result.shape)
+        result += views.broadcast_to(scaled(widen(c), beta), result.shape)
     return astype(result, a.dtype)
 
 
@@ -37,8 +33,7 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
 def eye_like(x: Value, *, k: int, dtype: int | None = None) -> Value:
     if x.rank != 2:
         raise ShapeError(f"expected a matrix, got {x.type}")
-    is_on_diagonal = logic.equal(positions(x.shape, 1) - positions(x.shape, 0), k)
-    return astype(is_on_diagonal, x.dtype if dtype is None else dtype_of(dtype, "the result"))
+    return astype(is_on_diagonal(x.shape, k), x.dtype if dtype is None else dtype_of(dtype, "the result"))
 
 
 OPERATORS.update(

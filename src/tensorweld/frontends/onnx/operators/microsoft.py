@@ -13,11 +13,13 @@ from tensorweld.ir.dtypes import float32, int32
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.library.elementwise.scaling import affine
+from tensorweld.library.networks import activations, norms
 from tensorweld.ops import indexing, logic, nn, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import full, number
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.reductions import mean, reduce_sum
+from tensorweld.ops.reductions import reduce_sum
 from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 microsoft = partial(operator, domain="com.microsoft")
@@ -66,8 +68,7 @@ def fast_gelu(x: Value, bias: Value | None = None) -> Value:
 
 @microsoft("QuickGelu")
 def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
-    wide = widened(x)
-    return astype(nn.silu(wide) if alpha == 1 else wide * nn.sigmoid(wide * alpha), x.dtype)
+    return astype(activations.swish(widened(x), alpha), x.dtype)
 
 
 # The parameters of each activation that can be fused, in the order in which they are listed.
@@ -167,13 +168,8 @@ def fused_conv(
 # Normalisation
 
 
-def _inverse_deviation(centred: Value, axes: range, epsilon: float) -> Value:
-    return astype(nn.inverse_rms(centred, epsilon, axes), float32)
-
-
 def layer_norm(x: Value, gamma: Value, beta: Value | None, epsilon: float) -> Value:
-    normal = nn.layer_norm(x, number(epsilon, x.dtype), axes=[-1])
-    return plus(normal * views.broadcast_to(widened(gamma), x.shape), beta)
+    return norms.layer_norm(x, [-1], epsilon, gamma, beta)
 
 
 @operator("SimplifiedLayerNormalization")
@@ -183,8 +179,8 @@ def rms_norm(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, s
         refuse_attributes(stash_type=stash_type)
     wide, axes = widened(x), trailing_axes(x, axis)
     normal = nn.rms_norm(wide, number(epsilon, wide.dtype), axes=axes)
-    result = normal * views.broadcast_to(astype(scale, wide.dtype), x.shape)
-    return [astype(result, scale.dtype), _inverse_deviation(wide, axes, epsilon)]
+    result = affine(normal, scale, None)
+    return [astype(result, scale.dtype), astype(nn.inverse_rms(wide, epsilon, axes), float32)]
 
 
 @microsoft("SkipLayerNormalization")
@@ -193,8 +189,7 @@ def skip_layer_norm(
 ) -> list[Value]:
     require_rank("the input", x, 2, 3)
     total, axes = plus(plus(x, skip), bias), range(x.rank - 1, x.rank)
-    centre = mean(total, axes)
-    statistics = astype(centre, float32), _inverse_deviation(total - centre, axes, epsilon)
+    statistics = (astype(each, float32) for each in norms.moments(total, axes, epsilon))
     return [astype(layer_norm(total, gamma, beta, epsilon), x.dtype), *statistics, astype(total, x.dtype)]
 
 

@@ -1,6 +1,7 @@
 """ONNX Runtime's fused attention operators, and the rotary embedding that goes with them.
 
 Their inputs are `[batch, length, heads * width]`. In between, and in caches, they are `[batch, heads, length, width]`.
+A scale of 0 stands for the usual one.
 """
 
 from __future__ import annotations
@@ -8,7 +9,6 @@ from __future__ import annotations
 import numpy as np
 
 from tensorweld.frontends.common.operands import as_scalar, sizes_of
-from tensorweld.frontends.onnx.operators.attention import merge_heads
 from tensorweld.frontends.onnx.operators.microsoft import (
     microsoft,
     plus,
@@ -24,12 +24,13 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least, equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import with_entry
+from tensorweld.library.networks.attention import in_groups, merge_heads, rotated, scaled_scores, split_heads
+from tensorweld.library.splitting import stack
 from tensorweld.ops import indexing, views
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import from_size, full, full_like, positions
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.transcendental import rsqrt, tanh
 from tensorweld.support.errors import FileFormatError, ShapeError, UnsupportedError
 
 
@@ -37,23 +38,13 @@ def _split_heads(name: str, x: Value, count: int) -> Value:
     require_rank(name, x, 3)
     if count < 1:
         raise FileFormatError(f"expected at least one head, got {count}")
-    batch, length, hidden = x.shape
-    current_builder().require(
-        equal(hidden % count, 0), ShapeError, f"cannot split {name} of width ", hidden, f" in {count}"
-    )
-    return views.move_axis(views.reshape(x, shape=(batch, length, count, hidden // count)), 2, 1)
+    return split_heads(x, count, name)
 
 
 def _parts(x: Value, axis: int, sizes: list[Size]) -> list[Value]:
     message = ("cannot split shape ", x.shape, " into queries, keys and values of sizes ", tuple(sizes))
     current_builder().require(equal(sum(sizes), x.shape[axis]), ShapeError, *message)
     return [views.narrow(x, axis, sum(sizes[:each]), size) for each, size in enumerate(sizes)]
-
-
-def _scores(query: Value, key: Value, scale: float) -> Value:
-    """A scale of 0 stands for the usual one."""
-    product = matmul(widened(query), views.move_axis(widened(key), -1, -2))
-    return product * (scale or rsqrt(astype(from_size(query.shape[-1]), product.dtype)))
 
 
 def _place(scores: Value, axis: int) -> Value:
@@ -70,12 +61,12 @@ def _is_visible(mask: Value, scores: Value) -> Value:
     require_rank("the mask", mask, 1, 2, 3)
     if mask.rank > 1:
         return views.expand_dims(mask, range(1, 5 - mask.rank)) > 0
-    batch, keys = scores.shape[0], _place(scores, 3)
+    builder, batch, keys = current_builder(), scores.shape[0], _place(scores, 3)
     bounds = views.expand_dims(astype(mask, int64), [1, 2, 3])
-    if current_builder().decide(equal(mask.shape[0], batch), likely=True):
+    if builder.decide(equal(mask.shape[0], batch), likely=True):
         return keys < bounds
     message = ("expected a mask of ", batch, " ends, or of as many ends and starts, got shape ", mask.shape)
-    current_builder().require(equal(mask.shape[0], 2 * batch), ShapeError, *message)
+    builder.require(equal(mask.shape[0], 2 * batch), ShapeError, *message)
     return (keys < views.narrow(bounds, 0, 0, batch)) & (keys >= views.narrow(bounds, 0, batch, batch))
 
 
@@ -119,8 +110,10 @@ def attention(
     projected = astype(plus(matmul(widened(x), widened(weights)), bias), x.dtype)
     query, key, value = _projected_heads(projected, qkv_hidden_sizes, num_heads, past)
     offset = key.shape[2] - query.shape[2] if unidirectional else None
-    result = _masked_attention(_scores(query, key, scale), value, mask, attention_bias, offset, mask_filter_value)
-    return [result, _stacked(key, value)] if output_count > 1 else [result]
+    result = _masked_attention(
+        scaled_scores(query, key, scale or None), value, mask, attention_bias, offset, mask_filter_value
+    )
+    return [result, stack([key, value], 0)] if output_count > 1 else [result]
 
 
 @microsoft("QAttention")
@@ -149,8 +142,8 @@ def quantised_attention(
     projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
     query, key, value = _projected_heads(projected, (), num_heads, past)
     offset = key.shape[2] - query.shape[2] if unidirectional else None
-    result = _masked_attention(_scores(query, key, scale), value, mask, None, offset, mask_filter_value)
-    return [result, _stacked(key, value)]
+    result = _masked_attention(scaled_scores(query, key, scale or None), value, mask, None, offset, mask_filter_value)
+    return [result, stack([key, value], 0)]
 
 
 def _projected_heads(projected: Value, widths: tuple[int, ...], count: int, past: Value | None) -> list[Value]:
@@ -165,10 +158,6 @@ def _projected_heads(projected: Value, widths: tuple[int, ...], count: int, past
             views.concat(indexing.element_at(past, 0, half), new, axis=2) for half, new in enumerate((key, value))
         )
     return [query, key, value]
-
-
-def _stacked(key: Value, value: Value) -> Value:
-    return views.concat(views.expand_dims(key, [0]), views.expand_dims(value, [0]), axis=0)
 
 
 @microsoft("MultiHeadAttention")
@@ -207,7 +196,7 @@ def multi_head_attention(
     if (past := _past(past_key, past_value)) is not None:
         past_length = past[0].shape[2]
         key, value = views.concat(past[0], key, axis=2), views.concat(past[1], value, axis=2)
-    scores = _scores(query, key, scale)
+    scores = scaled_scores(query, key, scale or None)
     offset = past_length if unidirectional else None
     return [_masked_attention(scores, value, mask, attention_bias, offset, mask_filter_value), key, value]
 
@@ -229,24 +218,12 @@ def _rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved:
     """Turns pairs at the front of each head by the angles that the tables have for `places`, `[batch, length]`."""
     require_rank("the table of cosines", cosines, 2)
     sines = views.conform(sines, cosines.shape, "expected as many sines as cosines, got shape ", sines.shape)
-    *outer, width = x.shape
-    half = cosines.shape[1]
-    current_builder().require(
-        at_least(width, 2 * half), ShapeError, "cannot rotate ", half, " pairs in a head of ", width
-    )
-    message = ("expected a position for each of ", outer[2], " tokens, got shape ", places.shape)
-    places = views.conform(places, (*places.shape[:1], outer[2]), *message)
-    places = views.expand_dims(views.broadcast_to(places, (outer[0], outer[2])), [1])
+    batch, _, length, _ = x.shape
+    message = ("expected a position for each of ", length, " tokens, got shape ", places.shape)
+    places = views.conform(places, (*places.shape[:1], length), *message)
+    places = views.expand_dims(views.broadcast_to(places, (batch, length)), [1])
     cosine, sine = (widened(indexing.take(table, places, 0, wraps=False)) for table in (cosines, sines))
-    starts, step = ((0, 1), 2) if interleaved else ((0, half), 1)
-    first, second = (widened(views.narrow(x, 3, start, half, step)) for start in starts)
-    pieces = [astype(each, x.dtype) for each in (first * cosine - second * sine, second * cosine + first * sine)]
-    if interleaved:
-        pairs = views.concat(*(views.expand_dims(each, [4]) for each in pieces), axis=4)
-        pieces = [views.reshape(pairs, shape=(*outer, 2 * half))]
-    if width != 2 * half:
-        pieces.append(views.narrow(x, 3, 2 * half, width - 2 * half))
-    return views.conform(views.concat(*pieces, axis=3), x.shape)
+    return rotated(x, cosine, sine, interleaved=bool(interleaved))
 
 
 @microsoft("RotaryEmbedding")
@@ -364,11 +341,8 @@ def group_query_attention(
         query, key = (_rotated(x, angles, cosines, sines, rotary_interleaved) for x in (query, key))
     key, value = (_appended(*pair, past_lengths, capacity) for pair in ((past_key, key), (past_value, value)))
 
-    groups = (batch, kv_num_heads, num_heads // kv_num_heads)
     keys, values = (views.expand_dims(views.narrow(x, 2, 0, total), [2]) for x in (key, value))
-    scores = _scores(views.reshape(query, shape=(*groups, length, width)), keys, scale)
-    if softcap > 0:
-        scores = tanh(scores / softcap) * softcap
+    scores = scaled_scores(in_groups(query, kv_num_heads), keys, scale or None, softcap)
     if attention_bias is not None:
         bias = views.broadcast_to(attention_bias, (batch, num_heads, length, total))
         scores = plus(scores, views.reshape(bias, shape=scores.shape))

@@ -22,6 +22,7 @@ from tensorweld.frontends.onnx.operators.pooling import average_pool
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
 from tensorweld.ir.dtypes import DType, float32, int32
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.library.networks.activations import leaky_relu
 from tensorweld.ops import nn, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, reduce_sum
@@ -150,8 +151,7 @@ def quantised_sigmoid(x: Value, scale: Value, zero: Value | None, y_scale: Value
 def quantised_leaky_relu(
     x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None, *, alpha: float = 0.01
 ) -> Value:
-    numbers = _numbers(x, scale, zero)
-    return _codes(select(numbers < 0, numbers * alpha, numbers), y_scale, y_zero, x.dtype)
+    return _codes(leaky_relu(_numbers(x, scale, zero), alpha), y_scale, y_zero, x.dtype)
 
 
 @microsoft("QLinearWhere")

@@ -7,37 +7,34 @@ from tensorweld.frontends.common.operands import as_float, choose
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.library import channel_norms
-from tensorweld.library.cutting import repeat_evenly
+from tensorweld.library.elementwise.scaling import affine
+from tensorweld.library.networks import norms
+from tensorweld.library.repeating import repeat_evenly
+from tensorweld.library.statistics import norm_along
 from tensorweld.ops import logic, nn, views
 from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.reductions import mean, reduce_max, reduce_sum
+from tensorweld.ops.reductions import mean, reduce_max
 from tensorweld.ops.transcendental import sqrt
 
 
 @operator("LayerNormalization")
 def layer_norm(x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float) -> list[Value]:
     wide, axes = widened(x), trailing_axes(x, axis)
-    result = astype(nn.layer_norm(wide, number(epsilon, wide.dtype), axes=axes), x.dtype)
-    result *= views.broadcast_to(scale, x.shape)
-    if bias is not None:
-        result += views.broadcast_to(bias, x.shape)
-    centre = mean(wide, axes)
-    inverse_deviation = nn.inverse_rms(wide - centre, epsilon, axes)
-    return [result, astype(centre, float32), astype(inverse_deviation, float32)]
+    normal = astype(nn.layer_norm(wide, number(epsilon, wide.dtype), axes=axes), x.dtype)
+    return [affine(normal, scale, bias), *(astype(each, float32) for each in norms.moments(wide, axes, epsilon))]
 
 
 @operator("RMSNormalization")
 def rms_norm(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
     wide = widened(x)
     normal = nn.rms_norm(wide, number(epsilon, wide.dtype), axes=trailing_axes(x, axis))
-    return astype(normal, scale.dtype) * views.broadcast_to(scale, x.shape)
+    return affine(astype(normal, scale.dtype), scale, None)
 
 
 @operator("InstanceNormalization")
 def instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
-    return astype(channel_norms.instance_norm(as_float(x), epsilon, as_float(scale), as_float(bias)), x.dtype)
+    return astype(norms.instance_norm(as_float(x), epsilon, as_float(scale), as_float(bias)), x.dtype)
 
 
 @operator("GroupNormalization")
@@ -48,7 +45,7 @@ def group_norm(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon:
             repeat_evenly(views.conform(each, (num_groups,), *message), x.shape[1] // num_groups, 0)
             for each in (scale, bias)
         )
-    return astype(channel_norms.group_norm(widened(x), num_groups, epsilon, scale, bias), x.dtype)
+    return astype(norms.group_norm(widened(x), num_groups, epsilon, scale, bias), x.dtype)
 
 
 @operator("MeanVarianceNormalization")
@@ -64,16 +61,13 @@ def unit_norm(x: Value, *, axis: int, p: int) -> Value:
     wide = widened(x)
     peak = reduce_max(abs(wide), axes=[axis])
     scaled = wide / select((peak > 0) & logic.isfinite(peak), peak, 1)
-    if choose("p", p, {1: False, 2: True}):
-        norm = sqrt(reduce_sum(scaled * scaled, axes=[axis]))
-    else:
-        norm = reduce_sum(abs(scaled), axes=[axis])
+    norm = norm_along(scaled, [axis], choose("p", p, {1: 1, 2: 2}))
     return astype(scaled / select(logic.equal(norm, 0), 1, norm), x.dtype)
 
 
 @operator("LRN")
 def local_response_norm(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
-    return astype(channel_norms.local_response_norm(widened(x), size, alpha / max(size, 1), bias, beta), x.dtype)
+    return astype(norms.local_response_norm(widened(x), size, alpha / max(size, 1), bias, beta), x.dtype)
 
 
 @operator("BatchNormalization")

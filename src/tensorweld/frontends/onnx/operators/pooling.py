@@ -10,8 +10,8 @@ from tensorweld.frontends.onnx.table import operator
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ir.shapes.types import Shape, row_major_strides
-from tensorweld.library import channel_norms
-from tensorweld.ops import indexing, views
+from tensorweld.library.images.unpooling import unpool
+from tensorweld.library.networks import norms
 from tensorweld.ops.arithmetic import fmod, truncating_divide
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, widened
@@ -115,7 +115,7 @@ def lp_pool(
 
 
 def _image_axes(x: Value) -> tuple[int, ...]:
-    channel_norms.require_channels(x)
+    norms.require_channels(x)
     return spatial_axes(x)
 
 
@@ -145,14 +145,10 @@ def max_unpool(
     strides: PerAxis = None,
 ) -> Value:
     steps = read_steps("MaxUnpool", x, kernel_shape, strides, None)
-    message = ("expected an index for each element, got shapes ", indices.shape, " and ", x.shape)
-    indices = views.conform(indices, x.shape, *message)
     if output_shape is None:
         shape = x.shape[:2] + spread_out("MaxUnpool", x, kernel_shape, *steps, read_pads(x, pads))["sizes"]
     else:
         shape = tuple(sizes_of(output_shape, "size"))
     if len(shape) != x.rank:
         raise ShapeError(f"expected an output_shape of rank {x.rank}, like the input, got {shape}")
-    zeros = views.flatten(full(shape, 0, x.dtype))
-    places = indexing.check_index(indices, extent=zeros.shape[0], wraps=False)
-    return views.reshape(indexing.scatter(zeros, x, places, mode="set"), shape=shape)
+    return unpool(x, indices, shape, 0)

@@ -11,17 +11,23 @@ from tensorweld.frontends.common.operands import choose, shaped
 from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.activations import clip as clipped
-from tensorweld.library.recurrent import scan_sequences
+from tensorweld.library.elementwise.extremes import clip as clipped
+from tensorweld.library.networks.activations import scaled_tanh
+from tensorweld.library.networks.recurrent import (
+    Activation,
+    Activations,
+    Peepholes,
+    gru_step,
+    lstm_step,
+    scan_sequences,
+)
+from tensorweld.library.splitting import stack
 from tensorweld.ops import views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import element_at
-from tensorweld.ops.transcendental import tanh
 from tensorweld.support.errors import FileFormatError, ShapeError
-
-_Activation: TypeAlias = Callable[[Value], Value]
 
 # Each activation's parameters, with their defaults. Most are the operators of the same names.
 _PARAMETERS: dict[str, dict[str, float | None]] = {
@@ -39,11 +45,11 @@ _PARAMETERS: dict[str, dict[str, float | None]] = {
 }
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "Affine": lambda x, alpha, beta: x * alpha + beta,
-    "ScaledTanh": lambda x, alpha, beta: tanh(x * beta) * alpha,
+    "ScaledTanh": lambda x, alpha, beta: scaled_tanh(x, beta, alpha),
 }
 
 
-def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> Iterator[_Activation]:
+def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> Iterator[Activation]:
     """Only the functions that have an alpha or a beta use one up."""
     given = {"alpha": iter(alphas), "beta": iter(betas)}
     spellings = {each.lower(): each for each in _PARAMETERS}
@@ -63,7 +69,7 @@ class _Direction:
     number: int
     size: Size
     recurrence: Value
-    functions: Sequence[_Activation]
+    functions: Sequence[Activation]
     clip: float | None
 
     def gates(self, x: Value, first: int, count: int = 1) -> Value:
@@ -72,6 +78,11 @@ class _Direction:
     def product(self, hidden: Value, first: int, count: int) -> Value:
         """The weights stay a view of the model's constant, so they are packed once."""
         return matmul(hidden, widened(self.gates(self.recurrence, first, count)))
+
+    @property
+    def activations(self) -> Activations:
+        """The last is not clipped, since it sees the memory and not a sum."""
+        return Activations(partial(self.activate, 0), partial(self.activate, 1), *self.functions[2:3])
 
     def activate(self, which: int, x: Value) -> Value:
         return self.functions[which](x if self.clip is None else clipped(x, -self.clip, self.clip))
@@ -90,7 +101,7 @@ class _Layer:
     recurrence: Value
     bias: Value | None
     lengths: Value | None
-    functions: Sequence[_Activation]
+    functions: Sequence[Activation]
     clip: float | None
     direction: str
     hidden_size: int | None
@@ -149,9 +160,7 @@ class _Layer:
             rows = views.reshape(projected, shape=(steps, batch, width))
             states = [element_at(each, 0, number) for each in starts]
             outputs.append(self._scanned(partial(cell, direction), states, rows, reverse))
-        *finals, y = (
-            views.concat(*(views.expand_dims(each, [-3]) for each in both), axis=-3) for both in zip(*outputs)
-        )
+        *finals, y = (stack(both, -3) for both in zip(*outputs))
         results = [views.move_axis(y, 2, 0) if self.layout else y, *map(self._swapped, finals)]
         return [astype(each, self.x.dtype) for each in results]
 
@@ -209,14 +218,16 @@ def gated(
 ) -> list[Value]:
     def cell(own: _Direction, row: Value, hidden: Value) -> list[Value]:
         product = own.product(hidden, 0, 3 if linear_before_reset else 2)
-        update, reset = (own.activate(0, own.gates(row, gate) + own.gates(product, gate)) for gate in (0, 1))
-        if not linear_before_reset:
-            recalled = own.product(reset * hidden, 2, 1)
-        elif bias is None:
-            recalled = reset * own.gates(product, 2)
-        else:
-            recalled = reset * (own.gates(product, 2) + own.gates(layer.per_direction("B", bias, own.number, 6), 5))
-        return [(1 - update) * own.activate(1, own.gates(row, 2) + recalled) + update * hidden]
+        kept, reset = (own.gates(row, gate) + own.gates(product, gate) for gate in (0, 1))
+
+        def recalled(opening: Value) -> Value:
+            if not linear_before_reset:
+                return own.product(opening * hidden, 2, 1)
+            if bias is None:
+                return opening * own.gates(product, 2)
+            return opening * (own.gates(product, 2) + own.gates(layer.per_direction("B", bias, own.number, 6), 5))
+
+        return gru_step(reset, kept, lambda opening: own.gates(row, 2) + recalled(opening), hidden, own.activations)
 
     functions = list(_activations(activations, activation_alpha, activation_beta))
     layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout)
@@ -246,17 +257,12 @@ def long_short_term(
 ) -> list[Value]:
     def cell(own: _Direction, row: Value, hidden: Value, memory: Value) -> list[Value]:
         sums = row + own.product(hidden, 0, 4)
-
-        def gate(which: int, seen: Value) -> Value:
-            total = own.gates(sums, which)
-            if peepholes is not None:
-                total += own.gates(layer.per_direction("P", peepholes, own.number, 3), which) * seen
-            return own.activate(0, total)
-
-        admitted = gate(0, memory)
-        kept = 1 - admitted if input_forget else gate(2, memory)
-        memory = kept * memory + admitted * own.activate(1, own.gates(sums, 3))
-        return [gate(1, memory) * own.functions[2](memory), memory]
+        admitted, shown, kept, candidate = (own.gates(sums, gate) for gate in range(4))
+        seeing = None
+        if peepholes is not None:
+            listed = layer.per_direction("P", peepholes, own.number, 3)
+            seeing = Peepholes(admitted=own.gates(listed, 0), shown=own.gates(listed, 1), kept=own.gates(listed, 2))
+        return lstm_step(admitted, None if input_forget else kept, candidate, shown, memory, own.activations, seeing)
 
     functions = list(_activations(activations, activation_alpha, activation_beta))
     layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout)

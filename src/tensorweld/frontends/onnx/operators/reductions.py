@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from tensorweld.frontends.common.axes import finished
 from tensorweld.frontends.common.operands import Integers, as_float, known_integers
@@ -12,11 +12,12 @@ from tensorweld.ir.graph.rewrite import Match, Pattern, Var
 from tensorweld.ir.kernel.loops import Combiner
 from tensorweld.ir.shapes import symbolic
 from tensorweld.library import statistics
-from tensorweld.ops import logic, nn, reductions, views
-from tensorweld.ops.creation import from_size, positions
+from tensorweld.library.networks.encodings import is_first_peak
+from tensorweld.ops import nn, reductions, views
+from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype, cast, widened
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum
-from tensorweld.ops.transcendental import exp, log, sqrt
+from tensorweld.ops.transcendental import exp, log
 from tensorweld.support.errors import ShapeError
 
 
@@ -48,10 +49,6 @@ def logarithm(x: Value) -> Value:
     return log(x)
 
 
-def _sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
-    return reduce_sum(x * x, axes=axes)
-
-
 def _position_of(extreme: Op) -> Translation:
     def translate(x: Value, *, axis: int, keepdims: int, select_last_index: int = 0) -> Value:
         axis = views.normalize_axis(axis, x.rank)
@@ -69,8 +66,7 @@ def hardmax(x: Value, *, axis: int, opset: int) -> Value:
     axis = views.normalize_axis(axis, x.rank)
     # Before opset 13, the input is flattened to a matrix whose rows start at the axis.
     rows = x if opset >= 13 else views.reshape(x, shape=(*x.shape[:axis], symbolic.product(x.shape[axis:])))
-    is_first_peak = logic.equal(positions(rows.shape, axis), reductions.argmax(rows, axis=axis))
-    return views.reshape(astype(is_first_peak, x.dtype), shape=x.shape)
+    return views.reshape(astype(is_first_peak(rows, axis), x.dtype), shape=x.shape)
 
 
 def _running(combiner: Combiner) -> Translation:
@@ -89,7 +85,7 @@ OPERATORS.update(
     CumProd=_running("multiply"),
     CumSum=_running("add"),
     ReduceL1=_reduction(lambda x, axes: reduce_sum(abs(x), axes=axes)),
-    ReduceL2=_reduction(lambda x, axes: sqrt(_sum_of_squares(as_float(x), axes))),
+    ReduceL2=_reduction(lambda x, axes: statistics.norm_along(as_float(x), axes, 2)),
     ReduceLogSum=_reduction(lambda x, axes: log(reduce_sum(as_float(x), axes=axes))),
     ReduceLogSumExp=_reduction(lambda x, axes: statistics.log_sum_exp(as_float(x), axes)),
     ReduceMax=_reduction(reduce_max),
@@ -97,5 +93,5 @@ OPERATORS.update(
     ReduceMin=_reduction(reduce_min),
     ReduceProd=_reduction(reduce_prod),
     ReduceSum=_reduction(reduce_sum),
-    ReduceSumSquare=_reduction(_sum_of_squares),
+    ReduceSumSquare=_reduction(lambda x, axes: reduce_sum(x * x, axes=axes)),
 )

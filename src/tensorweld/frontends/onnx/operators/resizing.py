@@ -17,7 +17,9 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.cutting import repeat_evenly
+from tensorweld.library.elementwise.extremes import clip
+from tensorweld.library.images import resizing
+from tensorweld.library.repeating import repeat_evenly
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import ceil, floor, maximum, minimum, rint
 from tensorweld.ops.creation import from_array, uniform_value
@@ -57,7 +59,7 @@ class _Ruler:
 
 def _ruler(x: Value, axis: _Axis, dtype: DType) -> _Ruler:
     extent, size = (sampling.float_size(x, each, dtype) for each in (axis.extent, axis.size))
-    place = astype(sampling.counting(x, x.rank, axis.number, axis.size), dtype)
+    place = resizing.places(x, axis.number, axis.size, dtype)
     scale = size / extent if axis.scale is None else astype(axis.scale, dtype)
     return _Ruler(place, extent, size, scale, tuple(astype(end, dtype) for end in axis.region or ()))
 
@@ -165,20 +167,17 @@ def _filtered(
 ) -> Value:
     ruler = _ruler(x, axis, float64)
     coordinate = _COORDINATES[transformation](ruler)
+    widening = None
     if antialias:
         # The size is the extent times the scale, rounded up by at most a half.
         most = symbolic.maximum(symbolic.ceil_div(2 * axis.extent, symbolic.maximum(2 * axis.size - 1, 1)), 1)
-        taps = sampling.taps_around(coordinate, kernel, maximum(1 / ruler.scale, 1), most)
-    else:
-        taps = sampling.taps_around(coordinate, kernel)
-    taps = taps.inside(axis.extent) if exclude_outside else taps
-    return sampling.resample(x, axis.number, taps.normalised() if antialias or exclude_outside else taps)
+        widening = resizing.Widening(1 / ruler.scale, most)
+    return resizing.resampled(x, axis.number, coordinate, kernel, widening, excludes_outside=exclude_outside)
 
 
 def _rounded_to(x: Value, dtype: DType) -> Value:
     if is_a(x.dtype, Category.FLOAT) and is_a(dtype, Category.INTEGER):
-        low, high = limits(dtype)
-        x = minimum(maximum(rint(x), low), high)
+        x = clip(rint(x), *limits(dtype))
     return astype(x, dtype)
 
 

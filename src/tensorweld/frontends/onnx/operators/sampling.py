@@ -7,7 +7,7 @@ from tensorweld.frontends.onnx.operators.convolution import PerAxis, read_pads, 
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.library import grids, regions
+from tensorweld.library.images import grids, regions
 from tensorweld.ops import views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.images import sampling

@@ -11,9 +11,10 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.types import with_entry
+from tensorweld.library.networks import encodings
 from tensorweld.library.scattering import Reduction, row_coordinates, scatter_reduce
-from tensorweld.ops import arithmetic, indexing, logic, views
-from tensorweld.ops.creation import from_size, full, positions, require_shape
+from tensorweld.ops import arithmetic, indexing, views
+from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.support.errors import ShapeError
 
@@ -62,13 +63,10 @@ def update_cache(cache: Value, update: Value, starts: Value | None = None, *, ax
 
 @operator("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int, opset: int) -> Value:
-    axis = views.normalize_axis(axis, indices.rank + 1)
     count = size_of(astype(as_scalar(depth), int64), "depth")
-    require_shape([count])
     values = views.conform(values, (2,), "expected an off value and an on value, got shape ", values.shape)
-    classes = views.expand_dims(astype(indices, int64), [axis])
+    classes = astype(indices, int64)
     if opset >= 11:
         classes = select(classes < 0, classes + from_size(count), classes)
-    shape = with_entry(classes.shape, axis, count)
-    off, on = (full(shape, indexing.element_at(values, 0, each), values.dtype) for each in (0, 1))
-    return select(logic.equal(views.broadcast(classes, shape=shape), positions(shape, axis)), on, off)
+    off, on = (indexing.element_at(values, 0, each) for each in (0, 1))
+    return select(encodings.one_hot(classes, count, axis), on, off)

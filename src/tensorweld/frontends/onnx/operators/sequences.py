@@ -15,6 +15,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import ceil_div, minimum
 from tensorweld.library.contents import contents
+from tensorweld.library.splitting import stack
 from tensorweld.ops import indexing, views
 from tensorweld.ops.creation import number
 from tensorweld.support.errors import DTypeError, IndexingError, ShapeError, UnsupportedError
@@ -69,8 +70,7 @@ def erase(sequence: TensorSequence, position: Value | None = None) -> TensorSequ
 def join(sequence: TensorSequence, *, axis: int, new_axis: int) -> Value:
     if not sequence.tensors:
         raise ShapeError("expected tensors to concatenate, got an empty sequence")
-    parts = [views.expand_dims(tensor, [axis]) if new_axis else tensor for tensor in sequence.tensors]
-    return views.concat(*parts, axis=axis)
+    return stack(sequence.tensors, axis) if new_axis else views.concat(*sequence.tensors, axis=axis)
 
 
 @operator("SplitToSequence")

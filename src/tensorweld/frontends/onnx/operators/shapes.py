@@ -10,8 +10,9 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import ceil_div, product
-from tensorweld.library import cutting
+from tensorweld.library import repeating, splitting
 from tensorweld.library.contents import from_sizes
+from tensorweld.library.images import shuffling
 from tensorweld.ops import views
 from tensorweld.ops.creation import from_size, full
 from tensorweld.support.errors import ShapeError
@@ -78,7 +79,7 @@ def split(
     for count in (len(sizes), num_outputs):
         if count not in (None, output_count):
             raise ShapeError(f"expected a part for each of the {output_count} outputs, got {count}")
-    return cutting.split(x, sizes, axis)
+    return splitting.split(x, sizes, axis)
 
 
 @operator("Expand")
@@ -92,12 +93,12 @@ _ARE_BLOCKS_FIRST = {"DCR": True, "CRD": False}
 
 @operator("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    return cutting.depth_to_space(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
+    return shuffling.depth_to_space(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
 
 
 @operator("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    return cutting.space_to_depth(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
+    return shuffling.space_to_depth(x, blocksize, blocks_first=choose("mode", mode, _ARE_BLOCKS_FIRST))
 
 
 @operator("Tile")
@@ -105,4 +106,4 @@ def tile(x: Value, repeats: Value) -> Value:
     counts = sizes_of(repeats, "repeats")
     if len(counts) != x.rank:
         raise ShapeError(f"expected a number of repeats for each axis of {x.type}, got {len(counts)}")
-    return cutting.tile(x, counts)
+    return repeating.tile(x, counts)

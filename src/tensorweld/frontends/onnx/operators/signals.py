@@ -5,15 +5,15 @@ from __future__ import annotations
 from tensorweld.frontends.common.operands import as_scalar, known_integer, size_of
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
-from tensorweld.ir.dtypes import DType, float64
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
-from tensorweld.library import cutting, fourier
-from tensorweld.ops import arithmetic, indexing, logic, views
-from tensorweld.ops.creation import from_size, full_like, positions, require_shape
-from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.transcendental import expm1, log1p
+from tensorweld.library import fourier, signals
+from tensorweld.library.elementwise.complex_parts import as_pairs
+from tensorweld.library.splitting import stack
+from tensorweld.ops import arithmetic, indexing, views
+from tensorweld.ops.creation import from_size, full_like
+from tensorweld.ops.elementwise import astype, widened
 from tensorweld.support.errors import ShapeError
 
 
@@ -34,10 +34,6 @@ def _as_complex(x: Value) -> Value:
     return arithmetic.make_complex(real, imaginary[0] if imaginary else full_like(real, 0))
 
 
-def _joined(dtype: DType, *parts: Value) -> Value:
-    return views.concat(*(views.expand_dims(astype(part, dtype), [-1]) for part in parts), axis=-1)
-
-
 @operator("DFT")
 def dft(
     x: Value, length: Value | None = None, axis: Value | int | None = None, *, inverse: int, onesided: int
@@ -52,10 +48,10 @@ def dft(
         whole = fourier.folded_spectrum(signal, size) if onesided else fourier.fitted(signal, size)
         result = views.move_axis(fourier.inverse_transform(whole), -1, axis)
         parts = [arithmetic.real(result), *([] if onesided else [arithmetic.imag(result)])]
-        return _joined(x.dtype, *(part / astype(from_size(size), part.dtype) for part in parts))
+        return astype(stack((part / astype(from_size(size), part.dtype) for part in parts), -1), x.dtype)
     signal = fourier.fitted(signal, size)
     spectrum = views.move_axis(fourier.transform(signal, size // 2 + 1 if onesided else size), -1, axis)
-    return _joined(x.dtype, arithmetic.real(spectrum), arithmetic.imag(spectrum))
+    return astype(as_pairs(spectrum), x.dtype)
 
 
 @operator("STFT")
@@ -67,26 +63,16 @@ def stft(x: Value, step: Value, window: Value | None = None, length: Value | Non
     size = (
         _length_of(length, "frame lengths") if length is not None else x.shape[1] if window is None else window.shape[0]
     )
-    frames = widened(cutting.frames(x, 1, size, hop))
+    frames = widened(signals.frames(x, 1, size, hop))
     if window is not None:
         window = views.conform(window, (size,), "expected a window of ", size, " samples, got shape ", window.shape)
         frames *= views.expand_dims(widened(window), [1])
     spectrum = fourier.transform(_as_complex(frames), size // 2 + 1 if onesided else size)
-    return _joined(x.dtype, arithmetic.real(spectrum), arithmetic.imag(spectrum))
+    return astype(as_pairs(spectrum), x.dtype)
 
 
 @operator("MelWeightMatrix")
 def mel_weights(bands: Value, length: Value, rate: Value, lower: Value, upper: Value, *, output_datatype: int) -> Value:
-    """Triangles whose corners are whole bins, evenly spaced on the mel scale."""
     band_count, size = size_of(bands, "bands"), size_of(length, "length")
-    require_shape((band_count, size))
-    low, high = (log1p(astype(as_scalar(edge), float64) / 700) for edge in (lower, upper))
-    count = astype(from_size(band_count + 2), float64)
-    hertz = expm1(astype(positions([band_count + 2], 0), float64) * ((high - low) / count) + low) * 700
-    samples, per_second = astype(from_size(size + 1), float64), astype(as_scalar(rate), float64)
-    corners = arithmetic.floor(hertz * samples / per_second)
-    left, centre, right = (views.narrow(corners, 0, start, band_count) for start in range(3))
-    bins = astype(positions((size // 2 + 1, band_count), 0), float64)
-    slopes = select(bins < centre, (bins - left) / (centre - left), (right - bins) / (right - centre))
-    weights = select(logic.equal(bins, centre), 1, select((bins > left) & (bins < right), slopes, 0))
+    weights = signals.mel_filters(band_count, size, *map(as_scalar, (rate, lower, upper)))
     return astype(weights, dtype_of(output_datatype, "the result"))

@@ -7,6 +7,7 @@ from tensorweld.frontends.onnx.table import operator
 from tensorweld.ir.dtypes import bool_, float32, int64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.library import ordering
+from tensorweld.library.splitting import stack
 from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import full_like, number
 from tensorweld.ops.images.suppression import suppress_overlaps
@@ -21,8 +22,7 @@ def top_k(x: Value, k: Value | int, *, axis: int, largest: int = 1, sorted: int 
 @operator("Unique")
 def unique(x: Value, *, sorted: int, axis: int | None = None) -> list[Value]:
     x, axis = (views.flatten(x), 0) if axis is None else (x, axis)
-    groups = ordering.distinct_values(ordering.lexical_keys(views.move_axis(x, axis, 0)), equal_nan=True)
-    groups = groups if sorted else ordering.by_appearance(groups)
+    groups = ordering.distinct_slices(x, axis, equal_nan=True, is_sorted=bool(sorted))
     return [indexing.take(x, groups.firsts, axis), *groups]
 
 
@@ -49,7 +49,7 @@ def non_max_suppression(
     spread = views.expand_dims(views.concat(*corners, axis=2), [1])
     spread = views.broadcast_to(spread, (batch, classes, count, 4))
     order = ordering.descending_order(scores)
-    ranked = indexing.gather(spread, *indexing.along_axis(spread, views.expand_dims(order, [3]), 2))
+    ranked = ordering.in_order(spread, views.expand_dims(order, [3]), 2)
     is_candidate = full_like(scores, True, bool_)
     if score_threshold is not None:
         is_candidate = ordering.in_order(scores, order) > as_scalar(score_threshold)
@@ -61,4 +61,4 @@ def non_max_suppression(
     )
     sample, label, place = indexing.nonzero(kept)
     columns = (sample, label, indexing.gather(order, sample, label, place))
-    return views.concat(*(views.expand_dims(each, [1]) for each in columns), axis=1)
+    return stack(columns, 1)

@@ -10,10 +10,10 @@ from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.unary import floating
 from tensorweld.frontends.paddle.table import Translation, operator
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Op, Value
-from tensorweld.ir.shapes import conditions
-from tensorweld.library import activations
+from tensorweld.library.elementwise.extremes import clip
+from tensorweld.library.guards import divided_evenly
+from tensorweld.library.networks import activations
 from tensorweld.ops import nn, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import reduce_max
@@ -53,7 +53,7 @@ def relu(x: Value) -> Value:
 
 @_activation("relu6")
 def relu6(x: Value, *, threshold: float = 6) -> Value:
-    return activations.clip(x, 0, threshold)
+    return clip(x, 0, threshold)
 
 
 @_activation("leaky_relu")
@@ -116,17 +116,17 @@ def hard_sigmoid(x: Value, *, slope: float = 0.2, offset: float = 0.5) -> Value:
 def hard_swish(x: Value, *, threshold: float = 6, scale: float = 6, offset: float = 3) -> Value:
     if (threshold, scale, offset) == (6, 6, 3):
         return activations.hard_swish(x)
-    return x * activations.clip(x + offset, 0, threshold) / scale
+    return x * clip(x + offset, 0, threshold) / scale
 
 
 @_activation("hardtanh")
 def hard_tanh(x: Value, *, t_min: float = 0, t_max: float = 24) -> Value:
-    return activations.clip(x, t_min, t_max)
+    return clip(x, t_min, t_max)
 
 
 @_activation("stanh")
 def scaled_tanh(x: Value, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Value:
-    return tanh(x * scale_a) * scale_b
+    return activations.scaled_tanh(x, scale_a, scale_b)
 
 
 @_activation("softplus")
@@ -136,7 +136,7 @@ def softplus(x: Value, *, beta: float = 1, threshold: float = 20) -> Value:
 
 @_activation("soft_relu")
 def soft_relu(x: Value, *, threshold: float = 40) -> Value:
-    return activations.softplus(activations.clip(x, -threshold, threshold))
+    return activations.softplus(clip(x, -threshold, threshold))
 
 
 @_activation("mish")
@@ -146,7 +146,7 @@ def mish(x: Value, *, lambda_: float = 20) -> Value:
 
 @_activation("softshrink")
 def soft_shrink(x: Value, *, threshold: float = 0.5) -> Value:
-    return x - activations.clip(x, -threshold, threshold)
+    return activations.soft_shrink(x, threshold)
 
 
 @_activation("hardshrink")
@@ -165,8 +165,8 @@ def _in_groups(x: Value, axis: int, size: int) -> Value:
     message = (f"expected a multiple of {size} elements along axis {axis}, got shape ", x.shape)
     if size < 1:
         raise ShapeError(f"expected groups of at least one element, got {size}")
-    current_builder().require(conditions.equal(x.shape[axis] % size, 0), ShapeError, *message)
-    return views.reshape_to(x, (*x.shape[:axis], x.shape[axis] // size, size, *x.shape[axis + 1 :]))
+    count = divided_evenly(x.shape[axis], size, *message)
+    return views.reshape_to(x, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
 
 
 @operator("maxout")

@@ -15,7 +15,8 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least, equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape, with_entry
-from tensorweld.library import cutting
+from tensorweld.library import repeating, splitting
+from tensorweld.library.guards import decided, require_between
 from tensorweld.ops import indexing, views
 from tensorweld.ops.creation import require_shape
 from tensorweld.support.errors import FileFormatError, ShapeError
@@ -24,9 +25,9 @@ from tensorweld.support.errors import FileFormatError, ShapeError
 def or_inferred(size: Size, inferred: Size) -> Size:
     """`inferred`, where the size is -1."""
     current_builder().require(at_least(size, -1), ShapeError, "expected a size or -1, got ", size)
-    if current_builder().is_known_on_entry(size):
-        return size if current_builder().decide(at_least(size, 0), likely=True) else inferred
-    return views.from_either_end(size, inferred + 1)
+    if (is_given := decided(at_least(size, 0), likely=True)) is None:
+        return views.from_either_end(size, inferred + 1)
+    return size if is_given else inferred
 
 
 # Cutting
@@ -37,7 +38,7 @@ def split(x: Value, sections: Shape = (), axis: int = 0, *, num: int = 0) -> lis
     if num:
         return split_evenly(x, axis, num=num)
     rest = x.shape[views.normalize_axis(axis, x.rank)] - sum(symbolic.maximum(size, 0) for size in sections)
-    return cutting.split(x, [or_inferred(size, rest) for size in sections], axis)
+    return splitting.split(x, [or_inferred(size, rest) for size in sections], axis)
 
 
 @operator("split_with_num")
@@ -45,7 +46,7 @@ def split_evenly(x: Value, axis: int, *, num: int) -> list[Value]:
     if num < 1:
         raise ShapeError(f"expected at least one section, got {num}")
     limits.NODES.enforce(num)
-    return cutting.split(x, [x.shape[views.normalize_axis(axis, x.rank)] // num] * num, axis)
+    return splitting.split(x, [x.shape[views.normalize_axis(axis, x.rank)] // num] * num, axis)
 
 
 @operator("unbind", "unstack")
@@ -59,14 +60,14 @@ def unstack(x: Value, *, axis: int = 0, num: int = 0) -> list[Value]:
 @operator("crop")
 def crop(x: Value, shape: Shape = (), offsets: Shape = ()) -> Value:
     """A size of -1 reaches to the end."""
-    builder, shape, offsets = current_builder(), shape or (-1,) * x.rank, offsets or (0,) * x.rank
+    shape, offsets = shape or (-1,) * x.rank, offsets or (0,) * x.rank
     message = ("cannot crop shape ", shape, " at offsets ", offsets, " from ", x.shape)
     if not len(shape) == len(offsets) == x.rank:
         raise ShapeError(f"expected a size and an offset for each axis of {x.type}, got {shape} and {offsets}")
     for axis, (size, offset, extent) in enumerate(zip(shape, offsets, x.shape)):
         size = or_inferred(size, extent - offset)
-        for margin in (offset, extent - offset, extent - offset - size):
-            builder.require(at_least(margin, 0), ShapeError, *message)
+        require_between(offset, 0, extent, ShapeError, *message)
+        require_between(size, 0, extent - offset, ShapeError, *message)
         x = views.narrow(x, axis, offset, size)
     return x
 
@@ -96,21 +97,21 @@ def broadcast_tensors(x: list[Value]) -> list[Value]:
 
 @operator("meshgrid")
 def meshgrid(x: list[Value]) -> list[Value]:
-    return views.broadcast_together(*cutting.grid_lines(x, range(len(x))))
+    return views.broadcast_together(*repeating.grid_lines(x, range(len(x))))
 
 
 @operator("tile")
 def tile(x: Value, repeat_times: Shape) -> Value:
-    return cutting.tile(x, repeat_times)
+    return repeating.tile(x, repeat_times)
 
 
 @operator("repeat_interleave", "repeat_interleave_with_tensor_index")
 def repeat_interleave(x: Value, repeats: Item, *, axis: int, output_size: int = -1) -> Value:
     axis = views.normalize_axis(axis, x.rank)
     if isinstance(repeats, Value):
-        result = cutting.repeat_each(x, repeats, axis)
+        result = repeating.repeat_each(x, repeats, axis)
     elif isinstance(repeats, int):
-        result = cutting.repeat_evenly(x, repeats, axis)
+        result = repeating.repeat_evenly(x, repeats, axis)
     else:
         raise FileFormatError(f"expected a tensor or an integer as repeats, got {kind_of(repeats)}")
     if output_size < 1:
@@ -133,7 +134,7 @@ def roll(x: Value, shifts: Shape, *, axis: Axes = ()) -> Value:
     if len(shifts) != max(len(axis), 1):
         raise ShapeError(f"expected a shift for each of the axes {axis}, got {len(shifts)}")
     for shift, each in zip(shifts, axis or [None]):
-        x = cutting.roll(x, shift, each)
+        x = repeating.roll(x, shift, each)
     return x
 
 

@@ -10,7 +10,8 @@ from tensorweld.frontends.paddle.promotion import paddle_promotion
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, bool_, float32, is_a
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.library.elementwise_formulas import c_quotient, passing_over_nan, truncated_quotient
+from tensorweld.library.elementwise.extremes import passing_over_nan
+from tensorweld.library.elementwise.rounding import c_quotient, truncated_quotient
 from tensorweld.library.promotion import Operand, transfer
 from tensorweld.ops import arithmetic, logic, sparse, transcendental, views
 from tensorweld.ops.elementwise import astype, select, widened

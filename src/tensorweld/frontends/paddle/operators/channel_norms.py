@@ -6,7 +6,7 @@ from tensorweld.frontends.paddle.images import channels_first, in_format
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.library import channel_norms
+from tensorweld.library.networks import norms
 from tensorweld.ops import nn
 from tensorweld.ops.creation import number
 from tensorweld.ops.elementwise import astype, widened
@@ -36,21 +36,21 @@ def batch_norm(
 
 @operator("instance_norm")
 def instance_norm(x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5) -> Value:
-    return astype(channel_norms.instance_norm(widened(x), epsilon, scale, bias), x.dtype)
+    return astype(norms.instance_norm(widened(x), epsilon, scale, bias), x.dtype)
 
 
 @operator("group_norm")
 def group_norm(
     x: Value, scale: Value | None, bias: Value | None, *, groups: int, epsilon: float = 1e-5, data_format: str = "NCHW"
 ) -> Value:
-    result = channel_norms.group_norm(widened(channels_first(x, data_format)), groups, epsilon, scale, bias)
+    result = norms.group_norm(widened(channels_first(x, data_format)), groups, epsilon, scale, bias)
     return in_format(astype(result, x.dtype), data_format)
 
 
 @operator("lrn")
 def local_response_norm(x: Value, *, n: int, k: float, alpha: float, beta: float, data_format: str = "NCHW") -> Value:
     """`alpha` is not divided by the number of channels."""
-    result = channel_norms.local_response_norm(widened(channels_first(x, data_format)), n, alpha, k, beta)
+    result = norms.local_response_norm(widened(channels_first(x, data_format)), n, alpha, k, beta)
     return in_format(astype(result, x.dtype), data_format)
 
 
@@ -58,7 +58,7 @@ def local_response_norm(x: Value, *, n: int, k: float, alpha: float, beta: float
 def affine_channel(x: Value, scale: Value, bias: Value, *, data_layout: str = "NCHW") -> Value:
     """This op alone takes an unspecified layout for channels last."""
     layout = "NHWC" if data_layout == "AnyLayout" else data_layout
-    return in_format(channel_norms.scaled_per_channel(channels_first(x, layout), scale, bias), layout)
+    return in_format(norms.scaled_per_channel(channels_first(x, layout), scale, bias), layout)
 
 
 for _name in ("batch_norm", "sync_batch_norm"):

@@ -11,7 +11,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import grids
+from tensorweld.library.images import grids
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.images import convolution
 from tensorweld.ops.images.sliding import require_window

@@ -32,8 +32,7 @@ def _along(x: Value, axis: Axes) -> tuple[Value, int]:
 @operator("unique", ignores=_WANTED)
 def unique(x: Value, *, axis: Axes = (), dtype: DType, is_sorted: bool = False) -> tuple[Value, ...]:
     x, along = _along(x, axis)
-    groups = ordering.distinct_values(ordering.lexical_keys(views.move_axis(x, along, 0)), equal_nan=False)
-    groups = groups if is_sorted else ordering.by_appearance(groups)
+    groups = ordering.distinct_slices(x, along, equal_nan=False, is_sorted=is_sorted)
     return indexing.picked(x, groups.firsts, along), *(astype(each, dtype) for each in groups)
 
 

@@ -10,15 +10,16 @@ import numpy as np
 from tensorweld.frontends.paddle.arguments import Axes, Numbers, Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.dtypes import DType, float32, int32
+from tensorweld.ir.dtypes import DType, float32, float64, int32
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.ir.shapes.types import Shape, with_entry
 from tensorweld.library.contents import shape_of
-from tensorweld.library.ranges import arange
+from tensorweld.library.ranges import arange, spaced_from_both_ends
 from tensorweld.ops import views
 from tensorweld.ops.creation import from_array, from_size, full
 from tensorweld.ops.elementwise import astype, cast_array
+from tensorweld.ops.transcendental import power
 from tensorweld.support.errors import FileFormatError
 
 
@@ -75,6 +76,18 @@ def listed(_output: None, *, values: Numbers, shape: Axes, dtype: DType) -> Valu
 def steps(start: Scalar, end: Scalar, step: Scalar, *, dtype: DType | None) -> Value:
     dtype = start.value.dtype if dtype is None else dtype
     return arange(*(each.to(dtype) for each in (start, end, step)))
+
+
+@operator("linspace")
+def linspace(start: Scalar, stop: Scalar, num: Size, *, dtype: DType) -> Value:
+    return astype(spaced_from_both_ends(start.to(dtype), stop.to(dtype), num), dtype)
+
+
+@operator("logspace")
+def logspace(start: Scalar, stop: Scalar, num: Size, base: Scalar, *, dtype: DType) -> Value:
+    return astype(
+        power(astype(base.to(dtype), float64), spaced_from_both_ends(start.to(dtype), stop.to(dtype), num)), dtype
+    )
 
 
 @operator("cast")

@@ -10,8 +10,9 @@ from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import cutting
+from tensorweld.library import diagonals
 from tensorweld.library.scattering import scatter_reduce
+from tensorweld.library.splitting import stack
 from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select
@@ -20,7 +21,7 @@ from tensorweld.support.errors import ShapeError, UnsupportedError
 
 @operator("tril", "tril_triu")
 def lower_triangle(x: Value, *, diagonal: int = 0, lower: bool = True) -> Value:
-    return cutting.triangle(x, from_size(diagonal), upper=not lower)
+    return diagonals.triangle(x, from_size(diagonal), upper=not lower)
 
 
 @operator("triu")
@@ -29,8 +30,8 @@ def upper_triangle(x: Value, *, diagonal: int = 0) -> Value:
 
 
 def _triangle_indices(shape: Shape, offset: Value, dtype: DType, *, upper: bool) -> Value:
-    found = indexing.nonzero(cutting.is_in_triangle(shape, offset, upper=upper))
-    return astype(views.concat(*(views.expand_dims(each, [0]) for each in found), axis=0), dtype)
+    found = indexing.nonzero(diagonals.is_in_triangle(shape, offset, upper=upper))
+    return astype(stack(found, 0), dtype)
 
 
 @operator("tril_indices")
@@ -46,12 +47,12 @@ def upper_indices(*, row: int, col: int, offset: int, dtype: DType) -> Value:
 @operator("eye")
 def eye(num_rows: Size, num_columns: Size = -1, *, dtype: DType) -> Value:
     shape = (num_rows, or_inferred(num_columns, num_rows))
-    return astype(cutting.is_on_diagonal(shape, 0), dtype)
+    return astype(diagonals.is_on_diagonal(shape, 0), dtype)
 
 
 @operator("diagonal")
 def diagonal_of(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    return cutting.diagonal(x, offset, (axis1, axis2))
+    return diagonals.diagonal(x, offset, (axis1, axis2))
 
 
 @operator("diag")
@@ -60,7 +61,7 @@ def diag(x: Value, *, offset: int = 0, padding_value: Scalar | None) -> Value:
         raise ShapeError(f"expected a vector or a matrix, got {x.type}")
     if x.rank == 2:
         return diagonal_of(x, offset=offset)
-    return cutting.diagonal_matrices(views.flatten(x), offset, padding_value.to(x.dtype) if padding_value else 0)
+    return diagonals.diagonal_matrices(views.flatten(x), offset, padding_value.to(x.dtype) if padding_value else 0)
 
 
 @operator("diag_embed")
@@ -68,7 +69,7 @@ def diag_embed(input: Value, *, offset: int = 0, dim1: int = -2, dim2: int = -1)
     moved = dict(zip(views.normalize_axes((dim1, dim2), input.rank + 1), (input.rank - 1, input.rank)))
     others = iter(range(input.rank - 1))
     order = tuple(moved[axis] if axis in moved else next(others) for axis in range(input.rank + 1))
-    return views.transpose(cutting.diagonal_matrices(input, offset), order=order)
+    return views.transpose(diagonals.diagonal_matrices(input, offset), order=order)
 
 
 @operator("fill_diagonal")
@@ -91,7 +92,7 @@ def fill_diagonal(x: Value, *, value: Scalar, offset: int = 0, wrap: bool = Fals
 
 @operator("fill_diagonal_tensor")
 def fill_diagonal_tensor(x: Value, y: Value, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    places = cutting.diagonal_coordinates(x, offset, (dim1, dim2))
+    places = diagonals.diagonal_coordinates(x, offset, (dim1, dim2))
     return scatter_reduce(x, views.flatten(y) if x.rank == 2 else y, places, "set")
 
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.common.operands import shaped, size_of
+from tensorweld.frontends.common.operands import shaped
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import DType, float32, int64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.ops import logic, nn, views
+from tensorweld.library.guards import largest_size
+from tensorweld.library.networks import encodings, norms
+from tensorweld.ops import nn, views
 from tensorweld.ops.contractions import matmul
-from tensorweld.ops.creation import from_size, number, positions, require_shape
+from tensorweld.ops.creation import from_size, positions, require_shape
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.indexing import check_index
-from tensorweld.ops.reductions import reduce_max, reduce_sum
+from tensorweld.ops.reductions import reduce_sum
 from tensorweld.support.errors import ShapeError
 
 
@@ -22,13 +24,9 @@ def layer_norm(
     x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5, begin_norm_axis: int = 1
 ) -> Value:
     """The scale and the bias are flat, however many axes are normalised."""
-    wide, first = widened(x), views.normalize_axis(begin_norm_axis, x.rank)
-    result = nn.layer_norm(wide, number(epsilon, wide.dtype), axes=range(first, x.rank))
-    if scale is not None:
-        result *= views.reshape_to(astype(scale, wide.dtype), x.shape[first:])
-    if bias is not None:
-        result += views.reshape_to(astype(bias, wide.dtype), x.shape[first:])
-    return astype(result, x.dtype)
+    first = views.normalize_axis(begin_norm_axis, x.rank)
+    scale, bias = (None if each is None else views.reshape_to(each, x.shape[first:]) for each in (scale, bias))
+    return astype(norms.layer_norm(widened(x), range(first, x.rank), epsilon, scale, bias), x.dtype)
 
 
 def _without_last_axis(ids: Value) -> Value:
@@ -46,16 +44,10 @@ def old_embedding(w: Value, ids: Value, *, padding_idx: int = -1) -> Value:
     return embedding(_without_last_axis(ids), w, padding_idx=padding_idx)
 
 
-def _counting_up(x: Value, count: Size) -> tuple[Value, Value]:
-    """`x` with a new last axis, and the positions along that."""
-    require_shape([count])
-    return views.expand_dims(astype(x, int64), [-1]), positions([count], 0)
-
-
 @operator("one_hot")
 def one_hot(x: Value, num_classes: Size, *, dtype: DType | None, allow_out_of_range: bool = False) -> Value:
     labels = x if allow_out_of_range else check_index(x, extent=num_classes, wraps=False)
-    return astype(logic.equal(*_counting_up(labels, num_classes)), float32 if dtype is None else dtype)
+    return astype(encodings.one_hot(labels, num_classes, -1), float32 if dtype is None else dtype)
 
 
 @operator("one_hot_v1")
@@ -77,9 +69,9 @@ def smoothed(label: Value, prior_dist: Value | None, *, epsilon: float = 0) -> V
 def sequence_mask(x: Value, max_len: Size = -1, *, out_dtype: DType) -> Value:
     """A negative `max_len` stands for the longest length."""
     if isinstance(max_len, int) and max_len < 0:
-        max_len = size_of(reduce_max(x, axes=range(x.rank)), "lengths")
-    lengths, steps = _counting_up(x, max_len)
-    return astype(steps < lengths, out_dtype)
+        max_len = largest_size(x, "lengths")
+    require_shape([max_len])
+    return astype(positions([max_len], 0) < views.expand_dims(astype(x, int64), [-1]), out_dtype)
 
 
 @operator("bilinear")

@@ -13,7 +13,8 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import conditions
 from tensorweld.library import linalg
-from tensorweld.library.cutting import diagonal
+from tensorweld.library.diagonals import diagonal
+from tensorweld.library.elementwise.scaling import scaled
 from tensorweld.ops import views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import reduce_sum
@@ -47,7 +48,7 @@ def added_product(input: Value, x: Value, y: Value, *, beta: float = 1, alpha: f
     """As in BLAS, a `beta` of 0 passes over NaN."""
     result = matmul(widened(x), widened(y), alpha=alpha)
     addend = views.broadcast_to(widened(input), result.shape)
-    return astype(result if beta == 0 else result + (addend if beta == 1 else addend * beta), x.dtype)
+    return astype(result if beta == 0 else result + scaled(addend, beta), x.dtype)
 
 
 @operator("kron")

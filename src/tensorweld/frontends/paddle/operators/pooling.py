@@ -12,11 +12,10 @@ from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import float32, int32
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.symbolic import is_nonnegative, product
+from tensorweld.ir.shapes.symbolic import is_nonnegative
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.ops import indexing, views
+from tensorweld.library.images import unpooling
 from tensorweld.ops.arithmetic import maximum
-from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.images import pooling
 from tensorweld.ops.images.convolution import spread_out
@@ -132,13 +131,7 @@ def unpool(
     if all(size == 0 for size in output_size):
         output_size = spread_out("unpool", x, ksize, strides, (1,) * len(ksize), margins)["sizes"]
     changes_of_size("unpool", x, output_size)
-    message = ("expected an index for each element, got shapes ", indices.shape, " and ", x.shape)
-    flat, area = (*x.shape[:2], product(x.shape[2:])), product(output_size)
-    places = indexing.check_index(views.conform(indices, x.shape, *message), extent=area, wraps=False)
-    values, places = (views.reshape(each, shape=flat) for each in (x, places))
-    zeros = full((*x.shape[:2], area), 0, x.dtype)
-    spread = indexing.scatter(zeros, values, *indexing.along_axis(zeros, places, 2), mode="set")
-    return views.reshape(spread, shape=(*x.shape[:2], *output_size))
+    return unpooling.unpool(x, indices, (*x.shape[:2], *output_size), 2)
 
 
 for _rank in ("2d", "3d"):

@@ -11,6 +11,7 @@ from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import product
 from tensorweld.library import promotion
+from tensorweld.library.elementwise.scaling import scaled
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import contractions, logic, nn, views
 from tensorweld.ops.arithmetic import maximum
@@ -27,8 +28,7 @@ def matmul(x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool =
     """Exports leave a real operand of a complex product uncast."""
     pairs = ((x, transpose_x), (y, transpose_y))
     operands = [Operand(views.move_axis(each, -1, -2) if flips and each.rank > 1 else each) for each, flips in pairs]
-    result = promotion.call(contractions.matmul, operands, complex_promotion)
-    return result if alpha == 1 else result * alpha
+    return scaled(promotion.call(contractions.matmul, operands, complex_promotion), alpha)
 
 
 @operator("matmul_with_flatten")

@@ -14,10 +14,10 @@ from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library import distributions
-from tensorweld.ops import logic, nn, random, views
-from tensorweld.ops.creation import full_like, number, positions
+from tensorweld.library.networks.encodings import is_first_peak
+from tensorweld.ops import nn, random, views
+from tensorweld.ops.creation import full_like, number
 from tensorweld.ops.elementwise import astype
-from tensorweld.ops.reductions import argmax
 from tensorweld.ops.sorting import argsort
 from tensorweld.ops.transcendental import log
 from tensorweld.support.errors import ShapeError, UnsupportedError
@@ -85,7 +85,7 @@ def integers(shape: Shape, *, low: Scalar, high: Scalar, dtype: DType, seed: int
 
 @operator("randperm")
 def permutation(*, n: int, dtype: DType, seed: int = 0, keys: Keys) -> Value:
-    return astype(argsort(random.uniform(_key(keys, seed), (n,), float64)), dtype)
+    return astype(distributions.permutation(_key(keys, seed), n), dtype)
 
 
 @operator("bernoulli")
@@ -112,7 +112,7 @@ def gumbel_softmax(x: Value, *, temperature: float = 1, hard: bool = False, axis
     axis = views.normalize_axis(axis, x.rank)
     noisy = astype(x, float64) + distributions.gumbel(keys.new(None), x.shape)
     if hard:
-        return astype(logic.equal(positions(x.shape, axis), argmax(noisy, axis=axis)), x.dtype)
+        return astype(is_first_peak(noisy, axis), x.dtype)
     return astype(nn.softmax(noisy / temperature, axes=[axis]), x.dtype)
 
 

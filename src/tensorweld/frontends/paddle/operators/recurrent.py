@@ -9,7 +9,8 @@ from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.recurrent import CELLS, Weights
+from tensorweld.library.networks.recurrent import CELLS, Weights
+from tensorweld.library.splitting import stack
 from tensorweld.ops import views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, widened
@@ -62,10 +63,10 @@ def recurrent(
             weights = _weights(weight_list, number, cell.gate_count * hidden_size, x.shape[2], hidden_size)
             states = [element_at(each, 0, number) for each in starts]
             *last, output = cell.run(x, states, weights, lengths, reverse=direction == 1)
-            finals.append([views.expand_dims(each, [0]) for each in last])
+            finals.append(last)
             outputs.append(output)
         x = views.concat(*outputs, axis=2)
-    stacked = [astype(views.concat(*each, axis=0), dtype) for each in zip(*finals)]
+    stacked = [astype(stack(each, 0), dtype) for each in zip(*finals)]
     return astype(x, dtype), full((0,), 0, uint8), stacked
 
 

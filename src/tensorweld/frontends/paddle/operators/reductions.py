@@ -13,7 +13,7 @@ from tensorweld.ir.dtypes import Category, DType, bool_, int32, int64, is_a, par
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.kernel.loops import Combiner
 from tensorweld.library import statistics
-from tensorweld.library.elementwise_formulas import squared_magnitude
+from tensorweld.library.elementwise.complex_parts import squared_magnitude
 from tensorweld.ops import reductions, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_prod, reduce_sum

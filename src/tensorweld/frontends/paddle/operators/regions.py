@@ -24,7 +24,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import equal
-from tensorweld.library import regions
+from tensorweld.library.images import regions
 from tensorweld.library.ordering import in_order, top_k
 from tensorweld.library.padding import pad_axis
 from tensorweld.ops import indexing, logic, views

@@ -18,7 +18,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import grids, resizing
+from tensorweld.library.images import grids, resizing
 from tensorweld.ops import logic, views
 from tensorweld.ops.creation import from_size, number, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened

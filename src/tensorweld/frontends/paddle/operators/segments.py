@@ -10,9 +10,9 @@ from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.scattering import Reduction, scatter_reduce
+from tensorweld.library.scattering import Reduction, reduce_segments
 from tensorweld.ops import arithmetic, indexing, views
-from tensorweld.ops.creation import full, full_like
+from tensorweld.ops.creation import full_like
 from tensorweld.support.errors import ShapeError
 
 _REDUCTIONS: dict[str, Reduction] = {"SUM": "add", "MEAN": "mean", "MAX": "maximum", "MIN": "minimum"}
@@ -27,11 +27,7 @@ def _pooled(rows: Value, segments: Value, count: Size, name: str) -> Value:
     if reduction == "mean" and is_a(rows.dtype, Category.INTEGER):
         totals, counts = (_pooled(each, segments, count, "SUM") for each in (rows, full_like(rows, 1)))
         return arithmetic.truncating_divide(totals, arithmetic.maximum(counts, 1))
-    zeros = full((count, *rows.shape[1:]), 0, rows.dtype)
-    places = indexing.coordinates(
-        zeros, {0: indexing.check_index(views.flatten(segments), extent=count, wraps=False)}, 0
-    )
-    return scatter_reduce(zeros, rows, places, reduction, include_self=reduction == "add")
+    return reduce_segments(rows, views.flatten(segments), count, reduction)
 
 
 @operator("segment_pool")

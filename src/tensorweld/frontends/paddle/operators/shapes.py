@@ -18,6 +18,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import Size, maximum, minimum, product
 from tensorweld.ir.shapes.types import Shape
+from tensorweld.library import splitting
 from tensorweld.library.contents import from_sizes
 from tensorweld.ops import views
 from tensorweld.ops.indexing import element_position
@@ -81,7 +82,7 @@ def stack(x: list[Value], *, axis: int = 0) -> Value:
     if all(part.shape in ((), (1,)) for part in x):  # Lists of sizes mix the two.
         x = [views.reshape(part, shape=shape) for part in x]
     parts = (views.conform(part, shape, "stack needs equal shapes, got ", shape, " and ", part.shape) for part in x)
-    return views.concat(*(views.expand_dims(part, [axis]) for part in parts), axis=axis)
+    return splitting.stack(parts, axis)
 
 
 # Slicing

@@ -10,39 +10,28 @@ from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import equal
-from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library import columns, cutting
+from tensorweld.library.images import columns, shuffling
 from tensorweld.library.padding import pad_axis
+from tensorweld.library.splitting import part_size
 from tensorweld.ops import views
 from tensorweld.ops.creation import full
 from tensorweld.ops.images.sliding import Sliding
 from tensorweld.support.errors import ArgumentError, ShapeError
 
 
-def _divided(x: Value, axis: int, parts: int) -> Size:
-    if parts < 1:
-        raise ArgumentError(f"expected a factor of at least 1, got {parts}")
-    message = (f"expected a multiple of {parts} as the size of axis {axis}, got shape ", x.shape)
-    current_builder().require(equal(x.shape[axis] % parts, 0), ShapeError, *message)
-    return x.shape[axis] // parts
-
-
 @operator("pixel_shuffle")
 def pixel_shuffle(x: Value, *, upscale_factor: int, data_format: str = "NCHW") -> Value:
-    return in_format(cutting.depth_to_space(channels_first(x, data_format), upscale_factor), data_format)
+    return in_format(shuffling.depth_to_space(channels_first(x, data_format), upscale_factor), data_format)
 
 
 @operator("pixel_unshuffle")
 def pixel_unshuffle(x: Value, *, downscale_factor: int, data_format: str = "NCHW") -> Value:
-    return in_format(cutting.space_to_depth(channels_first(x, data_format), downscale_factor), data_format)
+    return in_format(shuffling.space_to_depth(channels_first(x, data_format), downscale_factor), data_format)
 
 
 @operator("channel_shuffle")
 def channel_shuffle(x: Value, *, groups: int, data_format: str = "NCHW") -> Value:
-    image = channels_first(x, data_format)
-    grouped = views.reshape(image, shape=(image.shape[0], groups, _divided(image, 1, groups), *image.shape[2:]))
-    return in_format(views.reshape(views.move_axis(grouped, 1, 2), shape=image.shape), data_format)
+    return in_format(shuffling.shuffle_channels(channels_first(x, data_format), groups), data_format)
 
 
 @operator("temporal_shift")
@@ -51,7 +40,7 @@ def temporal_shift(x: Value, *, seg_num: int, shift_ratio: float = 0.25, data_fo
     if not 0 <= shift_ratio <= 0.5:
         raise ArgumentError(f"expected a shift_ratio from 0 to 0.5, got {shift_ratio}")
     frames = channels_first(x, data_format, 4)
-    clips = views.reshape(frames, shape=(_divided(frames, 0, seg_num), seg_num, *frames.shape[1:]))
+    clips = views.reshape(frames, shape=(part_size(frames, 0, seg_num), seg_num, *frames.shape[1:]))
     channels, padded = current_builder().pin(frames.shape[1]), pad_axis(clips, 1, 1, 1)
     bounds = [0, *(int(np.float32(channels * count) * np.float32(shift_ratio)) for count in (1, 2)), channels]
     parts = [

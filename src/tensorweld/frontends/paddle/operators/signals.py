@@ -10,7 +10,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size, product
-from tensorweld.library import cutting, fourier
+from tensorweld.library import fourier, signals
 from tensorweld.ops import arithmetic, views
 from tensorweld.ops.creation import from_size, full_like
 from tensorweld.ops.elementwise import astype, conjugate, widened
@@ -28,12 +28,6 @@ def _checked_axes(x: Value, axes: Axes) -> Axes:
     return axes
 
 
-def _transformed(x: Value, axes: Axes) -> Value:
-    for axis in axes:
-        x = views.move_axis(fourier.transform(views.move_axis(x, axis, -1), x.shape[axis]), -1, axis)
-    return x
-
-
 def _normalised(result: Value, count: Size, normalization: str, forward: bool) -> Value:
     """`normalization` names the direction that divides by the count. With "ortho", both divide by its root."""
     if not choose("normalization", normalization, {"forward": forward, "backward": not forward, "ortho": True}):
@@ -49,7 +43,7 @@ def _conjugate_if(is_wanted: bool, x: Value) -> Value:
 @operator("fft_c2c")
 def complex_to_complex(x: Value, *, axes: Axes, normalization: str, forward: bool) -> Value:
     axes = _checked_axes(x, axes)
-    result = _conjugate_if(not forward, _transformed(_conjugate_if(not forward, x), axes))
+    result = _conjugate_if(not forward, fourier.transform_axes(_conjugate_if(not forward, x), axes))
     return _normalised(result, product(x.shape[axis] for axis in axes), normalization, forward)
 
 
@@ -60,7 +54,7 @@ def real_to_complex(x: Value, *, axes: Axes, normalization: str, forward: bool, 
     spectrum = fourier.transform(
         arithmetic.make_complex(rows, full_like(rows, 0)), length // 2 + 1 if onesided else length
     )
-    result = _conjugate_if(not forward, _transformed(views.move_axis(spectrum, -1, axes[-1]), axes[:-1]))
+    result = _conjugate_if(not forward, fourier.transform_axes(views.move_axis(spectrum, -1, axes[-1]), axes[:-1]))
     return _normalised(result, product(x.shape[axis] for axis in axes), normalization, forward)
 
 
@@ -69,7 +63,7 @@ def complex_to_real(x: Value, *, axes: Axes, normalization: str, forward: bool, 
     axes = _checked_axes(x, axes)
     length = last_dim_size or 2 * x.shape[axes[-1]] - 2
     current_builder().require(at_least(length, 1), ShapeError, "expected a positive length, got ", length)
-    half = views.move_axis(_transformed(_conjugate_if(not forward, x), axes[:-1]), axes[-1], -1)
+    half = views.move_axis(fourier.transform_axes(_conjugate_if(not forward, x), axes[:-1]), axes[-1], -1)
     signal = arithmetic.real(fourier.transform(fourier.folded_spectrum(half, length), length))
     result = views.move_axis(signal, -1, axes[-1])
     return _normalised(result, product(result.shape[axis] for axis in axes), normalization, forward)
@@ -79,7 +73,7 @@ def complex_to_real(x: Value, *, axes: Axes, normalization: str, forward: bool, 
 def frame(x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Value:
     """The frames are counted by the first axis or by the last, whichever the signal ran along."""
     is_last = choose("axis", axis, {0: False, -1: True})
-    frames = cutting.frames(x, views.normalize_axis(axis, x.rank), frame_length, hop_length)
+    frames = signals.frames(x, views.normalize_axis(axis, x.rank), frame_length, hop_length)
     return views.move_axis(frames, -1, -2) if is_last else frames
 
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from tensorweld.frontends.common.axes import finished, merged_last
+from tensorweld.frontends.common.axes import finished, merged_last, reduced_shape
 from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, int32, int64, is_a
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import ordering
-from tensorweld.ops import arithmetic, logic, reductions, views
-from tensorweld.ops.creation import from_size, full_like, positions
-from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.sequences import cumulative
+from tensorweld.library import order_statistics, ordering
+from tensorweld.library.guards import require_between
+from tensorweld.ops import logic, reductions, views
+from tensorweld.ops.creation import from_size, full_like
+from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.sorting import search_sorted
 from tensorweld.support.errors import ShapeError
 
@@ -28,10 +25,7 @@ def _only_element(x: Value) -> tuple[Value, Value]:
 
 @operator("argsort", ignores="stable")
 def argsort(x: Value, *, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
-    if x.rank == 0:
-        return _only_element(x)
-    order = ordering.order_along(x, axis, descending=descending)
-    return ordering.in_order(x, order, axis), order
+    return ordering.sort(x, axis, descending=descending) if x.rank else _only_element(x)
 
 
 @operator("topk", ignores="sorted")
@@ -39,20 +33,14 @@ def top_k(x: Value, k: Size = 1, *, axis: int = -1, largest: bool = True) -> tup
     return ordering.top_k(x, k, axis, largest=largest) if x.rank else _only_element(x)
 
 
-def _chosen(x: Value, position: Value, axis: int, keepdim: bool) -> tuple[Value, Value]:
-    return finished(ordering.in_order(x, position, axis), [axis], keepdim), finished(position, [axis], keepdim)
-
-
 @operator("kthvalue")
 def kth_value(x: Value, *, k: int = 1, axis: int = -1, keepdim: bool = False) -> tuple[Value, Value]:
     if x.rank == 0:
         return _only_element(x)
     axis = views.normalize_axis(axis, x.rank)
-    for margin in (k - 1, x.shape[axis] - k):
-        current_builder().require(
-            at_least(margin, 0), ShapeError, "expected k to be from 1 to ", x.shape[axis], f", got {k}"
-        )
-    return _chosen(x, views.narrow(ordering.order_along(x, axis), axis, k - 1, 1), axis, keepdim)
+    require_between(k, 1, x.shape[axis], ShapeError, "expected k to be from 1 to ", x.shape[axis], f", got {k}")
+    value, position = ordering.at_rank(x, k - 1, axis)
+    return finished(value, [axis], keepdim), finished(position, [axis], keepdim)
 
 
 @operator("mode")
@@ -60,59 +48,28 @@ def most_frequent(x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[V
     """The least of the most frequent values, where it last occurs."""
     if x.rank == 0:
         return _only_element(x)
-    rows, last = views.move_axis(x, axis, -1), x.rank - 1
-    order, places = ordering.ascending_order(rows), positions(rows.shape, last)
-    is_start = ordering.starts_of_runs(ordering.in_order(rows, order), equal_nan=False)
-    earlier_equals = places - cumulative(select(is_start, places, 0), axis=last, combiner="maximum")
-    position = ordering.in_order(order, reductions.argmax(earlier_equals, axis=last))
-    return _chosen(x, views.move_axis(position, -1, axis), axis, keepdim)
+    position = views.move_axis(order_statistics.position_of_mode(views.move_axis(x, axis, -1)), -1, axis)
+    return finished(ordering.in_order(x, position, axis), [axis], keepdim), finished(position, [axis], keepdim)
 
 
 # Medians
 
 
-def _as_rows(x: Value, axis: Axes, keepdim: bool) -> tuple[Value, Shape]:
-    """The axes, or all of them, merged into a last one. It also gives the shape of what reduces them."""
-    axes = views.normalize_axes(axis, x.rank) if axis and x.rank else tuple(range(x.rank))
-    reductions.require_elements(x, axes, "a median")
-    rows, kept = merged_last(x, axes), tuple(1 if each in axes else size for each, size in enumerate(x.shape))
-    return rows, kept if keepdim else rows.shape[:-1]
+def _define_median(name: str, *, skips_nan: bool) -> None:
+    @operator(name)
+    def translate(x: Value, *, axis: Axes = (), keepdim: bool = True, mode: str = "avg") -> tuple[Value, ...]:
+        """The positions that go with an average only serve its gradient. That of a row without numbers is -1."""
+        axes = views.normalize_axes(axis, x.rank) if axis and x.rank else tuple(range(x.rank))
+        reductions.require_elements(x, axes, "a median")
+        rows, averages = merged_last(x, axes), choose("mode", mode, {"avg": True, "min": False})
+        value, position = order_statistics.median(rows, averages=averages, skips_nan=skips_nan)
+        position = select(logic.isnan(value), -1, position) if skips_nan else position
+        shape = reduced_shape(x, axes, keepdim)
+        return tuple(views.reshape(each, shape=shape) for each in ((value,) if averages else (value, position)))
 
 
-def _middle(rows: Value, count: Value, mode: str) -> tuple[Value, Value]:
-    """The median of the `count` least elements of each row, and the position of its lower middle element."""
-    order = ordering.ascending_order(rows)
-    lower, upper = (ordering.in_order(order, arithmetic.truncating_divide(each, 2)) for each in (count - 1, count))
-    low, high = ordering.in_order(rows, lower), ordering.in_order(rows, upper)
-    if not choose("mode", mode, {"avg": True, "min": False}):
-        return low, lower
-    total = widened(low) + widened(high)
-    mean = total / 2 if is_a(rows.dtype, Category.FLOAT) else arithmetic.truncating_divide(total, 2)
-    return select(logic.equal(lower, upper), low, astype(mean, rows.dtype)), lower
-
-
-def _median_results(value: Value, position: Value, shape: Shape, mode: str) -> tuple[Value, ...]:
-    """The positions that go with an average only serve its gradient."""
-    return tuple(views.reshape(each, shape=shape) for each in ((value,) if mode == "avg" else (value, position)))
-
-
-@operator("median")
-def median(x: Value, *, axis: Axes = (), keepdim: bool = True, mode: str = "avg") -> tuple[Value, ...]:
-    """That of a row with NaN is its first NaN."""
-    rows, shape = _as_rows(x, axis, keepdim)
-    value, position = _middle(rows, views.broadcast_to(from_size(rows.shape[-1]), (1,) * rows.rank), mode)
-    peak, peak_position = ordering.top_k(rows, 1)
-    has_nan = logic.isnan(peak)
-    return _median_results(select(has_nan, peak, value), select(has_nan, peak_position, position), shape, mode)
-
-
-@operator("nanmedian")
-def median_of_numbers(x: Value, *, axis: Axes = (), keepdim: bool = True, mode: str = "avg") -> tuple[Value, ...]:
-    """That of a row with only NaN is NaN, at position -1."""
-    rows, shape = _as_rows(x, axis, keepdim)
-    count = reductions.reduce_sum(astype(~logic.isnan(rows), int64), axes=[-1])
-    value, position = _middle(rows, count, mode)
-    return _median_results(value, select(count > 0, position, -1), shape, mode)
+_define_median("median", skips_nan=False)
+_define_median("nanmedian", skips_nan=True)
 
 
 # Searching

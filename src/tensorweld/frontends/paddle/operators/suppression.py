@@ -20,7 +20,7 @@ from tensorweld.ir.dtypes import bool_, int32, int64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.contents import as_sizes
+from tensorweld.library.guards import largest_size
 from tensorweld.library.ordering import descending_order, in_order
 from tensorweld.library.padding import pad_axis
 from tensorweld.ops import logic, views
@@ -52,7 +52,7 @@ def _count(flags: Value) -> Value:
 def _best(scores: Value, is_candidate: Value, most: int) -> _Ranking:
     """A negative `most` sets no limit. Candidates are usually few, so they are packed before they are sorted."""
     last, counts = scores.rank - 1, _count(is_candidate)
-    longest = symbolic.maximum(as_sizes(reduce_max(counts, axes=range(last)), "candidates")[0], 0)
+    longest = symbolic.maximum(largest_size(counts, "candidates"), 0)
     sources = nonzero(is_candidate)
     slots = gather(cumulative(astype(is_candidate, int64), axis=last, combiner="add") - 1, *sources)
 

@@ -13,8 +13,11 @@ from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, bool_, float32, float64, is_a
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
-from tensorweld.library import elementwise_formulas, special
-from tensorweld.library.activations import clip
+from tensorweld.library.elementwise import special
+from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs
+from tensorweld.library.elementwise.extremes import clip
+from tensorweld.library.elementwise.powers import quick_power
+from tensorweld.library.elementwise.rounding import round_half_away, round_to_decimals
 from tensorweld.ops import arithmetic, logic, transcendental, views
 from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.elementwise import astype, widened
@@ -70,11 +73,11 @@ def rounded(x: Value, *, decimals: int = 0) -> Value:
         return x
     if abs(decimals) > 308:
         raise FileFormatError(f"expected a number of decimals that a float can have, got {decimals}")
-    return elementwise_formulas.round_to_decimals(x, decimals)
+    return round_to_decimals(x, decimals)
 
 
 # Paddle 2 rounds halves away from zero, and Paddle 3 to even.
-_define("round_half_away", elementwise_formulas.round_half_away)
+_define("round_half_away", round_half_away)
 
 
 @operator("pow")
@@ -85,7 +88,7 @@ def power(x: Value, *, y: Scalar) -> Value:
     if y.known == -0.5 and is_a(x.dtype, Category.FLOAT):
         return transcendental.rsqrt(x)
     wide = widened(x)
-    return astype(elementwise_formulas.quick_power(wide, y.to(wide.dtype)), x.dtype)
+    return astype(quick_power(wide, y.to(wide.dtype)), x.dtype)
 
 
 def _bound(bound: Scalar, x: Value) -> Value:
@@ -133,8 +136,8 @@ def from_parts(real: Value, imag: Value) -> Value:
     return arithmetic.make_complex(real, imag)
 
 
-_define("as_complex", elementwise_formulas.from_pairs)
-_define("as_real", elementwise_formulas.as_pairs)
+_define("as_complex", from_pairs)
+_define("as_real", as_pairs)
 
 
 # Tests of whole tensors

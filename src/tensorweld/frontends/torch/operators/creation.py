@@ -8,11 +8,10 @@ from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, int64, is_a, is_narrow, part_dtype
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, Sym
-from tensorweld.library import ranges
+from tensorweld.library import distributions, ranges
 from tensorweld.ops import arithmetic, random, views
 from tensorweld.ops.creation import full, full_like, positions
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.sorting import argsort
 from tensorweld.support.errors import UnsupportedError
 
 
@@ -103,7 +102,7 @@ def integers(
 
 @operator("randperm", draws=True)
 def permutation(n: Size, context: Context) -> Value:
-    return argsort(_drawn(context, [n], float64, False))
+    return distributions.permutation(context.keys.new(None), n)
 
 
 @operator("bernoulli", draws=True)

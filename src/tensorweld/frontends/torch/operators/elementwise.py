@@ -17,7 +17,13 @@ from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.library import activations, elementwise_formulas, special
+from tensorweld.library.elementwise import rounding, special
+from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs, on_each_part
+from tensorweld.library.elementwise.extremes import clip, passing_over_nan
+from tensorweld.library.elementwise.powers import quick_power, truncated_power
+from tensorweld.library.elementwise.rounding import truncated_quotient
+from tensorweld.library.elementwise.scaling import scaled
+from tensorweld.library.networks import activations
 from tensorweld.ops import arithmetic, logic, nn, sparse, transcendental, views
 from tensorweld.ops.checks import check_divisor
 from tensorweld.ops.creation import uniform_value
@@ -85,11 +91,7 @@ def _dividing(formula: _Formula) -> _Formula:
 
 
 def _unless_whole(rounding: _Formula) -> _Formula:
-    return lambda x: x if is_a(x.dtype, Category.BITS) else elementwise_formulas.on_each_part(x, rounding)
-
-
-def scaled(x: Value, factor: Value | None) -> Value:
-    return x if factor is None or uniform_value(factor) == 1 else x * factor
+    return lambda x: x if is_a(x.dtype, Category.BITS) else on_each_part(x, rounding)
 
 
 def _sign(x: Value) -> Value:
@@ -125,8 +127,8 @@ _BINARY: dict[str, _Formula] = {
     **dict.fromkeys(["bitwise_left_shift", "__lshift__"], logic.left_shift),
     **dict.fromkeys(["bitwise_right_shift", "__rshift__"], logic.right_shift),
     "atan2": transcendental.atan2,
-    "fmax": elementwise_formulas.passing_over_nan(arithmetic.maximum),
-    "fmin": elementwise_formulas.passing_over_nan(arithmetic.minimum),
+    "fmax": passing_over_nan(arithmetic.maximum),
+    "fmin": passing_over_nan(arithmetic.minimum),
     "mul": arithmetic.multiply,
 }
 _COMPARISONS: dict[str, _Formula] = {
@@ -193,29 +195,24 @@ def divide(x: Value, other: Value, rounding_mode: str | None = None) -> Value:
         return x / other
     quotients: dict[str, _Formula] = {
         "floor": arithmetic.floor_divide,
-        "trunc": elementwise_formulas.truncated_quotient,
+        "trunc": truncated_quotient,
     }
     return _dividing(choose("rounding_mode", rounding_mode, quotients))(x, other)
 
 
 @pointwise("pow")
 def power(x: Value, exponent: Value) -> Value:
-    return (
-        elementwise_formulas.truncated_power(x, exponent)
-        if is_a(x.dtype, Category.INTEGER)
-        else elementwise_formulas.quick_power(x, exponent)
-    )
+    return truncated_power(x, exponent) if is_a(x.dtype, Category.INTEGER) else quick_power(x, exponent)
 
 
 @pointwise("clamp", "clamp_min", "clamp_max")
 def clamp(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
-    x = x if min is None else arithmetic.maximum(x, min)
-    return x if max is None else arithmetic.minimum(x, max)
+    return clip(x, min, max)
 
 
 @pointwise("hardtanh")
 def hard_tanh(x: Value, min_val: Value, max_val: Value) -> Value:
-    return activations.clip(x, min_val, max_val)
+    return clip(x, min_val, max_val)
 
 
 @pointwise("leaky_relu")
@@ -225,12 +222,12 @@ def leaky_relu(x: Value, negative_slope: Value) -> Value:
 
 @pointwise("elu")
 def elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
-    return scaled(select(x > 0, x, transcendental.expm1(scaled(x, input_scale)) * alpha), scale)
+    return activations.selu(x, alpha, scale, input_scale)
 
 
 @pointwise("gelu")
 def gelu(x: Value, approximate: str) -> Value:
-    return choose("approximate", approximate, {"none": nn.gelu, "tanh": nn.tanh_gelu})(x)
+    return choose("approximate", approximate, activations.GELUS)(x)
 
 
 @pointwise("gelu_backward")
@@ -245,7 +242,7 @@ def threshold_gradient(grad_output: Value, x: Value, threshold: Value) -> Value:
 
 @operator("round.decimals")
 def round_to_decimals(x: Value, decimals: int) -> Value:
-    return elementwise_formulas.round_to_decimals(widened(x), decimals)
+    return rounding.round_to_decimals(widened(x), decimals)
 
 
 @operator("nextafter")
@@ -286,5 +283,5 @@ def lazy_negative(x: Value) -> Value:
     return -x
 
 
-operator("view_as_real")(_unary(elementwise_formulas.as_pairs))
-operator("view_as_complex")(_unary(elementwise_formulas.from_pairs))
+operator("view_as_real")(_unary(as_pairs))
+operator("view_as_complex")(_unary(from_pairs))

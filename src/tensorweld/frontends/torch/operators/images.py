@@ -11,7 +11,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.library import grids
+from tensorweld.library.images import grids
 from tensorweld.ops import indexing, nn, views
 from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import widened

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from tensorweld.frontends.common.axes import at_least_vector
 from tensorweld.frontends.common.operands import choose
-from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
+from tensorweld.frontends.torch.operators.elementwise import in_dtype
 from tensorweld.frontends.torch.table import Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import bool_, int64, uint8
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, product
-from tensorweld.library import cutting, scattering
+from tensorweld.library import repeating, scattering
+from tensorweld.library.elementwise.scaling import scaled
 from tensorweld.ops import indexing, logic, nn, sparse, views
 from tensorweld.ops.creation import from_size, full, full_like, positions
 from tensorweld.ops.elementwise import astype, select, widened
@@ -145,7 +146,7 @@ def nonzero(x: Value) -> Value:
 
 @operator("repeat_interleave.Tensor")
 def repeated_positions(repeats: Value, output_size: Size | None) -> Value:
-    result = cutting.repeat_each(positions(repeats.shape, 0), repeats, 0)
+    result = repeating.repeat_each(positions(repeats.shape, 0), repeats, 0)
     return (
         result
         if output_size is None
@@ -177,12 +178,8 @@ def embedding_bag(
         rows *= views.expand_dims(widened(per_sample_weights), [1])
     bags = search_sorted(astype(offsets, int64), positions(indices.shape, 0), right=True) - 1
     bags = select(logic.equal(indices, padding_idx), from_size(count), bags)
-    totals = full((count + 1, weight.shape[1]), 0, rows.dtype)
-    places = indexing.coordinates(totals, {0: indexing.check_index(bags, extent=count + 1, wraps=False)}, 0)
-    reduction = _REDUCTIONS[("sum", "mean", "amax")[mode]]
-    return [
-        views.narrow(scattering.scatter_reduce(totals, rows, places, reduction, include_self=mode == 0), 0, 0, count)
-    ]
+    totals = scattering.reduce_segments(rows, bags, count + 1, _REDUCTIONS[("sum", "mean", "amax")[mode]])
+    return [views.narrow(totals, 0, 0, count)]
 
 
 def _rows_of(gradient: Value, ids: Value) -> tuple[Value, Value]:

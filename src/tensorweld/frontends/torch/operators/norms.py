@@ -10,10 +10,11 @@ from tensorweld.frontends.torch.table import Number, as_value, axes_of, operator
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, product
-from tensorweld.library import channel_norms
+from tensorweld.library.elementwise.scaling import affine
+from tensorweld.library.networks import norms
 from tensorweld.ops import logic, nn, views
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.reductions import count_along, mean, reduce_max
+from tensorweld.ops.reductions import count_along, reduce_max
 from tensorweld.ops.transcendental import rsqrt
 
 
@@ -33,28 +34,20 @@ def masked_softmax(x: Value, dim: int, dtype: DType) -> Value:
     return select(logic.equal(reduce_max(x, axes=axes_of(x, dim)), -np.inf), 0, softmax(x, dim, dtype))
 
 
-def _moments(x: Value, axes: Sequence[int], epsilon: Value) -> tuple[Value, Value]:
-    """The mean, and the inverse of the deviation."""
-    centre = mean(x, axes)
-    return centre, nn.inverse_rms(x - centre, epsilon, axes)
-
-
 @operator("native_layer_norm")
 def layer_norm(
     x: Value, normalized_shape: Sequence[Size], weight: Value | None, bias: Value | None, eps: Number
 ) -> tuple[Value, ...]:
     x, axes = widened(x), range(x.rank - len(normalized_shape), x.rank)
     epsilon = as_value(eps, x.dtype)
-    result = nn.layer_norm(x, epsilon, axes=axes)
-    result = result if weight is None else result * astype(weight, x.dtype)
-    return result if bias is None else result + astype(bias, x.dtype), *_moments(x, axes, epsilon)
+    return affine(nn.layer_norm(x, epsilon, axes=axes), weight, bias), *norms.moments(x, axes, epsilon)
 
 
 @operator("native_group_norm", ignores="N C HxW")
 def group_norm(x: Value, weight: Value | None, bias: Value | None, group: int, eps: float) -> tuple[Value, ...]:
     grouped = views.reshape(widened(x), shape=(x.shape[0], group, x.shape[1] // group * product(x.shape[2:])))
-    moments = _moments(grouped, [2], as_value(eps, grouped.dtype))
-    return channel_norms.group_norm(x, group, eps, weight, bias), *(views.squeeze(each, [2]) for each in moments)
+    moments = norms.moments(grouped, [2], as_value(eps, grouped.dtype))
+    return norms.group_norm(x, group, eps, weight, bias), *(views.squeeze(each, [2]) for each in moments)
 
 
 @operator("_native_batch_norm_legit_no_training", ignores="momentum")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.torch.operators.elementwise import in_dtype, scaled
+from tensorweld.frontends.torch.operators.elementwise import in_dtype
 from tensorweld.frontends.torch.table import Number, as_value, operator
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library import statistics
+from tensorweld.library.elementwise.scaling import scaled
+from tensorweld.library.networks.attention import in_groups
 from tensorweld.ops import logic, nn, views
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import positions, uniform_value
@@ -74,8 +76,8 @@ def distances(x1: Value, x2: Value, p: float) -> Value:
 # Attention. Where several query heads share a key head, they get an axis of their own.
 
 
-def _grouped(x: Value, key_heads: Any) -> Value:
-    return views.reshape(widened(x), shape=(x.shape[0], key_heads, x.shape[1] // key_heads, *x.shape[2:]))
+def _grouped(x: Value, key_heads: Size) -> Value:
+    return in_groups(widened(x), key_heads)
 
 
 def _scores(query: Value, key: Value, mask: Value | None, scale: Number | None, is_causal: bool) -> Value:

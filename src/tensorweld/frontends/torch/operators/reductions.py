@@ -15,7 +15,8 @@ from tensorweld.ir.dtypes import DType, bool_, complex64, float32, float64
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.kernel.loops import Combiner
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library import elementwise_formulas, ordering, statistics
+from tensorweld.library import order_statistics, ordering, statistics
+from tensorweld.library.elementwise.complex_parts import squared_magnitude
 from tensorweld.ops import arithmetic, logic, reductions, sorting, views
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.indexing import element_position
@@ -50,7 +51,7 @@ for _name, _op in (("max", reduce_max), ("min", reduce_min)):
 def variance_and_mean(x: Value, dim: _Dims, correction: Number | None, keepdim: bool) -> tuple[Value, Value]:
     x, axes = widened(x), axes_of(x, dim)
     centre = mean(x, axes)
-    squares = reduce_sum(elementwise_formulas.squared_magnitude(x - centre), axes=axes)
+    squares = reduce_sum(squared_magnitude(x - centre), axes=axes)
     lost = as_value(1 if correction is None else correction, squares.dtype)
     variance = squares / arithmetic.maximum(astype(reductions.count_along(x, axes), squares.dtype) - lost, 0)
     return finished(variance, axes, keepdim), finished(centre, axes, keepdim)
@@ -124,14 +125,9 @@ def running_log_sum_exp(x: Value, dim: int, context: Context) -> Any:
     return _along(statistics.running_log_sum_exp, _as_running_total(x, context), dim)
 
 
-def _ranked(x: Value, axis: int, start: Size, count: Size, descending: bool = False) -> tuple[Value, Value]:
-    order = views.narrow(ordering.order_along(x, axis, descending=descending), axis, start, count)
-    return ordering.in_order(x, order, axis), order
-
-
 @operator("sort", ignores="stable")
 def sort(x: Value, dim: int, descending: bool) -> Any:
-    return _along(lambda x, axis: _ranked(x, axis, 0, x.shape[axis], descending), x, dim)
+    return _along(partial(ordering.sort, descending=descending), x, dim)
 
 
 @operator("topk", ignores="sorted")
@@ -141,14 +137,12 @@ def top_k(x: Value, k: Size, dim: int, largest: bool) -> Any:
 
 @operator("kthvalue")
 def kth_smallest(x: Value, k: Size, dim: int, keepdim: bool) -> Any:
-    return _along(lambda x, axis: _ranked(x, axis, element_position(x, axis, k - 1), 1), x, dim, keepdim)
+    return _along(lambda x, axis: ordering.at_rank(x, element_position(x, axis, k - 1), axis), x, dim, keepdim)
 
 
-def _middle(x: Value, axis: int) -> tuple[Value, Value]:
-    """The lower of the middle two, or else the first NaN."""
-    _, position = _ranked(x, axis, element_position(x, axis, (x.shape[axis] - 1) // 2), 1)
-    position = select(reduce_max(logic.isnan(x), axes=[axis]), reductions.argmax(x, axis=axis), position)
-    return ordering.in_order(x, position, axis), position
+def _middle(x: Value, axis: int) -> tuple[Value, ...]:
+    found = order_statistics.median(views.move_axis(x, axis, -1), averages=False)
+    return tuple(views.move_axis(each, -1, axis) for each in found)
 
 
 @operator("median")

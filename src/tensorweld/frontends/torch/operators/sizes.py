@@ -12,12 +12,12 @@ import torch
 from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.torch.table import Context, Number, as_value, axis_of, operator
 from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import less
 from tensorweld.ir.shapes.symbolic import Size, Sym
 from tensorweld.library.contents import as_sizes
+from tensorweld.library.guards import decided
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.checks import check_divisor
 from tensorweld.ops.creation import uniform_value
@@ -72,9 +72,7 @@ def _by_positive(combine: Callable[[Size, Size], Size]) -> Callable[..., Size | 
     """The algebra of sizes divides only by positive numbers."""
 
     def on_sizes(dividend: Size, divisor: Size) -> Size | None:
-        builder = current_builder()
-        is_positive = builder.is_known_on_entry(divisor) and builder.decide(less(0, divisor), likely=True)
-        return combine(dividend, divisor) if is_positive else None
+        return combine(dividend, divisor) if decided(less(0, divisor), likely=True) else None
 
     return on_sizes
 

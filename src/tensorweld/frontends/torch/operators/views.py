@@ -13,7 +13,7 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least, equal, less
 from tensorweld.ir.shapes.symbolic import Size, ceil_div
-from tensorweld.library import cutting, padding
+from tensorweld.library import diagonals, padding, repeating, signals, splitting
 from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import from_size, full, positions
 from tensorweld.ops.elementwise import astype
@@ -114,12 +114,12 @@ def select_element(x: Value, dim: int, index: Size) -> Value:
 
 @operator("split_with_sizes")
 def split(x: Value, split_sizes: Sequence[Size], dim: int) -> list[Value]:
-    return list(cutting.split(x, split_sizes, axis_of(x, dim)))
+    return list(splitting.split(x, split_sizes, axis_of(x, dim)))
 
 
 @operator("diagonal")
 def diagonal(x: Value, offset: int, dim1: int, dim2: int) -> Value:
-    return cutting.diagonal(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
+    return diagonals.diagonal(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
 
 
 @operator("unfold")
@@ -127,7 +127,7 @@ def unfold(x: Value, dimension: int, size: Size, step: int) -> Value:
     if x.rank == 0:
         return views.narrow(views.flatten(x), 0, 0, size)
     axis = axis_of(x, dimension)
-    return views.move_axis(cutting.frames(x, axis, size, current_builder().pin(step)), axis + 1, -1)
+    return views.move_axis(signals.frames(x, axis, size, current_builder().pin(step)), axis + 1, -1)
 
 
 def _offsets(memory: Value, size: Sequence[Size], stride: Sequence[Size], start: Size) -> Value:
@@ -193,7 +193,7 @@ def with_strided(
 
 @operator("diagonal_scatter")
 def with_diagonal(x: Value, src: Value, offset: int, dim1: int, dim2: int) -> Value:
-    places = cutting.diagonal_coordinates(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
+    places = diagonals.diagonal_coordinates(x, offset, (axis_of(x, dim1), axis_of(x, dim2)))
     return indexing.scatter(x, astype(src, x.dtype), *places, mode="set")
 
 
@@ -209,7 +209,7 @@ def concat(tensors: Sequence[Value], dim: int, dtype: DType) -> Value:
 
 @operator("repeat")
 def tile(x: Value, repeats: Sequence[Size]) -> Value:
-    return cutting.tile(x, repeats)
+    return repeating.tile(x, repeats)
 
 
 @operator("flip")

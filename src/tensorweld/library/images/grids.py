@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.ir.shapes.types import Shape, row_major_strides
+from tensorweld.library.guards import divided_evenly
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import fmod, maximum, rint, truncating_divide
 from tensorweld.ops.contractions import matmul
@@ -100,11 +100,11 @@ def deformable_conv(
     x: Value, weight: Value, offset: Value, mask: Value | None, groups: int, offset_groups: int, sliding: Sliding
 ) -> Value:
     """Samples the moved taps, and then convolves them with a kernel of size 1."""
-    builder, taps = current_builder(), tuple(map(current_builder().pin, weight.shape[2:]))
+    taps = tuple(map(current_builder().pin, weight.shape[2:]))
     if offset_groups < 1:
         raise ArgumentError(f"expected at least 1 offset group, got {offset_groups}")
     message = ("cannot split ", x.shape[1], f" channels into {offset_groups} offset groups")
-    builder.require(equal(x.shape[1] % offset_groups, 0), ShapeError, *message)
+    members = divided_evenly(x.shape[1], offset_groups, *message)
     (batch, channels), sizes, tap_count, rank = x.shape[:2], sliding["sizes"], product(taps), x.rank + 2
 
     def by_tap(name: str, operand: Value, *per_tap: int) -> Value:
@@ -114,7 +114,7 @@ def deformable_conv(
         return views.reshape(widened(operand), shape=(batch, offset_groups, 1, tap_count, *per_tap, *sizes))
 
     moves, tap = by_tap("offsets", offset, len(taps)), counting(x, rank, 3, tap_count)
-    grouped = views.reshape(x, shape=(batch, offset_groups, channels // offset_groups, *x.shape[2:]))
+    grouped = views.reshape(x, shape=(batch, offset_groups, members, *x.shape[2:]))
     places: list[Value | Taps] = [counting(x, rank, axis, grouped.shape[axis]) for axis in range(3)]
     for axis, tap_stride in enumerate(row_major_strides(taps)):
         start = counting(x, rank, 4 + axis, sizes[axis]) * sliding["strides"][axis]

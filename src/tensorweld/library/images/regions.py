@@ -6,7 +6,7 @@ from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.contents import as_sizes
+from tensorweld.library.guards import largest_size
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import ceil, floor, maximum, minimum
 from tensorweld.ops.creation import full_like
@@ -30,7 +30,7 @@ def _columns_of(x: Value, regions: Value, pooled: tuple[int, ...]) -> list[Value
 
 def _largest(counts: Value) -> Size:
     """A size, of at least 1, that none of the counts exceeds."""
-    return symbolic.maximum(as_sizes(reduce_max(counts, axes=range(counts.rank)), "samples")[0], 1)
+    return symbolic.maximum(largest_size(counts, "samples"), 1)
 
 
 def _bin_samples(start: Value, length: Value, axis: int, bins: int, extent: Size, ratio: int) -> tuple[Taps, Value]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.graph.nodes import Op, Value
+from tensorweld.library.elementwise.extremes import clip
+from tensorweld.library.elementwise.scaling import scaled
 from tensorweld.ops.arithmetic import maximum, minimum
 from tensorweld.ops.elementwise import select
-from tensorweld.ops.nn import sigmoid, silu
+from tensorweld.ops.nn import gelu, sigmoid, silu, tanh_gelu
 from tensorweld.ops.transcendental import expm1, logaddexp, tanh
 
-
-def clip(x: Value, low: Value | float, high: Value | float) -> Value:
-    return minimum(maximum(x, low), high)
+# By the argument `approximate`.
+GELUS: dict[str, Op] = {"none": gelu, "tanh": tanh_gelu}
 
 
 def leaky_relu(x: Value, slope: Value | float) -> Value:
@@ -25,8 +26,8 @@ def celu(x: Value, alpha: float) -> Value:
     return select(x > 0, x, expm1(x / alpha) * alpha)
 
 
-def selu(x: Value, alpha: float, scale: float) -> Value:
-    return select(x > 0, x, expm1(x) * alpha) * scale
+def selu(x: Value, alpha: Value | float, scale: Value | float, input_scale: Value | float = 1) -> Value:
+    return scaled(select(x > 0, x, expm1(scaled(x, input_scale)) * alpha), scale)
 
 
 def hard_sigmoid(x: Value, slope: float, offset: float) -> Value:
@@ -53,3 +54,11 @@ def log_sigmoid(x: Value) -> Value:
 
 def mish(x: Value, threshold: float | None = None) -> Value:
     return x * tanh(softplus(x, threshold=threshold))
+
+
+def scaled_tanh(x: Value, input_scale: float, scale: float) -> Value:
+    return tanh(x * input_scale) * scale
+
+
+def soft_shrink(x: Value, threshold: float) -> Value:
+    return x - clip(x, -threshold, threshold)

@@ -1,18 +1,34 @@
-"""Normalisations that go by an image's channels. For floats of 32 bits or more."""
+"""Normalisations along any axes, and by an image's channels. For floats of 32 bits or more."""
 
 from __future__ import annotations
 
-from tensorweld.ir.graph.builder import current_builder
+from collections.abc import Sequence
+
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import product
+from tensorweld.library.elementwise.scaling import affine
+from tensorweld.library.guards import divided_evenly
+from tensorweld.ops import nn
 from tensorweld.ops.creation import number
 from tensorweld.ops.images.sliding import Sliding, padded_windows, spatial_axes
-from tensorweld.ops.nn import layer_norm, per_channel, with_bias
-from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.nn import per_channel, with_bias
+from tensorweld.ops.reductions import mean, reduce_sum
 from tensorweld.ops.transcendental import power
 from tensorweld.ops.views import narrow, reshape
 from tensorweld.support.errors import ArgumentError, ShapeError
+
+
+def layer_norm(x: Value, axes: Sequence[int], epsilon: float, scale: Value | None, bias: Value | None) -> Value:
+    return affine(nn.layer_norm(x, number(epsilon, x.dtype), axes=axes), scale, bias)
+
+
+def moments(x: Value, axes: Sequence[int], epsilon: Value | float) -> tuple[Value, Value]:
+    """The mean, and the inverse of the deviation."""
+    centre = mean(x, axes)
+    return centre, nn.inverse_rms(x - centre, epsilon, axes)
+
+
+# By channel
 
 
 def require_channels(x: Value) -> None:
@@ -26,7 +42,7 @@ def scaled_per_channel(x: Value, scale: Value | None, bias: Value | None) -> Val
 
 def instance_norm(x: Value, epsilon: float, scale: Value | None, bias: Value | None) -> Value:
     require_channels(x)
-    return scaled_per_channel(layer_norm(x, number(epsilon, x.dtype), axes=spatial_axes(x)), scale, bias)
+    return scaled_per_channel(nn.layer_norm(x, number(epsilon, x.dtype), axes=spatial_axes(x)), scale, bias)
 
 
 def group_norm(x: Value, groups: int, epsilon: float, scale: Value | None, bias: Value | None) -> Value:
@@ -34,9 +50,9 @@ def group_norm(x: Value, groups: int, epsilon: float, scale: Value | None, bias:
     if x.rank < 2 or groups < 1:
         raise ShapeError(f"expected a channel axis and a positive number of groups, got {x.type} and {groups}")
     channels = x.shape[1]
-    current_builder().require(equal(channels % groups, 0), ShapeError, f"cannot make {groups} groups of ", channels)
-    grouped = reshape(x, shape=(x.shape[0], groups, channels // groups, product(x.shape[2:])))
-    normal = layer_norm(grouped, number(epsilon, x.dtype), axes=[2, 3])
+    members = divided_evenly(channels, groups, f"cannot make {groups} groups of ", channels)
+    grouped = reshape(x, shape=(x.shape[0], groups, members, product(x.shape[2:])))
+    normal = nn.layer_norm(grouped, number(epsilon, x.dtype), axes=[2, 3])
     # Scaling before the groups are merged again keeps it in the kernel that normalises them.
     scale, bias = (
         None if each is None else reshape(per_channel(each, x), shape=(*grouped.shape[1:3], 1))

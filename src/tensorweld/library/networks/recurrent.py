@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
@@ -36,6 +36,57 @@ def scan_sequences(
         return [*(select(time < ends, *pair) for pair in zip(new, old)), select(time < ends, new[0], 0)]
 
     return scan_along(builder, states, [rows, positions([steps], 0)], masked_step, steps, reverse=reverse)
+
+
+# One step of each kind of cell. A gate is given as its sum, before its activation.
+
+Activation: TypeAlias = Callable[[Value], Value]
+
+
+class Activations(NamedTuple):
+    gate: Activation = sigmoid
+    candidate: Activation = tanh
+    output: Activation = tanh
+
+
+class Peepholes(NamedTuple):
+    """The weights with which the gates of an LSTM see its memory."""
+
+    admitted: Value
+    kept: Value
+    shown: Value
+
+
+def lstm_step(
+    admitted: Value,
+    kept: Value | None,
+    candidate: Value,
+    shown: Value,
+    memory: Value,
+    activations: Activations,
+    peepholes: Peepholes | None = None,
+) -> list[Value]:
+    """The next hidden state and memory. Without `kept`, the cell forgets as much as it admits."""
+
+    def opening(total: Value, peephole: Value | None, seen: Value) -> Value:
+        return activations.gate(total if peephole is None else total + peephole * seen)
+
+    to_admitted, to_kept, to_shown = peepholes or (None, None, None)
+    admitted = opening(admitted, to_admitted, memory)
+    kept = 1 - admitted if kept is None else opening(kept, to_kept, memory)
+    memory = kept * memory + admitted * activations.candidate(candidate)
+    return [opening(shown, to_shown, memory) * activations.output(memory), memory]
+
+
+def gru_step(
+    reset: Value, kept: Value, candidate: Callable[[Value], Value], hidden: Value, activations: Activations
+) -> list[Value]:
+    """`candidate` gives its sum from the reset gate's opening, which acts before or after the recurrent product."""
+    reset, kept = activations.gate(reset), activations.gate(kept)
+    return [(1 - kept) * activations.candidate(candidate(reset)) + kept * hidden]
+
+
+# Layers with cuDNN's order of gates, which Paddle and PyTorch share
 
 
 class Weights(NamedTuple):
@@ -78,17 +129,15 @@ def _linear(x: Value, weight: Value, bias: Value) -> Value:
 
 def _long_short_term(seen: list[Value], recalled: list[Value], _: Value, memory: Value) -> list[Value]:
     admitted, kept, candidate, shown = (first + second for first, second in zip(seen, recalled))
-    memory = sigmoid(kept) * memory + sigmoid(admitted) * tanh(candidate)
-    return [sigmoid(shown) * tanh(memory), memory]
+    return lstm_step(admitted, kept, candidate, shown, memory, Activations())
 
 
 def _gated(seen: list[Value], recalled: list[Value], hidden: Value) -> list[Value]:
-    reset, kept = (sigmoid(seen[gate] + recalled[gate]) for gate in (0, 1))
-    candidate = tanh(seen[2] + reset * recalled[2])
-    return [candidate + kept * (hidden - candidate)]
+    reset, kept = (seen[gate] + recalled[gate] for gate in (0, 1))
+    return gru_step(reset, kept, lambda opening: seen[2] + opening * recalled[2], hidden, Activations())
 
 
-def _simple(activate: Callable[[Value], Value]) -> Cell:
+def _simple(activate: Activation) -> Cell:
     return Cell(1, 1, lambda seen, recalled, _: [activate(seen[0] + recalled[0])])
 
 

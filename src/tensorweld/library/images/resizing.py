@@ -6,13 +6,13 @@ By default it follows from the two sizes.
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tensorweld.ir.dtypes import DType, float32, float64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.cutting import repeat_evenly
+from tensorweld.library.repeating import repeat_evenly
 from tensorweld.ops.arithmetic import floor, maximum
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.images import sampling
@@ -55,7 +55,31 @@ def filtered(
     coordinate = (place + 0.5) * step - 0.5 if alignment == "edges" else place * step
     kernel = sampling.LINEAR if mode == "linear" else sampling.cubic(-0.5 if antialias else -0.75)
     if not antialias:
-        return sampling.resample(x, axis, sampling.taps_around(coordinate, kernel))
+        return resampled(x, axis, coordinate, kernel)
     most = symbolic.ceil_div(x.shape[axis], symbolic.maximum(size, 1))
-    taps = sampling.taps_around(coordinate, kernel, maximum(step, 1), most)
-    return sampling.resample(x, axis, taps.inside(x.shape[axis]).normalised())
+    return resampled(x, axis, coordinate, kernel, Widening(step, most), excludes_outside=True)
+
+
+class Widening(NamedTuple):
+    """Against aliasing, a filter is stretched by the step where that is above 1. No step is above `most`."""
+
+    step: Value
+    most: Size
+
+
+def resampled(
+    x: Value,
+    axis: int,
+    coordinate: Value,
+    kernel: sampling.Filter,
+    widening: Widening | None = None,
+    *,
+    excludes_outside: bool = False,
+) -> Value:
+    """Filters the image around each coordinate. A tap outside it reads the edge, unless it is excluded."""
+    if widening is None:
+        taps = sampling.taps_around(coordinate, kernel)
+    else:
+        taps = sampling.taps_around(coordinate, kernel, maximum(widening.step, 1), widening.most)
+    taps = taps.inside(x.shape[axis]) if excludes_outside else taps
+    return sampling.resample(x, axis, taps.normalised() if widening or excludes_outside else taps)

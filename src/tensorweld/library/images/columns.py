@@ -7,6 +7,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ir.shapes.types import Shape
+from tensorweld.library.guards import divided_evenly
 from tensorweld.ops.images.sliding import Sliding, overlap_add, padded_windows, spatial_axes
 from tensorweld.ops.views import reshape, transpose
 from tensorweld.support.errors import ShapeError
@@ -29,7 +30,7 @@ def fold(x: Value, sizes: Shape, taps: Shape, sliding: Sliding) -> Value:
         raise ShapeError(f"expected columns of shape (batch, channels * taps, windows), got {x.type}")
     counts = sliding["sizes"]
     message = ("expected columns for ", counts, " windows of size ", taps, ", got shape ", x.shape)
-    current_builder().require(equal(x.shape[1] % product(taps), 0), ShapeError, *message)
+    channels = divided_evenly(x.shape[1], product(taps), *message)
     current_builder().require(equal(x.shape[2], product(counts)), ShapeError, *message)
-    blocks = reshape(x, shape=(x.shape[0], x.shape[1] // product(taps), *taps, *counts))
+    blocks = reshape(x, shape=(x.shape[0], channels, *taps, *counts))
     return overlap_add(_halves_swapped(blocks), axes=tuple(range(2, 2 + len(sizes))), **{**sliding, "sizes": sizes})

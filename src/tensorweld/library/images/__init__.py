@@ -1,0 +1,1 @@
+"""Formulas for tensors of shape (batch, channels, *spatial)."""
