@@ -6,7 +6,7 @@ import textwrap
 from collections import defaultdict
 from pathlib import Path
 
-from tensorweld.frontends.paddle import messages
+from tensorweld.frontends.paddle.formats import messages
 from tensorweld.frontends.paddle.old_names import OLD_OPS
 from tensorweld.frontends.paddle.operators import OPERATORS
 

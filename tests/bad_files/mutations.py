@@ -3,7 +3,7 @@
 import json
 import re
 
-from tensorweld.frontends.paddle import messages
+from tensorweld.frontends.paddle.formats import messages
 from tensorweld.ir.dtypes import BY_SHORT_NAME
 from tensorweld.ir.graph.nodes import REGISTRY
 

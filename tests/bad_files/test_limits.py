@@ -11,7 +11,7 @@ from frontends.onnx import models
 from frontends.paddle import recordings
 
 import tensorweld as tw
-from tensorweld.frontends.paddle import legacy, messages, pir, weights
+from tensorweld.frontends.paddle.formats import legacy, messages, pir, weights
 from tensorweld.frontends.paddle.program import Declaration, Variable
 from tensorweld.ir import limits
 from tensorweld.ir.text.parser import parse_graph

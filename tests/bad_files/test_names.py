@@ -8,7 +8,7 @@ from frontends.onnx import models
 from frontends.paddle import recordings
 
 import tensorweld as tw
-from tensorweld.frontends.paddle import messages
+from tensorweld.frontends.paddle.formats import messages
 from tensorweld.support.errors import FileFormatError
 
 MARK = "zebra"

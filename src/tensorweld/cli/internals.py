@@ -47,7 +47,7 @@ def is_onnx(path: Path) -> bool:
 def declared_ports(path: Path) -> tuple[list[Port], list[Port]]:
     """The inputs and outputs of a model that cannot be loaded."""
     if (export := find_export(path)) is not None:
-        from tensorweld.frontends.paddle import legacy, pir
+        from tensorweld.frontends.paddle.formats import legacy, pir
 
         program = (legacy if export.is_legacy else pir).read_program(export.program.read_bytes())
         inputs = [Port(name, each.dtype, each.shape) for name, each in program.inputs.items()]

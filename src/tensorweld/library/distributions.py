@@ -1,4 +1,4 @@
-"""Random draws that are formulas over those of `random.py`."""
+"""Random draws that are formulas over those of `ops/random.py`."""
 
 from __future__ import annotations
 

@@ -7,7 +7,7 @@ from frontends.onnx.models import parse
 from frontends.onnx.single_nodes import Weight, assert_matches, codes, floats, load, node_model, run_node, scales
 from onnx import TensorProto, helper, numpy_helper
 
-from tensorweld.frontends.onnx.small_types import SMALL_FLOATS, SMALL_TYPES, bit_count
+from tensorweld.frontends.onnx.quantised.small_types import SMALL_FLOATS, SMALL_TYPES, bit_count
 from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 

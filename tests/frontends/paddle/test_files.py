@@ -12,10 +12,10 @@ import pytest
 from frontends.paddle import recordings
 
 import tensorweld as tw
-from tensorweld.frontends.paddle import messages
 from tensorweld.frontends.paddle.files import find_export
+from tensorweld.frontends.paddle.formats import messages
+from tensorweld.frontends.paddle.formats.weights import read_weights
 from tensorweld.frontends.paddle.importer import PaddleSource
-from tensorweld.frontends.paddle.weights import read_weights
 from tensorweld.runtime.models.files import ModelFiles
 
 

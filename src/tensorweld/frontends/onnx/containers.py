@@ -22,7 +22,7 @@ class Maybe:
 
 @dataclass(frozen=True)
 class Coded:
-    """A tensor of one of the types in `small_types.py`, as uint8 codes."""
+    """A tensor of one of the types in `quantised/small_types.py`, as uint8 codes."""
 
     codes: Value
     dtype: DType

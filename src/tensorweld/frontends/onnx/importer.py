@@ -12,9 +12,9 @@ from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.graphs import GraphReader
 from tensorweld.frontends.onnx.precision import without_roundings
+from tensorweld.frontends.onnx.quantised.small_types import is_small
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.scope import Scope
-from tensorweld.frontends.onnx.small_types import is_small
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Graph, Value

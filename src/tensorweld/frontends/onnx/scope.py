@@ -10,10 +10,10 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.common.randomness import Keys
-from tensorweld.frontends.onnx.coded_operands import adapted
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.functions import standard_body
 from tensorweld.frontends.onnx.graphs import GraphReader, OnnxGraph, OnnxNode
+from tensorweld.frontends.onnx.quantised.coded_operands import adapted
 from tensorweld.frontends.onnx.table import constant_item
 from tensorweld.frontends.onnx.unrolling import require_room_to_unroll
 from tensorweld.ir import limits

@@ -27,7 +27,7 @@ from typing import Protocol, TypeAlias, TypeVar
 
 from tensorweld.frontends.common.operands import from_weight
 from tensorweld.frontends.onnx.containers import Coded, Item
-from tensorweld.frontends.onnx.small_types import is_small
+from tensorweld.frontends.onnx.quantised.small_types import is_small
 from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import Value

@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
 
-from tensorweld.frontends.onnx import small_types
+from tensorweld.frontends.onnx.quantised import small_types
 from tensorweld.ir import dtypes
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.constant import Constant

@@ -16,7 +16,7 @@ import numpy as np
 from tensorweld.frontends.common.binding import Binder, by_type
 from tensorweld.frontends.common.known import known_array
 from tensorweld.frontends.common.operands import as_scalar, known_integers, sizes_of
-from tensorweld.frontends.paddle import messages
+from tensorweld.frontends.paddle.formats import messages
 from tensorweld.frontends.paddle.items import Item, kind_of
 from tensorweld.frontends.paddle.tensor_arrays import TensorArray
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, int64

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from tensorweld.frontends.common.operands import from_weight
 from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.common.refusals import refuse_operators
-from tensorweld.frontends.paddle import legacy, pir
 from tensorweld.frontends.paddle.files import Export
+from tensorweld.frontends.paddle.formats import legacy, pir
+from tensorweld.frontends.paddle.formats.weights import SelectedRows, Weight, read_weights
 from tensorweld.frontends.paddle.items import Item
 from tensorweld.frontends.paddle.program import Program, Statement, Variable, assigned, pruned
 from tensorweld.frontends.paddle.scope import Scope
-from tensorweld.frontends.paddle.weights import SelectedRows, Weight, read_weights
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Value

@@ -11,8 +11,9 @@ from typing import TypeAlias
 from tensorweld.frontends.common.branching import require_value
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import any_equal, at_least, less
+from tensorweld.ir.shapes.conditions import any_equal
 from tensorweld.ir.shapes.symbolic import Size, maximum, minimum
+from tensorweld.library.guards import require_between
 from tensorweld.ops import logic, views
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import select
@@ -93,8 +94,7 @@ def read(array: TensorArray, index: Size) -> Value:
 def written(array: TensorArray, index: Size, x: Value) -> TensorArray:
     """With `x` in place of an element, or after the last."""
     message = ("expected an index from 0 to ", array.length, " to write to in a tensor array, got ", index)
-    for condition in (at_least(index, 0), less(index, array.length + 1)):
-        current_builder().require(condition, IndexingError, *message)
+    require_between(index, 0, array.length, IndexingError, *message)
     if isinstance(array, Empty):
         return Stack(views.expand_dims(x, [0]))
     return _spliced(array, index, minimum(index + 1, array.length), x)
@@ -115,12 +115,7 @@ def _spliced(array: Stack | Ragged, first: Size, beyond: Size, x: Value | None) 
     if isinstance(array, Stack) and (x is None or x.shape[:1] == array.rows.shape[1:2]):
         return Stack(_replaced(array.rows, first, beyond, None if x is None else views.expand_dims(x, [0])))
     array = as_ragged(array)
-    _builder, start, stop, height = (
-        current_builder(),
-        array.start(first),
-        array.start(beyond),
-        0 if x is None else x.shape[0],
-    )
+    start, stop, height = array.start(first), array.start(beyond), 0 if x is None else x.shape[0]
     is_later = positions([array.length], 0) >= from_size(beyond)
     ends = select(is_later, array.ends + from_size(start + height - stop), array.ends)
     new_end = None if x is None else positions([1], 0, start + height)

@@ -1,4 +1,4 @@
-"""Activations that are formulas over other ops, for floats of 32 bits or more. `nn.py` has those that are ops."""
+"""Activations that are formulas over other ops, for floats of 32 bits or more. `ops/nn.py` has the rest."""
 
 from __future__ import annotations
 

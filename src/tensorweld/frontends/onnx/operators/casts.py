@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.precision import kept_rounded
-from tensorweld.frontends.onnx.small_types import converted, decoded
+from tensorweld.frontends.onnx.quantised.small_types import converted, decoded
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import DType

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorweld.frontends.common.operands import as_float
-from tensorweld.frontends.onnx.integer_products import matmul_of_dequantised
+from tensorweld.frontends.onnx.quantised.integer_products import matmul_of_dequantised
 from tensorweld.frontends.onnx.table import OPERATORS, operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.graph.nodes import Value

@@ -7,7 +7,9 @@ from typing import Any
 
 from tensorweld.frontends.common.operands import as_scalar
 from tensorweld.frontends.onnx.containers import Coded
-from tensorweld.frontends.onnx.integer_products import (
+from tensorweld.frontends.onnx.operators.images.convolution import PerAxis, convolve
+from tensorweld.frontends.onnx.precision import kept_rounded
+from tensorweld.frontends.onnx.quantised.integer_products import (
     BYTES,
     integer_conv,
     integer_matmul,
@@ -15,16 +17,14 @@ from tensorweld.frontends.onnx.integer_products import (
     per_column,
     per_row,
 )
-from tensorweld.frontends.onnx.linear_quantisation import (
+from tensorweld.frontends.onnx.quantised.linear import (
     dequantise,
     quantise_dynamically,
     spread,
     to_codes,
     to_integers,
 )
-from tensorweld.frontends.onnx.operators.convolution import PerAxis, convolve
-from tensorweld.frontends.onnx.precision import kept_rounded
-from tensorweld.frontends.onnx.small_types import decoded, is_integer, is_small
+from tensorweld.frontends.onnx.quantised.small_types import decoded, is_integer, is_small
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, float32, float64, is_a, uint8

@@ -78,7 +78,8 @@ def unsqueeze(x: Value, dim: int) -> Value:
 
 def _slice_range(x: Value, axis: int, start: Size | None, end: Size | None, step: Size) -> tuple[Size, Size, int]:
     """PyTorch has guarded on how the bounds lie, so the same guards cost nothing, and they keep the sizes simple."""
-    builder, extent, step = current_builder(), x.shape[axis], current_builder().pin(step)
+    builder = current_builder()
+    extent, step = x.shape[axis], builder.pin(step)
     start, end = (
         0 if start is None else start,
         extent if end is None or (isinstance(end, int) and end >= _OPEN_END) else end,

@@ -1,0 +1,1 @@
+"""Operators that have subgraphs, and the sequences that those pass around."""

@@ -1,0 +1,1 @@
+"""The layers of networks, other than those for images."""
