@@ -229,6 +229,7 @@ def test_einops_stays_symbolic_without_the_array_api(device):
     assert compiled.compile_count == 1
 
 
+@pytest.mark.filterwarnings("ignore::tensorweld.RetraceWarning")
 def test_a_hashed_size_is_guarded(device):
     def function(x):
         return x * {2: 10, 3: 20, 4: 30}[x.shape[0]] + (x.shape[0] in {4, 8})

@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.paddle import messages, operators  # noqa: F401  It fills the tables.
+from tensorweld.frontends.paddle import operators  # noqa: F401  It fills the tables.
+from tensorweld.frontends.paddle.formats import messages
 from tensorweld.frontends.paddle.old_names import old_op
 from tensorweld.frontends.paddle.program import (
     Copy,
