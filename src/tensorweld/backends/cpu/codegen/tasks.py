@@ -8,9 +8,9 @@ from itertools import accumulate
 from typing import Any
 
 from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
-from tensorweld.backends.cpu.runtime.abi import Context, Status, report
+from tensorweld.backends.cpu.runtime.abi import Context
 from tensorweld.backends.cpu.target import CACHE_LINE
-from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Module, Reg, Variable, round_up
+from tensorweld.backends.llvm.builder import I8, I64, PTR, VOID, Reg, Variable, round_up
 
 _MASK = "mask"
 
@@ -51,10 +51,10 @@ def _aligned(byte_counts: Sequence[Reg]) -> list[Reg]:
 
 def reserve(scope: Scope, byte_counts: Sequence[Reg], task_count: Reg) -> None:
     """Makes room for these blocks for each worker. If there is no memory, the kernel reports it and returns."""
-    fn = scope.fn
+    fn, context = scope.fn, scope.values[CONTEXT]
     parts = fn.max(fn.min(task_count, thread_count(scope)), 1)
-    has_room = fn.call(_reserver(fn.module), BOOL, scope.values[CONTEXT], _aligned(byte_counts)[-1], parts)
-    with fn.when(~has_room, rarely=True):
+    has_room = fn.call(fn.word(context, Context.RESERVE, PTR), I64, context, _aligned(byte_counts)[-1], parts)
+    with fn.when(has_room.eq(0), rarely=True):
         fn.ret()
 
 
@@ -63,32 +63,3 @@ def workspace(scope: Scope, byte_counts: Sequence[Reg], worker: Reg | int) -> li
     fn, context = scope.fn, scope.values[CONTEXT]
     start = fn.word(context, Context.WORKSPACE, PTR).offset(fn.word(context, Context.WORKSPACE_PART_BYTES) * worker, I8)
     return [start, *(start.offset(end, I8) for end in _aligned(byte_counts)[:-1])]
-
-
-def _reserver(module: Module) -> str:
-    """The workspace only grows during a run, so each worker keeps meeting the same, cached, memory."""
-    if "reserve" in module.functions:
-        return "reserve"
-    fn = module.define("reserve", BOOL, [PTR, I64, I64])
-    context, part_bytes, parts = fn.params
-    held_bytes, held_parts = (
-        fn.word(context, Context.WORKSPACE_PART_BYTES),
-        fn.word(context, Context.WORKSPACE_PARTS),
-    )
-    with fn.when((part_bytes <= held_bytes) & (parts <= held_parts)):
-        fn.ret(True)
-    fn.call(fn.word(context, Context.RELEASE, PTR), VOID, fn.word(context, Context.WORKSPACE, PTR))
-    # Many small parts and a few huge ones must not multiply.
-    part_bytes = fn.select(parts <= held_parts, part_bytes, fn.max(part_bytes, fn.min(held_bytes, 1 << 22)))
-    total, overflows = fn.with_overflow("smul", part_bytes, parts)
-    block = fn.call(fn.word(context, Context.ALLOCATE, PTR), PTR, fn.select(overflows, -1, total), fn.const(0, I64))
-    for field, value in (
-        (Context.WORKSPACE, block),
-        (Context.WORKSPACE_PART_BYTES, part_bytes),
-        (Context.WORKSPACE_PARTS, parts),
-    ):
-        fn.set_word(context, field, value)
-    with fn.when(block.eq(0)):
-        report(context, Status.OUT_OF_MEMORY, 0, total)
-    fn.ret(block.ne(0))
-    return "reserve"

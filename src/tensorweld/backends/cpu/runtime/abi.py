@@ -32,6 +32,7 @@ class Context(IntEnum):
     PARALLEL = auto()  # void (threads, task, frame, count), which calls task(frame, number, worker).
     ALLOCATE = auto()  # ptr (bytes, is_brief), or null. A brief block may be far larger than asked for.
     RELEASE = auto()  # void (ptr)
+    RESERVE = auto()  # i64 (context, part_bytes, parts), which makes room in `WORKSPACE`, or reports why not and is 0.
     POLL = auto()  # void (context), which sets `COUNTDOWN`, and now and then calls `SHOULD_STOP`.
     CLOCK = auto()  # i64 (), in nanoseconds.
     TIMES = auto()  # Null, or a `Times` record.
