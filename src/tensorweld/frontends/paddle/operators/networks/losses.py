@@ -83,9 +83,10 @@ def logistic_loss(
     x: Value, label: Value, pos_weight: Value | None, *, normalize: bool = False, ignore_index: int = -100
 ) -> Value:
     """`pos_weight` is already 1 where the label is 0."""
-    truth, weight = widened(label), None if pos_weight is None else widened(pos_weight)
+    truth = widened(label)
+    terms = losses.logistic(widened(x), truth, None if pos_weight is None else widened(pos_weight))
     counts = logic.not_equal(trunc(truth), ignore_index)
-    terms = select(counts, losses.logistic(widened(x), truth, weight), 0)
+    terms = select(counts, terms, 0)
     return astype(terms / maximum(_total(astype(counts, terms.dtype)), 1) if normalize else terms, x.dtype)
 
 
