@@ -96,7 +96,7 @@ def _lower_recurrence(writer: KernelWriter, node: Node) -> None:
 
 
 def _reference_recurrence(factors: Array, terms: Array) -> Array:
-    totals, total = np.empty_like(terms), 0
+    totals, total = np.empty_like(terms), np.zeros(terms.shape[:-1], terms.dtype)
     for step in range(terms.shape[-1]):
         factor = factors[..., step]
         total = totals[..., step] = np.where(factor == 0, factor, factor * total) + terms[..., step]
