@@ -1,5 +1,6 @@
 # Each target sets up .venv by itself, with only the extras that it needs.
 # To pass options on: make bench ARGS="--only minilm", make test ARGS="-k einsum".
+# To test one layer: make test LAYER=fusion.
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -12,7 +13,7 @@ OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/t
 	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
-.PHONY: demo test test-all test-oldest test-gpu lint bench bench-cliffs bench-gpu paddle-data
+.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -20,7 +21,10 @@ demo: .venv/installed
 # Many tests start a process, which would compile the source anew where Python may not write its bytecode.
 test: .venv/installed-test .venv/exporters/installed
 	@$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n auto -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n auto -m "not slow" tests/$(LAYER) $(ARGS)
+
+test-quick:
+	@$(MAKE) --no-print-directory test ARGS='--quick $(ARGS)'
 
 test-all: .venv/installed-test .venv/exporters/installed
 	$(BIN)/python -m pytest -n auto $(ARGS)

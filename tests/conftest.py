@@ -1,5 +1,7 @@
 import os
 import signal
+import zlib
+from itertools import groupby
 
 import cache_passes
 import pytest
@@ -11,8 +13,11 @@ os.environ.setdefault("TENSORWELD_CACHE_MB", "0")
 # A shell's background job inherits an ignored Ctrl-C, which some tests press.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+QUICK_TESTS_IN_A_FILE = 4
+
 
 def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only a few tests from each file, and no lengthy one")
     parser.addoption("--device", choices=["cuda", "cuda-sim"], help="the device for the tests marked `device`")
     parser.addoption(
         "--through-cache",
@@ -45,8 +50,17 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("device", devices)
 
 
+def quick_sample(items):
+    """One case from each of a few test functions. It depends only on their names, so every run picks the same."""
+    short = [item for item in items if not (item.get_closest_marker("lengthy") or item.get_closest_marker("slow"))]
+    shuffled = sorted(short, key=lambda item: zlib.crc32(item.name.encode()))
+    return list({item.originalname: item for item in shuffled}.values())[:QUICK_TESTS_IN_A_FILE]
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = [each for _, in_file in groupby(items, lambda item: item.path) for each in quick_sample(in_file)]
     for item in items:
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.device)

@@ -44,6 +44,7 @@ def assert_installs_and_runs(requirement, folder):
     assert imported.with_name("py.typed").exists()
 
 
+@pytest.mark.lengthy
 def test_wheel(tmp_path):
     run_python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT, cwd=tmp_path)
     [wheel] = tmp_path.glob("tensorweld-*-py3-none-any.whl")
@@ -51,6 +52,7 @@ def test_wheel(tmp_path):
 
 
 @pytest.mark.skipif(not ((CHECKOUT / ".git").exists() and shutil.which("git")), reason="needs a git checkout")
+@pytest.mark.lengthy
 def test_git_url(tmp_path):
     """This installs the last commit, so it also catches a file that was never added."""
     assert_installs_and_runs(f"git+{CHECKOUT.as_uri()}", tmp_path)

@@ -84,7 +84,7 @@ def test_every_op_has_a_contract_unless_only_passes_make_it():
     ],
 )
 def test_what_is_false_is_refused(body, message):
-    text = f"fn({FIXED}, %t: f32[36, 1, 1]) where big >= 5, low < 3 {{ {body}; return %y }}"
+    text = f"fn({FIXED}, %t: f32[1, 6, 6, 1]) where big >= 5, low < 3 {{ {body}; return %y }}"
     with pytest.raises(FileFormatError, match=message):
         admit(parse_graph(text, [Constant(np.array([0, 2], np.uint8).view(bool))]))
 
@@ -174,12 +174,14 @@ def admitting(monkeypatch):
     assert graphs
 
 
+@pytest.mark.lengthy
 def test_paddle_exports_are_admitted(admitting, tmp_path_factory):
     for archive, title in [each for each in recordings.listed() if is_small(*each)][::20]:
         assert_matches(archive, title, tmp_path_factory.mktemp("export"), "reference")
 
 
 @pytest.mark.parametrize("step", [25, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.lengthy
 def test_onnx_cases_are_admitted(admitting, step):
     refused = standard_cases.listed_refusals()
     for case in standard_cases.all_cases()[::step]:

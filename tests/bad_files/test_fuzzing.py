@@ -13,6 +13,7 @@ TOOL = Path(__file__).parents[2] / "tools" / "fuzz_files.py"
 @pytest.mark.parametrize(
     ("kinds", "count"), [(["graph-text"], 100), (["twm", "paddle-json", "paddle-legacy", "paddle-weights"], 10)]
 )
+@pytest.mark.lengthy
 def test_each_mutant_is_refused_or_runs(kinds, count):
     command = [sys.executable, TOOL, *kinds, f"--count={count}", "--seconds=600"]
     finished = subprocess.run(command, capture_output=True, text=True, check=False)

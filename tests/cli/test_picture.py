@@ -54,6 +54,7 @@ def page():
 
 
 @pytest.mark.parametrize("bypass_csp", [False, True])  # Names must stay text without the policy, too.
+@pytest.mark.lengthy
 def test_the_page_folds_layers_shows_code_and_keeps_names_as_text(command, tmp_path, page, bypass_csp):
     model = layers(tmp_path, 5, HOSTILE + "{}").rename(tmp_path / "<img src=x>.onnx")
     command.text("explain", model, "--html", "page.html")

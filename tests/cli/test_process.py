@@ -14,7 +14,7 @@ import pytest
 from cli.samples import NEGATION
 from frontends.onnx.models import save
 
-from tensorweld.cli import call
+from tensorweld.cli import model_run
 
 TENSORWELD = [sys.executable, "-m", "tensorweld"]
 
@@ -73,13 +73,13 @@ def test_a_write_that_fails_leaves_the_earlier_file(tmp_path):
 
 
 def test_ctrl_c_is_silent(command, monkeypatch):
-    monkeypatch.setattr(call, "load", lambda *_, **__: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(model_run, "load", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     status, out, err = command("compile", "model.onnx")
     assert (status, out, err.strip()) == (130, "", "")
 
 
 def test_a_bug_is_two_lines(command, monkeypatch):
-    monkeypatch.setattr(call, "load", lambda *_, **__: {}["key"])
+    monkeypatch.setattr(model_run, "load", lambda *_, **__: {}["key"])
     status, _, err = command("compile", "model.onnx")
     assert status == 1 and err.startswith("error: a bug in tensorweld: KeyError('key')\n") and err.count("\n") == 2
 

@@ -22,6 +22,7 @@ def ones(*shapes):
 @on_each_device
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(einsum_calls())
+@pytest.mark.lengthy
 def test_random_equations(device, call):
     equation, operands = call
     assert_matches_numpy(compiled(equation, device)(*operands), equation, operands)

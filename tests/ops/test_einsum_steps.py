@@ -31,6 +31,7 @@ def shapes_of(graph, name):
 
 @settings(derandomize=True, max_examples=500, deadline=None, database=None)
 @given(einsum_calls())
+@pytest.mark.lengthy
 def test_random_equations(call):
     equation, operands = call
     assert_matches_numpy(*run_decomposed(promoting(equation), operands), equation, operands)

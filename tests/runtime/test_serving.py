@@ -40,6 +40,7 @@ def write_model(path, weights):
 
 
 @pytest.mark.parametrize("kind", ["function", "model", "cached model"])
+@pytest.mark.lengthy
 def test_8_threads_make_200_calls_each_from_the_first_call_on(kind, tmp_path, monkeypatch):
     weights = np.arange(64 * 96, dtype=np.float32).reshape(64, 96) % 5 - 2
     path = write_model(tmp_path / "model.onnx", weights)
@@ -104,6 +105,7 @@ def test_results_outlive_their_program_and_the_interpreter_exits_cleanly():
     assert run_script("kept = f(x)\ndel f\ngc.collect()\nprint(kept[-1])") == "1998.0"
 
 
+@pytest.mark.lengthy
 def test_5000_sizes_grow_memory_by_less_than_10_megabytes():
     script = """
 weights = np.ones((64, 64), np.float32)

@@ -62,6 +62,7 @@ def run_simnet(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.lengthy
 def test_two_ranks_and_a_resume_give_the_weights_of_one_uninterrupted_process(run_simnet, tmp_path):
     alone, shared = tmp_path / "alone.safetensors", tmp_path / "shared.safetensors"
     # Two ranks cannot halve an odd batch, except for the last of each epoch.

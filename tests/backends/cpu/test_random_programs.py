@@ -59,6 +59,7 @@ def check_program(random, device="cpu", size_count=5):
             raise
 
 
+@pytest.mark.lengthy
 def test_random_programs(instruction_set, monkeypatch):
     fenced.fence_every_buffer(monkeypatch)
 

@@ -17,6 +17,7 @@ MODELS = [
 
 @pytest.mark.parametrize("size", ["tiny", pytest.param("pretrained", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.lengthy
 def test_it_matches_eager_mode(name, size):
     if not EXPORTERS.is_dir():
         pytest.skip("needs the transformers that `make test` installs")

@@ -16,6 +16,7 @@ from frontends.torch.op_samples import (
     strided_samples_of,
 )
 
+pytestmark = pytest.mark.lengthy
 SHARDS, OPS_IN_A_SHARD = 4, 12
 BACKWARD_IN_PYTORCH = ("cdist", "take")  # `_cdist_backward` and `put` have no translation.
 UNTRACEABLE = ("masked_select", Outcome.UNTRACED)  # Dynamo bounds its size wrongly where both operands broadcast.
@@ -53,6 +54,7 @@ def test_strided_and_lazy_arguments(variants_of):
 
 
 def test_what_eager_refuses_gives_no_value():
-    samples = [(op, each) for op in float_ops().values() for each in refused_samples_of(op)]
-    for op, sample in random.Random(3).sample(samples, 25):
-        assert not gives_a_value_that_eager_refuses(op, sample, device="reference"), op.full_name
+    ops = [op for op in float_ops().values() if op.error_inputs_func]
+    for op in random.Random(3).sample(ops, 25):
+        for sample in refused_samples_of(op)[-1:]:
+            assert not gives_a_value_that_eager_refuses(op, sample, device="reference"), op.full_name

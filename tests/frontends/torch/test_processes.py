@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 THREADS = """
 import os, sys, torch
 assert "tensorweld" not in sys.modules
@@ -21,10 +23,12 @@ assert count_threads() == alone + 4, "PyTorch and tensorweld have a pool each"
 """
 
 
+@pytest.mark.lengthy
 def test_it_needs_no_import_and_runs_on_pytorchs_threads():
     subprocess.run([sys.executable, "-c", THREADS], check=True, timeout=300)
 
 
+@pytest.mark.lengthy
 def test_distributed_data_parallel(tmp_path):
     script, environment = Path(__file__).with_name("data_parallel.py"), os.environ | {"OMP_NUM_THREADS": "1"}
     ranks = [subprocess.Popen([sys.executable, script, rank, tmp_path / "store"], env=environment) for rank in "01"]

@@ -40,6 +40,7 @@ def runs_from_the_cache(process):
     return {"True": True, "False": False}[output.strip()]
 
 
+@pytest.mark.lengthy
 def test_processes_that_start_together_fill_one_cache_and_later_ones_use_it(folder):
     for process in [start() for _ in range(3)]:
         runs_from_the_cache(process)
@@ -48,6 +49,7 @@ def test_processes_that_start_together_fill_one_cache_and_later_ones_use_it(fold
     assert not list(folder.glob("*.twdraft"))
 
 
+@pytest.mark.lengthy
 def test_a_process_killed_in_the_middle_of_a_write_leaves_a_cache_that_works(folder):
     killed = start(
         "signal.signal(signal.SIGXFSZ, signal.SIG_DFL)\nresource.setrlimit(resource.RLIMIT_FSIZE, (99999,) * 2)"
