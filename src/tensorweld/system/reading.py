@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from itertools import chain
 from typing import BinaryIO, Self
 
 from blake3 import blake3
 
 from tensorweld.support.hashing import digest_of
+from tensorweld.system.threads import map_on_two_threads
 
 _PIECE = 1 << 18  # What was just read is hashed while the processor's cache still has it.
 _BLOCK = 1 << 16  # Checking a range costs at most two of these beyond it.
+_TASK = 64 * _BLOCK  # What a thread hashes before it asks for more.
 
 
 def read_into(target: memoryview, file: BinaryIO, offset: int) -> None:
@@ -44,8 +47,11 @@ class Fingerprint:
 
     @classmethod
     def of(cls, file: BinaryIO, size: int) -> Self:
-        block = memoryview(bytearray(min(size, _BLOCK)))
-        return cls(size, [read_and_hash(block[: size - start], file, start) for start in range(0, size, _BLOCK)])
+        def hash_blocks(first: int) -> list[str]:
+            block, starts = memoryview(bytearray(min(size, _BLOCK))), range(first, min(first + _TASK, size), _BLOCK)
+            return [read_and_hash(block[: size - start], file, start) for start in starts]
+
+        return cls(size, list(chain.from_iterable(map_on_two_threads(hash_blocks, range(0, size, _TASK)))))
 
     @property
     def digest(self) -> str:

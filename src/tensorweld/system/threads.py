@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeVar
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -40,3 +41,18 @@ def meanwhile(work: Callable[[], _Result]) -> Iterator[Future[_Result]]:
     finally:
         if thread.ident is not None:
             thread.join()
+
+
+def map_on_two_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """Each thread takes the next item when it is free, so the items may differ in size."""
+    if len(items) < 2:
+        return [work(item) for item in items]
+    remaining = enumerate(items)
+
+    def take() -> dict[int, _Result]:
+        return {position: work(item) for position, item in remaining}
+
+    with meanwhile(take) as others:
+        results = take()
+    results |= others.result()
+    return [results[position] for position in range(len(items))]

@@ -15,6 +15,7 @@ from tensorweld.support.hashing import digest_of
 from tensorweld.system import cache_folder
 from tensorweld.system.memory import Pages
 from tensorweld.system.reading import read_and_hash
+from tensorweld.system.threads import map_on_two_threads
 
 ALIGNMENT = 64
 
@@ -71,10 +72,16 @@ def _read(pack: Pack, places: Mapping[str, Place]) -> dict[str, Array]:
             starts = [0, *accumulate(_padded_size(place.size) for place in missing.values())]
             memory = Pages.of(starts[-1])
             memory.owner = pack
-            for (digest, place), start in zip(missing.items(), starts):
-                array = np.frombuffer(memory, np.uint8, place.size, start)
-                if read_and_hash(array.data, file, place.offset) != digest:
-                    raise ValueError(f"{pack.path} is damaged")
+            rooms = {
+                digest: np.frombuffer(memory, np.uint8, place.size, start)
+                for (digest, place), start in zip(missing.items(), starts)
+            }
+            read = map_on_two_threads(
+                lambda each: read_and_hash(rooms[each].data, file, missing[each].offset), [*rooms]
+            )
+            if read != [*rooms]:
+                raise ValueError(f"{pack.path} is damaged")
+            for digest, array in rooms.items():
                 array.flags.writeable = False
                 found[digest] = pack.loaded[digest] = array
     pack.places |= places
