@@ -60,11 +60,15 @@ class Fingerprint:
     def read_into(self, target: memoryview, file: BinaryIO, offset: int, origin: int = 0) -> None:
         """Raises `ValueError` unless the file still has these bytes. The fingerprinted ones start at `origin` in it."""
         end = offset + len(target)
-        for start in range(offset - offset % _BLOCK, end, _BLOCK):
-            stop = min(start + _BLOCK, self.size)
-            wanted = target[max(start - offset, 0) : stop - offset]
-            block = wanted if len(wanted) == stop - start else memoryview(bytearray(stop - start))
-            if read_and_hash(block, file, origin + start) != self.blocks[start // _BLOCK]:
-                raise ValueError("the file has changed")
-            if block is not wanted:
-                wanted[:] = block[max(offset - start, 0) : end - start]
+
+        def read_blocks(first: int) -> None:
+            for start in range(first, min(first + _TASK, end), _BLOCK):
+                stop = min(start + _BLOCK, self.size)
+                wanted = target[max(start - offset, 0) : stop - offset]
+                block = wanted if len(wanted) == stop - start else memoryview(bytearray(stop - start))
+                if read_and_hash(block, file, origin + start) != self.blocks[start // _BLOCK]:
+                    raise ValueError("the file has changed")
+                if block is not wanted:
+                    wanted[:] = block[max(offset - start, 0) : end - start]
+
+        map_on_two_threads(read_blocks, range(offset - offset % _BLOCK, end, _TASK))

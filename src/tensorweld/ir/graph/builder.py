@@ -185,9 +185,10 @@ class Builder:
 
     def _respell(self, value: Value) -> None:
         """Gives the value's sizes their present names, and notes which symbols could change those again."""
-        if self._replaced:
+        if not (symbols := free(*sizes_in(value.type))).isdisjoint(self._replaced):
             value.type = self.resolve(value.type)
-        for symbol in free(*sizes_in(value.type)):
+            symbols = free(*sizes_in(value.type))
+        for symbol in symbols:
             self._values_by_symbol[symbol].append(value)
 
     def with_hints(self, attribute: Any) -> Any:
