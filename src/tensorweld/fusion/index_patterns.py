@@ -45,8 +45,8 @@ def is_repeated(use: Use) -> bool:
     """Whether the loops come back to the same element, even after invariant code has been hoisted."""
     if any(isinstance(atom, Indirect) for atom in irregular_atoms(use.index, use.axes)):
         return True
-    rows = use.group.row_axes or ()
-    is_used = [axis in free(*use.index) for axis in sorted(use.axes, key=lambda axis: axis not in rows)]
+    rows, used = use.group.row_axes or (), free(*use.index)
+    is_used = [axis in used for axis in sorted(use.axes, key=lambda axis: axis not in rows)]
     return is_used != sorted(is_used, reverse=True)
 
 

@@ -196,6 +196,8 @@ def map_sizes(attribute: Any, change: Callable[[Sym], Size]) -> Any:
 
 
 def sizes_in(attribute: Any) -> list[Sym]:
+    if type(attribute) is TensorType:  # The builder asks this of every value.
+        return [size for size in attribute.shape if isinstance(size, Sym)]
     found: list[Sym] = []
 
     def note(size: Sym) -> Size:

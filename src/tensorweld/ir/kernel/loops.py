@@ -214,15 +214,14 @@ def scan_step(loop: Loop) -> tuple[Local, Any, Expr]:
 
 def leaves(item: Any) -> Iterator[Any]:
     """The fields of statements, with nested statements and tuples opened, in order."""
-    if isinstance(item, tuple):
-        for part in item:
-            yield from leaves(part)
-    elif isinstance(item, Statement | Product):
+    pending = [item]
+    while pending:
+        if isinstance(item := pending.pop(), tuple):
+            pending += reversed(item)
+            continue
         yield item
-        for field in fields(item):
-            yield from leaves(getattr(item, field.name))
-    else:
-        yield item
+        if isinstance(item, (Statement, Product)):
+            pending += [getattr(item, field.name) for field in reversed(fields(item))]
 
 
 def transform(item: Any, change: Callable[[Any], Any]) -> Any:

@@ -326,7 +326,7 @@ def atoms_in(*sizes: Size) -> Iterator[Atom]:
 
 
 def free(*sizes: Size) -> frozenset[Any]:
-    return frozenset().union(*(size.free for size in sizes if isinstance(size, Sym)))
+    return frozenset().union(*[size.free for size in sizes if isinstance(size, Sym)])
 
 
 def interval(size: Size) -> Interval:
@@ -398,7 +398,7 @@ def rebuild(size: Size, replace: Callable[[Atom], Size | None], memo: dict[Any, 
 
 
 def substitute(size: Size, replacements: Mapping[Any, Size]) -> Size:
-    if not isinstance(size, Sym) or not any(name in replacements for name in size.free):
+    if not isinstance(size, Sym) or replacements.keys().isdisjoint(size.free):
         return size
     return rebuild(size, replacements.get, {})
 

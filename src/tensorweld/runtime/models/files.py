@@ -37,9 +37,9 @@ class _File:
     def read(self, offset: int, length: int) -> Array:
         if self.kept is not None:
             return self.kept[offset : offset + length].copy()
-        if self.fingerprint is None:
-            return self._read_by_stamp(offset, length)
         data = private_bytes(length)
+        if self.fingerprint is None:
+            return self._read_by_stamp(data, offset)
         if self.copy is not None:
             try:
                 self.fingerprint.read_into(data.data, self.copy.file, offset, self.origin)
@@ -52,11 +52,12 @@ class _File:
         return data
 
     def pieces(self) -> Iterator[Array]:
+        """Each overwrites the one before it, since fresh pages cost more than reading does."""
+        room = private_bytes(min(_COPIED_PIECE, self.size))
         for start in range(0, self.size, _COPIED_PIECE):
-            yield self._read_by_stamp(start, min(_COPIED_PIECE, self.size - start))
+            yield self._read_by_stamp(room[: self.size - start], start)
 
-    def _read_by_stamp(self, offset: int, length: int) -> Array:
-        data = private_bytes(length)
+    def _read_by_stamp(self, data: Array, offset: int) -> Array:
         with _opened(self.path) as file:
             read_into(data.data, file, offset)
             if stamp_of(file) != self.stamp:

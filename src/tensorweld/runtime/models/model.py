@@ -56,12 +56,12 @@ class _TraceKey(NamedTuple):
 
 
 class _Unsized(NamedTuple):
-    """What an import without sizes finds. `body` is None if the model cannot be understood without them."""
+    """What an import without sizes finds. `traced` is None if the model cannot be understood without them."""
 
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     hidden_ports: tuple[Port, ...] = ()
-    body: Graph | Outline | None = None
+    traced: Traced | None = None
 
 
 class Model:
@@ -81,7 +81,7 @@ class Model:
         self.optional_inputs = list(self._declared.optional_inputs)
         self.outputs = list(unsized.outputs)
         self._hidden_ports = unsized.hidden_ports
-        self._unsized = self._traced(unsized.body) if unsized.body else None
+        self._unsized = unsized.traced
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))
@@ -140,8 +140,8 @@ class Model:
             pinned = {name: np.frombuffer(data, dtypes[name]).reshape(shape) for name, shape, data in call.pinned}
             yield SavedGraph(traced.graph, {} if traced is self._unsized else pinned)
         with contextlib.suppress(TensorweldError):
-            if isinstance(general := self._import_unsized(is_general=True).body, Graph):
-                yield SavedGraph(general)
+            if general := self._import_unsized(is_general=True).traced:
+                yield SavedGraph(general.graph)
 
     def _dispatch(self, action: Callable[[_TraceKey, list[Array]], _Result], inputs: Mapping[str, Any]) -> _Result:
         optional = self._optional_ports(inputs)
@@ -201,11 +201,11 @@ class Model:
         known: tuple[_Unsized, tuple[Interface, str, Sequence[str]] | None] | None = records.get(key)
         if known is not None:
             found, outline = known
-            build = functools.cache(lambda: cast(Graph, self._import_unsized().body))
-            return found._replace(body=Outline(*outline, build) if outline else None)
+            build = functools.cache(lambda: cast(Traced, self._import_unsized().traced).graph)
+            return found._replace(traced=self._traced(Outline(*outline, build)) if outline else None)
         found = self._import_unsized()
-        traced = self._traced(found.body) if found.body else None
-        records.put(key, (found._replace(body=None), traced and (traced.interface, traced.digest, traced.locations)))
+        traced = found.traced
+        records.put(key, (found._replace(traced=None), traced and (traced.interface, traced.digest, traced.locations)))
         return found
 
     def _import_unsized(self, hidden: tuple[Port, ...] = (), *, is_general: bool = False) -> _Unsized:
@@ -235,7 +235,7 @@ class Model:
             Port(port.name, port.dtype if port.is_coded else value.dtype, dimensions(value.shape))
             for port, value in zip(outputs, graph.results)
         ]
-        return _Unsized(inputs, outputs, hidden, graph)
+        return _Unsized(inputs, outputs, hidden, self._traced(graph))
 
     def _parameters(
         self, builder: Builder, ports: Sequence[Port], shapes: Sequence[tuple[int, ...] | None]
