@@ -355,6 +355,14 @@ def _recurrence(x, _):
     return totals
 
 
+def _segmented_recurrence(x, _):
+    factors, totals = np.sign(x), x.copy()
+    totals[..., 0] += factors[..., 0] * 0
+    for step in range(1, x.shape[-1]):
+        totals[..., step] += factors[..., step] * np.where(factors[..., step] == 0, 1, totals[..., step - 1])
+    return totals
+
+
 def _sparse_rows(x):
     """Rows 0 and 1 of `x` in turn, so that each repeats."""
     return sparse.row_sparse(creation.positions(x.shape[:1], 0) & 1, x, height=x.shape[0])
@@ -379,6 +387,7 @@ COMBINING = [
     _running("maximum", 2),
     _running("minimum", 0),
     Case("recurrence", lambda op, x, _: op(REGISTRY["sign"](x), x), in_float32(_recurrence)),
+    Case("segmented_recurrence", lambda op, x, _: op(REGISTRY["sign"](x), x), in_float32(_segmented_recurrence)),
     Case("add_n", lambda op, x, _: op(x, _sparse_rows(x), x), in_float32(lambda x, _: _rows_added(x, x + x))),
     Case(
         "row_sparse",

@@ -41,6 +41,7 @@ def _without_faults(op, x, _):
 MORE_CASES = {
     "binary": [
         Case("recurrence", lambda op, x, y: op(x * 0.5, y), None),
+        Case("segmented_recurrence", lambda op, x, y: op(x * 0.5, y), None),
         *(Case(name, _without_faults, None) for name in ("check_probability", "check_bounds")),
     ],
     "combining": [Case(name, _with_varying_epsilon, None) for name in ("rms_norm", "layer_norm")],

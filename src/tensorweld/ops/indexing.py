@@ -26,7 +26,7 @@ from tensorweld.ops.elementwise import astype, select, shared_dtype
 from tensorweld.ops.logic import equal, not_equal
 from tensorweld.ops.parts import Parts, each_part
 from tensorweld.ops.reductions import reduce_sum
-from tensorweld.ops.sequences import recurrence, shifted
+from tensorweld.ops.sequences import segmented_recurrence, shifted
 from tensorweld.ops.sorting import argsort
 from tensorweld.ops.views import (
     assume,
@@ -340,7 +340,7 @@ def _product_of_rivals(updates: Value, indices: Sequence[Value], shape: Shape) -
 
     def before(places: Value, factors: Value) -> Value:
         is_first = not_equal(places, shifted(places, 0, -1))
-        return recurrence(select(is_first, 0, shifted(factors, 0, 0)), astype(is_first, factors.dtype))
+        return segmented_recurrence(select(is_first, 0, shifted(factors, 0, 0)), astype(is_first, factors.dtype))
 
     others = before(places, factors) * flip(before(flip(places, 0), flip(factors, 0)), 0)
     return reshape(scatter(full_like(others, 0), others, order, mode="add"), shape=updates.shape)

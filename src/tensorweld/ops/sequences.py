@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -51,17 +52,17 @@ def products_before(x: Value, axis: int) -> Value:
     return shifted(cumulative(x, axis=axis, combiner="multiply"), axis, 1)
 
 
-def _backward_recurrence(factors: Value, gradient: Value, axis: int) -> Value:
+def _backward_recurrence(op: Op, factors: Value, gradient: Value, axis: int) -> Value:
     """`r[i] = gradient[i] + factors[i + 1] * r[i + 1]`."""
     operands = (shifted(flip(factors, axis), axis, 0), flip(gradient, axis))
-    return flip(move_axis(recurrence(*(move_axis(each, axis, -1) for each in operands)), -1, axis), axis)
+    return flip(move_axis(op(*(move_axis(each, axis, -1) for each in operands)), -1, axis), axis)
 
 
 def _cumulative_derivative(gradient: Value, y: Value, x: Value, *, axis: int, combiner: Combiner) -> Value:
     if combiner == "add":
         return flip(cumulative(flip(gradient, axis), axis=axis, combiner="add"), axis)
     if combiner == "multiply":
-        return shifted(y, axis, 1) * _backward_recurrence(x, gradient, axis)
+        return shifted(y, axis, 1) * _backward_recurrence(recurrence, x, gradient, axis)
     # Each running extreme comes from the latest element that equals it.
     sources = cumulative(select(equal(x, y), positions(x.shape, axis), 0), axis=axis, combiner="maximum")
     return ops.indexing.scatter(full_like(x, 0), gradient, *ops.indexing.along_axis(x, sources, axis), mode="add")
@@ -84,45 +85,51 @@ cumulative: Op = Op(
 )
 
 
-def _lower_recurrence(writer: KernelWriter, node: Node) -> None:
+def _lower_recurrence(writer: KernelWriter, node: Node, *, restarts: bool) -> None:
     factors, terms = node.operands
     with writer.loop(Order.PARALLEL, *terms.shape[:-1]) as row:
         total = writer.variable(scalar.literal(0, terms.dtype))
         with writer.loop(Order.SERIAL, terms.shape[-1]) as step:
-            factor = writer.read(factors, row + step)
-            carried = scalar.select(scalar.apply("equal", factor, 0), factor, factor * total)
+            carried = (factor := writer.read(factors, row + step)) * total
+            if restarts:
+                carried = scalar.select(scalar.apply("equal", factor, 0), factor, carried)
             writer.assign(total, carried + writer.read(terms, row + step))
             writer.assign(writer.place(node.result, row + step), total)
 
 
-def _reference_recurrence(factors: Array, terms: Array) -> Array:
+def _reference_recurrence(factors: Array, terms: Array, *, restarts: bool) -> Array:
     totals, total = np.empty_like(terms), np.zeros(terms.shape[:-1], terms.dtype)
     for step in range(terms.shape[-1]):
         factor = factors[..., step]
-        total = totals[..., step] = np.where(factor == 0, factor, factor * total) + terms[..., step]
+        total = totals[..., step] = np.where((factor == 0) & restarts, factor, factor * total) + terms[..., step]
     return totals
-
-
-def _recurrence_derivative(gradient: Value, y: Value, factors: Value, _: Value) -> tuple[Value, Value]:
-    carried = _backward_recurrence(factors, gradient, y.rank - 1)
-    return carried * shifted(y, y.rank - 1, 0), carried
 
 
 def _recurrence_needs(factors: TensorType, terms: TensorType) -> Needs:
     yield factors.shape == terms.shape != (), "rows of factors and terms of one shape"
 
 
+def _recurrence_op(name: str, *, restarts: bool) -> Op:
+    def derivative(gradient: Value, y: Value, factors: Value, _: Value) -> tuple[Value, Value]:
+        carried = _backward_recurrence(op, factors, gradient, y.rank - 1)
+        return carried * shifted(y, y.rank - 1, 0), carried
+
+    op = Op(
+        name=name,
+        kind=Kind.OPAQUE,
+        contract=Contract(2, needs=_recurrence_needs),
+        infer=lambda factors, terms: TensorType(shared_dtype(name, (factors, terms)), terms.shape),
+        reference=partial(_reference_recurrence, restarts=restarts),
+        lower=partial(_lower_recurrence, restarts=restarts),
+        derivative=derivative,
+        promotes=slice(None),
+        accepts=Category.FLOAT,
+        widens=True,
+    )
+    return op
+
+
 # `y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis: what the derivatives of products are made of.
-# A factor of 0 starts afresh, even after an infinity.
-recurrence: Op = Op(
-    name="recurrence",
-    kind=Kind.OPAQUE,
-    contract=Contract(2, needs=_recurrence_needs),
-    infer=lambda factors, terms: TensorType(shared_dtype("recurrence", (factors, terms)), terms.shape),
-    reference=_reference_recurrence,
-    lower=_lower_recurrence,
-    derivative=_recurrence_derivative,
-    promotes=slice(None),
-    accepts=Category.FLOAT,
-    widens=True,
-)
+recurrence = _recurrence_op("recurrence", restarts=False)
+# The same, but a factor of 0 starts afresh even after an infinity, so one row can hold many sequences.
+segmented_recurrence = _recurrence_op("segmented_recurrence", restarts=True)
