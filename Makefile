@@ -68,7 +68,7 @@ $(OLDEST)/installed: pyproject.toml tools/lower_bounds.py | $(BIN)/pip
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python tools/lower_bounds.py > $(OLDEST)/lower-bounds.txt
 	$(OLDEST)/bin/python -m pip --quiet --disable-pip-version-check install --constraint $(OLDEST)/lower-bounds.txt \
-		--editable . einops expecttest hypothesis "nvidia-cuda-nvcc>=13,<14" onnxruntime pytest pytest-xdist
+		--editable . einops expecttest huggingface_hub hypothesis "nvidia-cuda-nvcc>=13,<14" onnxruntime pytest pytest-xdist
 	@touch $@
 
 # Paddle can share an environment with tensorweld, but would hold opt_einsum at its oldest version for all the tests.
