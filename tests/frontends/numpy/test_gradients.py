@@ -100,6 +100,21 @@ def test_gradients_and_their_gradients_match_differences(function, x):
     np.testing.assert_allclose(tw.jit(tw.grad(loss))(x), gradient(x), 1e-10, 1e-12, equal_nan=False, strict=True)
 
 
+@pytest.mark.parametrize("zeros", [1, 2, 3, 4])
+@pytest.mark.parametrize("multiply", [np.prod, lambda z: np.cumprod(z)[-1]], ids=["prod", "cumprod"])
+def test_every_derivative_of_a_complex_product_with_zeros(multiply, zeros):
+    slopes, starts = np.array([1 + 2j, 3 - 1j, -2 + 1j, 0.5j]), np.array([0] * zeros + [2 - 1j] * (4 - zeros))
+    polynomial = np.prod([np.polynomial.Polynomial(line) for line in zip(starts, slopes)])
+
+    def derivative(t):
+        return np.real(multiply(starts + slopes * t))
+
+    for order in range(1, 5):
+        derivative = tw.grad(derivative)
+        actual = tw.jit(derivative, device="reference")(np.array(0.0))
+        np.testing.assert_allclose(actual, polynomial.deriv(order)(0).real, 1e-10, 1e-10)
+
+
 CONVENTIONS = {
     "abs": (abs, [0, -2], [0, -1]),
     "complex abs": (lambda x: abs(x * 1j), [0, -2], [0, -1]),

@@ -44,6 +44,7 @@ class Trace:
         self.pinned_at: list[Guard] = []  # Where Python needed a value that is otherwise symbolic.
         self.notes: dict[str, None] = {}  # For `explain()`, in order.
         self.differentiated: list[Value] = []  # The inputs of the derivatives that are being traced.
+        self.derivative_order = 0  # How many of those derivatives are nested here.
         self._copies_constants = copies_constants
         self._constants: dict[tuple[Region, int], tuple[Array, Value]] = {}
 
@@ -69,11 +70,13 @@ class Trace:
         """Around the call of a function that is being differentiated, whose own lines locate its nodes."""
         outer = self.differentiated
         self.differentiated = outer + inputs
+        self.derivative_order += 1
         try:
             with self.builder.at(None):
                 yield
         finally:
             self.differentiated = outer
+            self.derivative_order -= 1
 
     def constant(self, array: Array) -> Value:
         """The array's present contents. An array that is used twice, unchanged, is held once."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,17 @@ def reduced_axes(x: Value, axis: Axes | None) -> Axes:
     return views.normalize_axes(axis, x.rank)
 
 
+def _symmetric_polynomials(z: Value, add: Callable[[Value], Value], most: int) -> list[Value]:
+    """The sums of all products of 1, 2, ... `most` different elements, from sums of powers by Newton's identities."""
+    power_sums = [add(power) for power in accumulate([z] * most, arithmetic.multiply)]
+    found: list[Value] = []
+    for degree, total in enumerate(power_sums, 1):
+        for power_sum, earlier in zip(reversed(power_sums[: degree - 1]), found):
+            total = power_sum * earlier - total
+        found.append(total * (1 / degree))
+    return found
+
+
 def _complex_product(z: Value, multiply: Callable[[Value], Value], add: Callable[[Value], Value]) -> Value:
     """Kernels combine only real numbers, so lengths are multiplied and angles added."""
 
@@ -53,13 +65,14 @@ def _complex_product(z: Value, multiply: Callable[[Value], Value], add: Callable
         return arithmetic.make_complex(length * cos(turn), length * sin(turn))
 
     wide = astype(z, complex128)
-    if not active_trace().differentiated:
+    if not (order := active_trace().derivative_order):
         return astype(in_polar_form(wide), z.dtype)
-    # Zero has no angle. The zeros' own product is written as a polynomial that is right to the second order.
+    # Zero has no angle, so the zeros' own product is written as a polynomial. That of more than `order` zeros is flat.
     is_zero = logic.equal(wide, 0)
-    zeros, count = select(is_zero, wide, 0), add(astype(is_zero, int64))
-    pairs = (add(zeros) * add(zeros) - add(zeros * zeros)) * 0.5
-    of_zeros = select(logic.equal(count, 1), add(zeros), select(logic.equal(count, 2), pairs, 0))
+    count = add(astype(is_zero, int64))
+    of_zeros = full(count.shape, 0, complex128)
+    for number, polynomial in enumerate(_symmetric_polynomials(select(is_zero, wide, 0), add, order), 1):
+        of_zeros = select(logic.equal(count, number), polynomial, of_zeros)
     of_others = in_polar_form(select(is_zero, 1, wide))
     return astype(select(count > 0, of_others * of_zeros, of_others), z.dtype)
 
