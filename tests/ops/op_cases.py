@@ -363,6 +363,16 @@ def _segmented_recurrence(x, _):
     return totals
 
 
+def _quarter_turns(op, x, _):
+    turns = REGISTRY["select"](x > 0, creation.full_like(x, 1), creation.full_like(x, 0))
+    return op(1 - turns, turns) + 2  # The sum drops the zeros' signs.
+
+
+def _products_of_quarter_turns(x, _):
+    products = np.cumprod(np.where(x > 0, 1j, 1), axis=-1)
+    return (np.stack([products.real, products.imag]) + 2).astype(x.dtype)
+
+
 def _sparse_rows(x):
     """Rows 0 and 1 of `x` in turn, so that each repeats."""
     return sparse.row_sparse(creation.positions(x.shape[:1], 0) & 1, x, height=x.shape[0])
@@ -388,6 +398,7 @@ COMBINING = [
     _running("minimum", 0),
     Case("recurrence", lambda op, x, _: op(REGISTRY["sign"](x), x), in_float32(_recurrence)),
     Case("segmented_recurrence", lambda op, x, _: op(REGISTRY["sign"](x), x), in_float32(_segmented_recurrence)),
+    Case("complex_products", _quarter_turns, _products_of_quarter_turns),
     Case("add_n", lambda op, x, _: op(x, _sparse_rows(x), x), in_float32(lambda x, _: _rows_added(x, x + x))),
     Case(
         "row_sparse",

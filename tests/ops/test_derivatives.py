@@ -27,6 +27,7 @@ DTYPES = (float64, complex128)
 DOMAINS = [(0.2, 1.4, (-1, 1)), (0.2, 0.9, (-1, 1)), (1.1, 2.5, (1,)), (0.2, 2.5, (-1,))]
 # These have tests of their own below, or appear only after derivatives are taken.
 NOT_DIFFERENCED = {"loop", "patch_product", "stop_gradient", "reduce_dot", "winograd_pixels", "winograd_points"}
+NOT_DIFFERENCED |= {"complex_products"}  # Its operands pass through `stop_gradient`.
 
 
 def _with_varying_epsilon(op, x, y):

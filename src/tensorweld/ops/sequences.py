@@ -85,6 +85,46 @@ cumulative: Op = Op(
 )
 
 
+def _lower_complex_products(writer: KernelWriter, node: Node) -> None:
+    shape = node.operands[0].shape
+    with writer.loop(Order.PARALLEL, *shape[:-1]) as row:
+        real, imag = (writer.variable(scalar.literal(part, node.result.dtype)) for part in (1, 0))
+        with writer.loop(Order.SERIAL, shape[-1]) as step:
+            a, b = (writer.read(part, row + step) for part in node.operands)
+            next_real = writer.variable(real * a - imag * b)
+            writer.assign(imag, real * b + imag * a)
+            writer.assign(real, next_real)
+            for half, part in enumerate((real, imag)):
+                writer.assign(writer.place(node.result, (half, *row, *step)), part)
+
+
+def _reference_complex_products(reals: Array, imags: Array) -> Array:
+    totals = np.empty((2, *reals.shape), reals.dtype)
+    real, imag = np.ones(reals.shape[:-1], reals.dtype), np.zeros(reals.shape[:-1], reals.dtype)
+    for step in range(reals.shape[-1]):
+        a, b = reals[..., step], imags[..., step]
+        totals[..., step] = real, imag = real * a - imag * b, real * b + imag * a
+    return totals
+
+
+def _equal_rows(first: TensorType, second: TensorType) -> Needs:
+    yield first.shape == second.shape != (), "rows of one shape"
+
+
+# From real and imaginary parts to those of the running product along the last axis, stacked on a new first axis.
+complex_products = Op(
+    name="complex_products",
+    kind=Kind.OPAQUE,
+    contract=Contract(2, needs=_equal_rows),
+    infer=lambda real, imag: TensorType(shared_dtype("complex_products", (real, imag)), (2, *real.shape)),
+    reference=_reference_complex_products,
+    lower=_lower_complex_products,
+    promotes=slice(None),
+    accepts=Category.FLOAT,
+    widens=True,
+)
+
+
 def _lower_recurrence(writer: KernelWriter, node: Node, *, restarts: bool) -> None:
     factors, terms = node.operands
     with writer.loop(Order.PARALLEL, *terms.shape[:-1]) as row:
@@ -105,10 +145,6 @@ def _reference_recurrence(factors: Array, terms: Array, *, restarts: bool) -> Ar
     return totals
 
 
-def _recurrence_needs(factors: TensorType, terms: TensorType) -> Needs:
-    yield factors.shape == terms.shape != (), "rows of factors and terms of one shape"
-
-
 def _recurrence_op(name: str, *, restarts: bool) -> Op:
     def derivative(gradient: Value, y: Value, factors: Value, _: Value) -> tuple[Value, Value]:
         carried = _backward_recurrence(op, factors, gradient, y.rank - 1)
@@ -117,7 +153,7 @@ def _recurrence_op(name: str, *, restarts: bool) -> Op:
     op = Op(
         name=name,
         kind=Kind.OPAQUE,
-        contract=Contract(2, needs=_recurrence_needs),
+        contract=Contract(2, needs=_equal_rows),
         infer=lambda factors, terms: TensorType(shared_dtype(name, (factors, terms)), terms.shape),
         reference=partial(_reference_recurrence, restarts=restarts),
         lower=partial(_lower_recurrence, restarts=restarts),

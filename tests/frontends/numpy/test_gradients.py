@@ -115,6 +115,18 @@ def test_every_derivative_of_a_complex_product_with_zeros(multiply, zeros):
         np.testing.assert_allclose(actual, polynomial.deriv(order)(0).real, 1e-10, 1e-10)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_products_of_whole_numbers_are_exact(dtype, device):
+    def products(z):
+        return np.prod(z), np.prod(z, 0), np.prod(z, (0, 2), keepdims=True), np.cumprod(z, 1), np.prod(z[:0], 0)
+
+    z = np.array([1j, 1j, 1 + 1j, 2 - 1j, -1, 1j, 1 - 1j, 3, -1j, 1 + 2j, 1j, -2j], dtype).reshape(2, 3, 2)
+    with_gradient = tw.grad(lambda z: (np.real(np.prod(z)), products(z)), has_aux=True)
+    for results in (tw.jit(products, device=device)(z), tw.jit(with_gradient, device=device)(z)[1]):
+        for actual, expected in zip(results, products(z), strict=True):
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
 CONVENTIONS = {
     "abs": (abs, [0, -2], [0, -1]),
     "complex abs": (lambda x: abs(x * 1j), [0, -2], [0, -1]),

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from tensorweld.frontends.common.axes import finished, merged_last, reduced_shape
+from tensorweld.frontends.numpy.functions.complex_products import complex_cumprod, complex_prod
 from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
 from tensorweld.frontends.numpy.functions.shaping import moveaxis
 from tensorweld.frontends.numpy.lifting import Axes, active_trace, as_value
 from tensorweld.frontends.numpy.promotion import apply, convert
 from tensorweld.frontends.numpy.tracer import Tracer
-from tensorweld.ir.dtypes import Category, DType, bool_, complex128, float64, int64, is_a, part_dtype, uint64
+from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a, part_dtype, uint64
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.kernel.loops import Combiner
 from tensorweld.ir.shapes import symbolic
@@ -29,7 +29,7 @@ from tensorweld.ops.creation import full, full_like
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
-from tensorweld.ops.transcendental import angle, cos, sin, sqrt
+from tensorweld.ops.transcendental import sqrt
 from tensorweld.support.errors import ArgumentError, DTypeError
 
 # fmt: off
@@ -46,37 +46,6 @@ def reduced_axes(x: Value, axis: Axes | None) -> Axes:
     return views.normalize_axes(axis, x.rank)
 
 
-def _symmetric_polynomials(z: Value, add: Callable[[Value], Value], most: int) -> list[Value]:
-    """The sums of all products of 1, 2, ... `most` different elements, from sums of powers by Newton's identities."""
-    power_sums = [add(power) for power in accumulate([z] * most, arithmetic.multiply)]
-    found: list[Value] = []
-    for degree, total in enumerate(power_sums, 1):
-        for power_sum, earlier in zip(reversed(power_sums[: degree - 1]), found):
-            total = power_sum * earlier - total
-        found.append(total * (1 / degree))
-    return found
-
-
-def _complex_product(z: Value, multiply: Callable[[Value], Value], add: Callable[[Value], Value]) -> Value:
-    """Kernels combine only real numbers, so lengths are multiplied and angles added."""
-
-    def in_polar_form(factors: Value) -> Value:
-        length, turn = multiply(abs(factors)), add(angle(factors))
-        return arithmetic.make_complex(length * cos(turn), length * sin(turn))
-
-    wide = astype(z, complex128)
-    if not (order := active_trace().derivative_order):
-        return astype(in_polar_form(wide), z.dtype)
-    # Zero has no angle, so the zeros' own product is written as a polynomial. That of more than `order` zeros is flat.
-    is_zero = logic.equal(wide, 0)
-    count = add(astype(is_zero, int64))
-    of_zeros = full(count.shape, 0, complex128)
-    for number, polynomial in enumerate(_symmetric_polynomials(select(is_zero, wide, 0), add, order), 1):
-        of_zeros = select(logic.equal(count, number), polynomial, of_zeros)
-    of_others = in_polar_form(select(is_zero, 1, wide))
-    return astype(select(count > 0, of_others * of_zeros, of_others), z.dtype)
-
-
 def flat_at_zero(x: Value, function: Callable[[Value], Value] = sqrt) -> Value:
     """`function(x)` with a slope of 0 at 0, where a norm's or a spread's would be 0 times infinity."""
     if not active_trace().differentiated:
@@ -87,7 +56,7 @@ def flat_at_zero(x: Value, function: Callable[[Value], Value] = sqrt) -> Value:
 
 def over_axes(op: Op, x: Value, axes: Axes) -> Value:
     if axes and op is reduce_prod and is_a(x.dtype, Category.COMPLEX):
-        return _complex_product(x, partial(reduce_prod, axes=axes), partial(reduce_sum, axes=axes))
+        return complex_prod(x, axes)
     return op(x, axes=axes) if axes else x
 
 
@@ -326,7 +295,7 @@ def _running(x: Value, axis: int, combiner: Combiner) -> Value:
         return along(x, combiner=combiner)
     if combiner != "multiply":
         raise DTypeError(f"a running {combiner} does not take {x.dtype}")
-    return _complex_product(x, partial(along, combiner="multiply"), partial(along, combiner="add"))
+    return complex_cumprod(x, views.normalize_axis(axis, x.rank))
 
 
 def _flattening(name: str, combiner: Combiner) -> ArrayFunction:
