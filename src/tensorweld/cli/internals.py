@@ -52,9 +52,9 @@ def declared_ports(path: Path) -> tuple[list[Port], list[Port]]:
         program = (legacy if export.is_legacy else pir).read_program(export.program.read_bytes())
         inputs = [Port(name, each.dtype, each.shape) for name, each in program.inputs.items()]
         return inputs, [Port(name, each.dtype, each.shape) for name, each in program.outputs]
-    from tensorweld.frontends.onnx import reader
+    from tensorweld.frontends.onnx import parsing, reader
 
-    graph = reader.read_model(path.read_bytes()).graph
+    graph = parsing.parse(path.read_bytes()).model.graph
     weights = {each.name for each in graph.initializer}
     inputs = [reader.read_port(each) for each in graph.input if each.name not in weights]
     return inputs, list(map(reader.read_output_port, graph.output))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
@@ -17,7 +18,7 @@ from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_op
 from tensorweld.frontends.onnx.tensors import embed_external_data, read_tensor
 from tensorweld.ir import limits
 from tensorweld.ir.graph.constant import Constant
-from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.models.files import ModelFiles, Span
 from tensorweld.support.errors import FileFormatError, Location, UnsupportedError, blaming
 
 
@@ -99,9 +100,13 @@ class GraphReader:
         key = (reader.operator_name(node), node.overload)
         return key if key in self.functions else None
 
-    def read_graph(self, graph: GraphProto) -> OnnxGraph:
+    def read_graph(self, graph: GraphProto, raw_data: Mapping[int, Span] = MappingProxyType({})) -> OnnxGraph:
+        """`raw_data` is what parsing left out of the initializers, by their positions."""
         limits.NODES.enforce(len(graph.node))
-        weights = {text(each.name): read_tensor(each, self.files) for each in graph.initializer}
+        weights = {
+            text(each.name): read_tensor(each, self.files, raw_data.get(at))
+            for at, each in enumerate(graph.initializer)
+        }
         weights |= {text(each.values.name): reader.read_sparse(each, self.files) for each in graph.sparse_initializer}
         # An input that has an initializer is a weight.
         inputs = [name for each in graph.input if (name := text(each.name)) not in weights]

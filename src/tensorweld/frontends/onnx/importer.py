@@ -11,6 +11,7 @@ from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.onnx import reader
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.graphs import GraphReader
+from tensorweld.frontends.onnx.parsing import parse
 from tensorweld.frontends.onnx.precision import without_roundings
 from tensorweld.frontends.onnx.quantised.small_types import is_small
 from tensorweld.frontends.onnx.reader import text
@@ -31,14 +32,15 @@ class OnnxSource(ModelSource):
         """Only a model that is read from a file can have its weights in other files."""
         files = source if isinstance(source, ModelFiles) else None
         with blaming(Location(str(files.path) if files else "model")):
-            model = reader.read_model(source)
+            parsed = parse(source)
+            model = parsed.model
             if not model.opset_import:
                 raise FileFormatError("the model names no operator set: the file is truncated or damaged")
             opsets = reader.opset_versions(model.opset_import)
             functions = {(reader.function_name(each), each.overload): each for each in model.functions}
             file_reader = GraphReader(opsets, files, functions)
             file_reader.require_supported(model.graph.node)
-            self._graph = file_reader.read_graph(model.graph).require_closed()
+            self._graph = file_reader.read_graph(model.graph, parsed.raw_data).require_closed()
             self._reader = GraphReader(opsets)  # Without the functions, which keep the parsed file alive.
             declared = [(each, self._graph.weights.get(text(each.name))) for each in model.graph.input]
             self.description = Description(

@@ -12,7 +12,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
 from onnx import (
     AttributeProto,
     FunctionProto,
@@ -33,34 +32,6 @@ from tensorweld.runtime.shape_pins import Dimension
 from tensorweld.support.errors import FileFormatError, Location, UnsupportedError
 
 _ANONYMOUS_SIZES = ("", "?", "None", "-1")  # What exporters write for sizes that have nothing in common.
-_TOO_LARGE_FOR_PROTOBUF = 1 << 31
-
-
-def read_model(source: ModelFiles | bytes | ModelProto) -> ModelProto:
-    if isinstance(source, ModelProto):
-        model = source
-    else:
-        model = _parse(_contents(source) if isinstance(source, ModelFiles) else memoryview(source))
-    if not model.graph.output:
-        raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")
-    return model
-
-
-def _contents(files: ModelFiles) -> memoryview:
-    if (size := files.size(files.path.name)) >= _TOO_LARGE_FOR_PROTOBUF:
-        raise FileFormatError(f"expected an ONNX model, which has under 2 GiB, got a file of {size:,} bytes")
-    return files.read(files.path.name)
-
-
-def _parse(data: memoryview) -> ModelProto:
-    if not data:
-        raise FileFormatError("expected an ONNX model, got an empty file")
-    model = ModelProto()
-    try:
-        model.ParseFromString(data)
-    except DecodeError as error:
-        raise FileFormatError("the file is truncated, damaged, or not an ONNX model") from error
-    return model
 
 
 def read_metadata(model: ModelProto) -> dict[str, Any]:
