@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from tensorweld.system.threads import meanwhile
 
 _Result = TypeVar("_Result")
+_HASTY, _THOROUGH = 0, 2  # Levels of optimisation.
 
 # LLVM's global context, target machines and linker are not safe to share between threads.
 lock = threading.RLock()
@@ -38,7 +39,7 @@ class Machine:
 
 
 @cache
-def _machine(target: Machine, level: int = 2) -> Any:
+def _machine(target: Machine, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(target.triple).create_target_machine(
@@ -58,8 +59,15 @@ def _passes() -> Any:
     return passes
 
 
+def set_up(target: Machine) -> None:
+    """Makes the many short calls that come before a first compile. Another thread would wait for the GIL after each."""
+    with lock:
+        _machine(target, _THOROUGH)
+        _passes()
+
+
 def _optimised(text: str, target: Machine) -> Any:
-    machine = _machine(target)
+    machine = _machine(target, _THOROUGH)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple = target.triple
     module.data_layout = str(machine.target_data)
@@ -68,7 +76,7 @@ def _optimised(text: str, target: Machine) -> Any:
     return module
 
 
-def _emitted(module: Any, target: Machine, level: int = 2) -> bytes:
+def _emitted(module: Any, target: Machine, level: int = _THOROUGH) -> bytes:
     with lock:
         return bytes(_machine(target, level).emit_object(module))
 
@@ -76,7 +84,7 @@ def _emitted(module: Any, target: Machine, level: int = 2) -> bytes:
 def compile_object(text: str, target: Machine, *, hastily: bool = False) -> bytes:
     """`hastily` gives slower code, with a register allocator that takes linear time."""
     with lock:
-        return _emitted(_optimised(text, target), target, 0 if hastily else 2)
+        return _emitted(_optimised(text, target), target, _HASTY if hastily else _THOROUGH)
 
 
 def compile_objects(texts: Iterable[str], target: Machine) -> list[bytes]:
@@ -98,4 +106,4 @@ def compile_objects(texts: Iterable[str], target: Machine) -> list[bytes]:
 
 def compile_assembly(text: str, target: Machine) -> str:
     with lock:
-        return str(_machine(target).emit_assembly(_optimised(text, target)))
+        return str(_machine(target, _THOROUGH).emit_assembly(_optimised(text, target)))

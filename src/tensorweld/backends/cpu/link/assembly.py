@@ -15,7 +15,7 @@ from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.products.tiles import Tile
 from tensorweld.backends.cpu.runtime.loaded import runtime
 from tensorweld.backends.cpu.target import Target
-from tensorweld.backends.llvm.compiling import compile_assembly, compile_object
+from tensorweld.backends.llvm.compiling import compile_assembly, compile_object, set_up
 from tensorweld.backends.protocol import Dump, Image, Weights
 from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph.constant import Constant
@@ -29,6 +29,7 @@ def compiling_common_code(graph: Graph, target: Target) -> AbstractContextManage
     """Another core compiles the code that most large programs call."""
     tile = Tile(target, Factors.plain(float32))
     multiplies = any(node.op.kind is Kind.CONTRACTION and node.result.dtype == float32 for node in graph.nodes)
+    set_up(target)
     return meanwhile(lambda: (multiplies and routines.compiled(tile.routine), runtime()))
 
 
