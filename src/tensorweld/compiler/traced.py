@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,9 @@ from tensorweld.ir.graph.signature import Interface
 from tensorweld.ir.text.printer import print_graph
 from tensorweld.support.hashing import digest_of
 from tensorweld.support.memo import cached_property
+from tensorweld.system.threads import map_on_two_threads
+
+_WORTH_A_THREAD = 1 << 17  # Elements. Fewer are hashed in the time that a thread takes to start.
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,13 @@ def _numbered_locations(graph: Graph) -> dict[str, int]:
     return {text: number for number, text in enumerate(texts)}
 
 
+def _digests(constants: Sequence[Constant]) -> list[str]:
+    """Two threads share the large ones, and each constant remembers its digest."""
+    large = dict.fromkeys(each for each in constants if math.prod(each.shape) >= _WORTH_A_THREAD)
+    map_on_two_threads(lambda each: each.digest, [*large])
+    return [each.digest for each in constants]
+
+
 def graph_digest(graph: Graph) -> str:
     """Of its text, and of each number's bits: the text has neither weights nor a NaN's payload.
 
@@ -68,7 +79,7 @@ def graph_digest(graph: Graph) -> str:
     """
     items = [item for node in graph.walk() for item in node.attributes.values()]
     numbers = [item.tobytes() for item in items if isinstance(item, np.generic)]
-    arrays = [item.digest for item in items if isinstance(item, Constant)]
+    arrays = _digests([item for item in items if isinstance(item, Constant)])
     numbered = _numbered_locations(graph)
     places = [node.location and numbered[node.location.text] for node in graph.walk()]
     return digest_of(repr((print_graph(graph, locations=False), numbers, arrays, places)).encode())

@@ -1,4 +1,4 @@
-"""Large weights are left in the file while it is parsed. Protobuf, given the whole file, says what it must mean."""
+"""Large weights are read apart from the rest of a file. Protobuf, given the whole file, says what it must mean."""
 
 import random
 
@@ -45,16 +45,16 @@ def weighted_model():
 def reassembled(data, folder):
     (path := folder / "model.onnx").write_bytes(data)
     parsed = parsing.parse(ModelFiles(path))
-    for position, span in parsed.raw_data.items():
+    for position, contents in parsed.raw_data.items():
         if not (tensor := parsed.model.graph.initializer[position]).HasField("raw_data"):
-            tensor.raw_data = bytes(span.read())
+            tensor.raw_data = bytes(contents)
     return parsed.model
 
 
-def test_only_large_weights_are_left_in_the_file(tmp_path):
+def test_only_large_weights_are_read_apart(tmp_path):
     parsed = parsing.parse(ModelFiles(save(tmp_path, weighted_model())))
     assert [each.HasField("raw_data") for each in parsed.model.graph.initializer] == [False, True, False]
-    assert {at: bytes(span.read()) for at, span in parsed.raw_data.items()} == {0: LARGE.tobytes(), 2: OTHER.tobytes()}
+    assert {at: bytes(contents) for at, contents in parsed.raw_data.items()} == {0: LARGE.tobytes(), 2: OTHER.tobytes()}
 
 
 def test_a_loaded_model_no_longer_needs_its_file(tmp_path):

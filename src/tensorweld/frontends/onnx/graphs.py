@@ -18,7 +18,7 @@ from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_op
 from tensorweld.frontends.onnx.tensors import embed_external_data, read_tensor
 from tensorweld.ir import limits
 from tensorweld.ir.graph.constant import Constant
-from tensorweld.runtime.models.files import ModelFiles, Span
+from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.support.errors import FileFormatError, Location, UnsupportedError, blaming
 
 
@@ -100,7 +100,7 @@ class GraphReader:
         key = (reader.operator_name(node), node.overload)
         return key if key in self.functions else None
 
-    def read_graph(self, graph: GraphProto, raw_data: Mapping[int, Span] = MappingProxyType({})) -> OnnxGraph:
+    def read_graph(self, graph: GraphProto, raw_data: Mapping[int, memoryview] = MappingProxyType({})) -> OnnxGraph:
         """`raw_data` is what parsing left out of the initializers, by their positions."""
         limits.NODES.enforce(len(graph.node))
         weights = {

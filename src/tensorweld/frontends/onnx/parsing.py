@@ -1,8 +1,8 @@
 """From an ONNX file's bytes to its messages.
 
 Protobuf copies a weight once to parse it and again to hand it over, and nearly all of a file is weights. So the large
-ones are left in the file, from which each is read straight into its array. Protobuf still parses all the rest, in
-pieces: merging a message's fields one run after another gives what parsing them together would.
+ones are stepped over, and each is read straight into the memory that its array will use. Protobuf still parses all the
+rest, in pieces: merging a message's fields one run after another gives what parsing them together would.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from onnx import GraphProto, ModelProto, TensorProto
 
 from tensorweld.runtime.models.files import ModelFiles, Span
 from tensorweld.support.errors import FileFormatError
+from tensorweld.system.threads import map_on_two_threads
 
 _TOO_LARGE_FOR_PROTOBUF = 1 << 31
 _LARGE = 1 << 16  # A smaller field is copied sooner than it is read apart.
@@ -31,7 +32,7 @@ class Parsed:
     """`raw_data` is what was left out of the main graph's initializers, by their positions."""
 
     model: ModelProto
-    raw_data: Mapping[int, Span] = field(default_factory=dict)
+    raw_data: Mapping[int, memoryview] = field(default_factory=dict)
 
 
 def parse(source: ModelFiles | bytes | ModelProto) -> Parsed:
@@ -59,14 +60,14 @@ def _check_size(size: int) -> None:
 
 def _parse_file(file: Span) -> Parsed:
     _check_size(len(file))
-    wire, model, raw_data = _Wire(file), ModelProto(), {}
+    wire, model, spans = _Wire(file), ModelProto(), {}
     for graph in wire.merge_around(ModelProto.GRAPH_FIELD_NUMBER, model, range(len(file))):
         for initializer in wire.merge_around(GraphProto.INITIALIZER_FIELD_NUMBER, model.graph, graph):
             tensor = model.graph.initializer.add()
             for data in wire.merge_around(TensorProto.RAW_DATA_FIELD_NUMBER, tensor, initializer):
                 tensor.ClearField("raw_data")  # If the field comes twice, the last one counts.
-                raw_data[len(model.graph.initializer) - 1] = file[data.start : data.stop]
-    return Parsed(model, raw_data)
+                spans[len(model.graph.initializer) - 1] = file[data.start : data.stop]
+    return Parsed(model, dict(zip(spans, map_on_two_threads(Span.read, [*spans.values()]))))
 
 
 class _Wire:

@@ -11,7 +11,7 @@ from tensorweld.frontends.onnx.quantised import small_types
 from tensorweld.ir import dtypes
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.constant import Constant
-from tensorweld.runtime.models.files import ModelFiles, Span
+from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 # By the names that the standard's schemas use.
@@ -29,8 +29,8 @@ def dtype_of(code: int, owner: str) -> DType:
     return DTYPES[_TYPE_NAMES[code]]
 
 
-def read_tensor(tensor: TensorProto, files: ModelFiles | None, raw_data: Span | None = None) -> Constant:
-    """`raw_data` is the field of that name, if parsing left it in the file."""
+def read_tensor(tensor: TensorProto, files: ModelFiles | None, raw_data: memoryview | None = None) -> Constant:
+    """`raw_data` is the field of that name, if parsing read it apart."""
     owner = f"the tensor {tensor.name!r}"
     dtype, shape = dtype_of(tensor.data_type, owner), tuple(tensor.dims)
     if any(size < 0 for size in shape):
@@ -44,7 +44,7 @@ def read_tensor(tensor: TensorProto, files: ModelFiles | None, raw_data: Span | 
         elif tensor.HasField("raw_data"):
             data = tensor.raw_data
         elif raw_data is not None:
-            data = raw_data.read()
+            data = raw_data
         elif is_small:
             return Constant(numpy_helper.to_array(tensor))
         else:

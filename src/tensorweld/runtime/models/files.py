@@ -40,12 +40,12 @@ class _File:
         data = private_bytes(length)
         if self.fingerprint is None:
             return self._read_by_stamp(data, offset)
-        if self.copy is not None:
+        if (copy := self.copy) is not None:  # Another thread's read may discard it meanwhile.
             try:
-                self.fingerprint.read_into(data.data, self.copy.file, offset, self.origin)
+                self.fingerprint.read_into(data.data, copy.file, offset, self.origin)
                 return data
             except (OSError, ValueError):
-                self.copy.discard()
+                copy.discard()
                 self.copy = None
         with _opened(self.path) as file:
             self.fingerprint.read_into(data.data, file, offset)
