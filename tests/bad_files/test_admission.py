@@ -23,6 +23,7 @@ from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import AllocationError, FileFormatError, IndexingError, ShapeError
 
 ONLY_MADE_BY_PASSES = {"patch_product", "reduce_dot", "softmax_weight", "winograd_pixels", "winograd_points"}
+NEED_PYTHON = {"python_call", "unwind"}
 FIXED = "%x: f32[4], %m: f32[2, 3], %image: f32[1, 2, 4, 4], %i: i64[2], %k: i64[], %p: bool[]"
 SLIDING = "strides=(1, 1), dilations=(1, 1), padding=(0, 0)"
 LOOP = "%q, %y = loop %p, %x, counter=c, {} fn(%a: bool[], %b: f32[{}]) {{ return %a, {} }}"
@@ -32,8 +33,8 @@ def through_text(graph):
     return admit(parse_graph(print_graph(graph), large_constants(graph)))
 
 
-def test_every_op_has_a_contract_unless_only_passes_make_it():
-    assert {name for name, op in REGISTRY.items() if op.contract is None} == ONLY_MADE_BY_PASSES
+def test_every_op_has_a_contract_unless_no_file_may_hold_it():
+    assert {name for name, op in REGISTRY.items() if op.contract is None} == ONLY_MADE_BY_PASSES | NEED_PYTHON
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ def all_of(cases):
 
 def test_every_op_has_a_case():
     covered = {case.name for family in FAMILIES.values() for case in family.cases}
+    covered |= {"python_call", "unwind"}  # They need a host, which tests/plan/test_host_calls.py gives them.
     assert covered == set(REGISTRY), "add a case to op_cases.py for each new op"
 
 

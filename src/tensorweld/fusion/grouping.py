@@ -19,14 +19,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tensorweld.fusion import costs, legality
 from tensorweld.fusion.groups import END, Fusion, Group, Moment, Nesting, Output, Phase, Role, RowValue, Use
 from tensorweld.fusion.index_patterns import covers
 from tensorweld.fusion.probe import reads_of
 from tensorweld.fusion.profit import Profit
-from tensorweld.fusion.regions import bodies_of
-from tensorweld.fusion.updates import donated_memory, would_force_a_copy
+from tensorweld.fusion.regions import bodies_of, body_of_unwind
+from tensorweld.fusion.updates import donated_memory, overwritten_at, would_force_a_copy
 from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.op import Effect, Kind
@@ -35,6 +36,7 @@ from tensorweld.ir.shapes.symbolic import Size, free
 from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
+from tensorweld.ops.effects import HOST_OPS, unwind
 from tensorweld.ops.indexing import cannot_collide, scatter
 from tensorweld.ops.memory_order import dense
 from tensorweld.ops.views import concat, reshape
@@ -60,6 +62,7 @@ class _Fuser:
         self._graph = graph
         self._strided = strided
         self._donated = donated_memory(graph, donated)
+        self._overwritten = overwritten_at(graph)
         self._orders = orders
         self._profit = profit
         self._cones = costs.cones(graph)
@@ -78,6 +81,8 @@ class _Fuser:
                 self._require(node.operands[0], "a size is read from it", now)
             elif node.regions:
                 self._place_nested(node, now)
+            elif node.op in HOST_OPS:
+                self._place_host_call(node, now)
             elif node.op.lower is None:  # A constant, or a check, which is a step of the plan.
                 continue
             elif node.op is scatter and node.attributes["mode"] == "set" and cannot_collide(node.operands[2:]):
@@ -132,6 +137,22 @@ class _Fuser:
         for value in (*(() if node.op is loop else node.operands), *bodies.captured):
             self._require(value, f"a {'loop' if node.op is loop else 'branch'} reads it", now)
         self._fusion.nested.append(Nesting(now, bodies, (*starts, *bodies.captured)))
+
+    def _place_host_call(self, node: Node, now: Moment) -> None:
+        """An `unwind` that may not happen is a body of its own, so that its operands are put together only then."""
+        inputs = node.operands
+        if node.op is unwind and node.attributes["condition"].truth() is not False:
+            bodies = body_of_unwind(node, self._graph.hints, partial(self._is_intact, now))
+            inputs = bodies.captured
+            self._fusion.nested.append(Nesting(now, bodies, inputs))
+        else:
+            self._fusion.host_calls.append((now, node))
+        for value in inputs:
+            self._require(value, "an error hands it to Python" if node.op is unwind else "Python reads it", now)
+
+    def _is_intact(self, moment: Moment, value: Value) -> bool:
+        """Whether the value can be read at this moment without keeping an update from being made in place."""
+        return moment.node < self._overwritten.get(value, END.node)
 
     def _place_update(self, node: Node, now: Moment) -> None:
         """Writes that cannot collide are an ordinary kernel's output. Those at the same places share one."""

@@ -120,7 +120,7 @@ class Use:
 
 @dataclass(frozen=True)
 class Nesting:
-    """A branch or a loop. `inputs` are stored by the time that it runs, and are its bodies' parameters."""
+    """A branch, a loop or an `unwind`. `inputs` are stored by the time that it runs, and are its bodies' parameters."""
 
     moment: Moment
     bodies: Bodies
@@ -136,3 +136,4 @@ class Fusion:
     reasons: dict[Value, str]
     names: Names
     nested: list[Nesting] = field(default_factory=list)
+    host_calls: list[tuple[Moment, Node]] = field(default_factory=list)

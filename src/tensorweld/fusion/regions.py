@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from itertools import product
 
 from tensorweld.fusion.costs import is_view
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.copying import Copier
 from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.op import Effect, Kind
+from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.hints import Hints
+from tensorweld.ops.arithmetic import make_complex
 from tensorweld.ops.control import cond, loop
 
 
@@ -51,25 +55,51 @@ def _before_updates(value: Value) -> Value:
     return value
 
 
-def bodies_of(node: Node, hints: Hints) -> Bodies:
-    """Constants and views from outside move in, since they cost nothing there and fusion must see them."""
+def updated_by(value: Value) -> list[Value]:
+    """The values from outside its node of which this one may be an update."""
+    node = value.node
+    if node is None or not (node.op in (cond, loop) or node.op.updates_first_operand):
+        return []
+    at = node.results.index(value)
+    if node.op is not cond:
+        return [node.operands[at]]
+    inside = {each for region in node.regions for each in region.nodes}
+    found, pending = {}, [region.results[at] for region in node.regions]
+    while pending:
+        if (each := pending.pop()) not in found:
+            found[each] = each.node not in inside
+            pending += () if found[each] else updated_by(each)
+    return [each for each, is_outside in found.items() if is_outside]
+
+
+def _is_free(node: Node) -> bool:
+    """Constants and views cost nothing where they are read."""
+    is_plain = not node.regions and node.op.effect is Effect.NONE
+    return is_plain and (not node.operands or (len(node.operands) == 1 and is_view(node)))
+
+
+def _split(values: Iterable[Value], moves: Callable[[Node], bool]) -> tuple[list[Node], tuple[Value, ...]]:
+    """The nodes behind these values that move into a body, in order, and the values that it then captures."""
     moved: dict[Node, None] = {}
     captured: dict[Value, None] = {}
 
     def reach(value: Value) -> None:
         source = value.node
-        is_free = (
-            source and not source.regions and (not source.operands or (len(source.operands) == 1 and is_view(source)))
-        )
-        if source is None or not is_free:
+        if source is None or not moves(source):
             captured[value] = None
         elif source not in moved:
             for operand in source.operands:
                 reach(operand)
             moved[source] = None
 
-    for value in node.captured():
+    for value in values:
         reach(value)
+    return list(moved), tuple(captured)
+
+
+def bodies_of(node: Node, hints: Hints) -> Bodies:
+    """Constants and views from outside move in, since they cost nothing there and fusion must see them."""
+    moved, captured = _split(node.captured(), _is_free)
     graphs = []
     for region in node.regions:
         copier = Copier(builder := Builder(hints), renames=False)
@@ -77,4 +107,21 @@ def bodies_of(node: Node, hints: Hints) -> Bodies:
         copier.copies |= {each: builder.parameter(each.name, each.type) for each in captured}
         copier.copy_nodes(moved)
         graphs.append(builder.finish(copier.inline(region, own[: len(region.params)])))
-    return Bodies(node, tuple(graphs), tuple(captured))
+    return Bodies(node, tuple(graphs), captured)
+
+
+def body_of_unwind(node: Node, hints: Hints, is_intact: Callable[[Value], bool]) -> Bodies:
+    """What runs once its condition has failed. `is_intact` says which values can still be read by then."""
+
+    def moves(source: Node) -> bool:
+        joins_stored_parts = source.op is make_complex and all(
+            each.node is None or each.node.op.kind is Kind.OPAQUE for each in source.operands
+        )
+        is_cheap = _is_free(source) or joins_stored_parts
+        return is_cheap and all(is_intact(each) for each in source.operands)
+
+    moved, captured = _split(node.operands, moves)
+    copier = Copier(builder := Builder(hints), renames=False)
+    copier.copies |= {each: builder.parameter(each.name, each.type) for each in captured}
+    copier.copy_nodes([*moved, replace(node, attributes=node.attributes | {"condition": equal(0, 1)})])
+    return Bodies(node, (builder.finish([]),), captured)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from tensorweld.fusion.groups import Role, Use
+from tensorweld.fusion.regions import updated_by
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ops.indexing import gather, scatter
 
@@ -20,6 +21,16 @@ def donated_memory(graph: Graph, donated: Collection[Value]) -> set[Value]:
         if node.op.updates_first_operand and node.operands[0] in values:
             values.add(node.result)
     return values
+
+
+def overwritten_at(graph: Graph) -> dict[Value, int]:
+    """For each value whose memory another could take, the position of the first node that would write it."""
+    found: dict[Value, int] = {}
+    for position, node in enumerate(graph.nodes):
+        for result in node.results if node.regions or node.op.updates_first_operand else ():
+            for base in updated_by(result):
+                found.setdefault(base, position)
+    return found
 
 
 def would_force_a_copy(node: Node, use: Use, donated: Collection[Value]) -> bool:

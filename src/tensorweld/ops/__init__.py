@@ -9,6 +9,7 @@ from tensorweld.ops import (
     control,
     control_derivatives,
     creation,
+    effects,
     elementwise,
     indexing,
     logic,

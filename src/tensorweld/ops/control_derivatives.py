@@ -7,7 +7,8 @@ but for a captured value that has a total, it adds to that instead.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
@@ -19,6 +20,7 @@ from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.control import branch, scan
 from tensorweld.ops.creation import full_like, positions, uniform_value
+from tensorweld.ops.effects import HOST_OPS
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.indexing import scatter
 from tensorweld.ops.markers import watch
@@ -49,6 +51,28 @@ def _sources(results: Iterable[Value], active: Collection[Value]) -> set[Value]:
     return reached
 
 
+class _Replayer(Copier):
+    """Leaves out the returns to Python, which the forward pass has made already."""
+
+    def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
+        read = {*region.results, *(each for node in region.nodes for each in _read_by(node))}
+        for node in region.nodes:
+            if node.op in HOST_OPS and not read.isdisjoint(node.results):
+                raise UnsupportedError(
+                    f"a gradient cannot flow through a branch or a scan that uses a result of "
+                    f"{node.attributes['label']}, since the backward pass would have to call Python again",
+                    node.location,
+                )
+        return super().inline(replace(region, nodes=[n for n in region.nodes if n.op not in HOST_OPS]), arguments)
+
+
+def _read_by(node: Node) -> Iterator[Value]:
+    """Its inputs, but for those that only go to Python."""
+    for each in Region(nodes=[node]).walk():
+        yield from () if each.op in HOST_OPS else each.operands
+        yield from (result for region in each.regions for result in region.results)
+
+
 def _pulled_through(
     region: Region,
     arguments: Sequence[Value],
@@ -58,7 +82,7 @@ def _pulled_through(
     totals: Totals,
 ) -> list[Value]:
     """The gradients for `wanted`, which are the region's parameters or values that it captures."""
-    copier = Copier(current_builder())
+    copier = _Replayer(current_builder())
     given = dict(zip(region.params, arguments))
     watched = {each: watch(given.get(each, each)) for each in wanted}
     copier.copies |= watched

@@ -17,6 +17,7 @@ from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ops.arithmetic import add
 from tensorweld.ops.control_derivatives import Totals, accumulated
 from tensorweld.ops.creation import full_like
+from tensorweld.ops.effects import python_call
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.sparse import add_n, is_sparse, merged, parts, row_sparse, to_dense
@@ -117,6 +118,11 @@ def _shares_of_inputs(
     node: Node, shares: dict[Value, list[Value]], active: set[Value], totals: Totals
 ) -> Iterable[tuple[Value, Value | None]]:
     op = node.op
+    if op is python_call:
+        raise UnsupportedError(
+            f"a gradient cannot flow through {node.attributes['label']}, which runs in Python; "
+            "use tw.stop_gradient on what it reads"
+        )
     if op.derivative is None:
         raise UnsupportedError(f"{op} has no derivative")
     if node.regions:

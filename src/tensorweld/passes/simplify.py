@@ -10,11 +10,12 @@ import numpy as np
 from tensorweld.ir.dtypes import Array, Category, DType, bool_, int32, is_a, is_narrow
 from tensorweld.ir.graph.evaluation import evaluate_node
 from tensorweld.ir.graph.nodes import REGISTRY, Graph, Node, Value, sizes_in
-from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.op import Effect, Kind
 from tensorweld.ir.graph.rewrite import Either, Match, Rule, Var, rewrite, rule
 from tensorweld.ir.shapes.symbolic import Sym
 from tensorweld.ops.arithmetic import divide, make_complex, maximum, minimum, negative
 from tensorweld.ops.creation import from_array, full_like, uniform_value
+from tensorweld.ops.effects import unwind
 from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.transcendental import power, sqrt
@@ -41,7 +42,9 @@ def _is_small_and_fixed(node: Node) -> bool:
 def known_array(value: Value) -> Array | None:
     """The contents of a small constant, or of a view of one."""
     node = value.node
-    if node is None or node.regions or not (_is_view(node) or not node.operands) or not _is_small_and_fixed(node):
+    if node is None or node.regions or node.op.effect is not Effect.NONE:
+        return None
+    if not (_is_view(node) or not node.operands) or not _is_small_and_fixed(node):
         return None
     operands = [array for operand in node.operands if (array := known_array(operand)) is not None]
     return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
@@ -126,6 +129,8 @@ SIMPLIFICATIONS = (
         lambda x, first, second: transpose(x, order=tuple(first[axis] for axis in second)),
     ),
     rule(Match(watch, x) | Match(stop_gradient, x), lambda x: x),
+    # Effects
+    Rule((unwind,), lambda node: () if node.attributes["condition"].truth() else None),
     # Algebra
     rule(Match(select, Var("condition"), x, y), _known_side),
     Rule(tuple(op for op in REGISTRY.values() if op.reference and op.lower and not op.failure), _fold),

@@ -28,14 +28,14 @@ from tensorweld.ir.kernel.scalar import Buffer, Expr, Load
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, substitute
-from tensorweld.plan.steps import Allocate, Check, Launch, Nested, ReadSize, Slot, Step, Storage
+from tensorweld.plan.steps import Allocate, CallHost, Check, Launch, Nested, ReadSize, Slot, Step, Storage
 
 _TYPICAL_SIZE = 128  # For comparing slots when no call has said how large things are.
 
 
 def touched_by(step: Step) -> tuple[list[Storage], list[Storage]]:
     """What a step only reads, and what it writes."""
-    if isinstance(step, Launch | Nested):
+    if isinstance(step, Launch | CallHost | Nested):
         return step.accesses()
     return [step.storage] if isinstance(step, ReadSize) else [], []
 
@@ -91,7 +91,8 @@ def take_over(steps: Sequence[Step], old: Storage, new: Storage) -> bool:
             if old in launch.storages or new in launch.adopted.values():
                 return False
             continue
-        assert isinstance(launch, Launch)
+        if not isinstance(launch, Launch):  # The host's results may be views of anything.
+            return False
         sources, targets = (
             [buffer for buffer, storage in zip(launch.kernel.buffers, launch.storages) if storage is wanted]
             for wanted in (old, new)
@@ -99,7 +100,7 @@ def take_over(steps: Sequence[Step], old: Storage, new: Storage) -> bool:
         if not all(_can_overwrite(launch.kernel, source, target) for source in sources for target in targets):
             return False
     for step in steps:
-        if isinstance(step, Launch | Nested):
+        if isinstance(step, Launch | CallHost | Nested):
             step.storages = tuple(old if storage is new else storage for storage in step.storages)
         elif isinstance(step, ReadSize) and step.storage is new:
             step.storage = old
@@ -146,7 +147,7 @@ def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bo
     for step in steps:
         if isinstance(step, ReadSize | Check):
             stage = None  # A check may be what makes the next sizes non-negative.
-        elif isinstance(step, Launch | Nested):
+        elif isinstance(step, Launch | CallHost | Nested):
             for storage in step.storages:
                 if storage in placed or not (storage.is_temporary or storage.is_result):
                     continue

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,13 +19,28 @@ from tensorweld.ir.graph.op import Effect
 from tensorweld.ir.graph.signature import Signature, stride_symbols
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.shapes.conditions import equal
-from tensorweld.ir.shapes.symbolic import Symbol, free
-from tensorweld.ir.shapes.types import Shape, strides_in_order, with_entry
+from tensorweld.ir.shapes.symbolic import free
+from tensorweld.ir.shapes.types import Shape, row_major_strides, strides_in_order, with_entry
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
+from tensorweld.ops.effects import unwind
 from tensorweld.plan import memory
+from tensorweld.plan.ordering import postponing
 from tensorweld.plan.sites import Site
-from tensorweld.plan.steps import Check, Fork, Launch, LibraryCall, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.plan.steps import (
+    CallHost,
+    Check,
+    Fork,
+    Launch,
+    LibraryCall,
+    Nested,
+    Plan,
+    ReadSize,
+    Repeat,
+    Step,
+    Storage,
+    Unwind,
+)
 
 
 @dataclass(frozen=True)
@@ -102,6 +116,7 @@ class _Planner:
         params = list(self._storages.values())
         timed: list[tuple[Moment, Step]] = [(group.moment, self._launch(group)) for group in self._fusion.groups]
         timed += [(each.moment, step) for each in self._fusion.nested for step in self._with_copies(each)]
+        timed += [(moment, self._host_call(node)) for moment, node in self._fusion.host_calls]
         scalars, guards = [], []
         known = set(free(*(size for param in graph.params for size in param.shape)))
         for position, node in enumerate(graph.nodes):
@@ -130,6 +145,13 @@ class _Planner:
             self._shared.sites.append(Site.of(node))
         return self._sites[node]
 
+    def _host_call(self, node: Node) -> CallHost:
+        self._shared.sites.append(Site.of_call(node))
+        values = (*node.operands, *node.results)
+        strides = tuple(self._strides.get(each) or row_major_strides(each.shape) for each in values)
+        storages, types = tuple(map(self._storage, values)), tuple(each.type for each in values)
+        return CallHost(len(self._shared.sites) - 1, storages, types, strides, len(node.operands))
+
     def _with_copies(self, nesting: Nesting) -> list[Step]:
         """A branch that updates an array does so in a copy, which is dropped later if the original can serve."""
         node, updated, inputs = nesting.bodies.node, nesting.bodies.updated_params(), list(nesting.inputs)
@@ -156,8 +178,11 @@ class _Planner:
             "storages": storages,
             "adopted": {at: self._storage(node.results[at]) for at in sorted(changing)},
             "defines": defines,
-            "uses": free(*sizes_in((*spelled, node.attributes.get("limit")))),
+            "uses": free(*sizes_in((*spelled, node.attributes.get("limit"), node.attributes.get("condition")))),
+            "location": node.location,
         }
+        if node.op is unwind:
+            return Unwind(**common, condition=node.attributes["condition"])
         if node.op is not loop:
             return Fork(**common)
         for at in changing:
@@ -205,8 +230,8 @@ class _Planner:
         pairs = {at: param for at, param in pairs.items() if results[at] is not self._storage(param)}
         if not pairs:
             return steps
-        if not any(Effect.ORDERED in node.effects for node in self._graph.nodes):
-            steps = _postponing({results[at] for at in pairs}, steps)
+        has_effects = any(Effect.ORDERED in node.effects for node in self._graph.nodes)
+        steps = postponing({results[at] for at in pairs}, steps, has_effects=has_effects)
         copies: list[Step] = []
         for at, param in pairs.items():
             computed, results[at] = results[at], self._storage(param)
@@ -216,47 +241,3 @@ class _Planner:
                 self._storages[source] = computed
                 copies.append(self._copy(param, source))
         return memory.without_self_copies(steps) + copies
-
-
-def _symbols_of(step: Step) -> frozenset[Any]:
-    if isinstance(step, Nested):
-        return step.uses
-    return (
-        free(*step.sizes) if isinstance(step, Launch) else free(step.condition.size if isinstance(step, Check) else 0)
-    )
-
-
-def _postponing(late: Collection[Storage], steps: Sequence[Step]) -> list[Step]:
-    """The steps in an order that writes the `late` storages only when nothing else can run."""
-    followers: list[list[int]] = [[] for _ in steps]
-    waiting = [0] * len(steps)
-    last_change: dict[Any, int] = {}  # By storage, and by symbol for what defines or checks it.
-    readers: dict[Storage, list[int]] = {}
-    for position, step in enumerate(steps):
-        reads, writes = memory.touched_by(step)
-        symbols = _symbols_of(step) | free(*(size for storage in (*reads, *writes) for size in storage.type.shape))
-        earlier = {last_change[item] for item in (*reads, *writes, *symbols) if item in last_change}
-        earlier.update(reader for storage in writes for reader in readers.pop(storage, ()))
-        for each in earlier:
-            followers[each].append(position)
-        waiting[position] = len(earlier)
-        for storage in reads:
-            readers.setdefault(storage, []).append(position)
-        defined: Collection[Symbol] = symbols if isinstance(step, Check) else ()
-        if isinstance(step, ReadSize | Nested):
-            defined = [step.symbol] if isinstance(step, ReadSize) else [symbol for _, _, symbol in step.defines]
-        last_change |= dict.fromkeys([*writes, *defined], position)
-
-    def priority(position: int) -> tuple[bool, int]:
-        return any(storage in late for storage in memory.touched_by(steps[position])[1]), position
-
-    ready = sorted(priority(position) for position, count in enumerate(waiting) if count == 0)
-    ordered = []
-    while ready:
-        _, position = heapq.heappop(ready)
-        ordered.append(steps[position])
-        for follower in followers[position]:
-            waiting[follower] -= 1
-            if waiting[follower] == 0:
-                heapq.heappush(ready, priority(follower))
-    return ordered

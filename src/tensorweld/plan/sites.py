@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.checks import Message, check, failure
 from tensorweld.ir.graph.nodes import REGISTRY, Node, map_sizes, sizes_in
 from tensorweld.ir.shapes.symbolic import Symbol, free, substitute
 from tensorweld.support.errors import Location, TensorweldError
+
+
+class Call(NamedTuple):
+    """A call to the host, with the dtype and rank of each operand and result."""
+
+    number: int
+    label: str
+    operands: tuple[tuple[DType, int], ...]
+    results: tuple[tuple[DType, int], ...]
 
 
 @dataclass(frozen=True)
@@ -19,11 +30,18 @@ class Site:
     location: Location | None
     error: str = ""
     message: Message = ()
+    call: Call | None = None
 
     @classmethod
     def of(cls, node: Node) -> Site:
         told = (node.attributes["error"], node.attributes["message"]) if node.op is check else ()
         return cls(node.op.name, node.location, *told)
+
+    @classmethod
+    def of_call(cls, node: Node) -> Site:
+        operands, results = (tuple((each.dtype, each.rank) for each in side) for side in (node.operands, node.results))
+        call = Call(node.attributes["number"], node.attributes.get("label", node.op.name), operands, results)
+        return cls(node.op.name, node.location, call=call)
 
     @property
     def reported(self) -> list[Symbol]:

@@ -13,8 +13,9 @@ from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, Symbol
-from tensorweld.ir.shapes.types import TensorType
+from tensorweld.ir.shapes.types import Shape, TensorType
 from tensorweld.plan.sites import Site
+from tensorweld.support.errors import Location
 
 
 @dataclass(eq=False)
@@ -73,6 +74,23 @@ class ReadSize:
 
 
 @dataclass(eq=False)
+class CallHost:
+    """Makes the call of `Plan.sites[site]`. Of `storages`, the host reads the operands and then fills the results.
+
+    `types` and `strides`, in elements, go with the storages.
+    """
+
+    site: int
+    storages: tuple[Storage, ...]
+    types: tuple[TensorType, ...]
+    strides: tuple[Shape, ...]
+    operand_count: int
+
+    def accesses(self) -> tuple[list[Storage], list[Storage]]:
+        return list(self.storages[: self.operand_count]), list(self.storages[self.operand_count :])
+
+
+@dataclass(eq=False)
 class Slot:
     byte_count: Size
     tenants: list[Storage]
@@ -88,7 +106,7 @@ class Allocate:
 
 @dataclass(eq=False, kw_only=True)
 class Nested:
-    """Runs plans of its own, whose parameters are `storages`. The first of those is a bool.
+    """Runs plans of its own, whose parameters are `storages`.
 
     The block of each result in `adopted` passes to that storage, and `defines` says which of their sizes are new.
     """
@@ -98,6 +116,7 @@ class Nested:
     adopted: dict[int, Storage]
     defines: Defines
     uses: frozenset[Symbol]
+    location: Location | None
 
     def accesses(self) -> tuple[list[Storage], list[Storage]]:
         updated = [self.storages[position] for position in self.bodies[0].signature.donated.values()]
@@ -106,12 +125,12 @@ class Nested:
 
 @dataclass(eq=False, kw_only=True)
 class Fork(Nested):
-    """Runs the first body if the bool is true, and else the second. It may update some of its storages in place."""
+    """Runs the first body if its first storage is true, and else the second. It may update some storages in place."""
 
 
 @dataclass(eq=False, kw_only=True)
 class Repeat(Nested):
-    """Runs its body while the bool is true and `counter` is below `limit`.
+    """Runs its body while its first storage is true and `counter` is below `limit`.
 
     The body updates its parameters in place, but for those whose sizes change: each of those is a block, which
     gives way to the result at the same position. `first_sizes` go with `defines`.
@@ -122,7 +141,14 @@ class Repeat(Nested):
     first_sizes: tuple[Size, ...]
 
 
-Step: TypeAlias = Launch | Check | ReadSize | Allocate | Nested
+@dataclass(eq=False, kw_only=True)
+class Unwind(Nested):
+    """Runs its body, which hands values to the host, only if the condition is false. It writes nothing."""
+
+    condition: Condition
+
+
+Step: TypeAlias = Launch | Check | ReadSize | CallHost | Allocate | Nested
 
 
 @dataclass(eq=False)
@@ -191,8 +217,12 @@ class Plan:
                     yield f"{verb} kernel{kernels.setdefault(kernel, len(kernels))}({arguments})"
                     stored = (value for buffer, value in zip(kernel.buffers, step.values) if buffer in kernel.written)
                     yield from (f"  stored because {self.reasons[value]}" for value in stored if value in self.reasons)
+                case CallHost(site):
+                    inputs, outputs = (", ".join(map(name, each)) for each in step.accesses())
+                    yield f"call host for {self.sites[site].op_name} ({inputs}) -> ({outputs})"
                 case Nested():
                     head = f"repeat {step.counter} < {step.limit}" if isinstance(step, Repeat) else "fork"
+                    head = f"unless {step.condition}" if isinstance(step, Unwind) else head
                     inputs, outputs = (", ".join(map(name, each)) for each in (step.storages, step.adopted.values()))
                     for number, body in enumerate(step.bodies):
                         yield "else:" if number else f"{head} ({inputs}) -> ({outputs}):"

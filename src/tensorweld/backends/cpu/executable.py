@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorweld.backends.cpu.link.image import Code
 from tensorweld.backends.cpu.runtime.abi import Context, Status, Times
+from tensorweld.backends.cpu.runtime.host_calls import serve
 from tensorweld.backends.cpu.runtime.loaded import runtime
 from tensorweld.backends.protocol import Executable, HostThreads, Image, Threads
 from tensorweld.ir.dtypes import Array
@@ -30,6 +31,7 @@ class CpuExecutable(Executable):
         self.image, self.plan, self.constants = image, plan, constants
         self._code: Code = image.code
         self._sites = image.sites
+        self._callee = partial(serve, image.sites)
         self._runtime = shared = runtime()
         threads = threads or default_thread_count()
         weakref.finalize(self, shared.trim)  # Nobody may need blocks of its sizes again.
@@ -58,7 +60,7 @@ class CpuExecutable(Executable):
     def _call_record(self, changes: Mapping[Context, int]) -> Any:
         context, results = {**self._context, **changes}, self._code.results
         words = [context.get(word, 0) for word in Context if word < Context.STATUS]
-        words += [self._code.entry.address, self._table.ctypes.data]
+        words += [self._code.entry.address, self._table.ctypes.data, id(self._callee)]
         words += [len(results), sum(1 + result.rank for result in results)]
         for result in results:
             words += [id(result.dtype), result.rank, result.donated]

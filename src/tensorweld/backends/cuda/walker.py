@@ -9,19 +9,21 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
+from tensorweld.backends.cuda.host_calls import call_back
 from tensorweld.backends.cuda.operations import VECTOR_BYTES, checks_data
 from tensorweld.backends.cuda.script import FIRST_PARAM, Script, Setting
 from tensorweld.backends.protocol import Allocation
 from tensorweld.ir.shapes.symbolic import Symbol
 from tensorweld.plan.memory import touched_by
-from tensorweld.plan.steps import Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage
+from tensorweld.plan.steps import CallHost, Fork, Launch, Nested, Plan, ReadSize, Repeat, Step, Storage, Unwind
 
 MOST_SCRIPTS = 256
 Submit = Callable[[Script, list[int]], None]
+_OnHost = ReadSize | CallHost | Nested
 
 
 def _must_follow_checks(step: Step) -> bool:
-    return isinstance(step, ReadSize | Nested) or any(storage.param is not None for storage in touched_by(step)[1])
+    return isinstance(step, _OnHost) or any(storage.param is not None for storage in touched_by(step)[1])
 
 
 def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
@@ -31,13 +33,13 @@ def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
     """
     cuts, last_check = {0, len(steps)}, None
     for position, step in enumerate(steps):
-        if isinstance(step, ReadSize | Nested) or (last_check is not None and _must_follow_checks(step)):
+        if isinstance(step, _OnHost) or (last_check is not None and _must_follow_checks(step)):
             cuts |= {position, last_check or 0}
             last_check = None
         if isinstance(step, Launch) and checks_data(step.kernel.body):
             last_check = position + 1
     stretches = [steps[start:stop] for start, stop in pairwise(sorted(cuts | {last_check or 0}))]
-    return stretches if stretches and not isinstance(steps[0], ReadSize | Nested) else [[], *stretches]
+    return stretches if stretches and not isinstance(steps[0], _OnHost) else [[], *stretches]
 
 
 @dataclass
@@ -115,6 +117,11 @@ class Walker:
         first, script, learnt = steps[0], run.script, {}
         if isinstance(first, ReadSize):
             learnt = {first.symbol: self._read(run.address(first.storage), ctypes.c_int64)}
+        elif isinstance(first, CallHost):
+            call_back(first, self._plan.sites[first.site], script, list(map(run.address, first.storages)), self._device)
+        elif isinstance(first, Unwind):
+            if not first.condition.holds_at(script.value(first.condition.size)):
+                self._run_body(first, 0, script.sizes, list(map(run.address, first.storages)), submit)
         elif isinstance(first, Fork | Repeat):
             learnt, memories = (self._fork if isinstance(first, Fork) else self._repeat)(first, run, submit)
             for position, storage in first.adopted.items():

@@ -15,6 +15,7 @@ from tensorweld.ir.graph.evaluation import evaluate_node
 from tensorweld.ir.graph.nodes import Graph, Node, Region, Value, map_sizes
 from tensorweld.ir.graph.signature import Interface, Signature
 from tensorweld.ir.shapes.symbolic import Symbol, evaluate
+from tensorweld.ops.effects import HOST_OPS
 from tensorweld.passes.decompose import expand_composites
 from tensorweld.support.errors import AllocationError, InternalError, TensorweldError
 
@@ -36,6 +37,7 @@ class Interpreter:
         if node.op is define_size:
             self.sizes[node.attributes["symbol"]] = int(operands[0])
             return
+        attributes: dict[str, Any]
         if node.regions:
             attributes = {"regions": [partial(self._call, node, region) for region in node.regions]}
             attributes |= {"limit": self.concrete(node.attributes["limit"])} if "limit" in node.attributes else {}
@@ -43,12 +45,15 @@ class Interpreter:
             attributes = {name: self.concrete(item) for name, item in node.attributes.items()}
             if any(self.concrete(result.type.byte_count) >= 2**63 for result in node.results):
                 raise AllocationError.of_overflow(node.location)
+            attributes |= {"location": node.location} if node.op in HOST_OPS else {}
         try:
             arrays = self.evaluate(node, operands, attributes)
-        except TensorweldError as error:
-            error.location = error.location or node.location
-            raise
-        except MemoryError as error:
+        except (TensorweldError, MemoryError) as error:
+            if any(each.op in HOST_OPS for each in Region(nodes=[node]).walk()):
+                raise  # The host's own errors reach the caller unchanged.
+            if isinstance(error, TensorweldError):
+                error.location = error.location or node.location
+                raise
             raise AllocationError(str(error), node.location) from error
         self._define_sizes(node, arrays)
         for result, array in zip(node.results, arrays):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tensorweld.plan.steps import Launch, Nested, Plan, Repeat, Storage
+from tensorweld.plan.steps import CallHost, Launch, Nested, Plan, Repeat, Storage, Unwind
 
 Edge: TypeAlias = tuple[int, int]
 
@@ -31,6 +31,11 @@ class Flow:
                 self.edges |= {(source, number) for storage in step.storages for source in makers.get(storage, ())}
                 makers |= {storage: {number} for storage in step.accesses()[1]}
                 self.places |= {step: place} if place else {}
+            elif isinstance(step, CallHost):
+                reads, writes = step.accesses()
+                makers |= {each: {source for read in reads for source in makers.get(read, ())} for each in writes}
+            elif isinstance(step, Unwind):
+                self._follow(step.bodies[0], [makers.get(storage, set()) for storage in step.storages], "at an error")
             elif isinstance(step, Nested):
                 given = [makers.get(storage, set()) for storage in step.storages]
                 inside = "in a loop" if isinstance(step, Repeat) else "in a branch"

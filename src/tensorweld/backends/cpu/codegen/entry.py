@@ -15,7 +15,20 @@ from tensorweld.ir.graph.signature import stride_symbols
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol, Term
 from tensorweld.plan.memory import touched_by
-from tensorweld.plan.steps import Allocate, Check, Fork, Launch, Nested, Plan, ReadSize, Repeat, Storage
+from tensorweld.plan.steps import (
+    Allocate,
+    CallHost,
+    Check,
+    Fork,
+    Launch,
+    Nested,
+    Plan,
+    ReadSize,
+    Repeat,
+    Step,
+    Storage,
+    Unwind,
+)
 
 ENTRY = "tensorweld_entry"
 _LONG_SUM, _SUMS_REMEMBERED = 4, 8
@@ -48,6 +61,13 @@ def generate_entry(
     fn.ret(fn.word(context, Context.STATUS))
 
 
+def _word_count(step: Step) -> int:
+    """The length of the record that the step passes to what it calls."""
+    if isinstance(step, CallHost):
+        return 1 + sum(1 + 2 * type.rank for type in step.types)
+    return len(step.storages) + len(step.sizes) if isinstance(step, Launch) else 1
+
+
 class _Body:
     def __init__(self, module: Module, plan: Plan, calls: Calls, constants: Mapping[Storage, int]) -> None:
         self._calls = calls
@@ -62,7 +82,7 @@ class _Body:
         self._long_sums: deque[tuple[Sym, frozenset[Term]]] = deque(maxlen=_SUMS_REMEMBERED)
         self._has_written_arguments = False
         self._open_loops = 0
-        self._words = fn.stack(I64, max((len(each.storages) + len(each.sizes) for each in plan.launches), default=1))
+        self._words = fn.stack(I64, max(map(_word_count, plan.walk()), default=1))
         self._launch_numbers = {launch: number for number, launch in enumerate(plan.launches)}
 
     @property
@@ -167,6 +187,11 @@ class _Body:
                     self.allocate(step)
                 case Launch():
                     self.launch(step, *self._calls[step])
+                case CallHost():
+                    self._call_host(step)
+                case Unwind():
+                    with self.fn.when(self._fails(step.condition), rarely=True):
+                        self._run_body(step, step.bodies[0], {}, ())
                 case Fork():
                     self._fork(step)
                 case Repeat():
@@ -213,6 +238,18 @@ class _Body:
             fn.set_word(self._words, position, word)
         self._checkpoint(launch)
         fn.call(function, VOID, self._context, self._words)
+
+    def _call_host(self, step: CallHost) -> None:
+        fn, context = self.fn, self._context
+        words = [fn.const(step.site, I64)]
+        for storage, type, strides in zip(step.storages, step.types, step.strides):
+            words += [self._where(storage), *map(self._size, (*type.shape, *strides))]
+        self._stop_on_overflow()
+        self._checkpoint()  # An earlier kernel may have failed.
+        for position, word in enumerate(words):
+            fn.set_word(self._words, position, word)
+        function, host = (fn.word(context, word, PTR) for word in (Context.CALL_HOST, Context.HOST))
+        self._fail_if(fn.call(function, I64, host, self._words, fn.const(len(words), I64)).ne(0), Status.INTERRUPTED)
 
     def _checkpoint(self, upcoming: Launch | None = None) -> None:
         fn, number = self.fn, len(self._launch_numbers) if upcoming is None else self._launch_numbers[upcoming]

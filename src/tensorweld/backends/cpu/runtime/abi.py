@@ -5,6 +5,9 @@
 `arguments` has an `Argument` record for each parameter, and `constants` an address for each constant. The
 entry point fills `results` with each result's address followed by its sizes. The *host* is whoever makes this call:
 Python's bridge, or any program that can call C.
+
+A program may call its host back, with a record: the number of the call's site, and then for each operand and each
+result its address, its sizes, and its strides in elements. The host fills the results.
 """
 
 from __future__ import annotations
@@ -37,6 +40,7 @@ class Context(IntEnum):
     CLOCK = auto()  # i64 (), in nanoseconds.
     TIMES = auto()  # Null, or a `Times` record.
     SHOULD_STOP = auto()  # Null, or the host's i64 (host). It is called on the thread that started the run.
+    CALL_HOST = auto()  # The host's i64 (host, record, word_count), on that thread too. Unless it is 0, the run stops.
     HOST = auto()  # Whatever the host likes. It is only passed on.
     STATUS = auto()
     COUNTDOWN = auto()  # The kernels and iterations until the next poll.

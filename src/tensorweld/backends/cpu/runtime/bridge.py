@@ -16,13 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cpu.runtime import signals
+from tensorweld.backends.cpu.runtime import callbacks, signals
 from tensorweld.backends.cpu.runtime.abi import CONTEXT_WORDS, Argument, Context, Status
+from tensorweld.backends.cpu.runtime.callbacks import Host
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import F64, I32, I64, PTR, VOID, Function, Module, Reg, Variable
 
 CALL, FINGERPRINT = "tensorweld_call", "tensorweld_fingerprint"
-EXPORTS = CALL, FINGERPRINT, signals.RUN_HANDLERS, signals.SET_MAIN_THREAD
+EXPORTS = CALL, FINGERPRINT, callbacks.CALL_PYTHON, signals.RUN_HANDLERS, signals.SET_MAIN_THREAD
 
 
 class CallRecord(IntEnum):
@@ -30,6 +31,7 @@ class CallRecord(IntEnum):
 
     ENTRY = int(Context.STATUS)
     CONSTANTS = auto()
+    CALLEE = auto()  # The object that serves the program's calls to its host.
     RESULT_COUNT = auto()
     RESULT_WORDS = auto()
     RESULTS = auto()
@@ -94,6 +96,7 @@ def build_bridge(target: Target) -> Module:
     module = target.new_module()
     for define in (_define_destructor, _define_wrap, _define_fingerprint, _define_call, signals.define_signals):
         define(module)
+    callbacks.define_callbacks(module)
     return module
 
 
@@ -109,7 +112,10 @@ def _define_call(module: Module) -> None:
         _describe(fn.word(objects, position, PTR), arguments.offset(position * len(Argument), I64))
 
     thread_state = fn.call("PyEval_SaveThread", PTR)
-    fn.set_word(context, Context.HOST, thread_state)
+    fn.set_word(context, Context.HOST, host := fn.stack(I64, len(Host)))
+    fn.set_word(host, Host.THREAD_STATE, thread_state)
+    fn.set_word(host, Host.CALLEE, fn.word(call, CallRecord.CALLEE))
+    fn.set_word(host, Host.ERROR_TYPE, 0)
     status = fn.call(
         fn.word(call, CallRecord.ENTRY, PTR), I64, context, arguments, fn.word(call, CallRecord.CONSTANTS, PTR), results
     )
@@ -117,6 +123,7 @@ def _define_call(module: Module) -> None:
     with fn.when(status.eq(Status.GUARD_FAILED)):
         fn.ret(_new_reference(_object(fn, "python_none")))
     with fn.when(status.eq(Status.INTERRUPTED)):
+        callbacks.raise_any_error(host)
         fn.ret(0)
     with fn.when(status.ne(Status.OK)):
         fn.ret(fn.call("PyBytes_FromStringAndSize", PTR, context, fn.const(8 * CONTEXT_WORDS, I64)))

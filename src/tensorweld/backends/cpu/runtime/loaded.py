@@ -8,7 +8,7 @@ from functools import partial
 
 from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.link.routines import compile_once
-from tensorweld.backends.cpu.runtime import allocator, bridge, core, pool, signals
+from tensorweld.backends.cpu.runtime import allocator, bridge, callbacks, core, pool, signals
 from tensorweld.backends.cpu.runtime.abi import Context
 from tensorweld.backends.cpu.target import describe, runnable_targets
 from tensorweld.backends.llvm.compiling import once
@@ -25,6 +25,7 @@ class Runtime:
         self._bridge = Library(code, bridge.EXPORTS, bridge.imports())
         self.context = {word: self._core[name] for word, name in core.CONTEXT_FUNCTIONS.items()}
         self.context[Context.SHOULD_STOP] = self._bridge[signals.RUN_HANDLERS]
+        self.context[Context.CALL_HOST] = self._bridge[callbacks.CALL_PYTHON]
         self.make_function = bridge.function_maker(self._bridge[bridge.CALL])
         self._make_fingerprint = bridge.function_maker(self._bridge[bridge.FINGERPRINT])
         self.fingerprint = self._make_fingerprint(0)

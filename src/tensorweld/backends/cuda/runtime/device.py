@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -32,6 +33,15 @@ class Device(DeviceMemory):
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Gives other threads their turn, in the middle of this one's."""
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
 
     def compile(self, schedules: Iterable[Schedule], dump: Callable[[str, Callable[[], str]], None]) -> None:
         """Generates and loads the code of those that have none yet. Programs share it."""
