@@ -22,7 +22,7 @@ from tensorweld.backends.protocol import Executable, Job
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.shapes.symbolic import Symbol
 from tensorweld.plan.steps import Plan
-from tensorweld.support.errors import UnsupportedError
+from tensorweld.support.errors import AllocationError, UnsupportedError
 
 
 class CudaExecutable(Executable):
@@ -84,8 +84,11 @@ class CudaExecutable(Executable):
         sizes.update(zip((each.symbol for each in plan.scalars), scalars))
         sizes |= plan.signature.bind_strides(arguments)
         guards = (*plan.guards, *plan.hints.assumptions)
-        fits = all(checked_value(size, sizes) == actual for size, actual in pairs)
-        return sizes if fits and all(guard.holds_at(checked_value(guard.size, sizes)) for guard in guards) else None
+        try:
+            fits = all(checked_value(size, sizes) == actual for size, actual in pairs)
+            return sizes if fits and all(each.holds_at(checked_value(each.size, sizes)) for each in guards) else None
+        except AllocationError:  # An overflow. Another trace may do without this arithmetic.
+            return None
 
     def _results(self, run: Run, arguments: Sequence[Any], placed: Sequence[Any]) -> tuple[Any, ...]:
         stays = any(type(each) is DeviceArray for each in arguments)

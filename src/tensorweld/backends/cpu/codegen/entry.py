@@ -140,14 +140,14 @@ class _Body:
         self._note_overflow(overflow)
         return product
 
-    def _stop_on_overflow(self) -> None:
+    def _stop_on_overflow(self, status: Status = Status.SIZE_OVERFLOW) -> None:
         if self._overflow is not None:
-            self._fail_if(self._overflow, Status.SIZE_OVERFLOW)
+            self._fail_if(self._overflow, status)
         self._overflow = None
 
-    def _fails(self, condition: Condition) -> Reg:
+    def _fails(self, condition: Condition, on_overflow: Status = Status.SIZE_OVERFLOW) -> Reg:
         size = self._size(condition.size)
-        self._stop_on_overflow()
+        self._stop_on_overflow(on_overflow)
         return size < 0 if condition.relation == ">=" else size.ne(0) if condition.relation == "==" else size.eq(0)
 
     # Steps
@@ -169,10 +169,11 @@ class _Body:
         for scalar in plan.scalars:
             self.sizes[scalar.symbol] = fn.load(I64, self._addresses[scalar.storage])
         refused = [self._size(size).ne(actual) for size, actual in promised]
+        self._stop_on_overflow(Status.GUARD_FAILED)  # Another trace may do without this arithmetic.
         if refused:
             self._fail_if(reduce(operator.or_, refused), Status.GUARD_FAILED)
         for guard in (*plan.guards, *plan.hints.assumptions):
-            self._fail_if(self._fails(guard), Status.GUARD_FAILED)
+            self._fail_if(self._fails(guard, Status.GUARD_FAILED), Status.GUARD_FAILED)
 
     def run(self, plan: Plan) -> None:
         for step in plan.steps:
