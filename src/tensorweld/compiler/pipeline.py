@@ -11,6 +11,7 @@ from tensorweld.backends.protocol import Executable, Job, Tuning, Weights
 from tensorweld.compiler import garbage
 from tensorweld.compiler.dump import Dump
 from tensorweld.compiler.options import Options
+from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.nodes import Graph
 from tensorweld.ir.graph.signature import Interface, Signature
 from tensorweld.ir.text.printer import print_graph
@@ -51,7 +52,8 @@ def _planned(source: Graph, signature: Signature, tuning: Tuning, dump: Dump) ->
         dump(f"{name}.ir", partial(print_graph, graph))
         if os.environ.get("TENSORWELD_VERIFY"):
             verify(graph, after=name)
-    unguarded = range(len(source.params)) - Interface.of(source).scalars.keys()
+    read = {node.attributes["symbol"] for node in graph.nodes if node.op is define_size}
+    unguarded = read.difference(Interface.of(source).scalars.values())
     plan = make_plan(graph, signature, habits=tuning.plans, unguarded=unguarded)
     dump("plan.txt", plan.__str__)
     return plan

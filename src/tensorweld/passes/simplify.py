@@ -20,6 +20,7 @@ from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.transcendental import power, sqrt
 from tensorweld.ops.views import assume, broadcast, concat, reshape, strided_slice, transpose
+from tensorweld.passes.branches import BRANCH_RULES
 from tensorweld.passes.patterns import Number
 
 # Larger constants are weights, and folding those would hold them twice.
@@ -129,7 +130,8 @@ SIMPLIFICATIONS = (
         lambda x, first, second: transpose(x, order=tuple(first[axis] for axis in second)),
     ),
     rule(Match(watch, x) | Match(stop_gradient, x), lambda x: x),
-    # Effects
+    # Branches and effects
+    *BRANCH_RULES,
     Rule((unwind,), lambda node: () if node.attributes["condition"].truth() else None),
     # Algebra
     rule(Match(select, Var("condition"), x, y), _known_side),

@@ -19,7 +19,7 @@ from tensorweld.ir.graph.op import Effect
 from tensorweld.ir.graph.signature import Signature, stride_symbols
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.shapes.conditions import equal
-from tensorweld.ir.shapes.symbolic import free
+from tensorweld.ir.shapes.symbolic import Symbol, free
 from tensorweld.ir.shapes.types import Shape, row_major_strides, strides_in_order, with_entry
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
@@ -61,12 +61,12 @@ def make_plan(
     *,
     share_memory: bool = True,
     habits: Habits = _PLAIN,
-    unguarded: Collection[int] = (),
+    unguarded: Collection[Symbol] = (),
 ) -> Plan:
     """Requires primitives only. Without `share_memory` there is no arena, which helps to find overruns.
 
-    The trace did not take the parameters at the positions in `unguarded` as sizes, even if the passes left a size that
-    is read straight from one. Its checks raise their errors, since tracing again would not.
+    The trace did not read the sizes in `unguarded` straight from parameters, even if the passes have left them so.
+    Their checks raise their errors, since tracing again would not.
     """
     shared = _Shared(share_memory, habits, unguarded)
     return _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
@@ -93,7 +93,7 @@ class _Shared:
 
     share_memory: bool
     habits: Habits
-    unguarded: Collection[int]
+    unguarded: Collection[Symbol]
     sites: list[Site] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
     finished: dict[Draft, Finished] = field(default_factory=dict)
@@ -122,7 +122,7 @@ class _Planner:
         for position, node in enumerate(graph.nodes):
             if node.op is define_size and node.operands[0].node is None and is_outermost:
                 scalars.append(ReadSize(node.attributes["symbol"], self._storage(node.operands[0])))
-                if scalars[-1].storage.param not in self._shared.unguarded:
+                if scalars[-1].symbol not in self._shared.unguarded:
                     known.add(node.attributes["symbol"])
             elif node.op is define_size:
                 timed.append((Moment(position), ReadSize(node.attributes["symbol"], self._storage(node.operands[0]))))
