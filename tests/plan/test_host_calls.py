@@ -30,6 +30,7 @@ from tensorweld.ops.views import flip, narrow, reshape, transpose
 from tensorweld.passes.autodiff import pullback
 from tensorweld.plan.steps import Repeat, Unwind
 from tensorweld.runtime.dispatch import Dispatcher
+from tensorweld.support.errors import Location
 
 everywhere = pytest.mark.parametrize("device", ["reference", "cpu", "cuda-sim"])
 
@@ -279,3 +280,28 @@ def test_a_backward_pass_does_not_call_again(wrap, device):
     assert [number for number, _ in calls] == [1, 0]
     with pytest.raises(tw.UnsupportedError, match=r"a gradient cannot flow .* square"):
         build_graph(gradient_of(wrap(lambda x: squared_by_python(x)[0])), [np.ones(2)])
+
+
+def test_an_explanation_shows_the_structure(device):
+    def program(x, stop):
+        builder = current_builder()
+
+        def report(x):
+            with builder.at(Location("f.py:4")):
+                call_python(0, "print", [x], [])
+            return [x + 1]
+
+        def step(at, x):
+            with builder.at(Location("f.py:3")):
+                return branch(from_size(at) > 0, lambda: report(x), lambda: [x])
+
+        with builder.at(Location("f.py:2")):
+            (x,) = counted([x], step, x.shape[0])
+        return filling(state)(x, stop)
+
+    text = compiled(program, device).prepare(None, [np.zeros((3, 2)), np.array(3)])[0].explain()
+    assert text.loops == ("loop at f.py:2, at most x0.0 times", "loop, at most x0.0 times")
+    assert (text.branches, text.effects) == (("branch at f.py:3",), ("return to Python for print at f.py:4",))
+    if device != "reference":
+        assert "\n    branch at f.py:3:\n        return to Python for print at f.py:4\n\n        [" in text
+        assert text.count("on an error in 1 place") == 1

@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.protocol import Executable
+from tensorweld.compiler.structure import Structure
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.graph.nodes import Node
 from tensorweld.ir.graph.op import Kind
@@ -61,10 +62,16 @@ class _Report(str):
 
 
 class Explanation(_Report):
-    """`kernels` are in the order in which they run. `arena_bytes` is a formula in the program's sizes."""
+    """`kernels` are in the order in which they run. `arena_bytes` is a formula in the program's sizes.
+
+    `loops` and `branches` describe each of those, and `effects` each return to Python.
+    """
 
     kernels: tuple[KernelReport, ...] = ()
     arena_bytes: str = "0"
+    loops: tuple[str, ...] = ()
+    branches: tuple[str, ...] = ()
+    effects: tuple[str, ...] = ()
 
 
 class Profile(_Report):
@@ -115,25 +122,35 @@ def explain(traced: Traced, plan: Plan | None) -> Explanation:
     lines = [f"{traced.name}({params}) -> {', '.join(str(result.type) for result in traced.graph.results)}"]
     lines += [f"note: {note}" for note in traced.notes]
     if plan is None:
-        return Explanation(
-            "\n".join([*lines, "The reference device has no kernels. It runs:", print_graph(traced.graph)])
-        )
+        lines += ["The reference device has no kernels. It runs:", print_graph(traced.graph)]
+        return _explanation(lines, Structure.of_graph(traced.graph))
     kernels = tuple(_describe(launch, plan) for launch in plan.launches)
     arena = sum(slot.byte_count for step in plan.walk() if isinstance(step, Allocate) for slot in step.slots)
     distinct = len({launch.kernel for launch in plan.launches})
     count = "1 kernel" if len(kernels) == 1 else f"{len(kernels)} kernels ({distinct} distinct)"
     lines.append(f"{count}; bytes between kernels: {arena}")
     lines += [f"guard: {guard}" for guard in plan.guards]
-    for number, kernel in enumerate(kernels):
-        lines += ["", f"[{number}] {kernel.kind}: {kernel.summary}"]
-        if kernel.locations:
-            lines.append(f"    from   {' to '.join(dict.fromkeys((kernel.locations[0], kernel.locations[-1])))}")
-        for verb, types in (("reads", kernel.reads), ("holds", kernel.holds)):
-            lines += [f"    {verb}  {', '.join(types)}"] if types else []
-        lines += [f"    writes {type}, because {reason}" for type, reason in kernel.writes]
-    explanation = Explanation("\n".join(lines))
+    blocks = {launch: _kernel_lines(number, kernels[number]) for number, launch in enumerate(plan.launches)}
+    structure = Structure()
+    explanation = _explanation([*lines, *structure.outline(plan, blocks)], structure)
     explanation.kernels, explanation.arena_bytes = kernels, str(arena)
     return explanation
+
+
+def _kernel_lines(number: int, kernel: KernelReport) -> list[str]:
+    lines = [f"[{number}] {kernel.kind}: {kernel.summary}"]
+    if kernel.locations:
+        lines.append(f"    from   {' to '.join(dict.fromkeys((kernel.locations[0], kernel.locations[-1])))}")
+    for verb, types in (("reads", kernel.reads), ("holds", kernel.holds)):
+        lines += [f"    {verb}  {', '.join(types)}"] if types else []
+    return lines + [f"    writes {type}, because {reason}" for type, reason in kernel.writes]
+
+
+def _explanation(lines: Sequence[str], structure: Structure) -> Explanation:
+    result = Explanation("\n".join(lines))
+    result.loops, result.branches = tuple(structure.loops), tuple(structure.branches)
+    result.effects = tuple(structure.effects)
+    return result
 
 
 def profile(traced: Traced, executable: Executable, arguments: Sequence[Any]) -> Profile:
