@@ -575,6 +575,7 @@ def _first_philox_block(op, i):
 
 COUNTING = [
     Case("check_index", lambda op, i: op(i, extent=5), lambda i: i % 5),
+    Case("complete", lambda _, i: indexing.check_every_index(i, extent=5), lambda i: i % 5),
     Case("size", lambda _, i: creation.from_size(3 * i.shape[0] // 2), lambda _: np.int64(10)),
     Case("iota", lambda _, i: creation.positions(i.shape, 0, 5, -2), lambda _: np.arange(5, -9, -2)),
     Case(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tensorweld.ir.graph.nodes import Node, Region, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ops.elementwise import cast
+from tensorweld.ops.indexing import complete
 
 LOAD = 2
 ROW_ROUND_TRIP = 2  # A store and a load that stay in the first-level cache.
@@ -63,7 +64,7 @@ class Cone:
 def cones(region: Region) -> dict[Value, Cone]:
     consumers: dict[Value, set[Node]] = {}
     for node in region.nodes:
-        for operand in node.operands:
+        for operand in () if node.op is complete else node.operands:
             consumers.setdefault(operand, set()).add(node)
     found: dict[Value, Cone] = {}
 

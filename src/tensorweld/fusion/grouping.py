@@ -22,6 +22,7 @@ from dataclasses import replace
 from functools import partial
 
 from tensorweld.fusion import costs, legality
+from tensorweld.fusion.coverage import Coverage
 from tensorweld.fusion.groups import END, Fusion, Group, Moment, Nesting, Output, Phase, Role, RowValue, Use
 from tensorweld.fusion.index_patterns import covers
 from tensorweld.fusion.probe import reads_of
@@ -63,6 +64,7 @@ class _Fuser:
         self._strided = strided
         self._donated = donated_memory(graph, donated)
         self._overwritten = overwritten_at(graph)
+        self._coverage = Coverage(graph)
         self._orders = orders
         self._profit = profit
         self._cones = costs.cones(graph)
@@ -91,7 +93,7 @@ class _Fuser:
                 self._place_opaque(node, now)
             elif node.op is concat and self._profit.joins_by_parts(node):
                 self._place_by_parts(node, now)
-            elif self._uses[node.result] or node.result in self._deadlines:
+            elif self._uses[node.result] or node.result in self._deadlines or node.result in self._coverage.wanted:
                 self._place(node, now)
             if Effect.ORDERED in node.effects:
                 self._next_effect = now
@@ -198,6 +200,9 @@ class _Fuser:
             self._require(value, "it is read before a donated array is updated", soon)
         if reason := self._profit.against_checking_late(node, uses):
             self._require(value, reason, soon)
+        is_unsettled = value in self._coverage.wanted and value not in self._deadlines
+        if is_unsettled and not self._coverage.is_complete(value, uses):
+            self._require(value, "every index is checked, and no kernel reads them all", soon)
         reason = self._fusion.reasons.get(value) or self._absorb(node, uses)
         if reason is None:
             return

@@ -22,7 +22,7 @@ from tensorweld.ops.control import branch, scan
 from tensorweld.ops.creation import full_like, positions, uniform_value
 from tensorweld.ops.effects import HOST_OPS
 from tensorweld.ops.elementwise import astype
-from tensorweld.ops.indexing import scatter
+from tensorweld.ops.indexing import complete, scatter
 from tensorweld.ops.markers import watch
 from tensorweld.ops.sparse import add_n, is_sparse, parts, row_sparse
 from tensorweld.ops.views import assume, concat, conform
@@ -52,7 +52,7 @@ def _sources(results: Iterable[Value], active: Collection[Value]) -> set[Value]:
 
 
 class _Replayer(Copier):
-    """Leaves out the returns to Python, which the forward pass has made already."""
+    """Leaves out the returns to Python and the checks of unread indices, which the forward pass has made already."""
 
     def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
         read = {*region.results, *(each for node in region.nodes for each in _read_by(node))}
@@ -63,7 +63,8 @@ class _Replayer(Copier):
                     f"{node.attributes['label']}, since the backward pass would have to call Python again",
                     node.location,
                 )
-        return super().inline(replace(region, nodes=[n for n in region.nodes if n.op not in HOST_OPS]), arguments)
+        kept = [node for node in region.nodes if node.op not in (*HOST_OPS, complete)]
+        return super().inline(replace(region, nodes=kept), arguments)
 
 
 def _read_by(node: Node) -> Iterator[Value]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any, Literal, get_args
 
@@ -12,7 +12,7 @@ from tensorweld.ir.dtypes import Array, Category, bool_, float32, int64, is_a, i
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.contracts import FLAG, SIZE, Contract, Needs, one_of
 from tensorweld.ir.graph.nodes import Node, Op, Value
-from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.op import Effect, Kind
 from tensorweld.ir.kernel import scalar
 from tensorweld.ir.kernel.loops import Combiner, Order
 from tensorweld.ir.lowering import KernelWriter, Lowering
@@ -102,6 +102,24 @@ check_index = Op(
 )
 
 
+# Every element of its operand is computed, and so checked, however few of them anything reads.
+complete = Op(
+    name="complete",
+    kind=Kind.OPAQUE,
+    contract=Contract(1),
+    infer=lambda _: (),
+    reference=lambda _: (),
+    effect=Effect.CHECK,
+)
+
+
+def check_every_index(index: Value, *, extent: Size, wraps: bool = True) -> Value:
+    """Like `check_index`, but a bad index fails the call even if nothing needs what it picks."""
+    checked = check_index(index, extent=extent, wraps=wraps)
+    current_builder().emit_node(complete, [checked], {})
+    return checked
+
+
 def element_position(x: Value, axis: int, position: Size) -> Size:
     """A Python index along an axis, checked and counted from the front."""
     extent = x.shape[axis]
@@ -186,9 +204,9 @@ def picked(x: Value, index: Value, axis: int) -> Value:
     return gather(x, *coordinates(x, {axis: index}, axis))
 
 
-def take(x: Value, index: Value, axis: int, *, wraps: bool = True) -> Value:
+def take(x: Value, index: Value, axis: int, *, wraps: bool = True, check: Callable[..., Value] = check_index) -> Value:
     axis = normalize_axis(axis, x.rank)
-    return picked(x, check_index(index, extent=x.shape[axis], wraps=wraps), axis)
+    return picked(x, check(index, extent=x.shape[axis], wraps=wraps), axis)
 
 
 def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
@@ -203,9 +221,9 @@ def along_axis(x: Value, checked: Value, axis: int) -> list[Value]:
     return [broadcast_to(index, shape) for index in own]
 
 
-def take_along_axis(x: Value, index: Value, axis: int) -> Value:
+def take_along_axis(x: Value, index: Value, axis: int, *, check: Callable[..., Value] = check_index) -> Value:
     axis = normalize_axis(axis, x.rank)
-    return gather(x, *along_axis(x, check_index(index, extent=x.shape[axis]), axis))
+    return gather(x, *along_axis(x, check(index, extent=x.shape[axis]), axis))
 
 
 def element_coordinates(x: Value, indices: Value, axis: int) -> list[Value]:

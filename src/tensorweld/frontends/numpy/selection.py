@@ -16,7 +16,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops.creation import from_size, positions
-from tensorweld.ops.indexing import check_index, coordinates, element_position, gather, nonzero
+from tensorweld.ops.indexing import check_every_index, coordinates, element_position, gather, nonzero
 from tensorweld.ops.views import (
     broadcast_shapes,
     broadcast_to,
@@ -156,7 +156,7 @@ class Selection:
                 return [_Entry(None, 1, picks=found[0])]
             return [_Entry(each, shape[each], picks=picks) for each, picks in enumerate(found, axis)]
         if isinstance(item, Value | np.ndarray):
-            return [_Entry(axis, shape[axis], picks=check_index(as_value(item), extent=shape[axis]))]
+            return [_Entry(axis, shape[axis], picks=check_every_index(as_value(item), extent=shape[axis]))]
         return [_Entry(axis, 1, element_position(self._x, axis, item), is_dropped=True)]
 
     def _place(self) -> int:

@@ -158,20 +158,22 @@ def take(x: Value, indices: Any, axis: int | None = None, *, mode: str = "raise"
     if mode != "raise" and is_a(index.dtype, Category.INTEGER):
         index, extent = astype(index, int64), from_size(x.shape[normalize_axis(axis, x.rank)])
         index = remainder(index, extent) if mode == "wrap" else minimum(maximum(index, 0), extent - 1)
-    return indexing.take(x, index, axis)
+    return indexing.take(x, index, axis, check=indexing.check_every_index)
 
 
 @array_function(np.take_along_axis)
 def take_along_axis(x: Value, indices: Value, axis: int | None = -1) -> Value:
     """For each position off the axis, the elements that `indices` picks along it."""
-    return indexing.take_along_axis(flatten(x) if axis is None else x, indices, axis or 0)
+    return indexing.take_along_axis(
+        flatten(x) if axis is None else x, indices, axis or 0, check=indexing.check_every_index
+    )
 
 
 @array_function(np.put_along_axis)
 def put_along_axis(x: Any, indices: Value, values: Operand, axis: int) -> None:
     target = writable(x)
     axis = normalize_axis(axis, target.ndim)
-    checked = indexing.check_index(indices, extent=target.value.shape[axis])
+    checked = indexing.check_every_index(indices, extent=target.value.shape[axis])
     update(target, indexing.along_axis(target.value, checked, axis), convert(values, target.dtype), "set")
 
 
