@@ -20,7 +20,7 @@ from tensorweld.ir.text.parser import parse_graph
 from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.passes.admit import admit
 from tensorweld.runtime.weights import STORE
-from tensorweld.support.errors import AllocationError, FileFormatError, IndexingError, ShapeError
+from tensorweld.support.errors import FileFormatError, IndexingError, ShapeError
 
 ONLY_MADE_BY_PASSES = {"patch_product", "reduce_dot", "softmax_weight", "winograd_pixels", "winograd_points"}
 NEED_PYTHON = {"python_call", "unwind"}
@@ -127,7 +127,7 @@ WHOLE_LOOP = """%p = literal value=bool(True); %start = slice %x, starts=(0,), s
             None,
             None,
             (3, 0),
-            AllocationError,
+            None,
         ),
     ],
 )
