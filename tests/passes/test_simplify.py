@@ -73,3 +73,13 @@ def test_a_large_broadcast_is_not_made_a_constant():
     text = """fn() { %c = constant data=f32[1, 2](3.0, 4.0); %b = broadcast %c, shape=(100000, 2)
               %y = exp %b; return %y }"""
     assert ops_after(simplify, text) == ["constant", "broadcast", "exp"]
+
+
+def test_only_an_unwind_that_can_happen_stays():
+    def failing(condition):
+        check = f'check condition={condition}, error="ShapeError", message=()'
+        return f"unwind %x, condition={condition}, number=0; {check}"
+
+    steps = [failing("n >= 2"), "%m = add %k, %k; define_size %m, symbol=m", failing("m >= 2"), failing("m >= 2")]
+    text = f"fn(%x: f32[n], %k: i64[]) {{ {'; '.join(steps)}; return %x }}"
+    assert ops_after(simplify, text) == ["check", "add", "define_size", "unwind", "check"]

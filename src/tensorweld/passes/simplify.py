@@ -5,13 +5,20 @@ No rule changes a value, except that small powers round differently where they a
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from functools import partial
+
 import numpy as np
 
 from tensorweld.ir.dtypes import Array, Category, DType, bool_, int32, is_a, is_narrow
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.checks import check
 from tensorweld.ir.graph.evaluation import evaluate_node
 from tensorweld.ir.graph.nodes import REGISTRY, Graph, Node, Value, sizes_in
 from tensorweld.ir.graph.op import Effect, Kind
 from tensorweld.ir.graph.rewrite import Either, Match, Rule, Var, rewrite, rule
+from tensorweld.ir.graph.signature import Interface
+from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.symbolic import Sym
 from tensorweld.ops.arithmetic import divide, make_complex, maximum, minimum, negative
 from tensorweld.ops.creation import from_array, full_like, uniform_value
@@ -130,9 +137,8 @@ SIMPLIFICATIONS = (
         lambda x, first, second: transpose(x, order=tuple(first[axis] for axis in second)),
     ),
     rule(Match(watch, x) | Match(stop_gradient, x), lambda x: x),
-    # Branches and effects
+    # Branches
     *BRANCH_RULES,
-    Rule((unwind,), lambda node: () if node.attributes["condition"].truth() else None),
     # Algebra
     rule(Match(select, Var("condition"), x, y), _known_side),
     Rule(tuple(op for op in REGISTRY.values() if op.reference and op.lower and not op.failure), _fold),
@@ -150,5 +156,13 @@ SIMPLIFICATIONS = (
 )
 
 
+def _drop_idle_unwind(guards: Collection[Condition], node: Node) -> tuple[()] | None:
+    """Its condition cannot fail here if it is a guard, or has been checked on the way."""
+    condition = node.attributes["condition"]
+    checked = (each.attributes["condition"] for each in current_builder().nodes if each.op is check)
+    return () if condition.truth() or condition in guards or condition in checked else None
+
+
 def simplify(graph: Graph) -> Graph:
-    return rewrite(graph, SIMPLIFICATIONS)
+    unwinding = Rule((unwind,), partial(_drop_idle_unwind, Interface.of(graph).guards))
+    return rewrite(graph, (*SIMPLIFICATIONS, unwinding))
