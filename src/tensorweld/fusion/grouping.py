@@ -28,7 +28,7 @@ from tensorweld.fusion.index_patterns import covers
 from tensorweld.fusion.probe import reads_of
 from tensorweld.fusion.profit import Profit
 from tensorweld.fusion.regions import bodies_of, body_of_unwind
-from tensorweld.fusion.updates import donated_memory, overwritten_at, would_force_a_copy
+from tensorweld.fusion.updates import Updates
 from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.op import Effect, Kind
@@ -62,8 +62,7 @@ class _Fuser:
     ) -> None:
         self._graph = graph
         self._strided = strided
-        self._donated = donated_memory(graph, donated)
-        self._overwritten = overwritten_at(graph)
+        self._updates = Updates(graph, donated)
         self._coverage = Coverage(graph)
         self._orders = orders
         self._profit = profit
@@ -130,7 +129,9 @@ class _Fuser:
 
     def _place_nested(self, node: Node, now: Moment) -> None:
         """A loop starts from copies of its operands: in its results' memory, unless their sizes change."""
-        bodies, starts = bodies_of(node, self._graph.hints), list(node.operands)
+        # A loop still reads its views after its first update. A branch's own plan puts those reads first.
+        can_wait = partial(self._updates.can_wait, position=now.node + (node.op is loop))
+        bodies, starts = bodies_of(node, self._graph.hints, can_wait), list(node.operands)
         changing = {at for at, _, _ in node.attributes.get("defines", ())}
         for at, operand in enumerate(node.operands if node.op is loop else ()):
             starts[at] = Value(operand.type) if at in changing else node.results[at]
@@ -144,17 +145,13 @@ class _Fuser:
         """An `unwind` that may not happen is a body of its own, so that its operands are put together only then."""
         inputs = node.operands
         if node.op is unwind and node.attributes["condition"].truth() is not False:
-            bodies = body_of_unwind(node, self._graph.hints, partial(self._is_intact, now))
+            bodies = body_of_unwind(node, self._graph.hints, partial(self._updates.can_wait, position=now.node))
             inputs = bodies.captured
             self._fusion.nested.append(Nesting(now, bodies, inputs))
         else:
             self._fusion.host_calls.append((now, node))
         for value in inputs:
             self._require(value, "an error hands it to Python" if node.op is unwind else "Python reads it", now)
-
-    def _is_intact(self, moment: Moment, value: Value) -> bool:
-        """Whether the value can be read at this moment without keeping an update from being made in place."""
-        return moment.node < self._overwritten.get(value, END.node)
 
     def _place_update(self, node: Node, now: Moment) -> None:
         """Writes that cannot collide are an ordinary kernel's output. Those at the same places share one."""
@@ -190,13 +187,13 @@ class _Fuser:
 
     def _place(self, node: Node, now: Moment) -> None:
         value, uses, soon = node.result, list(self._uses[node.result]), Moment(now.node, Phase.AFTER)
-        if node.op.failure and self._donated:
+        if node.op.failure and self._updates.donated:
             self._require(value, "it is checked before any donated array is written", soon)
         if node.op.failure and self._next_effect:
             self._require(value, "it is checked before a later effect", self._next_effect)
         if node.op is dense:
             self._require(value, "its consumer reads it in this order", END)
-        if any(would_force_a_copy(node, use, self._donated) for use in uses):
+        if any(self._updates.would_force_a_copy(node, now.node, use) for use in uses):
             self._require(value, "it is read before a donated array is updated", soon)
         if reason := self._profit.against_checking_late(node, uses):
             self._require(value, reason, soon)

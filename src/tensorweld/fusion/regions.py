@@ -10,10 +10,9 @@ from tensorweld.fusion.costs import is_view
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.copying import Copier
 from tensorweld.ir.graph.nodes import Graph, Node, Value
-from tensorweld.ir.graph.op import Effect, Kind
+from tensorweld.ir.graph.op import Effect
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.hints import Hints
-from tensorweld.ops.arithmetic import make_complex
 from tensorweld.ops.control import cond, loop
 
 
@@ -55,37 +54,20 @@ def _before_updates(value: Value) -> Value:
     return value
 
 
-def updated_by(value: Value) -> list[Value]:
-    """The values from outside its node of which this one may be an update."""
-    node = value.node
-    if node is None or not (node.op in (cond, loop) or node.op.updates_first_operand):
-        return []
-    at = node.results.index(value)
-    if node.op is not cond:
-        return [node.operands[at]]
-    inside = {each for region in node.regions for each in region.nodes}
-    found, pending = {}, [region.results[at] for region in node.regions]
-    while pending:
-        if (each := pending.pop()) not in found:
-            found[each] = each.node not in inside
-            pending += () if found[each] else updated_by(each)
-    return [each for each, is_outside in found.items() if is_outside]
-
-
 def _is_free(node: Node) -> bool:
     """Constants and views cost nothing where they are read."""
     is_plain = not node.regions and node.op.effect is Effect.NONE
     return is_plain and (not node.operands or (len(node.operands) == 1 and is_view(node)))
 
 
-def _split(values: Iterable[Value], moves: Callable[[Node], bool]) -> tuple[list[Node], tuple[Value, ...]]:
+def _split(values: Iterable[Value], can_wait: Callable[[Node], bool]) -> tuple[list[Node], tuple[Value, ...]]:
     """The nodes behind these values that move into a body, in order, and the values that it then captures."""
     moved: dict[Node, None] = {}
     captured: dict[Value, None] = {}
 
     def reach(value: Value) -> None:
         source = value.node
-        if source is None or not moves(source):
+        if source is None or not (_is_free(source) and can_wait(source)):
             captured[value] = None
         elif source not in moved:
             for operand in source.operands:
@@ -97,9 +79,12 @@ def _split(values: Iterable[Value], moves: Callable[[Node], bool]) -> tuple[list
     return list(moved), tuple(captured)
 
 
-def bodies_of(node: Node, hints: Hints) -> Bodies:
-    """Constants and views from outside move in, since they cost nothing there and fusion must see them."""
-    moved, captured = _split(node.captured(), _is_free)
+def bodies_of(node: Node, hints: Hints, can_wait: Callable[[Node], bool]) -> Bodies:
+    """Constants and views from outside move in, since they cost nothing there and fusion must see them.
+
+    A view stays out unless it `can_wait`, since an update may take the memory that it reads.
+    """
+    moved, captured = _split(node.captured(), can_wait)
     graphs = []
     for region in node.regions:
         copier = Copier(builder := Builder(hints), renames=False)
@@ -110,17 +95,9 @@ def bodies_of(node: Node, hints: Hints) -> Bodies:
     return Bodies(node, tuple(graphs), captured)
 
 
-def body_of_unwind(node: Node, hints: Hints, is_intact: Callable[[Value], bool]) -> Bodies:
-    """What runs once its condition has failed. `is_intact` says which values can still be read by then."""
-
-    def moves(source: Node) -> bool:
-        joins_stored_parts = source.op is make_complex and all(
-            each.node is None or each.node.op.kind is Kind.OPAQUE for each in source.operands
-        )
-        is_cheap = _is_free(source) or joins_stored_parts
-        return is_cheap and all(is_intact(each) for each in source.operands)
-
-    moved, captured = _split(node.operands, moves)
+def body_of_unwind(node: Node, hints: Hints, can_wait: Callable[[Node], bool]) -> Bodies:
+    """What runs once its condition has failed. Constants and views move in, as for `bodies_of`."""
+    moved, captured = _split(node.operands, can_wait)
     copier = Copier(builder := Builder(hints), renames=False)
     copier.copies |= {each: builder.parameter(each.name, each.type) for each in captured}
     copier.copy_nodes([*moved, replace(node, attributes=node.attributes | {"condition": equal(0, 1)})])

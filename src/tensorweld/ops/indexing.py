@@ -310,7 +310,11 @@ def _lower_scatter(writer: KernelWriter, node: Node) -> None:
             writer.place(node.result, target(outer + middle + inner)),
             writer.read(updates, outer + middle + inner),
         )
-        writer.update(place, node.attributes["mode"], update)
+        if not is_a(updates.dtype, Category.COMPLEX):
+            writer.update(place, node.attributes["mode"], update)
+            return
+        for half, part in enumerate(update.arguments if isinstance(update, scalar.Apply) else ()):  # Else it is empty.
+            writer.update(scalar.Load(place.buffer, place.offset + half), node.attributes["mode"], part)
 
 
 def _steps(position: Size, axis: Any, index: Index) -> bool:

@@ -2,7 +2,7 @@
 
 Composites give way to their decompositions, float16 and bfloat16 are computed in float32, and complex values
 become pairs. A split value stands in the graph as `complex(real, imag)`, which each consumer takes apart
-again, so such a node survives only where a complex result has to be stored.
+again, so such a node survives only where a complex value has to be stored.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from tensorweld.ir.graph.rewrite import Replacement, Rule, rewrite
 from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import literal, number
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.indexing import scatter
 from tensorweld.ops.parts import Parts
 from tensorweld.passes.simplify import SIMPLIFICATIONS
 from tensorweld.support.errors import DTypeError
@@ -50,7 +51,10 @@ def _split(node: Node) -> Value | None:
         value, dtype = node.attributes["value"], part_dtype(node.result.dtype)
         return make_complex(*(number(part, dtype) for part in (value.real, value.imag)))
     reads_stored = node.op in (real, imag) and node.operands[0].op is not make_complex
-    if reads_stored or (node.op.on_parts is None and node.op.decompose):
+    # An update of a stored array stays whole, so that it can be made in place.
+    updates_stored = node.op is scatter and node.attributes["mode"] in ("set", "add")
+    updates_stored = updates_stored and node.operands[0].op is not make_complex
+    if reads_stored or updates_stored or (node.op.on_parts is None and node.op.decompose):
         return None
     if node.op.on_parts is None:
         raise DTypeError(f"{node.op} does not take complex numbers")
