@@ -10,9 +10,12 @@ from tensorweld.frontends.numpy import namespace as _namespace
 from tensorweld.frontends.numpy.control import cond, scan, while_loop
 from tensorweld.frontends.numpy.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
 from tensorweld.frontends.numpy.functions.einsum import einsum
-from tensorweld.frontends.numpy.jit import RetraceWarning, jit
+from tensorweld.frontends.numpy.jit import jit
 from tensorweld.frontends.numpy.namespace import *  # noqa: F403
+from tensorweld.frontends.numpy.outside.constants import constant
+from tensorweld.frontends.numpy.outside.effects import callback
 from tensorweld.frontends.numpy.placing import to_device
+from tensorweld.frontends.numpy.retracing import RetraceWarning
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.runtime.function import CompiledFunction
 from tensorweld.runtime.models.model import Model
@@ -20,6 +23,7 @@ from tensorweld.support.errors import (
     AllocationError,
     ArgumentError,
     DeviceError,
+    DivisionByZeroError,
     DTypeError,
     FallbackWarning,
     FileFormatError,
@@ -40,6 +44,7 @@ __all__ = [
     "DTypeError",
     "DeviceArray",
     "DeviceError",
+    "DivisionByZeroError",
     "FallbackWarning",
     "FileFormatError",
     "IndexingError",
@@ -52,7 +57,9 @@ __all__ = [
     "TensorweldError",
     "TracingError",
     "UnsupportedError",
+    "callback",
     "cond",
+    "constant",
     "distributed",
     "einsum",
     "grad",

@@ -39,6 +39,8 @@ class Traced:
     body: Graph | Outline
     finish: Callable[[tuple[Array, ...]], Any] = list  # From the graph's results to the caller's.
     donated: Mapping[int, int] = field(default_factory=dict)
+    checks_donations: bool = True  # Unless its front end has guarded that they can be overwritten.
+    host: Callable[[int, list[Array]], Sequence[Array]] | None = None  # What its steps that need Python call.
     pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
     notes: Sequence[str] = ()
 

@@ -73,7 +73,7 @@ def inner_symbols(region: Region) -> set[Symbol]:
     return {symbol for node in region.walk() for symbol in node.new_symbols()}
 
 
-def _is_same(first: Size, second: Size) -> bool:
+def is_same_size(first: Size, second: Size) -> bool:
     """Sizes that are known on entry, and equal in this call, are guarded to stay so."""
     first, second = current_builder().resolve((first, second))
     is_equal_now = (
@@ -88,7 +88,7 @@ def _differing(first: Sequence[Value], second: Sequence[Value]) -> list[tuple[in
         (position, axis)
         for position, pair in enumerate(zip(first, second))
         for axis, sizes in enumerate(zip(*(each.shape for each in pair)))
-        if not _is_same(*sizes)
+        if not is_same_size(*sizes)
     ]
 
 
@@ -140,10 +140,17 @@ def branch(predicate: Value, if_true: Step, if_false: Step) -> tuple[Value, ...]
     with builder.region() as first:
         first.results = list(if_true())
     with builder.region() as second:
-        results = list(if_false())
-        _require_alike(_types(first.results), _types(results), _BRANCHES_DIFFER)
-        places = _differing(first.results, results)
-        second.results = _spelled_like(results, first.results, places)
+        second.results = list(if_false())
+    return either_region(predicate, first, second)
+
+
+def either_region(predicate: Value, first: Region, second: Region) -> tuple[Value, ...]:
+    """`branch`, of sides that are built already."""
+    builder = current_builder()
+    with builder.region(second):
+        _require_alike(_types(first.results), _types(second.results), _BRANCHES_DIFFER)
+        places = _differing(first.results, second.results)
+        second.results = _spelled_like(second.results, first.results, places)
     defines = tuple((*place, builder.new_symbol("size")) for place in places)
     return builder.emit_node(cond, [predicate], {"defines": defines} if defines else {}, [first, second])
 

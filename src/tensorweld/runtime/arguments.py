@@ -11,32 +11,19 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensorweld.backends.arrays.device_array import DeviceArray, borrowed, holder_of, outline
-from tensorweld.ir.dtypes import Array, as_dtype
+from tensorweld.ir.dtypes import Array, DType, as_dtype
 from tensorweld.support.errors import ArgumentError, DTypeError
 
-RUN_TIME_TYPES = frozenset([np.ndarray, DeviceArray, float])  # A call of only these needs no taking apart.
 
+@dataclass(frozen=True)
+class ArrayOutline:
+    """All that tracing reads of an argument, so that a call can be traced again without keeping its arrays."""
 
-@dataclass(frozen=True, eq=False)
-class ByIdentity:
-    """Lets an object that has no hash, such as a dataclass whose method is compiled, be a constant."""
-
-    item: Any
-
-    def __hash__(self) -> int:
-        return id(self.item)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.item is self.item
-
-
-def has_hash(item: object) -> bool:
-    """A frozen dataclass claims to be `Hashable` even if it holds an array."""
-    try:
-        hash(item)
-    except TypeError:
-        return False
-    return True
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    ndim: int
+    itemsize: int
 
 
 def is_array(item: Any) -> bool:
@@ -62,6 +49,24 @@ def as_argument(item: Any) -> Array | DeviceArray:
     return borrowed(item, backend) if (backend := holder_of(item)) else as_array(item)
 
 
+def has_own_arithmetic(item: Any) -> bool:
+    """Whether it would lose its meaning as a plain array, as a masked array or a table would."""
+    kind = type(item)
+    if issubclass(kind, np.ndarray):
+        return kind is not np.ndarray and (kind.__module__, kind.__name__) != ("numpy", "memmap")
+    is_convertible = hasattr(kind, "__array__") and not hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
+    return is_convertible and any(hasattr(kind, name) for name in ("__array_ufunc__", "__array_function__", "__add__"))
+
+
+def as_input(item: Any) -> Any:
+    """What a program takes for this array, or None if it is not one."""
+    kind = type(item)
+    if kind is ArrayOutline:
+        return item
+    is_one = (hasattr(kind, "__dlpack__") or hasattr(kind, "__array__")) and not issubclass(kind, np.generic)
+    return as_argument(item) if is_one and not has_own_arithmetic(item) else None
+
+
 def require_reachable(arguments: Sequence[Any], device: str) -> None:
     for each in arguments:
         if type(each) is DeviceArray and each.device != device:
@@ -78,22 +83,43 @@ def addressable(array: Array) -> Array:
     return array if is_plain else np.array(array, dtype, order="C")
 
 
+def _host_views(arguments: Sequence[Any]) -> list[Any]:
+    return [outline(each) if type(each) is DeviceArray else each for each in arguments]
+
+
 def check_donations(arguments: Sequence[Any], donated: Collection[int], names: Sequence[str | None]) -> None:
-    """Refuses donated arrays that cannot be written, or whose memory another argument can see."""
-    arguments = [outline(each) if type(each) is DeviceArray else each for each in arguments]
+    """Refuses arrays that are to be overwritten but cannot be, or whose memory another argument can see."""
+    arguments = _host_views(arguments)
     for position in donated:
         array = arguments[position]
         if not array.flags.writeable:
-            raise ArgumentError(f"the donated array {names[position]} is read-only")
+            raise ArgumentError(f"{names[position]} is to be written, but it is read-only")
         if not array.flags.forc and _overlaps_itself(array):
-            raise ArgumentError(f"the donated array {names[position]} has elements that share memory")
+            raise ArgumentError(f"{names[position]} is to be written, but it has elements that share memory")
     arrays = {position: item for position, item in enumerate(arguments) if isinstance(item, np.ndarray)}
     if len({id(array) for array in arrays.values() if array.flags.owndata}) == len(arrays):
         return
     for cluster in _clusters(arrays):
         for first, second in combinations(cluster, 2):
             if (first in donated or second in donated) and np.shares_memory(arrays[first], arrays[second]):
-                raise ArgumentError(f"{names[first]} and {names[second]} share memory, and one is donated")
+                raise ArgumentError(f"{names[first]} and {names[second]} share memory, and one is to be overwritten")
+
+
+def can_overwrite(count: int, *arrays: Any) -> bool:
+    """Whether `check_donations` would pass the first `count` of them."""
+    try:
+        check_donations(arrays, range(count), [None] * len(arrays))
+    except ArgumentError:
+        return False
+    return True
+
+
+def overlapping(arrays: Sequence[Any], position: int) -> list[int]:
+    """The arrays that share memory with one of them. That includes itself if its own elements do."""
+    arrays = _host_views(arrays)
+    own = arrays[position]
+    others = [at for at, each in enumerate(arrays) if at != position and np.shares_memory(own, each)]
+    return others + [position] * (own.flags.writeable and not own.flags.forc and _overlaps_itself(own))
 
 
 def _overlaps_itself(array: Array) -> bool:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakSet
 
 import numpy as np
@@ -22,15 +22,18 @@ from tensorweld.compiler.options import Options
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.signature import Layout, Signature, layout_of
+from tensorweld.ir.host import HOST
 from tensorweld.ir.shapes.hints import Hints, Sizes
 from tensorweld.runtime.arguments import addressable, check_donations, require_reachable
 from tensorweld.runtime.cache.variants import CachedVariants, StoringWeights
 from tensorweld.runtime.weights import STORE
-from tensorweld.support.errors import ArgumentError, InternalError
+from tensorweld.support.errors import AllocationError, ArgumentError, InternalError
 from tensorweld.system.process import call_in_forked_children, hold_across_forks
 
 if TYPE_CHECKING:
     from tensorweld.compiler.reports import Explanation, Profile
+
+T = TypeVar("T")
 
 _MOST_VARIANTS = 16
 _MEMO_ENTRIES = 256
@@ -51,6 +54,10 @@ hold_across_forks(compile_lock)
 call_in_forked_children(_after_fork)
 
 
+class Untraced(Exception):
+    """No program serves the call, and the dispatcher has no front end to ask for one."""
+
+
 class FrontEnd(Protocol):
     def __call__(self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced], /) -> Traced:
         """Traces a call. `earlier` are the traces for the same types, whose guards it failed."""
@@ -63,15 +70,25 @@ class Variant:
         self.executable = executable
         self._build = program.build
         self._inspected: Variant | None = None
-        self._donated, self._names = set(traced.donated.values()), traced.interface.names
-        self.run = self._checked_run if traced.donated or traced.pinned_floats else executable.run
+        self._donated = set(traced.donated.values()) if traced.checks_donations else set()
+        self._names = traced.interface.names
+        self.run = self._checked_run if self._donated or traced.pinned_floats or traced.host else executable.run
 
     def _checked_run(self, *arguments: Any) -> tuple[Array, ...] | None:
         if not _has_pinned_floats(self.traced, arguments):
             return None
         if self._donated:
             check_donations(arguments, self._donated, self._names)
-        return self.executable.run(*arguments)
+        return self._with_host(self.executable.run, *arguments)
+
+    def _with_host(self, action: Callable[..., T], *arguments: Any) -> T:
+        if self.traced.host is None:
+            return action(*arguments)
+        token = HOST.set(self.traced.host)
+        try:
+            return action(*arguments)
+        finally:
+            HOST.reset(token)
 
     def inspected(self) -> Variant:
         """Code from the cache has no plan to report on, so it is compiled again."""
@@ -89,7 +106,7 @@ class Variant:
     def profile(self, arguments: Sequence[Any]) -> Profile:
         from tensorweld.compiler import reports
 
-        return reports.profile(self.traced, self.inspected().executable, arguments)
+        return self._with_host(reports.profile, self.traced, self.inspected().executable, arguments)
 
 
 def _has_pinned_floats(traced: Traced, arguments: Sequence[Any]) -> bool:
@@ -156,7 +173,7 @@ def _fingerprint(*arguments: Any) -> Any:
 
 
 class Dispatcher:
-    def __init__(self, front_end: FrontEnd, options: Options) -> None:
+    def __init__(self, front_end: FrontEnd | None, options: Options) -> None:
         self.compile_count = 0
         self.latest: Variant | None = None
         self.trace_lock = threading.RLock()
@@ -182,12 +199,14 @@ class Dispatcher:
                     self._memo = {}
                 self._memo[structure, self._fingerprint(*arguments)] = variant
             if (results := variant.run(*plain)) is None:
-                raise InternalError("the generated code refused a call that passes its guards")
+                raise AllocationError.of_overflow()  # It passes its guards only with more than 64 bits.
         self.latest = variant
         return variant.traced.finish(results)
 
-    def prepare(self, structure: Hashable, arguments: Sequence[Any]) -> tuple[Variant, list[Any]]:
-        """The variant for this call, and the arguments in the form that it takes."""
+    def prepare(
+        self, structure: Hashable, arguments: Sequence[Any], traced: Traced | None = None
+    ) -> tuple[Variant, list[Any]]:
+        """The variant for this call, and the arguments in the form that it takes. `traced` is a trace of the call."""
         require_reachable(arguments, self._options.device)
         plain = [addressable(each) if isinstance(each, np.ndarray) else each for each in arguments]
         layouts = tuple(map(layout_of, plain))
@@ -197,12 +216,14 @@ class Dispatcher:
             *((each.dtype, each.ndim) if isinstance(each, np.ndarray | DeviceArray) else type(each) for each in plain),
         )
         if (variant := self._existing(key, plain)) is None:
+            if traced is None and self._front_end is None:
+                raise Untraced
             with self.trace_lock:
-                variant = self._existing(key, plain) or self._trace(key, plain, layouts)
+                variant = self._existing(key, plain) or self._trace(key, plain, layouts, traced)
         for position in variant.traced.donated.values():
             if plain[position] is not arguments[position]:
                 name = variant.traced.interface.names[position]
-                raise ArgumentError(f"the donated array {name} has swapped bytes or strides of partial elements")
+                raise ArgumentError(f"{name} is to be written, but it has swapped bytes or strides of partial elements")
         self.latest = variant
         return variant, plain
 
@@ -212,8 +233,12 @@ class Dispatcher:
                 return program.variant_for(sizes)
         return None
 
-    def _trace(self, key: tuple[Any, ...], arguments: Sequence[Any], layouts: tuple[Layout, ...]) -> Variant:
-        traced = self._front_end(key[0], arguments, [program.traced for program in self._programs.get(key, ())])
+    def _trace(
+        self, key: tuple[Any, ...], arguments: Sequence[Any], layouts: tuple[Layout, ...], traced: Traced | None
+    ) -> Variant:
+        if traced is None:
+            assert self._front_end is not None
+            traced = self._front_end(key[0], arguments, [program.traced for program in self._programs.get(key, ())])
         program = Program(traced, Signature(layouts, traced.donated), self._options)
         if (sizes := program.sizes_for(arguments)) is None:
             raise InternalError("a call failed the guards of its own trace")

@@ -53,7 +53,11 @@ class IndexingError(TensorweldError, IndexError):
 
 
 class IntegerOverflowError(TensorweldError, OverflowError):
-    """A Python int does not fit the dtype of the array that it meets."""
+    """A number does not fit the dtype of the array that it meets, or a Python float overflows."""
+
+
+class DivisionByZeroError(TensorweldError, ZeroDivisionError):
+    """A Python number is divided by zero."""
 
 
 class ArgumentError(TensorweldError, ValueError):

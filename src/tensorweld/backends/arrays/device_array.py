@@ -163,6 +163,16 @@ def uploaded(array: Array, device: DeviceMemory) -> DeviceArray:
     return view(device, memory, memory.address + start - low, array.dtype, array.shape, array.strides)
 
 
+def overwrite(target: DeviceArray, contents: Array) -> None:
+    """Whatever lies between the elements stays as it is."""
+    if target.size:
+        low, high = byte_bounds(outline(target))
+        mirror = np.asarray(target)
+        mirror[...] = contents
+        with target._device:
+            target._device.upload(low, byte_bounds(mirror)[0], high - low)
+
+
 def _restored(array: Array, device: str) -> DeviceArray:
     return uploaded(array, _memory_of(backend_named(device)))
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import optree
 
-from tensorweld.frontends.numpy.calls import positional_names
 from tensorweld.frontends.numpy.functions.registry import in_a_trace
 from tensorweld.frontends.numpy.lifting import active_trace, as_operand
 from tensorweld.frontends.numpy.nested import NestedArrays, is_numeric
+from tensorweld.frontends.numpy.parameters import positional_names
 from tensorweld.frontends.numpy.row_sparse import FIELDS
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.frontends.numpy.tracer import Tracer
@@ -55,7 +55,7 @@ def _watched(primals: Sequence[Any], names: Sequence[str]) -> NestedArrays:
 def _call(function: Function, inputs: NestedArrays, has_aux: bool) -> tuple[Any, Any]:
     """The function's result, and its auxiliary data or None."""
     with active_trace().differentiating(inputs.values):
-        returned = function(*inputs.like(inputs.values))
+        returned = active_trace().seen(function)(*inputs.like(inputs.values))
     if not has_aux:
         return returned, None
     if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -106,7 +106,9 @@ def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux
 
         def of_chosen(*chosen: Any) -> Any:
             replaced = dict(zip(positions, chosen))
-            return function(*(replaced.get(position, each) for position, each in enumerate(args)), **kwargs)
+            return active_trace().seen(function)(
+                *(replaced.get(position, each) for position, each in enumerate(args)), **kwargs
+            )
 
         inputs = _watched([args[each] for each in positions], [names[each] for each in positions])
         returned, aux = _call(of_chosen, inputs, has_aux)

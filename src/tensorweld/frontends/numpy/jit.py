@@ -1,71 +1,86 @@
-"""`tw.jit`: the boundary between a Python call and a graph's flat parameters and results."""
+"""`tw.jit`."""
 
 from __future__ import annotations
 
-import warnings
+import contextlib
+import os
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, overload
 
 import numpy as np
 import optree
 
 from tensorweld.compiler.options import Options
-from tensorweld.compiler.traced import Traced
-from tensorweld.frontends.numpy.calls import (
-    NestedArguments,
-    Slot,
-    flatten,
-    parameters_of,
-    positional_names,
-)
+from tensorweld.frontends.numpy.flow.parts import has_own_equality, is_plain
 from tensorweld.frontends.numpy.functions.creation import asarray
-from tensorweld.frontends.numpy.results import Donation, Results
+from tensorweld.frontends.numpy.lifting import active_trace
+from tensorweld.frontends.numpy.outside.constants import is_constant
+from tensorweld.frontends.numpy.retracing import Retraces
 from tensorweld.frontends.numpy.row_sparse import FIELDS
-from tensorweld.frontends.numpy.trace import Guard, Trace, current_trace
-from tensorweld.frontends.numpy.tracer import Tracer
-from tensorweld.ir.shapes.conditions import Condition
-from tensorweld.runtime.function import CompiledFunction, TracedFunction
-from tensorweld.runtime.locations import user_stack_level
-from tensorweld.runtime.saving.functions import outlined
-from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument
-from tensorweld.support.errors import ArgumentError, Location, TensorweldError
+from tensorweld.frontends.numpy.trace import current_trace
+from tensorweld.frontends.numpy.tracing import Request, trace_call
+from tensorweld.runtime.arguments import ArrayOutline, as_input
+from tensorweld.runtime.function import CompiledFunction, Reader, TracedFunction
+from tensorweld.runtime.saving.functions import save_traces
+from tensorweld.runtime.shape_pins import ShapesArgument
+from tensorweld.support.errors import ArgumentError, TensorweldError
 
 
-class RetraceWarning(UserWarning):
-    """A function keeps being traced again, because Python needs a value that keeps changing."""
+class _Weakly(weakref.ref[Any]):
+    """An object of an earlier call, which the function must not keep alive."""
 
 
-@dataclass(frozen=True)
-class _TracedFunction(TracedFunction):
-    guards: Sequence[Guard] = ()
+def _outlined(leaf: Any) -> Any:
+    if (array := as_input(leaf)) is not None and not (type(array) is np.ndarray and is_constant(array)):
+        return ArrayOutline(array.dtype, array.shape, array.strides, array.ndim, array.itemsize)
+    is_object = is_plain(leaf) and hasattr(type(leaf), "__weakref__")
+    is_value = has_own_equality(leaf) and type(leaf).__hash__ is not None
+    return _Weakly(leaf) if is_object and not is_value else leaf
 
-    def failed_guard(self, later: Trace, arguments: Sequence[Any]) -> Guard | None:
-        """The first thing that Python was told which is untrue of a later call."""
-        for guard in self.guards:
-            if isinstance(guard.subject, Condition):
-                # Symbols are named after the parameters, so each trace of a function has the same ones.
-                if guard.subject.substitute(later.builder.graph.hints.sizes).truth() is False:
-                    return guard
-                continue
-            positions = map(self.graph.params.index, guard.subject)
-            if any(arguments[each].hex() != self.pinned_floats[each].hex() for each in positions):
-                return guard
-        return None
+
+def _revived(leaf: Any) -> Any:
+    if type(leaf) is _Weakly and (leaf := leaf()) is None:
+        raise ArgumentError(
+            "an object that was an argument no longer exists; call the function again before you save it"
+        )
+    return leaf
+
+
+def _kind(call: Any) -> Any:
+    """What the calls in one saved program have in common."""
+
+    def kind(leaf: Any) -> Any:
+        if type(leaf) is ArrayOutline:
+            return leaf.dtype, leaf.ndim
+        return (
+            type(leaf)
+            if type(leaf) in (int, float) or isinstance(leaf, np.generic)
+            else id(leaf())
+            if type(leaf) is _Weakly
+            else repr(leaf)
+        )
+
+    leaves, tree = optree.tree_flatten(call, namespace=FIELDS)
+    return tree, list(map(kind, leaves))
 
 
 class _Tracing:
-    """Runs one function on stand-ins, for `CompiledFunction`."""
+    """What `CompiledFunction` needs of this front end."""
 
-    def __init__(self, function: Callable[..., Any], donate: Iterable[int | str], shapes: ShapesArgument) -> None:
+    def __init__(self, function: Callable[..., Any], donate: tuple[int | str, ...], shapes: ShapesArgument) -> None:
         self.function = function
         self.name = getattr(function, "__name__", type(function).__name__)
         self.current: Callable[[], object] = current_trace
-        self._donate = (donate,) if isinstance(donate, int | str) else tuple(donate)
-        self._shapes = shapes
-        self._warned_at: set[Location | None] = set()
+        self._request = Request(function, self.name, donate, shapes)
+        self._retraces = Retraces(self.name)
 
-    flatten = staticmethod(flatten)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Tracing, (self.function, self._request.donate, self._request.shapes)
+
+    def of(self, function: Callable[..., Any]) -> _Tracing:
+        return _Tracing(function, self._request.donate, self._request.shapes)
 
     def inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Inside another trace the function is part of that one, and still sees its arrays as traced."""
@@ -73,70 +88,29 @@ class _Tracing:
         traced_args, traced_kwargs = optree.tree_map(
             lambda leaf: asarray(leaf) if type(leaf) is np.ndarray else leaf, call, namespace=FIELDS
         )
-        return self.function(*traced_args, **traced_kwargs)
+        return active_trace().seen(self.function)(*traced_args, **traced_kwargs)
 
     def trace(
-        self, structure: Any, arguments: Sequence[Any], earlier: Sequence[Traced] = (), *, is_general: bool = False
-    ) -> _TracedFunction:
-        trace, call = Trace(is_general=is_general), NestedArguments(structure, arguments)
-        with trace.builder.active():
-            stand_ins = call.stand_ins(trace, ShapePins(self._shapes, trace.builder), self._slots(call))
-        # Donations and results are both taken with dicts in sorted order, so they pair by key.
-        donations = [
-            Donation(leaf, leaf.storage.contents)
-            for leaf in optree.tree_leaves(stand_ins, namespace=FIELDS)
-            if isinstance(leaf, Tracer) and not leaf.is_scalar and not leaf.storage.refusal
-        ]
-        with trace.active():
-            returned = self._run_on_stand_ins(*stand_ins)
-            with trace.at_user_line():
-                results = Results(returned, donations)
-        graph = trace.builder.finish(results.values)
-        self._warn_of_retraces(trace, arguments, earlier)
-        pinned = {graph.params.index(param): trace.float_arguments[param] for param in trace.pinned_floats}
-        return _TracedFunction(
-            name=self.name,
-            body=graph,
-            finish=results.finisher(),
-            donated=results.donated,
-            pinned_floats=pinned,
-            notes=tuple(trace.notes),
-            guards=tuple(trace.pinned_at),
-            call=(structure, list(map(outlined, arguments))),
-            output_names=results.names,
-        )
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], earlier: Sequence[tuple[Reader, Any]]
+    ) -> tuple[Reader, TracedFunction]:
+        reader, traced = trace_call(self._request, args, kwargs)
+        self._retraces.note(traced, earlier, args, kwargs)
+        call: Any = args, kwargs
+        return reader, replace(traced, call=optree.tree_map(_outlined, call, namespace=FIELDS))
 
-    def _run_on_stand_ins(self, args: Any, kwargs: Any) -> Any:
-        try:
-            return self.function(*args, **kwargs)
-        except ValueError as error:
-            # NumPy wraps what a stand-in raises while it is being stored in a plain array.
-            if isinstance(error.__cause__, TensorweldError) and str(error).startswith("setting an array element"):
-                raise error.__cause__.with_traceback(error.__traceback__) from None
-            raise
+    def save(self, path: str | os.PathLike[str], latest: Any, calls: Sequence[Any]) -> None:
+        """Each call is traced again, with all that is not an argument as it is now."""
 
-    def _warn_of_retraces(self, trace: Trace, arguments: Sequence[Any], earlier: Sequence[Any]) -> None:
-        failed = [guard for traced in earlier if (guard := traced.failed_guard(trace, arguments))]
-        if len(failed) >= 2 and (location := failed[-1].location) not in self._warned_at:
-            self._warned_at.add(location)
-            warnings.warn(
-                f"{location}: Python needs the value of a size or number here, so {self.name} is compiled "
-                "again whenever it changes. These stay symbolic: x.shape[0] for len(x), tw.zeros for "
-                "np.zeros, tw.arange for np.arange and range, tw.asarray(table)[:n] for table[:n], "
-                "tw.where for if, and n ** 0.5 for math.sqrt(n).",
-                RetraceWarning,
-                stacklevel=user_stack_level(),
-            )
+        def traced(call: Any, *, is_general: bool = False) -> TracedFunction:
+            revived: Any = optree.tree_map(_revived, call, namespace=FIELDS)
+            return trace_call(replace(self._request, is_saving=True, is_general=is_general), *revived)[1]
 
-    def _slots(self, call: NestedArguments) -> dict[int | str, Slot]:
-        """The parameter for each position and keyword of a call."""
-        parameters, names = parameters_of(self.function), positional_names(self.function, call.positional_count)
-        known = {*names, *range(len(names)), *call.keywords, *(each.name for each in parameters)}
-        if unknown := [each for each in self._donate if each not in known]:
-            raise ArgumentError(f"donate lists {unknown[0]!r}, but the arguments of {self.name} are {names}")
-        donated = {names[each] if isinstance(each, int) else each for each in self._donate}
-        keys: dict[int | str, str] = {**dict(enumerate(names)), **{name: name for name in call.keywords}}
-        return {key: Slot(name, name in donated) for key, name in keys.items()}
+        wanted = traced(latest)
+        traces = [wanted if each is latest else traced(each) for each in calls if _kind(each) == _kind(latest)]
+        # Nothing can be traced once it is saved, so a general graph goes along, for sizes that arrive as 1.
+        with contextlib.suppress(TensorweldError):
+            traces.append(traced(latest, is_general=True))
+        save_traces(path, [each for each in traces if each.kind == wanted.kind], wanted.output_names)
 
 
 @overload
@@ -176,7 +150,7 @@ def jit(
     threads  how many threads kernels use; by default `TENSORWELD_THREADS`, or the cores available
     tf32     whether a GPU may round the operands of float32 matrix products to 11 bits, for its tensor cores
     """
-    options = Options(device, threads, tf32)
+    options, donated = Options(device, threads, tf32), (donate,) if isinstance(donate, int | str) else tuple(donate)
     if function is None:
-        return lambda decorated: CompiledFunction(_Tracing(decorated, donate, shapes), options)
-    return CompiledFunction(_Tracing(function, donate, shapes), options)
+        return lambda decorated: CompiledFunction(_Tracing(decorated, donated, shapes), options)
+    return CompiledFunction(_Tracing(function, donated, shapes), options)

@@ -35,8 +35,7 @@ Axes: TypeAlias = tuple[int, ...]
 
 _INT64_RANGE = range(-(2**63), 2**63)
 _PLAIN_ARRAY_REFUSAL = (
-    "a NumPy array cannot be written with traced values; make it with tw.zeros and the like, "
-    "or take a copy with tw.asarray(array, copy=True)"
+    "this array is a constant, so it cannot be written; write to a copy, from tw.asarray(array, copy=True)"
 )
 
 
@@ -74,7 +73,7 @@ def as_operand(item: Any) -> Operand:
     if isinstance(item, RowSparse):
         raise refusal("this function")
     if is_python_int(item) or isinstance(item, Sym):
-        size = as_size(item)
+        size = active_trace().fitting(as_size(item))
         if isinstance(size, Sym) or size in _INT64_RANGE:
             return IntOperand(from_size(size), True, size)
         return IntOperand(number(size if 0 < size < 2**64 else 0, uint64), True, size)
@@ -118,7 +117,7 @@ def as_tracer(item: Any) -> Tracer:
     value = as_value(item)
     if isinstance(item, StandIn | Value | np.generic) or not is_array(item):
         return Tracer(active_trace(), value, is_scalar=value.rank == 0, is_row_major=not isinstance(item, Value))
-    storage = Storage(value, _PLAIN_ARRAY_REFUSAL, is_callers=True)
+    storage = Storage(active_trace(), value, _PLAIN_ARRAY_REFUSAL, is_callers=True)
     return Tracer(active_trace(), storage, is_row_major=as_array(item).flags.c_contiguous)
 
 
@@ -167,6 +166,8 @@ def as_dtype(description: Any) -> DType:
         dtype = np.dtype(description)
     except TypeError as error:
         raise DTypeError(f"expected a dtype, got {description!r}") from error
+    if not dtype.isnative:
+        raise DTypeError(f"the dtype {dtype.str} has swapped bytes; compute in {dtype.name}, and convert the result")
     return dtypes.as_dtype(dtype)
 
 

@@ -26,6 +26,7 @@ from numpy import (
 from tensorweld.frontends.numpy.functions import (
     creation,
     elementwise,
+    grids,  # noqa: F401
     indexing,
     joining,
     operators,  # noqa: F401  (It has no names, only overrides.)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.lifting import as_int, as_size, as_value, is_python_int
+from tensorweld.frontends.numpy.lifting import active_trace, as_int, as_size, as_value, is_python_int
 from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import bool_, int64
@@ -145,7 +145,7 @@ class Selection:
             step = 1 if item.step is None else as_int(item.step)
             start, stop = _slice_end(item.start), _slice_end(item.stop)
             first, length = slice_range(current_builder().tamed(shape[axis]), start, stop, step)
-            return [_Entry(axis, length, first, step)]
+            return [_Entry(axis, active_trace().tightened(length), active_trace().tightened(first), step)]
         if _is_mask(item):
             mask = _conform_mask(item, shape[axis : axis + len(item.shape)])
             if isinstance(item, np.ndarray):
@@ -157,7 +157,7 @@ class Selection:
             return [_Entry(each, shape[each], picks=picks) for each, picks in enumerate(found, axis)]
         if isinstance(item, Value | np.ndarray):
             return [_Entry(axis, shape[axis], picks=check_every_index(as_value(item), extent=shape[axis]))]
-        return [_Entry(axis, 1, element_position(self._x, axis, item), is_dropped=True)]
+        return [_Entry(axis, 1, active_trace().tightened(element_position(self._x, axis, item)), is_dropped=True)]
 
     def _place(self) -> int:
         """Where the arrays' axes go: in their own place if they and the ints are neighbours, else first."""

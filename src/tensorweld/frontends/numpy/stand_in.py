@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.numpy.row_sparse import RowSparse
-from tensorweld.frontends.numpy.trace import Trace
+from tensorweld.frontends.numpy.trace import Trace, current_trace
 from tensorweld.runtime.locations import user_location
 from tensorweld.support.errors import UnsupportedError
 
 # From an `np.*` function, an `operator.*` function or an `np.ndarray` method to what runs in its place.
 # The modules under `functions` fill it.
 OVERRIDES: dict[Any, Callable[..., Any]] = {}
+
+CALLBACK_ADVICE = "to call it in Python on purpose, write tw.callback(f, like, *args)"
 
 _OPERAND_TYPES = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
@@ -31,7 +33,10 @@ def override_of(function: Any) -> Callable[..., Any]:
     else:
         module = getattr(function, "__module__", None) or "the ufunc"
         name = f"{module}.{function.__name__}".replace("numpy.", "np.").replace("ufunc.", "ufunc ")
-    raise UnsupportedError(f"{name} is not supported on traced values", user_location())
+    error = UnsupportedError(f"{name} is not supported on traced values; {CALLBACK_ADVICE}", user_location())
+    if trace := current_trace():
+        trace.last_refusal = error
+    raise error
 
 
 def forward(function: Any) -> Callable[..., Any]:

@@ -7,58 +7,88 @@ function of that value, applied again on each read:
     row = y[0]      # the same storage, seen through `lambda base: base[0]`
     y += 1          # the storage now holds %2, so `row` reads %2[0]
 
-Whether NumPy's `reshape` gives a view or a copy depends on strides, which a trace seldom knows. Its result
-then gets a storage that is a *possible alias*: after a write to either, the other can no longer be read.
+Two storages are *linked* if they may be one allocation, as after `y = x if c else x * 2`. That costs nothing while
+neither is written. A write *clouds* the other, and a read of that one then makes the trace start again, with the
+lesson that tells them apart exactly.
 """
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tensorweld.ir.graph.builder import current_builder
+from tensorweld.frontends.numpy.trace import Trace
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.runtime.locations import user_location
 from tensorweld.support.errors import Location, TracingError
 
 
 @dataclass(eq=False)
 class Storage:
-    """`refusal` is the reason why it must not be written, if there is one."""
+    """`refusal` is the reason why it must not be written. `order` has its axes from outermost to innermost."""
 
+    trace: Trace
     contents: Value
     refusal: str | None = None
     is_callers: bool = False
-    _possible_aliases: list[Storage] = field(default_factory=list)
-    _clouded_at: list[Location | None] = field(default_factory=list)
+    order: tuple[int, ...] | None = None
+    links: dict[Storage, Hashable] = field(default_factory=dict)
+    is_copy: bool = False  # It may be a view of the caller's array, but is not that array itself.
+    is_read: bool = False
+    is_written: bool = False
+    cloud: tuple[Location | None, Hashable] | None = None
 
     def __post_init__(self) -> None:
-        self._region = current_builder().open_regions[-1]
+        self.region = self.trace.region
+
+    def get(self) -> Value:
+        return self.contents
+
+    def put(self, value: Value) -> None:
+        self.contents = value
 
     def read(self) -> Value:
-        if self._clouded_at:
-            raise TracingError(
-                f"this array may or may not share memory with the one written at {self._clouded_at[0]}, "
-                "so its contents are unknown; to keep them apart, copy the reshaped one, and to have them "
-                "share, reshape an array that came from .copy()"
-            )
+        self.require_clear()
+        self.trace.before_read(self)
+        self.is_read = True
         return self.contents
+
+    def require_clear(self) -> None:
+        if self.cloud is None:
+            return
+        location, lesson = self.cloud
+        self.trace.reconsider(lesson)
+        raise TracingError(
+            f"the array written at {location} may or may not share memory with another that is still in use; "
+            "take a .copy() where it is reshaped, or put in a list",
+            user_location(),
+        )
 
     def write(self, value: Value) -> None:
         if self.refusal:
             raise TracingError(self.refusal)
-        if self._region is not current_builder().open_regions[-1]:
-            raise TracingError(
-                "a function that is given to tw.cond, tw.while_loop or tw.scan cannot write to an array from "
-                "outside it; return a new value, such as x + 1 or x.at[i].set(v), and carry it in a loop"
-            )
-        self.contents = value
-        for other in self._possible_aliases:
-            if other is not self:
-                other._clouded_at.append(current_builder().location)
+        self.replace(value)
+        self.cloud_links()
 
-    def possible_alias(self, value: Value) -> Storage:
-        if not self._possible_aliases:
-            self._possible_aliases.append(self)
-        alias = Storage(value, self.refusal, self.is_callers, self._possible_aliases)
-        alias._region = self._region
-        self._possible_aliases.append(alias)
+    def replace(self, value: Value) -> None:
+        """For contents that a branch or loop has written already."""
+        self.trace.before_read(self)
+        self.trace.before_write(self)
+        self.contents, self.is_written = value, True
+
+    def cloud_links(self) -> None:
+        for other, lesson in self.links.items():
+            other.cloud = other.cloud or (user_location(), lesson)
+            if other.is_callers and not other.is_copy:  # The caller reads it, sooner or later.
+                other.require_clear()
+
+    def link(self, other: Storage, lesson: Hashable) -> None:
+        if other is not self:
+            self.links.setdefault(other, lesson)
+            other.links.setdefault(self, lesson)
+
+    def possible_alias(self, value: Value, lesson: Hashable = None) -> Storage:
+        alias = Storage(self.trace, value, self.refusal, self.is_callers, is_copy=True)
+        for other, reason in {**self.links, self: lesson}.items():
+            alias.link(other, reason)
         return alias

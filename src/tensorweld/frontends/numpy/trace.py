@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +14,15 @@ from tensorweld.backends.reference.interpreter import Interpreter
 from tensorweld.ir.dtypes import Array, as_dtype
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Node, Region, Value, sizes_in
-from tensorweld.ir.shapes.conditions import Condition, equal
-from tensorweld.ir.shapes.symbolic import Size, Sym, free
-from tensorweld.ops.creation import from_array
+from tensorweld.ir.graph.op import Effect
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, at_least, equal
+from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol, free, substitute
+from tensorweld.ops import logic
+from tensorweld.ops.creation import from_array, from_size
+from tensorweld.ops.logic import bitwise_not
 from tensorweld.runtime.locations import user_location
-from tensorweld.support.errors import Location, TracingError
+from tensorweld.support.errors import AllocationError, Location, TensorweldError, TracingError
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -30,15 +35,38 @@ current_trace = _current.get
 class Guard:
     """What Python was told at a line: a condition on sizes, or the value of the float parameters."""
 
-    subject: Condition | frozenset[Value]
+    subject: Condition | frozenset[Any]
     location: Location | None
+
+
+class Undecided(TracingError):
+    """Python needs to know a bool of the run. Whoever can, goes on along both ways."""
+
+    def __init__(self, flag: Value, message: str) -> None:
+        super().__init__(message, user_location())
+        self.flag = flag
+
+
+class Reconsider(BaseException):
+    """The trace took a short cut that has turned out not to work. It starts again, knowing the lesson."""
+
+    def __init__(self, lesson: Hashable, refusal: TensorweldError | None = None) -> None:
+        self.lesson, self.refusal = lesson, refusal
 
 
 class Trace:
     """With `copies_constants` off, the graph must be run before the user's arrays can change."""
 
-    def __init__(self, *, copies_constants: bool = True, is_general: bool = False) -> None:
-        self.builder = Builder(is_general=is_general)
+    can_start_again = False
+
+    def __init__(self, builder: Builder | None = None, *, copies_constants: bool = True) -> None:
+        self.builder = builder or Builder()
+        self.lessons: frozenset[Hashable] = frozenset()
+        self.known: dict[Value, bool] = {}  # The flags of the branches that are open.
+        self.conditions: dict[Value, Condition] = {}  # The flags that compare sizes.
+        self.counters: dict[Symbol, Symbol] = {}  # Those of the open loops, each with a twin that knows its range.
+        self.captured_arrays: dict[Value, Callable[[], Array]] = {}  # Each gives its contents, and guards them.
+        self.last_refusal: TensorweldError | None = None
         self.float_arguments: dict[Value, float] = {}
         self.pinned_floats: set[Value] = set()
         self.pinned_at: list[Guard] = []  # Where Python needed a value that is otherwise symbolic.
@@ -54,6 +82,15 @@ class Trace:
         try:
             with self.builder.active():
                 yield
+        finally:
+            _current.reset(token)
+
+    @staticmethod
+    def outside(action: Callable[[], Any]) -> Any:
+        """Does it in plain Python, as if nothing were being traced."""
+        token = _current.set(None)
+        try:
+            return action()
         finally:
             _current.reset(token)
 
@@ -87,7 +124,7 @@ class Trace:
         snapshot = np.array(array, dtype, order="C")
         for region in self.builder.open_regions:
             known = self._constants.get((region, key))
-            if known is not None and _same_bits(known[0], snapshot):
+            if known is not None and same_bits(known[0], snapshot):
                 return known[1]
         known = self._constants[self.region, key] = snapshot, from_array(snapshot)
         return known[1]
@@ -105,10 +142,106 @@ class Trace:
                 user_location(),
             )
 
+    # What only a trace that follows Python's statements does more of
+
+    def before_read(self, storage: Any) -> None:
+        pass
+
+    def before_write(self, place: Any) -> None:
+        if place.region is not self.region:
+            raise TracingError(
+                "a function that is given to tw.cond, tw.while_loop or tw.scan cannot write to an array from outside "
+                "it, or change a variable from there; return a new value, or use Python's own if, while and for"
+            )
+
+    def seen(self, function: Any) -> Any:
+        """What to call in place of a function of the user's."""
+        return function
+
+    def after_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Of a NumPy function."""
+
+    def reconsider(self, lesson: Hashable) -> None:
+        """Starts the trace again, unless this is no news."""
+        if self.can_start_again and lesson is not None and lesson not in self.lessons:
+            raise Reconsider(lesson)
+
+    # Sizes and flags
+
+    def tightened(self, size: Size) -> Size:
+        """The size, simplified by the ranges of the open loops' counters."""
+        if self.counters.keys().isdisjoint(free(size)):
+            return size
+        return substitute(substitute(size, self.counters), {twin: each for each, twin in self.counters.items()})
+
+    def truth_of(self, condition: Condition) -> bool | None:
+        condition = self.builder.resolve(condition)
+        truth: bool | None = condition.truth()
+        return condition.substitute(self.counters).truth() if truth is None and self.counters else truth
+
+    def flag_of(self, condition: Condition) -> Value | bool:
+        if (truth := self.truth_of(condition)) is not None:
+            return truth
+        if condition.relation == "!=":
+            flag = bitwise_not(self.flag_of(~condition))
+        else:
+            op = logic.equal if condition.relation == "==" else logic.less_equal
+            flag = op(0, from_size(self.fitting(condition.size)))
+        self.conditions[flag] = condition
+        return flag
+
+    def known_truth(self, flag: Value | bool) -> bool | None:
+        """What the flag is on every path that leads here."""
+        if not isinstance(flag, Value):
+            return flag
+        if flag.node and flag.op is bitwise_not:
+            return None if (truth := self.known_truth(flag.node.operands[0])) is None else not truth
+        if flag in self.known:
+            return self.known[flag]
+        ancestry = self._ancestry(flag)
+        return bool(self.concrete(flag)) if ancestry and not any(ancestry[1:]) else None
+
+    def decided(self, flag: Value | bool, message: str) -> bool:
+        if (truth := self.known_truth(flag)) is None:
+            assert isinstance(flag, Value)
+            raise Undecided(flag, message)
+        return truth
+
+    def fitting(self, size: Size) -> Size:
+        """A Python int that a kernel is to compute in 64 bits. One that is too large is pinned, or else refused."""
+        calls = (atom for atom in symbolic.atoms_in(size) if isinstance(atom, SizeFunction))
+        for part in filter(self._may_overflow, (size, *(each for call in calls for each in call.arguments))):
+            quarter = part // 2**62  # The limits themselves would overflow in the check.
+            fits = at_least(symbolic.minimum(quarter + 2, 1 - quarter), 0)
+            if (fits_now := self.builder.with_hints(fits).truth()) is None:
+                self.builder.require(fits, AllocationError, AllocationError.of_overflow().message)
+            elif fits_now:
+                self.builder.decide(fits)
+            else:
+                return self._pin_parts(size)
+        return size
+
+    def _pin_parts(self, size: Size) -> int:
+        """A guard on the size itself would overflow."""
+        return symbolic.evaluate(size, {each: self.pin(each) for each in sorted(free(size), key=str)})
+
+    def _may_overflow(self, size: Size) -> bool:
+        """Lengths and counters are far from the limit, and stay so when a few of them are added."""
+        if not isinstance(size, symbolic.Polynomial) or (size.interval[0] >= -(2**63) and size.interval[1] < 2**63):
+            return False
+        parts = [size, *(each for atom in symbolic.atoms_in(size) for each in getattr(atom, "arguments", ()))]
+        terms = (term for part in parts for term in symbolic.terms(part))
+        is_modest = all(len(atoms) <= 1 and abs(factor) < (16 if atoms else 2**56) for atoms, factor in terms)
+        return not is_modest or not self.builder.size_sources.keys().isdisjoint(free(size))
+
+    # Values for Python
+
     def decide(self, condition: Condition) -> bool:
         """An answer for Python. A call with the other answer traces again."""
         with self.at_user_line() as builder:
             is_open = builder.resolve(condition).truth() is None
+            if builder.with_hints(condition).truth() is None:
+                return self.decided(self.flag_of(condition), f"whether {condition} depends on the data")
             answer = builder.decide(condition)
             if is_open:
                 self.pinned_at.append(Guard(condition if answer else ~condition, builder.location))
@@ -118,48 +251,68 @@ class Trace:
         """A size's value for Python. A call with another value traces again."""
         with self.at_user_line() as builder:
             value = builder.with_hints(size)
-            if isinstance(value, Sym):
-                raise TracingError(
-                    f"Python needs the size {value}, but it depends on the data; keep it symbolic, with "
-                    "x.shape[0] for len(x) and tw.zeros or tw.arange for np.zeros or range"
-                )
-            self.decide(equal(size, value))
-            return int(value)
+            if not isinstance(value, Sym):
+                self.decide(equal(size, value))
+                return int(value)
+            if not self.can_know(size):
+                raise self.refusal(f"Python needs the number {value} here, but it depends on the data")
+            read = {each: int(self.concrete(builder.size_sources[each])) for each in free(value)}  # type: ignore[arg-type]
+            return self.pin(substitute(builder.resolve(size), read))
 
-    def concrete(self, value: Value) -> Array | None:
-        """The contents for Python, with guards, if they follow from sizes, numbers and constants alone."""
+    def refusal(self, message: str) -> TracingError:
+        self.last_refusal = error = TracingError(message, user_location())
+        return error
+
+    def can_know(self, subject: Value | Size) -> bool:
+        """Whether Python can have it, under guards."""
+        if isinstance(subject, Value):
+            return self._ancestry(subject) is not None
+        sources, later = self.builder.size_sources, free(self.builder.with_hints(subject))
+        return all(each in sources and self.can_know(sources[each]) for each in later)
+
+    def _ancestry(self, value: Value) -> tuple[set[Node], set[Value], frozenset[Symbol]] | None:
+        """The nodes, inputs and symbols that the value follows from, unless it depends on the data."""
         nodes: set[Node] = set()
-        floats: set[Value] = set()
+        inputs: set[Value] = set()
         pending = [value]
         while pending:
             node = (ancestor := pending.pop()).node
-            if node is None and ancestor not in self.float_arguments:
+            if node is None and ancestor not in self.float_arguments and ancestor not in self.captured_arrays:
                 return None
             if node is None:
-                floats.add(ancestor)
-            elif node.op.reference is None or node.regions:
+                inputs.add(ancestor)
+            elif node.op.reference is None or node.regions or node.op.effect is Effect.ORDERED:
                 return None
             elif node not in nodes:
                 nodes.add(node)
                 pending += node.inputs()
+        used = (size for node in nodes for size in sizes_in((*node.attributes.values(), node.results[0].type)))
+        symbols = free(*used)
+        return (nodes, inputs, symbols) if all(map(self.can_know, symbols)) else None
+
+    def concrete(self, value: Value) -> Array | None:
+        """The contents for Python, with guards, unless they depend on the arguments' contents."""
+        condition = self.conditions.get(value)
+        if condition is not None and self.builder.with_hints(condition).truth() is not None:
+            return np.array(self.decide(condition))
+        if (ancestry := self._ancestry(value)) is None:
+            return None
+        nodes, inputs, symbols = ancestry
         with self.at_user_line() as builder:
-            used = (size for node in nodes for size in sizes_in((*node.attributes.values(), node.results[0].type)))
-            symbols = free(*used)
-            if not all(map(builder.is_known_on_entry, symbols)):
-                return None
-            for symbol in sorted(symbols, key=str):
-                self.pin(symbol)
+            sizes = {symbol: self.pin(symbol) for symbol in sorted(symbols, key=str)}
+            floats = inputs & self.float_arguments.keys()
             if fresh := frozenset(floats - self.pinned_floats):
                 self.pinned_floats |= fresh
                 self.pinned_at.append(Guard(fresh, builder.location))
             arguments = {each: np.array(self.float_arguments[each]) for each in floats}
-            interpreter = Interpreter(arguments, builder.graph.hints.sizes)
+            arguments |= {each: self.captured_arrays[each]() for each in inputs - floats}
+            interpreter = Interpreter(arguments, builder.graph.hints.sizes | sizes)
             for node in builder.nodes:
                 if node in nodes:
                     interpreter.run_node(node)
             return interpreter.values[value]
 
 
-def _same_bits(first: Array, second: Array) -> bool:
+def same_bits(first: Array, second: Array) -> bool:
     is_alike = (first.shape, first.dtype) == (second.shape, second.dtype)
-    return is_alike and np.array_equal(first.reshape(-1).view(np.uint8), second.reshape(-1).view(np.uint8))
+    return is_alike and np.array_equal(first.ravel().view(np.uint8), second.ravel().view(np.uint8))

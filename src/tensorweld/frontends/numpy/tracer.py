@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -15,11 +16,13 @@ import numpy as np
 from tensorweld.frontends.numpy.einops_cache import bypass_einops_cache
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn, binary, forward
 from tensorweld.frontends.numpy.storage import Storage
-from tensorweld.frontends.numpy.trace import Trace
-from tensorweld.ir.dtypes import Array, Category, DType, is_a
+from tensorweld.frontends.numpy.trace import Trace, Undecided
+from tensorweld.ir.dtypes import Array, Category, DType, bool_, is_a
 from tensorweld.ir.graph.nodes import Region, Value
-from tensorweld.ir.shapes.conditions import Condition
+from tensorweld.ir.shapes.conditions import Condition, equal
 from tensorweld.ir.shapes.symbolic import Size, Sym, product
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.views import reshape
 from tensorweld.passes.autodiff import carries_derivative
 from tensorweld.runtime.locations import user_location
 from tensorweld.support.errors import DTypeError, ShapeError, TracingError, UnsupportedError
@@ -34,13 +37,10 @@ METHODS_LIKE_FUNCTIONS = (
 # fmt: on
 OTHER_METHODS = ("astype", "conj", "conjugate", "copy", "fill", "flatten", "reshape", "sort", "transpose")
 
-_FOR_TRUTH = "use tw.where(condition, a, b) in place of `if`, and & | ~ in place of `and`, `or` and `not`"
-_FOR_NUMBER = "keep it an array: use np.* in place of math.*, and .astype() in place of float() and int()"
+_FOR_TRUTH = "only a function that has source code gets branches and loops, so use tw.where or tw.cond here"
+_FOR_NUMBER = "use NumPy's functions on it, or call Python on purpose with tw.callback(f, like, *args)"
 _FOR_INDEX = "to index a list or a NumPy array with it, write tw.asarray(table)[i]"
-_FOR_ARRAY = (
-    "use tw.asarray in place of np.asarray or np.array, tw.asarray(table)[i] to index a NumPy array, "
-    "and tw.zeros in place of np.zeros for an array that traced values are written into"
-)
+_FOR_ARRAY = "to hand it to code that cannot be compiled, call that with tw.callback(f, like, *args)"
 
 
 class _PythonConversions(StandIn):
@@ -56,7 +56,7 @@ class _PythonConversions(StandIn):
         return int(self.concrete())
 
     def __float__(self) -> float:
-        return float(self.concrete(f"{_FOR_NUMBER}; to store it, use tw.zeros in place of np.zeros"))
+        return float(self.concrete())
 
     def __complex__(self) -> complex:
         return complex(self.concrete())
@@ -134,13 +134,28 @@ def traced_int(trace: Trace, size: Size) -> TracedInt | int:
     return TracedInt(trace, size) if isinstance(size, Sym) else size
 
 
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The call that made a view. `plain` does to real arrays what `traced` does. `index` picks from its results."""
+
+    traced: Callable[..., Any]
+    plain: Callable[..., Any]
+    index: int | None
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def result(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        made = function(*args, **kwargs)
+        return made if self.index is None else made[self.index]
+
+
 class Tracer(_PythonConversions):
     """An array, a NumPy scalar (`is_scalar`), or a Python float, complex or bool (`is_weak`).
 
     A view reads its storage through `lens`. `is_row_major` says that NumPy's array would be C-contiguous.
     """
 
-    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "region", "storage")
+    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "recipe", "region", "storage")
 
     def __init__(
         self,
@@ -154,7 +169,10 @@ class Tracer(_PythonConversions):
         is_writable: bool = True,
     ) -> None:
         self.origin = trace
-        self.storage = source if isinstance(source, Storage) else Storage(source)
+        if not isinstance(source, Storage):
+            source = Storage(trace, source, order=tuple(range(source.rank)) if is_row_major else None)
+        self.storage: Storage = source
+        self.recipe: Recipe | None = None
         self.region = trace.region
         self.lens = lens
         self.is_weak = is_weak
@@ -167,12 +185,12 @@ class Tracer(_PythonConversions):
         """The present contents."""
         with self.origin.at_user_line():
             self.origin.require_open(self.region)
-            return self._seen(self.storage.read())
+            return self._seen(self.storage.contents if self.is_scalar else self.storage.read())
 
     def _seen(self, contents: Value) -> Value:
         return self.lens(contents) if self.lens else contents
 
-    def _typed(self) -> Value:
+    def typed(self) -> Value:
         """A value with this array's type, whether or not its contents are known."""
         self.origin.require_open(self.region)
         return self._seen(self.storage.contents)
@@ -183,21 +201,22 @@ class Tracer(_PythonConversions):
             return Tracer(self.origin, (moved := move(self.value)), is_scalar=moved.rank == 0)
         self.origin.require_open(self.region)
         seen: dict[Value, tuple[Region, Value]] = {}
+        inner = self.lens
 
         def lens(contents: Value) -> Value:
             if contents not in seen or seen[contents][0] not in self.origin.builder.open_regions:
-                seen[contents] = self.origin.region, move(self._seen(contents))
+                seen[contents] = self.origin.region, move(inner(contents) if inner else contents)
             return seen[contents][1]
 
         lens(self.storage.contents)  # So that a mistake is reported at this line.
         is_writable &= self.is_writable
         return Tracer(self.origin, self.storage, lens=lens, is_row_major=is_row_major, is_writable=is_writable)
 
-    def possibly_viewed(self, value: Value) -> Tracer:
+    def possibly_viewed(self, value: Value, lesson: Hashable = None) -> Tracer:
         """An array that NumPy may make as a view of this one, or that writes cannot be replayed through."""
         if self.is_scalar:
             return Tracer(self.origin, value, is_scalar=value.rank == 0)
-        return Tracer(self.origin, self.storage.possible_alias(value), is_writable=self.is_writable)
+        return Tracer(self.origin, self.storage.possible_alias(value, lesson), is_writable=self.is_writable)
 
     # Attributes
 
@@ -213,18 +232,18 @@ class Tracer(_PythonConversions):
 
     @property
     def ndim(self) -> int:
-        return self._typed().rank
+        return self.typed().rank
 
     @property
     def shape(self) -> tuple[Any, ...]:
         if self.is_weak:  # Code tells numbers from arrays by this attribute.
             raise AttributeError
         bypass_einops_cache()
-        return tuple(traced_int(self.origin, size) for size in self._typed().shape)
+        return tuple(traced_int(self.origin, size) for size in self.typed().shape)
 
     @property
     def size(self) -> Any:
-        return traced_int(self.origin, product(self._typed().shape))
+        return traced_int(self.origin, product(self.typed().shape))
 
     @property
     def itemsize(self) -> int:
@@ -255,7 +274,7 @@ class Tracer(_PythonConversions):
         return sys.modules["tensorweld"]
 
     def __repr__(self) -> str:
-        value = self._typed()
+        value = self.typed()
         return f"Tracer({value.type})"
 
     def __copy__(self) -> Any:
@@ -277,7 +296,7 @@ class Tracer(_PythonConversions):
     def __len__(self) -> int:
         if self.ndim == 0:
             raise _Unsized("a 0-d array has no length and cannot be iterated over", user_location())
-        return self.origin.pin(self._typed().shape[0])
+        return self.origin.pin(self.typed().shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
@@ -293,12 +312,25 @@ class Tracer(_PythonConversions):
             raise TracingError(f"{message}; or apply tw.stop_gradient first", user_location())
         array = self.origin.concrete(self.value)
         if array is None:
-            message = f"Python needs the contents of {self!r}, which are known only at run time; {advice}"
-            raise TracingError(message, user_location())
+            raise self.origin.refusal(f"Python needs the contents of {self!r}, which only the run knows; {advice}")
         return array.item() if self.is_weak else array[()] if self.is_scalar else array
 
     def __bool__(self) -> bool:
-        return bool(self.concrete(_FOR_TRUTH))
+        flag = self.flag()
+        if (truth := self.origin.known_truth(flag)) is not None:
+            return truth
+        try:
+            return bool(self.concrete(_FOR_TRUTH))
+        except TracingError as error:
+            raise Undecided(flag, error.message) from None
+
+    def flag(self) -> Value:
+        """Its truth, as a bool of the run."""
+        value = self.value
+        with self.origin.at_user_line() as builder:
+            message = ("the truth value of an array of shape ", value.shape, " is ambiguous; use .any() or .all()")
+            builder.require(equal(product(value.shape), 1), ShapeError, *message)
+            return astype(reshape(value, shape=()) if value.rank else value, bool_)
 
     def __index__(self) -> int:
         if self.ndim or not (is_a(self.dtype, Category.INTEGER) or self.__class__ is bool):
@@ -311,10 +343,13 @@ class Tracer(_PythonConversions):
         return hash(self.concrete())
 
     def __format__(self, spec: str) -> str:
-        return format(self.concrete(), spec) if spec or self.is_weak else repr(self)
+        return format(self.concrete(), spec)
+
+    def __str__(self) -> str:
+        return str(self.concrete())
 
     def item(self, *position: Any) -> Any:
-        return self.concrete().item(*position)
+        return OVERRIDES[np.ndarray.item](self, *position)
 
     def tolist(self) -> Any:
         return self.concrete().tolist()

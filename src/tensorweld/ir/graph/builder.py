@@ -43,6 +43,8 @@ class Builder:
         self._replaced: dict[Symbol, Size] = {}
         self._values_by_symbol: dict[Symbol, list[Value]] = defaultdict(list)
         self._checked: set[tuple[Region, Condition]] = set()
+        self._read_sizes: dict[tuple[Region, Value], Symbol] = {}
+        self.size_sources: dict[Symbol, Value] = {}  # What each `define_size` reads.
 
     @contextmanager
     def active(self) -> Iterator[Self]:
@@ -95,8 +97,12 @@ class Builder:
 
     def insert(self, node: Node) -> tuple[Value, ...]:
         self._symbol_names.update(symbol.name for symbol in node.new_symbols())
-        if node.op is define_size and self._region is self.graph and node.operands[0].node is None:
-            self._entry_symbols.add(node.attributes["symbol"])
+        if node.op is define_size:
+            (source,), symbol = node.operands, node.attributes["symbol"]
+            self._read_sizes.setdefault((self._region, source), symbol)
+            self.size_sources[symbol] = source
+            if self._region is self.graph and source.node is None:
+                self._entry_symbols.add(symbol)
         self._region.nodes.append(node)
         return node.results
 
@@ -116,21 +122,27 @@ class Builder:
         return self.at(replace(location, composite=location.composite or op.name))
 
     @contextmanager
-    def region(self) -> Iterator[Region]:
-        """Builds into a new region. The caller sets its results and hands it to a node."""
+    def _inside(self, regions: tuple[Region, ...], existing: dict[Hashable, tuple[Value, ...]]) -> Iterator[Region]:
         outer = self._region, self._existing, self.open_regions
-        self._region, self._existing = Region(), dict(self._existing)
-        self.open_regions += (self._region,)
+        self._region, self._existing, self.open_regions = regions[-1], existing, regions
         try:
             yield self._region
         finally:
             self._region, self._existing, self.open_regions = outer
 
+    def region(self, resumed: Region | None = None) -> AbstractContextManager[Region]:
+        """Builds into a new region, or adds to one. The caller sets its results and hands it to a node."""
+        return self._inside((*self.open_regions, resumed or Region()), dict(self._existing))
+
+    def outermost(self) -> AbstractContextManager[Region]:
+        """Builds into the graph itself, ahead of the nodes whose regions are open."""
+        return self._inside((self.graph,), self._existing if self._region is self.graph else {})
+
     def finish(self, results: Sequence[Value]) -> Graph:
         """The graph, without dead nodes, and with sizes that were found equal spelled the same."""
         self.graph.results = list(results)
         self._tidy(self.graph, set())
-        self._existing, self._values_by_symbol = {}, defaultdict(list)
+        self._existing, self._values_by_symbol, self._read_sizes = {}, defaultdict(list), {}
         return self.graph
 
     def prune(self, region: Region) -> None:
@@ -170,11 +182,14 @@ class Builder:
             self.graph.hints.sizes[result] = hint
         return result
 
+    def symbol_names(self) -> frozenset[str]:
+        return frozenset(self._symbol_names)
+
     def define_size(self, source: Value, name: str, hint: int | None = None, lower: int | None = 0) -> Symbol:
         """A symbol for the value of an i64[] tensor. `lower` must be certain: it is not checked."""
-        for node in self._region.nodes:
-            if node.op is define_size and node.operands[0] is source:
-                return node.attributes["symbol"]  # type: ignore[no-any-return]
+        for region in self.open_regions:
+            if (region, source) in self._read_sizes:
+                return self._read_sizes[region, source]
         defined = self.new_symbol(name, hint, lower)
         self.emit_node(define_size, [source], {"symbol": defined})
         return defined
@@ -199,6 +214,10 @@ class Builder:
         """A broadcast size is not, since it has a meaning only after the check that its parts fit together."""
         return free(size) <= self._entry_symbols and not broadcasts_in(size)
 
+    def is_certain(self, condition: Condition) -> bool:
+        """Whether it is proved, or has been checked on the way here."""
+        return any((region, condition) in self._checked for region in self.open_regions) or bool(condition.truth())
+
     def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
         """Raises now if the condition is false for this call, and checks it on every call if unproved.
 
@@ -206,8 +225,7 @@ class Builder:
         only what is false for every call raises now.
         """
         condition = self.resolve(condition)
-        is_checked = any((region, condition) in self._checked for region in (self.graph, self._region))
-        if is_checked or condition.truth():
+        if self.is_certain(condition):
             return
         if (self.with_hints(condition) if self._region is self.graph else condition).truth() is False:
             raise failure(error.__name__, self.with_hints(message))

@@ -4,34 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensorweld.compiler.traced import Traced
-from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.runtime.models.sources import Description, Port, SavedGraph
 from tensorweld.runtime.shape_pins import dimensions
 from tensorweld.support.errors import ArgumentError
-
-
-@dataclass(frozen=True)
-class ArrayOutline:
-    """All that tracing reads of an argument, so that a call can be traced again without keeping its arrays."""
-
-    dtype: DType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    ndim: int
-    itemsize: int
-
-
-def outlined(argument: Any) -> Any:
-    if type(argument) in (int, float):
-        return argument
-    return ArrayOutline(argument.dtype, argument.shape, argument.strides, argument.ndim, argument.itemsize)
 
 
 def save_traces(path: str | os.PathLike[str], traces: Sequence[Traced], output_names: Sequence[str]) -> None:

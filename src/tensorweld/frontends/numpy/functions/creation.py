@@ -17,6 +17,7 @@ from tensorweld.frontends.numpy.lifting import (
 from tensorweld.frontends.numpy.promotion import convert, in_common_dtype
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.stand_in import StandIn, holds_stand_in
+from tensorweld.frontends.numpy.strides import is_contiguous, rearranged
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, DType, float64, int64, is_a
 from tensorweld.ir.graph.builder import current_builder
@@ -48,7 +49,7 @@ def _fresh(value: Value, *, is_row_major: bool = True) -> Tracer:
 # Conversions
 
 
-@array_function(np.asarray)
+@array_function(np.asarray, np.asanyarray)
 def asarray(x: Any, /, dtype: DType | None = None, *, copy: bool | None = None) -> Tracer:
     """An array, from an array, a number or nested lists. Inside `jit`, traced values can index it."""
     if isinstance(x, list | tuple) and dtype is not None:
@@ -64,6 +65,18 @@ def asarray(x: Any, /, dtype: DType | None = None, *, copy: bool | None = None) 
     if copy or is_converted:
         return _fresh(convert(array, dtype or array.dtype), is_row_major=array.is_row_major)
     return array
+
+
+@array_function(np.array)
+def array(x: Any, /, dtype: DType | None = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+    made = asarray(x, dtype, copy=copy)
+    return made[(None,) * (ndmin - made.ndim)] if made.ndim < ndmin else made
+
+
+@array_function(np.ascontiguousarray)
+def ascontiguousarray(x: Any, /, dtype: DType | None = None) -> Any:
+    made = array(x, dtype, copy=None, ndmin=1)
+    return made if is_contiguous(made) else rearranged(made, lambda value: value, is_contiguous, is_row_major=True)
 
 
 @array_function()
@@ -139,6 +152,11 @@ def full_like(x: Tracer, /, fill_value: Any, dtype: DType | None = None, *, shap
     return _fresh(filled.value, is_row_major=x.is_row_major)
 
 
+@array_function(np.ndarray, name="ndarray")
+def _ndarray(shape: Shape, dtype: DType | None = None) -> Any:
+    return full(shape, 0, dtype or float64)
+
+
 def _filled(name: str, fill: int) -> tuple[ArrayFunction, ArrayFunction]:
     def with_shape(shape: Shape, dtype: DType | None = None) -> Any:
         return full(shape, fill, dtype or float64)
@@ -164,6 +182,11 @@ def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DType | None = None)
     """A matrix with ones on diagonal `k`."""
     on_diagonal = diagonals.is_on_diagonal((N, N if M is None else M), k)
     return _fresh(elementwise.astype(on_diagonal, dtype or float64))
+
+
+@array_function(np.identity)
+def identity(n: Any, dtype: DType | None = None) -> Any:
+    return eye(n, dtype=dtype)
 
 
 # Ranges

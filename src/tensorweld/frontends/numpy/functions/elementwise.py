@@ -20,7 +20,7 @@ from tensorweld.frontends.numpy.lifting import (
 from tensorweld.frontends.numpy.promotion import apply, convert, in_common_dtype, loop_dtypes, promote
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.tracer import Tracer
-from tensorweld.frontends.numpy.writing import overwrite, writable
+from tensorweld.frontends.numpy.writing import overwrite, store, writable
 from tensorweld.ir.dtypes import (
     Category,
     DType,
@@ -82,6 +82,9 @@ def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
     name = ufunc.__name__
 
     def implementation(*operands: Any, dtype: DType | None = None) -> Any:
+        if len(operands) == ufunc.nin + 1 and ufunc.nout == 1:
+            result = OVERRIDES[ufunc](*operands[:-1], dtype=dtype)
+            return result if operands[-1] is None else store(name, result, operands[-1])
         if len(operands) != ufunc.nin:
             raise ArgumentError(f"{name} takes {ufunc.nin} operands, got {len(operands)}")
         lifted = [as_operand(each) for each in operands]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
+from tensorweld.frontends.numpy.functions.scalars import stored
 from tensorweld.frontends.numpy.lifting import active_trace, as_operand, as_value
 from tensorweld.frontends.numpy.promotion import common_dtype, convert
 from tensorweld.frontends.numpy.selection import Selection
@@ -67,7 +68,9 @@ def _assign(x: Any, index: Any, value: Any) -> None:
     is_own_view = isinstance(value, Tracer) and value.storage is target.storage
     # `x[i] += v` has written through the view already, and then assigns that view to itself.
     if not (is_own_view and value.value is Selection(target.value, index).read(target.value)):
-        _write(target, index, convert(value, target.dtype), "set")
+        _write(
+            target, index, stored(value, target.dtype, is_by_position=Selection(target.value, index).is_basic), "set"
+        )
 
 
 def _same_kind(name: str, value: Operand, dtype: DType) -> Value:

@@ -24,7 +24,7 @@ from tensorweld.frontends.numpy.lifting import LIFTS
 from tensorweld.frontends.numpy.row_sparse import FIELDS, RowSparse
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.trace import Trace, current_trace
-from tensorweld.frontends.numpy.tracer import TracedInt, Tracer, traced_int
+from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer, traced_int
 from tensorweld.frontends.numpy.writing import store
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Sym
@@ -61,10 +61,14 @@ def array_function(
         binder = Binder(implementation, LIFTS)
 
         def call(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            is_outermost = trace.builder.location is None or isinstance(replaced[0] if replaced else None, np.ufunc)
             with trace.at_user_line():
                 out = kwargs.pop("out", None) if takes_out else None
                 bound = _bind(title, binder, args, kwargs)
                 result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
+                _note_views(result, function, replaced[0] if replaced else function, args, kwargs)
+                if replaced and is_outermost:
+                    trace.after_call(replaced[0], args, kwargs, result)
                 if out is None:
                     return result
                 return store(title, result, out[0] if isinstance(out, tuple) else out)
@@ -83,6 +87,14 @@ def array_function(
         return function
 
     return decorate
+
+
+def _note_views(result: Any, traced: Any, plain: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    arrays = [each for each in (*args, *kwargs.values()) if type(each) is Tracer]
+    for index, view in enumerate(result) if type(result) in (list, tuple) else [(None, result)]:
+        is_view = type(view) is Tracer and any(view.storage is each.storage for each in arrays)
+        if is_view and not any(view is each for each in arrays):
+            view.recipe = Recipe(traced, plain, index, args, kwargs)
 
 
 def in_a_trace(function: Callable[..., Any]) -> Callable[..., Any]:

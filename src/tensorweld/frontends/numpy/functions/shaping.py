@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.lifting import Axes, as_int, as_shape, as_tracer, is_sequence
+from tensorweld.frontends.numpy.strides import can_be_viewed, is_contiguous, rearranged
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import bool_
 from tensorweld.ir.graph.nodes import Value
@@ -41,9 +42,8 @@ def reshape(x: Tracer, /, shape: Shape, *, copy: bool | None = None) -> Tracer:
     result = views.reshape_to(x.value, shape)
     if copy or x.is_scalar:
         return Tracer(x.origin, result, is_scalar=x.is_scalar and not shape, is_row_major=True)
-    if x.is_row_major or x.ndim <= 1:
-        return x.viewed(partial(views.reshape, shape=result.shape), is_row_major=x.is_row_major)
-    return x.possibly_viewed(result)
+    move = partial(views.reshape, shape=result.shape)
+    return rearranged(x, move, lambda array, holds: can_be_viewed(array, result.shape, holds))
 
 
 @array_function(np.ndarray.reshape, name="reshape")
@@ -54,9 +54,7 @@ def _reshape_method(x: Any, *shape: Any, copy: bool | None = None) -> Any:
 @array_function(np.ravel)
 def ravel(x: Tracer, /) -> Tracer:
     """The elements in row-major order."""
-    if x.is_row_major:
-        return x.viewed(views.flatten, is_row_major=True)
-    return x.possibly_viewed(views.flatten(x.value))
+    return rearranged(x, views.flatten, is_contiguous, is_row_major=True)
 
 
 @array_function(np.ndarray.flatten)

@@ -1,0 +1,107 @@
+"""Makes a check of the run behave like the Python exception that it stands for.
+
+Where a `try` would catch it, the check becomes a branch. Elsewhere it ends the run, after the writes so far have
+been handed to the caller.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tensorweld.ir.graph.builder import Builder
+from tensorweld.ir.graph.checks import check, failure
+from tensorweld.ir.graph.nodes import Op, Region, Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, at_least, less
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.contents import as_sizes, from_sizes
+from tensorweld.ops.indexing import check_index
+from tensorweld.ops.reductions import reduce_max, reduce_min
+from tensorweld.ops.views import concat, flatten
+from tensorweld.support.errors import (
+    AllocationError,
+    IndexingError,
+    IntegerOverflowError,
+    ShapeError,
+    TensorweldError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from tensorweld.frontends.numpy.flow.python_trace import PythonTrace
+
+
+class CheckingBuilder(Builder):
+    def __init__(self, trace: PythonTrace, *, is_general: bool) -> None:
+        super().__init__(is_general=is_general)
+        self._trace = trace
+        self._is_own = False
+        self._failed: TensorweldError | None = None
+        self.check_count = 0
+
+    def is_pythons(self, error: TensorweldError) -> bool:
+        """Whether plain Python raises here too. Any other error is a refusal, which the program must not catch."""
+        return error is self._failed or isinstance(error, IndexingError | ShapeError | IntegerOverflowError)
+
+    @contextmanager
+    def own_checks(self) -> Iterator[None]:
+        """Around checks that are not the program's."""
+        outer, self._is_own = self._is_own, True
+        try:
+            yield
+        finally:
+            self._is_own = outer
+
+    def _guard(self, condition: Condition, *message: Any) -> None:
+        if not self.is_known_on_entry(condition.size) or self.with_hints(condition).truth() is False:
+            return super()._guard(condition, *message)
+        with self.own_checks():
+            return super()._guard(condition, *message)
+
+    def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
+        trace, condition = self._trace, self.resolve(condition)
+        if self.is_certain(condition) or (truth := trace.truth_of(condition)):
+            return
+        if self._is_own or error in (AllocationError, UnsupportedError):
+            return super().require(condition, error, *message)
+        if truth is None and self._region is self.graph and self.is_known_on_entry(condition.size):
+            # The program that raises must be guarded too, since it may have work to do first.
+            truth = None if self.with_hints(condition).truth() else self.decide(condition)
+            if truth is None:
+                return super().require(condition, error, *message)
+        elif truth is None and trace.catches(error):
+            truth = trace.decided(trace.flag_of(condition), f"whether {condition} depends on the data")
+        if truth is False:
+            self._failed = failure(error.__name__, self.with_hints(message))
+            raise self._failed
+        if truth is None:
+            self.check_count += 1
+            with self.own_checks():
+                trace.world.unwind(condition)
+            self.emit_node(check, [], {"condition": condition, "error": error.__name__, "message": message})
+            self._checked.add((self._region, condition))
+
+    def emit_node(
+        self, op: Op, operands: Sequence[Value], attributes: dict[str, Any], regions: Sequence[Region] = ()
+    ) -> tuple[Value, ...]:
+        if op.failure is check_index.failure and not self._is_own:
+            self.check_count += 1
+            if self._trace.catches(IndexingError) or self._trace.outside_writes:
+                self._require_in_range(operands[0], attributes["extent"])
+        return super().emit_node(op, operands, attributes, regions)
+
+    def _require_in_range(self, index: Value, extent: Size) -> None:
+        """A kernel that finds a bad index cannot say what had been written by then, so the plan looks first."""
+        if index.rank == 0:
+            lowest = highest = as_sizes(index, "index")[0]
+        else:
+            padded = concat(flatten(index), from_sizes([0]), axis=0)
+            lowest, highest = (as_sizes(op(padded, axes=[0]), "index")[0] for op in (reduce_min, reduce_max))
+        for position, fits in (
+            (highest, less(highest, symbolic.maximum(extent, 1))),
+            (lowest, at_least(lowest, -extent)),
+        ):
+            message = ("index ", position, " is out of range: expected one for an axis of size ", extent)
+            self.require(fits, IndexingError, *message)

@@ -1,0 +1,1 @@
+"""The caller's side of a call: what the function reads of it, changes in it, and asks Python to do."""

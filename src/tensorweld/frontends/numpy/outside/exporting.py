@@ -1,0 +1,265 @@
+"""From what a trace holds to values of the graph, and to a function that makes the real thing from their arrays.
+
+Those functions outlive the trace, and keep nothing of it alive.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.numpy.flow import forms
+from tensorweld.frontends.numpy.flow.items import (
+    MISSING,
+    Choice,
+    Closure,
+    Deferred,
+    Handle,
+    HandleMethod,
+    Refused,
+    Rows,
+    Special,
+    TracedRange,
+    class_of,
+    is_kind,
+    rows_in,
+)
+from tensorweld.frontends.numpy.flow.parts import is_mutable, take_apart, within
+from tensorweld.frontends.numpy.lifting import as_value
+from tensorweld.frontends.numpy.outside.shadows import Shadows
+from tensorweld.frontends.numpy.storage import Storage
+from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.symbolic import Sym
+from tensorweld.ops.creation import from_size
+from tensorweld.ops.views import narrow
+from tensorweld.runtime.arguments import as_array
+from tensorweld.runtime.function import OBJECTS
+from tensorweld.support.errors import TracingError
+
+Getter = Callable[[Sequence[Any]], Any]
+
+
+def _constant(item: Any) -> Getter:
+    return lambda _: item
+
+
+def _scalar(position: int, reused: set[int]) -> Getter:
+    """One that overwrites a donated array is that array, which can then be donated again."""
+
+    def get(outputs: Sequence[Any]) -> Any:
+        return (
+            outputs[position][()]
+            if type(outputs[position]) is np.ndarray and position not in reused
+            else outputs[position]
+        )
+
+    return get
+
+
+def _function(code: Any, module: dict[str, Any], defaults: Any, named: Any, free: Sequence[Any]) -> Any:
+    cells = tuple(CellType() if each is MISSING else CellType(each) for each in free)
+    function = FunctionType(code, module, code.co_name, defaults, cells)
+    function.__kwdefaults__ = named
+    return function
+
+
+class Exporter:
+    """With `keeps_identity`, an array of the caller's is that array. Without, it is a copy of what it holds now."""
+
+    def __init__(self, world: Shadows, *, keeps_identity: bool) -> None:
+        self._world, self._keeps_identity = world, keeps_identity
+        self.values: list[Value] = []
+        self.positions: dict[Storage, int] = {}  # Of whole arrays.
+        self.new_arrays: dict[int, Tracer] = {}
+        self.kept: set[Storage] = set()  # The caller's arrays that are handed back, whole or in part.
+        self.reused: set[int] = set()  # The results that take the memory of donated arrays.
+        self._getters: dict[int, tuple[Any, Getter]] = {}
+        self._counts: Counter[int] = Counter()
+        self._whole: set[Storage] = set()
+
+    def position(self, value: Value) -> int:
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def getter(self, item: Any) -> Getter:
+        found = list(within(item, lambda each: not self._is_real(each)))
+        self._counts = Counter(id(each) for each in found if is_mutable(each) and not self._is_real(each))
+        self._whole = {each.storage for each in found if type(each) is Tracer and not each.lens}
+        get = self._add(item)
+        is_shared = any(count > 1 for count in self._counts.values())
+        return (lambda outputs: get([*outputs, {}])) if is_shared else get
+
+    def _is_real(self, item: Any) -> bool:
+        return self._world.is_shadow(item) and (self._keeps_identity or not is_kind(item, list | dict))
+
+    def _add(self, item: Any) -> Getter:
+        if id(item) not in self._getters:
+            get = self._new_getter(item)
+            if self._counts[key := id(item)] > 1:
+                get = _remembering(get, key)
+            self._getters[key] = item, get
+        return self._getters[id(item)][1]
+
+    def _object(self, slot: int) -> Getter:
+        return lambda _: OBJECTS.get()[slot]
+
+    def _new_getter(self, item: Any) -> Getter:
+        world, kind = self._world, type(item)
+        if kind is Tracer:
+            return self._array(item)
+        if kind is TracedInt and not isinstance(item.size, Sym):
+            return _constant(item.size)
+        if kind is TracedInt:
+            return self._number(as_value(item))
+        if kind is Choice:
+            tag, options = self.position(item.tag), list(map(self._option, item.options))
+            return lambda outputs: options[int(outputs[tag])](outputs)
+        if kind is Handle:
+            return self._object(item.slot)
+        if (source := world.source_of(item)) is not None and (kind is Closure or self._is_real(item)):
+            return self._object(world.slot(source))
+        if (call := self._as_call(item)) is not None:
+            function, args, kwargs = map(self._add, (call.function, call.args, call.kwargs))
+            return lambda outputs: function(outputs)(*args(outputs), **kwargs(outputs))
+        world.fill(item)
+        if rows := rows_in(item):
+            return self._rows(rows)
+        if (found := take_apart(item)) is not None and (world.is_shadow(item) or not _is_foreign(world, item)):
+            return self._parts(*found)
+        if kind is Refused or issubclass(kind, Special) or hasattr(kind, "__next__"):
+            raise TracingError(
+                item.reason
+                if kind is Refused
+                else f"a {class_of(item).__name__} cannot leave a compiled function; make it a list"
+            )
+        return _constant(item)
+
+    def _option(self, item: Any) -> Getter:
+        return item.refuse if type(item) is Refused else self._add(item)
+
+    def _as_call(self, item: Any) -> Deferred | None:
+        if type(item) is HandleMethod:
+            return Deferred(getattr, (item.handle, item.name))
+        if type(item) is TracedRange:
+            return Deferred(range, (item.start, item.stop, item.step))
+        if type(item) is Recipe:
+            made = Deferred(
+                item.plain,
+                tuple(
+                    Deferred(as_array, (each,)) if type(each) is Tracer and not each.is_scalar else each
+                    for each in item.args
+                ),
+                item.kwargs,
+            )
+            return made if item.index is None else Deferred(operator.getitem, (made, item.index))
+        if type(item) is Closure:
+            places = (item.cells[name] for name in item.code.co_freevars)
+            free = tuple(self._world.present(each) for each in places)
+            return Deferred(
+                lambda *rest, code=item.code, module=item.module: _function(code, module, *rest),
+                (*item.defaults(), free),
+            )
+        return item if type(item) is Deferred else None
+
+    def _parts(self, outline: Any, parts: Sequence[Any]) -> Getter:
+        order = list(range(len(parts)))
+        keys = outline.details[1] if outline.details[:1] and issubclass(outline.details[0], dict) else ()
+        if keys and len(set(map(type, keys))) == 1 and type(keys[0]) in (str, int):
+            order.sort(key=keys.__getitem__)  # Donated arrays pair with results by key.
+        getters = [get for _, get in sorted((at, self._add(parts[at])) for at in order)]
+        if outline.details == (tuple,):
+            return lambda outputs: tuple([get(outputs) for get in getters])
+        return lambda outputs: outline([get(outputs) for get in getters])
+
+    def _number(self, value: Value) -> Getter:
+        position = self.position(value)
+        return lambda outputs: outputs[position].item()
+
+    def _array(self, array: Tracer) -> Getter:
+        storage, inputs = array.storage, self._world.inputs
+        if array.is_weak:
+            return self._number(array.value)
+        if array.is_scalar:
+            self.new_arrays[position := self.position(array.value)] = array
+            return _scalar(position, self.reused)
+        if self._keeps_identity:
+            storage.require_clear()
+            self._require_known_identity(storage)
+            if storage in inputs.arrays:
+                self.kept.add(storage)
+            if id(array) in inputs.givens and (storage not in self.positions or inputs.arrays[storage].members):
+                return self._object(self._world.slot(inputs.givens[id(array)][1]))
+            if array.recipe and self._has_real_base(storage):
+                return self._add(array.recipe)
+        if not array.lens and storage in self.positions:
+            return operator.itemgetter(self.positions[storage])
+        self.new_arrays[position := self.position(array.value)] = array
+        if not array.lens:
+            self.positions[storage] = position
+        return operator.itemgetter(position)
+
+    def _has_real_base(self, storage: Storage) -> bool:
+        inputs = self._world.inputs
+        return (
+            inputs.is_on_host(storage)
+            if storage in inputs.arrays
+            else storage in self._whole and not storage.is_callers
+        )
+
+    def _require_known_identity(self, storage: Storage) -> None:
+        """A copy that stands for the caller's array, or for another result, would not be that array."""
+        inputs = self._world.inputs
+        for other, lesson in storage.links.items() if storage not in inputs.arrays and not storage.is_copy else ():
+            if other in self._whole or (other in inputs.arrays and not inputs.arrays[other].label.is_donated):
+                self._world.trace.reconsider(lesson if not other.is_copy else None)
+
+    def _rows(self, rows: Rows) -> Getter:
+        count = self.position(from_size(rows.count))
+        columns = iter([self.position(narrow(each, 0, 0, rows.count)) for each in rows.columns])
+        elements = self._elements(rows.form, columns)
+        return lambda outputs: elements(outputs, int(outputs[count]))
+
+    def _elements(self, form: forms.Form, columns: Iterator[int]) -> Callable[[Sequence[Any], int], list[Any]]:
+        if isinstance(form, forms.Same):
+            get = self._option(form.item)
+            return lambda outputs, count: [get(outputs) for _ in range(count)]
+        if isinstance(form, forms.Number | forms.Array):
+            at, is_weak = next(columns), isinstance(form, forms.Number) and form.is_weak
+            return lambda outputs, _: as_array(outputs[at]).tolist() if is_weak else list(as_array(outputs[at]))
+        assert not isinstance(form, forms.Listed)
+        tags = next(columns) if isinstance(form, forms.Options) and form.forms else None
+        inner, outline = [self._elements(each, columns) for each in form.forms], getattr(form, "outline", None)
+
+        def elements(outputs: Sequence[Any], count: int) -> list[Any]:
+            lists = [each(outputs, count) for each in inner]
+            if tags is not None:
+                return [lists[tag][at] for at, tag in enumerate(as_array(outputs[tags]))]
+            return [_finished(outline([each[at] for each in lists])) for at in range(count)] if outline else []
+
+        return elements
+
+
+def _finished(item: Any) -> Any:
+    return item.function(*item.args, **item.kwargs) if type(item) is Deferred else item
+
+
+def _is_foreign(world: Shadows, item: Any) -> bool:
+    """An object that a library keeps, such as a function with attributes, is not copied."""
+    return callable(item) and is_mutable(item) and not world.trace.is_born(item)
+
+
+def _remembering(get: Getter, key: int) -> Getter:
+    """The last of the outputs is a dict, for the objects that occur twice."""
+
+    def once(outputs: Sequence[Any]) -> Any:
+        if key not in outputs[-1]:
+            outputs[-1][key] = get(outputs)
+        return outputs[-1][key]
+
+    return once

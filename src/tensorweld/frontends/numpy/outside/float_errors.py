@@ -1,0 +1,91 @@
+"""`np.errstate` that raises.
+
+Generated code has no flags to read. So where a result could have come of an error, the run lets NumPy repeat the call.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.numpy.flow.branching import fork
+from tensorweld.frontends.numpy.flow.items import Deferred, Handle, Special
+from tensorweld.frontends.numpy.flow.python_trace import Thrown, python_trace
+from tensorweld.frontends.numpy.lifting import as_value
+from tensorweld.frontends.numpy.outside.effects import effect, world
+from tensorweld.frontends.numpy.tracer import Tracer
+from tensorweld.ir.dtypes import Category, bool_, is_a
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.runtime.function import OBJECTS
+
+# Changes whenever the modes do, and is far quicker to ask than `np.geterr`.
+state = np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
+
+_DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
+
+
+@lru_cache(maxsize=16)
+def raising_kinds(_: object) -> tuple[str, ...]:
+    """In the present state, which is the argument."""
+    return tuple(kind for kind, mode in np.geterr().items() if mode == "raise")
+
+
+@dataclass(frozen=True)
+class ErrorState(Special):
+    """What `np.errstate(...)` gives."""
+
+    modes: dict[str, str]
+    kind = np.errstate
+
+    @staticmethod
+    def of(**modes: str) -> ErrorState:
+        if not {"ignore", "warn", "raise", None}.issuperset(modes.values()):
+            raise python_trace().refusal("np.errstate is supported with 'ignore', 'warn' and 'raise'")
+        every = modes.pop("all", None)
+        return ErrorState({kind: mode for kind in np.geterr() if (mode := modes.get(kind) or every)})
+
+    def applied_to(self, raising: dict[str, str]) -> dict[str, str]:
+        return {kind: mode for kind, mode in (raising | self.modes).items() if mode == "raise"}
+
+
+def _suspects(function: Any, args: Any, result: Any, may_underflow: bool) -> Any:
+    """Where the result may have come of an error, or None if it cannot have."""
+    if type(result) is not Tracer or result.lens or not any(type(each) is Tracer and not each.is_weak for each in args):
+        return None
+    if is_a(result.dtype, Category.INEXACT):
+        is_tiny = np.abs(result) < np.finfo(result.dtype).tiny if may_underflow else False
+        return ~np.isfinite(result) | is_tiny
+    if function in _DIVISIONS:
+        return np.equal(args[1], 0) | np.equal(args[1], -1)
+    is_cast = function is np.astype and is_a(as_value(args[0]).dtype, Category.INEXACT)
+    return ~(np.abs(args[0] - result) < 1) if is_cast and result.dtype != bool_ else None
+
+
+def check(function: Any, args: Any, kwargs: Any, result: Any) -> None:
+    trace = python_trace()
+    modes = trace.error_modes
+
+    def fails(slot: int, /, *args: Any, **kwargs: Any) -> bool:
+        with np.errstate(all="ignore", **modes):  # type: ignore[arg-type]
+            try:
+                function(*args, **kwargs)
+            except FloatingPointError as error:
+                OBJECTS.get()[slot] = error
+                return True
+        return False
+
+    def raised(slot: int) -> None:
+        raise Thrown(Deferred(lambda error: error, (Handle(slot),), kind=FloatingPointError))
+
+    def ask() -> None:
+        slot = world().slot(None)
+        (has_failed,) = effect("NumPy, for np.errstate", fails, (slot, *args), kwargs, [TensorType(bool_, ())])
+        fork(has_failed, lambda: raised(slot), lambda: None)
+
+    with trace.with_error_modes({}):
+        suspects = _suspects(function, args, result, "under" in modes)
+        if suspects is not None:
+            fork(np.any(suspects).flag(), ask, lambda: None)  # type: ignore[attr-defined]

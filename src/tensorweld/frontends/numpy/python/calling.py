@@ -1,0 +1,239 @@
+"""Calls: the user's functions are interpreted, libraries that only compute run now, and the rest is left to the run."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import inspect
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinMethodType, FunctionType, MethodType
+from typing import Any
+
+from tensorweld.frontends.numpy.flow import lists, parts
+from tensorweld.frontends.numpy.flow.items import (
+    MISSING,
+    Closure,
+    Deferred,
+    HandleMethod,
+    Special,
+    class_of,
+    is_kind,
+    rows_in,
+)
+from tensorweld.frontends.numpy.flow.places import Variable
+from tensorweld.frontends.numpy.flow.python_trace import Ended, Thrown, python_trace
+from tensorweld.frontends.numpy.outside.effects import world
+from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users, module_name
+from tensorweld.frontends.numpy.python import (
+    containers,
+    impure,
+    intrinsics,
+    iteration,
+    natives,
+    objects,
+    operations,
+    sourceless,
+    statements,
+)
+from tensorweld.frontends.numpy.python.definitions import Definition, definition_of
+from tensorweld.frontends.numpy.python.frames import Frame
+from tensorweld.frontends.numpy.row_sparse import RowSparse
+from tensorweld.frontends.numpy.stand_in import OVERRIDES
+from tensorweld.runtime.function import CompiledFunction
+
+_MOST_RECURSIONS_ON_DATA = 12
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, *, is_unused: bool = False) -> Any:
+    """With `is_unused`, the call is a statement of its own."""
+    return operations.with_options(lambda each: _call(each, args, kwargs or {}, is_unused), function)
+
+
+def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unused: bool) -> Any:
+    kind, owner = type(function), getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+    if kind is Closure:
+        return _call_closure(function, args, kwargs)
+    if kind is MethodType:
+        return call(function.__func__, (function.__self__, *args), kwargs, is_unused=is_unused)
+    if kind is partial:
+        return call(function.func, (*function.args, *args), function.keywords | kwargs, is_unused=is_unused)
+    if kind is FunctionType and is_users(function):  # Code without source made it, or a library held it.
+        seen = world().seen(function)
+        return natives.call(function, args, kwargs, is_operator=True) if seen is function else call(seen, args, kwargs)
+    if kind is CompiledFunction:
+        return call(world().seen(function.__wrapped__), args, kwargs)
+    if kind is HandleMethod:
+        return impure.call_method(function, args, kwargs, is_unused)
+    if (intrinsic := intrinsics.intrinsic_for(function)) is not None:
+        return intrinsic(*args, **kwargs)
+    if is_kind(owner, list | dict | set | deque):
+        return containers.call_method(owner, function, args, kwargs)
+    if is_kind(function, type) and issubclass(function, BaseException):
+        return Deferred(function, natives.frozen(args), natives.frozen(kwargs), function)
+    if is_kind(function, type) and (is_users(function) or issubclass(function, tuple)):
+        return _instantiate(function, args, kwargs)
+    if (method := objects.users_method(function, "__call__")) is not None:
+        return call(method, args, kwargs)
+    if is_kind(function, Special) or not callable(function):
+        return natives.call(function, args, kwargs, is_operator=True)
+    if not is_pure(function):
+        return impure.call(function, args, kwargs, is_unused)
+    args = tuple(map(iteration.drained, args))
+    if type(owner) is str and natives.holds_traced((args, kwargs)) and function.__name__ in ("format", "join"):
+        return Deferred(function, natives.frozen(args), natives.frozen(kwargs))
+    return _call_library(function, args, kwargs)
+
+
+def as_array_if_rows(item: Any) -> Any:
+    rows = rows_in(world().filled(item)) if type(item) is list else None
+    return item if rows is None else lists.as_array(rows)
+
+
+def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    wrapped = getattr(function, "__wrapped__", None)
+    is_ours = module_name(function).startswith("tensorweld")
+    if type(wrapped) is FunctionType and is_users(wrapped) and not is_ours:
+        return impure.call_wrapper(function, wrapped, args, kwargs)
+    if type(function).__hash__ is not None and function in OVERRIDES:
+        args = tuple(map(as_array_if_rows, args))
+        if natives.holds_traced((args, kwargs)):
+            function = Overridden(function)
+    return natives.call(function, args, kwargs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Overridden:
+    """NumPy asks only some of a function's arguments whether they override it, and never a list's elements."""
+
+    function: Any
+
+    def __call__(self, *args: Any, like: Any = None, **kwargs: Any) -> Any:
+        is_ours = natives.holds_traced((args, kwargs)) and RowSparse not in map(type, args)
+        return (OVERRIDES[self.function] if is_ours else self.function)(*args, **kwargs)
+
+
+# The user's functions
+
+
+def _arguments(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    code = closure.code
+    has_extras = code.co_kwonlyargcount or code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    if not kwargs and len(args) == code.co_argcount and not has_extras:
+        return dict(zip(code.co_varnames, args))
+    try:
+        bound = inspect.signature(closure.outline()).bind(*args, **kwargs)
+    except TypeError as error:
+        natives.throw(TypeError(f"{code.co_name}(): {error}"))
+    bound.apply_defaults()
+    positional, named = closure.defaults()
+    defaults = dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(positional))) | named
+    for name, parameter in bound.signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            python_trace().born(bound.arguments[name])
+    return {name: defaults[name] if item is MISSING else item for name, item in bound.arguments.items()}
+
+
+def _call_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    definition: Definition | None = closure.definition or definition_of(closure.code, closure.module)
+    arguments = _arguments(closure, args, kwargs)
+    if definition is None:
+        return sourceless.call(closure, args, kwargs)
+    if definition.is_generator:
+        return iteration.Generator(partial(_generate, closure, definition, arguments))
+    return run_frame(Frame(closure, definition, arguments))
+
+
+def run_frame(frame: Frame) -> Any:
+    trace, code = python_trace(), frame.definition.code
+    depth = len(trace.builder.open_regions)
+    if len({each for other, each in trace.calls if other is code}) >= _MOST_RECURSIONS_ON_DATA:
+        raise trace.refusal(f"{code.co_name} calls itself to a depth that depends on the run; write it as a loop")
+    trace.calls.append((code, depth))
+    try:
+        statements.run_block(frame, frame.definition.body)
+    finally:
+        trace.calls.pop()
+    frame.while_running(partial(frame.result.set, None), (frame.site(frame.definition.node), "at the end"))
+    return frame.result.get()
+
+
+def _generate(
+    closure: Closure, definition: Definition, arguments: dict[str, Any], consumer: Frame, consume: Callable[[Any], None]
+) -> None:
+    guarded = (each for each in ast.walk(definition.node) if isinstance(each, ast.Try | ast.With))
+    if any(isinstance(each, ast.Yield | ast.YieldFrom) for block in guarded for each in ast.walk(block)):
+        raise python_trace().refusal(f"{closure.code.co_name} yields inside a `try` or `with`, which is not supported")
+    frame = Frame(closure, definition, arguments)
+    frame.on_yield = consume
+    frame.stop_with(consumer)
+    run_frame(frame)
+
+
+def call_prelude(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
+    module = function.__globals__
+    return call(Closure(function.__code__, module, module, {}, lambda: defaults, python_trace().region), args, kwargs)
+
+
+def call_back(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A library calls a function of the user's. No exception can be on its way across that."""
+    trace = python_trace()
+    outer = trace.pending, trace.handlers
+    trace.pending, trace.handlers = Variable("an exception", None), []
+    try:
+        with trace.builder.at(None):
+            result = call(closure, natives.adopted(args), natives.adopted(kwargs))
+            return natives.for_library(result)
+    except Thrown as thrown:
+        trace.crossing_error = error = impure.real_error(thrown.error)
+        raise error from None
+    except Ended:
+        raise trace.refusal(f"{closure.code.co_name} raises on every path") from None
+    finally:
+        trace.pending, trace.handlers = outer
+
+
+# The user's classes
+
+
+def _instantiate(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(cls, tuple) and module_name(cls.__new__).startswith("namedtuple_"):
+        return natives.natively(lambda: cls(*args, **kwargs))
+    if type(cls).__call__ is not type.__call__ or not (parts.is_plain_class(cls) or issubclass(cls, dict | list)):
+        return natives.call(cls, args, kwargs)
+    if type(new := objects.get_attribute(cls, "__new__")) is Closure:
+        made = call(new, (cls, *args), kwargs)
+    else:
+        made = new_instance(cls)
+    initialise = objects.class_entry(cls, "__init__")
+    if dataclasses.is_dataclass(cls) and type(initialise) is Closure and initialise.code.co_filename == "<string>":
+        _set_fields(made, _arguments(initialise, (made, *args), kwargs))
+    elif initialise is not object.__init__ or args or kwargs:
+        call(initialise, (made, *args), kwargs)
+    return made
+
+
+def new_instance(cls: Any, *_: Any, **__: Any) -> Any:
+    """`object.__new__`."""
+    if hasattr(cls, "__del__") or inspect.isabstract(cls):
+        raise python_trace().refusal(f"a {cls.__name__} cannot be made in a compiled function; pass one in")
+    return python_trace().born(parts.blank(cls))
+
+
+def _set_fields(made: Any, arguments: dict[str, Any]) -> None:
+    """What a dataclass's generated `__init__` does."""
+    fields = dataclasses.fields(made)
+    for field in fields:
+        value = arguments.get(field.name, MISSING)
+        is_made = field.default_factory is not dataclasses.MISSING
+        if is_made and (value is MISSING or class_of(value).__module__ == "dataclasses"):
+            value = call(world().seen(field.default_factory), ())
+        elif value is MISSING and field.default is not dataclasses.MISSING:
+            value = field.default
+        if value is not MISSING:
+            objects.store_attribute(made, field.name, value)
+    if (after := objects.users_method(made, "__post_init__")) is not None:
+        extras = list(arguments.items())[1:]
+        call(after, tuple(item for name, item in extras if all(name != each.name for each in fields)))

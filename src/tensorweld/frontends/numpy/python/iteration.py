@@ -1,0 +1,321 @@
+"""Loops over things. A loop over a count becomes one of the program, and one over a structure is unrolled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import GeneratorType
+from typing import Any
+
+from tensorweld.frontends.numpy.flow import lists
+from tensorweld.frontends.numpy.flow.branching import Flag, as_bool, both, for_each_option, narrowed
+from tensorweld.frontends.numpy.flow.items import MISSING, NOTHING, Special, TracedRange, is_kind, rows_in
+from tensorweld.frontends.numpy.flow.looping import repeat
+from tensorweld.frontends.numpy.flow.places import Variable
+from tensorweld.frontends.numpy.flow.python_trace import python_trace
+from tensorweld.frontends.numpy.lifting import as_size
+from tensorweld.frontends.numpy.python import calling, natives, objects, operations, prelude
+from tensorweld.frontends.numpy.python.frames import Frame
+from tensorweld.frontends.numpy.tracer import Tracer, traced_int
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import Condition, equal, less
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.support.errors import ArgumentError, ShapeError
+
+# A loop this short is unrolled, so that its iterations fuse. The second number bounds what a nest of them makes.
+_FEW_ITERATIONS, _MOST_COPIES = 4, 16
+MOST_UNROLLED = 4096  # For a loop that cannot be compiled as one.
+
+
+@dataclass(eq=False)
+class Counted(Special):
+    """`at(0)` up to `at(count - 1)`. The count may be negative, and None means no end."""
+
+    count: Size | None
+    at: Callable[[Size], Any]
+    kind: type = GeneratorType
+    is_used: bool = False
+
+
+@dataclass(eq=False)
+class Generator(Special):
+    """`run(frame, consume)` gives each item to the loop in that frame. So that loop's body runs inside ours."""
+
+    run: Callable[[Frame, Callable[[Any], None]], None]
+    kind: type = GeneratorType
+    is_used: bool = False
+
+
+def _use(iterator: Counted | Generator) -> None:
+    if iterator.is_used:
+        raise python_trace().refusal("an iterator can be used only once in a compiled function; make it a list")
+    iterator.is_used = True
+
+
+def range_length(start: Size, stop: Size, step: Size) -> Size:
+    """Negative, or 0, for an empty range."""
+    trace = python_trace()
+    with trace.at_user_line() as builder:
+        builder.require(Condition(step, "!="), ArgumentError, "range() arg 3 must not be zero")
+    if (rises := trace.truth_of(less(0, step))) is not None:
+        return symbolic.ceil_div(stop - start, step) if rises else symbolic.ceil_div(start - stop, -step)
+    return -((start - stop) // step)
+
+
+def counted(item: Any) -> Counted | None:
+    """The item as a count, if it has one and its elements can be read in any order."""
+    trace, kind = python_trace(), type(item)
+    if kind is Counted:
+        _use(item)
+        return Counted(item.count, item.at)
+    if kind in (range, TracedRange):
+        start, stop, step = map(as_size, (item.start, item.stop, item.step))
+        count = natives.natively(lambda: traced_int(trace, range_length(start, stop, step)))
+        return Counted(as_size(count), lambda at: traced_int(trace, start + step * at))
+    if kind is Tracer or rows_in(trace.world.filled(item) if is_kind(item, list) else item):  # type: ignore[attr-defined]
+        return Counted(as_size(operations.length(item)), lambda at: operations.get_item(item, traced_int(trace, at)))
+    return None
+
+
+def for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: Any) -> None:
+    frame.while_running(lambda: for_each_option(iterable, lambda each: _for_each(frame, each, body, site)))
+
+
+def _for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: Any) -> None:
+    if type(iterable) is Generator:
+        _use(iterable)
+        iterable.run(frame, lambda item: frame.while_running(partial(body, item)))
+    elif type(iterable) is list:
+        _over_list(frame, iterable, body, site)
+    elif (method := objects.users_method(iterable, "__iter__")) is not None:
+        iterator = calling.call(method, ())
+        is_own = objects.users_method(iterator, "__next__") is not None
+        for_each(frame, calling.call_prelude(prelude.drain, iterator) if is_own else iterator, body, site)
+    elif (found := counted(iterable)) is not None:
+        _over_count(frame, found, body, site)
+    else:
+        _unrolled(frame, _native_items(iterable), body, site)
+
+
+def _unrolled(frame: Frame, items: Iterable[Any], body: Callable[[Any], None], site: Any) -> None:
+    trace = python_trace()
+    for item in items:
+        trace.count_unrolled()
+        frame.while_running(partial(body, item), site)
+        if trace.known_truth(frame.is_running()) is False:
+            break
+
+
+def _over_count(frame: Frame, items: Counted, body: Callable[[Any], None], site: Any) -> None:
+    trace, count = python_trace(), items.count
+    is_short = isinstance(count, int) and count <= _FEW_ITERATIONS and count * trace.copies <= _MOST_COPIES
+    hint = trace.builder.with_hints(count)
+    may_unroll = count is not None and trace.can_know(count) and not (isinstance(hint, int) and hint > MOST_UNROLLED)
+    # A derivative cannot flow through a loop of the program.
+    if count is not None and (is_short or (may_unroll and (trace.decides(site) or trace.derivative_order > 0))):
+        known = trace.pin(symbolic.maximum(count, 0))
+        with trace.copied(known):
+            return _unrolled(frame, range(known), lambda at: body(items.at(at)), site)
+
+    def iterate(position: Size) -> Flag:
+        body(items.at(position))
+        return frame.is_running()
+
+    with trace.unless_decided(site, count if may_unroll else None):
+        repeat(site, True, count, iterate, frame.exits)
+
+
+def _over_list(frame: Frame, items: list[Any], body: Callable[[Any], None], site: Any) -> None:
+    """The body may append to the list."""
+    trace, done = python_trace(), 0
+
+    def known() -> Iterator[Any]:
+        nonlocal done
+        while not rows_in(items) and done < len(items):
+            done += 1
+            yield items[done - 1]
+
+    def has_more(position: Size) -> Flag:
+        return trace.flag_of(less(position, as_size(operations.length(items))))
+
+    def iterate(counter: Size) -> Flag:
+        body(lists.element(lists.rows_of(items), done + counter))
+        return both(frame.is_running(), has_more(done + counter + 1))
+
+    def rest() -> None:
+        if (rows := rows_in(items)) and trace.decides(site) and trace.can_know(rows.count):
+            return _unrolled(frame, lists.unpacked(rows)[done:], body, site)
+        if rows:
+            with trace.unless_decided(site, rows.count):
+                repeat(site, has_more(done), None, iterate, frame.exits)
+
+    trace.world.fill(items)
+    _unrolled(frame, known(), body, site)
+    if rows_in(items):
+        frame.while_running(rest)
+
+
+def as_long_as(frame: Frame, test: Callable[[], Flag], body: Callable[[], None], site: Any) -> None:
+    trace, flag = python_trace(), test()
+    while (trace.decides(site) or trace.derivative_order > 0) and (not isinstance(flag, Value) or trace.can_know(flag)):
+        if not bool(as_bool(flag)) or (is_running := trace.known_truth(frame.is_running())) is False:
+            return
+        if is_running is None:
+            break
+        trace.count_unrolled()
+        body()
+        flag = _tested(frame, test)
+    if trace.known_truth(flag := both(flag, frame.is_running())) is False:
+        return
+    is_endless = True
+
+    def iterate(_: Size) -> Flag:
+        def noted() -> Flag:
+            nonlocal is_endless
+            is_endless &= (found := test()) is True
+            return found
+
+        body()
+        return _tested(frame, noted)
+
+    def loop() -> None:
+        with trace.unless_decided(site, flag if isinstance(flag, Value) else 0):
+            repeat(site, flag, None, iterate, frame.exits)
+        taken = [each for each in frame.stops if each.get() is not None]
+        if is_endless and flag is True and len(taken) == 1:
+            taken[0].set(narrowed(taken[0].get()))
+
+    frame.while_running(loop)
+
+
+def _tested(frame: Frame, test: Callable[[], Flag]) -> Flag:
+    """False on the paths that have jumped."""
+    outcome = Variable("the condition", False)
+    frame.while_running(lambda: outcome.set(as_bool(test())))
+    flag = outcome.get()
+    return both(flag.value if type(flag) is Tracer else flag is True, frame.is_running())
+
+
+def _native_items(iterable: Any) -> Iterator[Any]:
+    trace = python_trace()
+    if hasattr(type(iterable), "__next__"):
+        natives.require_local(iterable)
+    elif objects.users_method(iterable, "__getitem__") and not is_kind(iterable, tuple | list | dict):
+        iterable = [operations.get_item(iterable, at) for at in range(int(operations.length(iterable)))]
+    trace.world.fill(iterable)
+    source = iterable if is_kind(iterable, tuple | list) else None
+    iterator = (
+        iter(source)
+        if source is not None
+        else natives.call(iter, (tuple(natives.keys_of(iterable)) if is_kind(iterable, dict) else iterable,))
+    )
+    while (item := natives.natively(lambda: natives.adopted(next(iterator, MISSING)))) is not MISSING:
+        yield item
+
+
+def drained(item: Any) -> Any:
+    """A list in place of an iterator that only the interpreter can run."""
+    return calling.call_prelude(prelude.to_list, item) if type(item) in (Counted, Generator) else item
+
+
+def listed(iterable: Any) -> list[Any]:
+    """Its elements, with a guard on their number."""
+    if type(iterable) is tuple:
+        return list(iterable)
+    if iterable is NOTHING:
+        return []
+    if (found := counted(iterable)) is not None and found.count is not None:
+        return [found.at(at) for at in range(python_trace().pin(found.count))]
+    items = natives.settled_now(calling.call_prelude(prelude.to_list, iterable))
+    return lists.unpacked(rows) if (rows := rows_in(items)) else list(items)
+
+
+def unpack(item: Any, count: int, star: int | None) -> Sequence[Any]:
+    """The values for `count` targets, of which one may take the rest."""
+    trace = python_trace()
+
+    def parts(item: Any) -> tuple[Any, ...]:
+        if star is None and (found := counted(item)) is not None and found.count is not None:
+            message = (f"expected {count} values to unpack, got ", found.count)
+            natives.natively(partial(trace.builder.require, equal(found.count, count), ShapeError, *message))
+            return tuple(map(found.at, range(count)))
+        items = listed(item)
+        if star is not None and len(items) >= count - 1:
+            stop = len(items) - (count - 1 - star)
+            items[star:stop] = [trace.born(items[star:stop])]
+        elif len(items) != count or star is not None:
+            natives.throw(
+                ValueError(f"{'too many' if len(items) > count else 'not enough'} values to unpack (expected {count})")
+            )
+        return tuple(items)
+
+    found = operations.with_options(parts, item)
+    return [NOTHING] * count if found is NOTHING else found
+
+
+# What Python's own iterators are here
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    if (found := counted(iterable)) is None:
+        return calling.call_prelude(prelude.enumerated, iterable, start)
+    first = as_size(start)
+    return Counted(found.count, lambda at: (traced_int(python_trace(), first + at), found.at(at)), enumerate)
+
+
+def _indexable(iterable: Any) -> Counted:
+    if (found := counted(iterable)) is not None:
+        return found
+    items = iterable if type(iterable) in (list, tuple) else calling.call_prelude(prelude.to_list, iterable)
+    at = lambda position: operations.get_item(items, traced_int(python_trace(), position))  # noqa: E731
+    return Counted(as_size(operations.length(items)), at)
+
+
+def _is_counted(item: Any) -> bool:
+    python_trace().world.fill(item)
+    return type(item) in (Counted, Tracer, TracedRange, range) or rows_in(item) is not None
+
+
+def zipped(*iterables: Any, strict: bool = False) -> Any:
+    if not any(map(_is_counted, iterables)):
+        return natives.call(
+            zip,
+            tuple(each if hasattr(each, "__next__") else tuple(listed(each)) for each in iterables),
+            {"strict": strict},
+        )
+    found = list(map(_indexable, iterables))
+    counts = [symbolic.maximum(each.count, 0) for each in found if each.count is not None]
+    for other in counts[1:] if strict else ():
+        message = ("zip() got ", counts[0], " and ", other, " values")
+        natives.natively(partial(python_trace().builder.require, equal(counts[0], other), ShapeError, *message))
+    return Counted(symbolic.minimum(*counts) if counts else None, lambda at: tuple(each.at(at) for each in found), zip)
+
+
+def backwards(iterable: Any) -> Any:
+    if (method := objects.users_method(iterable, "__reversed__")) is not None:
+        return calling.call(method, ())
+    if not _is_counted(iterable):
+        return natives.call(reversed, (tuple(listed(iterable)),))
+    found = _indexable(iterable)
+    return Counted(found.count, lambda at: found.at(found.count - 1 - at), reversed)  # type: ignore[operator]
+
+
+def product(*iterables: Any, repeat: int = 1) -> Any:
+    if not any(map(_is_counted, iterables)):
+        return natives.call(itertools.product, tuple(map(drained, iterables)), {"repeat": repeat})
+    found = list(map(_indexable, iterables)) * int(repeat)
+    counts = [symbolic.maximum(each.count, 0) for each in found]  # type: ignore[arg-type]
+
+    def at(position: Size) -> tuple[Any, ...]:
+        steps = (symbolic.product(counts[axis + 1 :]) for axis in range(len(counts)))
+        return tuple(each.at(position // step % count) for each, step, count in zip(found, steps, counts))
+
+    return Counted(symbolic.product(counts), at, itertools.product)
+
+
+def endless(start: Any = 0, step: Any = 1) -> Any:
+    first, stride = as_size(start), as_size(step)
+    return Counted(None, lambda at: traced_int(python_trace(), first + stride * at), itertools.count)

@@ -1,0 +1,306 @@
+"""The border with code that runs as it is: NumPy, built-in functions, and other libraries that only compute."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tensorweld.frontends.numpy.flow import lists, parts
+from tensorweld.frontends.numpy.flow.branching import along_all_ways, settled
+from tensorweld.frontends.numpy.flow.items import (
+    MISSING,
+    UNTOUCHED,
+    Choice,
+    Deferred,
+    Handle,
+    Refused,
+    Special,
+    TracedRange,
+    is_kind,
+    rows_in,
+)
+from tensorweld.frontends.numpy.flow.places import Contents, are_identical
+from tensorweld.frontends.numpy.flow.python_trace import python_trace
+from tensorweld.frontends.numpy.lifting import as_size
+from tensorweld.frontends.numpy.outside.effects import world
+from tensorweld.frontends.numpy.outside.libraries import title
+from tensorweld.frontends.numpy.stand_in import CALLBACK_ADVICE, StandIn
+from tensorweld.frontends.numpy.trace import Undecided
+from tensorweld.frontends.numpy.tracer import TracedInt, Tracer
+from tensorweld.ir.dtypes import SHORT_NAMES
+from tensorweld.runtime.arguments import has_own_arithmetic
+from tensorweld.support.errors import ArgumentError, DTypeError, TensorweldError, UnsupportedError
+
+_ATOMS = frozenset([Tracer, TracedInt, int, float, bool, complex, str, type(None), type(Ellipsis), type])
+
+
+def throw(error: Any) -> NoReturn:
+    """Raises an exception of the user's program."""
+    raise python_trace().thrown(error)
+
+
+def _is_our_fault(error: Exception) -> bool:
+    """Whether one of our own modules raised it by accident, in which case no program may catch it."""
+    last = error.__traceback__
+    while last is not None and last.tb_next is not None:
+        last = last.tb_next
+    name = last.tb_frame.f_globals.get("__name__", "") if last else ""
+    is_inner = name.startswith("tensorweld.") and not name.startswith("tensorweld.frontends.numpy.python")
+    return is_inner and not isinstance(error, ArithmeticError)
+
+
+def natively(action: Callable[[], Any]) -> Any:
+    """Does what may raise as Python would, or may need to know a flag."""
+    trace = python_trace()
+
+    def tried() -> Any:
+        try:
+            return action()
+        except (Undecided, RecursionError, MemoryError):
+            raise
+        except Exception as error:
+            is_ours = isinstance(error, TensorweldError)
+            is_pythons = trace.checker.is_pythons(error) if is_ours else not _is_our_fault(error)  # type: ignore[arg-type]
+            if not is_pythons and error is not trace.crossing_error:
+                raise
+            throw(error)
+
+    return along_all_ways(tried, trace.site)
+
+
+def settled_now(item: Any) -> Any:
+    """For where the interpreter cannot go on along several ways."""
+    try:
+        return settled(item)
+    except Undecided as question:
+        raise python_trace().refusal(question.message) from None
+
+
+def require_local(item: Any) -> None:
+    """Its state is hidden, so a branch could not undo a change of it."""
+    if python_trace().birthplace(item) is not python_trace().region:
+        raise python_trace().refusal(f"this {type(item).__name__} cannot be used in a branch or loop; make it a list")
+
+
+def holds_traced(item: Any) -> bool:
+    if type(item) in _ATOMS:
+        return type(item) in (Tracer, TracedInt)
+    return any(is_kind(each, StandIn | Special) or world().is_shadow(each) for each in parts.within(item))
+
+
+# From the interpreter to a library
+
+
+def rebuilt(item: Any, change: Callable[[Any], Any]) -> Any:
+    """A container with its parts changed, which is itself if none did."""
+    if (found := parts.take_apart(item)) is None:
+        return item
+    outline, old = found
+    new = list(map(change, old))
+    return item if are_identical(old, new) else outline(new)
+
+
+def present_entries(item: Any) -> Any:
+    """A dict without the keys that are absent on this path."""
+    world().fill(item)
+    places = (python_trace().item(item, key) for key, each in dict.items(item) if type(each) is Choice)
+    doubtful = {each.key: each for each in places if any(it is MISSING or it is UNTOUCHED for it in each.get().options)}
+    if not doubtful:
+        return item
+    found = {key: settled(each.get()) for key, each in doubtful.items()}
+    found = {key: world().original(doubtful[key]) if each is UNTOUCHED else each for key, each in found.items()}
+    return {key: it for key, each in dict.items(item) if (it := found.get(key, each)) is not MISSING}
+
+
+def keys_of(item: Any) -> tuple[Any, ...]:
+    return settled_now(natively(lambda: tuple(parts.dict_base(found := present_entries(item)).keys(found))))  # type: ignore[no-any-return]
+
+
+def for_library(item: Any, entered: set[int] | None = None) -> Any:
+    """The item with nothing in it that only the interpreter understands. Stand-ins stay."""
+    if type(item) in _ATOMS:
+        return item
+    item, entered = settled(item), set() if entered is None else entered
+    if type(item) is Deferred:
+        return item.function(*concretised(item.args), **concretised(item.kwargs))
+    if type(item) is TracedRange:
+        return range(item.start, item.stop, item.step)
+    if type(item) is Handle:
+        raise python_trace().refusal(f"a {item.kind.__name__} cannot be given to this function; {CALLBACK_ADVICE}")
+    if is_kind(item, Special):
+        item.refuse()
+    if parts.is_mutable(item):
+        if id(item) in entered:
+            return item
+        entered = entered | {id(item)}
+        item = present_entries(item) if is_kind(item, dict) else world().filled(item)
+        item = lists.unpacked(rows) if (rows := rows_in(item)) else item
+    if parts.is_plain(item):  # Most of what it holds is never used.
+        return rebuilt(item, lambda part: part if type(part) in (Handle, Refused) else for_library(part, entered))
+    return rebuilt(item, lambda part: for_library(part, entered))
+
+
+def concretised(item: Any) -> Any:
+    """`for_library`, with the values of the stand-ins too, under guards."""
+
+    def plain(part: Any) -> Any:
+        if type(part) not in (Tracer, TracedInt):
+            return rebuilt(part, plain)
+        if type(value := part.concrete()) is np.ndarray:
+            value = np.array(value)
+            value.flags.writeable = False  # A write would not reach the traced array.
+        return value
+
+    return plain(for_library(item))
+
+
+def can_be_concretised(item: Any) -> bool:
+    trace = python_trace()
+    found = (each for each in parts.within(item) if type(each) in (Tracer, TracedInt))
+    return all(trace.can_know(each.value if type(each) is Tracer else as_size(each)) for each in found)
+
+
+def as_key(item: Any) -> Any:
+    if type(item) in (str, int):
+        return item
+    is_object = parts.is_plain(item) and not parts.has_own_equality(item)
+    return item if is_object else settled_now(natively(lambda: _hashable(concretised(item))))
+
+
+def _hashable(item: Any) -> Any:
+    hash(item)
+    return item
+
+
+def frozen(item: Any) -> Any:
+    """A copy that later writes do not reach."""
+    if type(item) is Tracer and not item.is_scalar:
+        return Tracer(item.origin, item.value)
+    if type(item) is Choice:
+        return Choice(item.tag, tuple(map(frozen, item.options)))
+    if type(item) in (list, tuple, dict):
+        found: Any = parts.take_apart(world().filled(item))
+        return python_trace().born(found[0](list(map(frozen, found[1]))))
+    return item
+
+
+# From a library to the interpreter
+
+
+def adopted(item: Any) -> Any:
+    """Its arrays become traced constants, which the program may write, and its containers are the program's own."""
+    trace = python_trace()
+    if type(item) in _ATOMS or trace.is_born(item) or world().is_shadow(item):
+        return item
+    if type(item) is np.ndarray and item.dtype in SHORT_NAMES:
+        with trace.at_user_line():
+            return Tracer(
+                trace, trace.constant(item), is_row_major=item.flags.c_contiguous, is_writable=item.flags.writeable
+            )
+    if has_own_arithmetic(item) and is_kind(item, np.ndarray):
+        return Refused(f"a {type(item).__name__} has arithmetic of its own, which cannot be compiled")
+    if is_kind(item, tuple | list | dict | deque):
+        item = rebuilt(item, adopted)
+    return (
+        trace.born(item)
+        if parts.is_mutable(item) or hasattr(type(item), "__next__") or type(item) is np.ndarray
+        else item
+    )
+
+
+@contextmanager
+def _watching(owner: Any) -> Iterator[None]:
+    """Turns what a library does to a container into writes of the program's, which a branch can undo."""
+    trace, is_dict = python_trace(), is_kind(owner, dict)
+    if is_kind(owner, list | set | deque):
+        before = (place := trace.contents(owner)).get()
+        try:
+            yield
+        finally:
+            after = place.get()
+            Contents.replace(owner, before)
+        if not are_identical(before, after):
+            place.set(after)
+        return
+    read, place_of = (dict.copy, trace.item) if is_dict else (parts.own_attributes, trace.attribute)
+    old = read(owner)
+    try:
+        yield
+    finally:
+        new = read(owner)
+        changed = [key for key in old | new if old.get(key, MISSING) is not new.get(key, MISSING)]
+        for key in changed:
+            place_of(owner, key).put(old.get(key, MISSING))
+    for key in changed:
+        place_of(owner, key).set(new.get(key, MISSING))
+
+
+def watched(action: Callable[[], Any], owners: Sequence[Any]) -> Any:
+    if not owners:
+        return action()
+    with _watching(owners[0]):
+        return watched(action, owners[1:])
+
+
+def call(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = None, *, is_operator: bool = False
+) -> Any:
+    """A function that fails on stand-ins gets their values, if guards can give them."""
+    trace, kwargs = python_trace(), kwargs or {}
+
+    def run(function: Any, args: Any, kwargs: Any) -> Any:
+        given = (getattr(function, "__self__", None), *args)
+        owners = list(
+            {id(each): each for each in given if type(each) not in _ATOMS and parts.is_mutable(each)}.values()
+        )
+        return adopted(watched(lambda: trace.line(function, *args, **kwargs), owners))
+
+    def action() -> Any:
+        given = (
+            for_library(function),
+            tuple(map(for_library, args)),
+            {key: for_library(each) for key, each in kwargs.items()},
+        )
+        write_count = trace.write_count
+        try:
+            return run(*given)
+        except (Undecided, RecursionError):
+            raise
+        except Exception as error:
+            if isinstance(error, TensorweldError):
+                may_retry = isinstance(
+                    error, UnsupportedError | DTypeError | ArgumentError
+                ) and not trace.checker.is_pythons(error)
+                is_foreign = False
+            else:
+                may_retry = is_foreign = (
+                    not is_operator
+                    and error is not trace.crossing_error
+                    and not _is_our_fault(error)
+                    and holds_traced(given[1:])
+                )
+            if may_retry and write_count == trace.write_count and can_be_concretised(given):
+                return _with_values(run, given, error)
+            if is_foreign:
+                raise trace.refusal(
+                    f"{title(function)} cannot take traced values ({error}); {CALLBACK_ADVICE}"
+                ) from None
+            raise
+
+    return natively(action)
+
+
+def _with_values(run: Callable[..., Any], given: Any, error: Exception) -> Any:
+    """Our own error stands if NumPy has no answer either."""
+    try:
+        result = run(*concretised(given))
+    except Exception:
+        if isinstance(error, TensorweldError):
+            raise error from None
+        raise
+    python_trace().last_refusal = None
+    return result

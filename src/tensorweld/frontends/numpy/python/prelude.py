@@ -1,0 +1,150 @@
+"""Built-in functions that loop or decide, in plain Python. They are interpreted like the user's code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+
+class _NotGiven:
+    pass
+
+
+def to_list(items: Any = ()) -> list[Any]:
+    return [item for item in items]  # noqa: C416
+
+
+def to_numbers(vector: Any) -> list[Any]:
+    return [element.item() for element in vector]
+
+
+def extend(target: list[Any], items: Any) -> None:
+    for item in items:
+        target.append(item)
+
+
+def total(items: Any, /, start: Any = 0) -> Any:
+    for item in items:
+        start = start + item
+    return start
+
+
+def product(items: Any, /, *, start: Any = 1) -> Any:
+    for item in items:
+        start = start * item
+    return start
+
+
+def any_of(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_of(items: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def contains(items: Any, wanted: Any) -> bool:
+    for item in items:  # noqa: SIM110
+        if item is wanted or item == wanted:
+            return True
+    return False
+
+
+def extreme(is_max: bool, items: Any, key: Any = None, default: Any = _NotGiven) -> Any:
+    best: Any = _NotGiven
+    for item in items:
+        rank = item if key is None else key(item)
+        if best is _NotGiven or (rank > best[0] if is_max else rank < best[0]):
+            best = rank, item
+    if best is not _NotGiven:
+        return best[1]
+    if default is _NotGiven:
+        raise ValueError(f"{'max' if is_max else 'min'}() arg is an empty sequence")
+    return default
+
+
+def first(items: Any, default: Any = _NotGiven) -> Any:
+    for item in items:
+        return item
+    if default is _NotGiven:
+        raise StopIteration
+    return default
+
+
+def fold(function: Any, items: Any, result: Any = _NotGiven) -> Any:
+    for item in items:
+        result = item if result is _NotGiven else function(result, item)
+    if result is _NotGiven:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result
+
+
+def drain(iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def enumerated(items: Any, number: Any) -> Iterator[Any]:
+    for item in items:
+        yield number, item
+        number += 1
+
+
+def mapped(function: Any, *iterables: Any) -> Iterator[Any]:
+    for items in zip(*iterables):
+        yield function(*items)
+
+
+def filtered(function: Any, items: Any) -> Iterator[Any]:
+    for item in items:
+        if item if function is None else function(item):
+            yield item
+
+
+def gcd(*numbers: Any) -> Any:
+    result = 0
+    for number in numbers:
+        other = abs(int(number))
+        while other:
+            result, other = other, result % other
+    return result
+
+
+def factorial(number: Any) -> Any:
+    if number < 0:
+        raise ValueError("factorial() not defined for negative values")
+    return product(range(2, number + 1))
+
+
+def isqrt(number: Any) -> Any:
+    if number < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    root, better = number, number // 2 + number % 2
+    while better < root:
+        root, better = better, (better + number // better) // 2
+    return root
+
+
+def has_attribute(item: Any, name: str) -> bool:
+    try:
+        getattr(item, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def attribute_or(item: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(item, name)
+    except AttributeError:
+        return default
