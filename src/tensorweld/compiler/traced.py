@@ -13,6 +13,7 @@ from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import Graph
 from tensorweld.ir.graph.signature import Interface
+from tensorweld.ir.shapes.symbolic import Symbol
 from tensorweld.ir.text.printer import print_graph
 from tensorweld.support.hashing import digest_of
 from tensorweld.support.memo import cached_property
@@ -42,6 +43,7 @@ class Traced:
     checks_donations: bool = True  # Unless its front end has guarded that they can be overwritten.
     host: Callable[[int, list[Array]], Sequence[Array]] | None = None  # What its steps that need Python call.
     pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
+    steady_sizes: Sequence[Symbol] = ()  # Numbers that shape its arrays and seldom change. A variant may assume them.
     notes: Sequence[str] = ()
 
     @property

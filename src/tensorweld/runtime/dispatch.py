@@ -153,8 +153,14 @@ class Program:
 
     def build(self, sizes: Sizes, weights: Weights = STORE) -> Variant:
         from tensorweld.compiler import pipeline  # Which code from the cache does without.
+        from tensorweld.passes.specialise import specialise
 
         graph = replace(self.traced.graph, hints=Hints(sizes))
+        steady = {each: sizes[each] for each in self.traced.steady_sizes if each in sizes}
+        # Once one of them has changed, it is taken to be an ordinary size.
+        for variant in self._variants:
+            steady = {each: value for each, value in steady.items() if variant.hints.sizes.get(each) == value}
+        graph = specialise(graph, steady) if steady else graph
         return Variant(
             self, graph.hints, pipeline.build(self.traced.name, graph, self.signature, self._options, weights)
         )

@@ -35,6 +35,7 @@ class Reader:
     fetch: Callable[[tuple[Any, ...], dict[str, Any]], Any]
     key: Hashable
     causes: Sequence[str]
+    latest: list[Any]  # The objects among the arguments of the latest call that it read.
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Tracing(Protocol):
     def inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Makes the function part of the current trace."""
 
-    def save(self, path: str | os.PathLike[str], latest: Any, calls: Sequence[Any]) -> None: ...
+    def save(self, path: str | os.PathLike[str], latest: Any, traces: Sequence[tuple[Reader, Any]]) -> None: ...
 
 
 class CompiledFunction:
@@ -158,8 +159,7 @@ class CompiledFunction:
         """Writes the function, for the dtypes and ranks of its latest call, as a `.twm` file for `tw.load`."""
         if self._dispatcher.latest is None:
             raise ArgumentError(f"{self._name} has not been called yet; call it before you save it")
-        calls = [cast(TracedFunction, traced).call for _, traced in self._dispatcher.traces()]
-        self._tracing.save(path, cast(TracedFunction, self._dispatcher.latest.traced).call, calls)
+        self._tracing.save(path, self._dispatcher.latest.traced, self._dispatcher.traces())
 
     # A function is copied by being shared, and pickled by its name where it has one.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, overload
@@ -13,57 +12,17 @@ import numpy as np
 import optree
 
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.numpy.flow.parts import has_own_equality, is_plain
 from tensorweld.frontends.numpy.functions.creation import asarray
 from tensorweld.frontends.numpy.lifting import active_trace
-from tensorweld.frontends.numpy.outside.constants import is_constant
+from tensorweld.frontends.numpy.outlines import CallOutline
 from tensorweld.frontends.numpy.retracing import Retraces
 from tensorweld.frontends.numpy.row_sparse import FIELDS
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.frontends.numpy.tracing import Request, trace_call
-from tensorweld.runtime.arguments import ArrayOutline, as_input
 from tensorweld.runtime.function import CompiledFunction, Reader, TracedFunction
 from tensorweld.runtime.saving.functions import save_traces
 from tensorweld.runtime.shape_pins import ShapesArgument
-from tensorweld.support.errors import ArgumentError, TensorweldError
-
-
-class _Weakly(weakref.ref[Any]):
-    """An object of an earlier call, which the function must not keep alive."""
-
-
-def _outlined(leaf: Any) -> Any:
-    if (array := as_input(leaf)) is not None and not (type(array) is np.ndarray and is_constant(array)):
-        return ArrayOutline(array.dtype, array.shape, array.strides, array.ndim, array.itemsize)
-    is_object = is_plain(leaf) and hasattr(type(leaf), "__weakref__")
-    is_value = has_own_equality(leaf) and type(leaf).__hash__ is not None
-    return _Weakly(leaf) if is_object and not is_value else leaf
-
-
-def _revived(leaf: Any) -> Any:
-    if type(leaf) is _Weakly and (leaf := leaf()) is None:
-        raise ArgumentError(
-            "an object that was an argument no longer exists; call the function again before you save it"
-        )
-    return leaf
-
-
-def _kind(call: Any) -> Any:
-    """What the calls in one saved program have in common."""
-
-    def kind(leaf: Any) -> Any:
-        if type(leaf) is ArrayOutline:
-            return leaf.dtype, leaf.ndim
-        return (
-            type(leaf)
-            if type(leaf) in (int, float) or isinstance(leaf, np.generic)
-            else id(leaf())
-            if type(leaf) is _Weakly
-            else repr(leaf)
-        )
-
-    leaves, tree = optree.tree_flatten(call, namespace=FIELDS)
-    return tree, list(map(kind, leaves))
+from tensorweld.support.errors import TensorweldError
 
 
 class _Tracing:
@@ -95,22 +54,24 @@ class _Tracing:
     ) -> tuple[Reader, TracedFunction]:
         reader, traced = trace_call(self._request, args, kwargs)
         self._retraces.note(traced, earlier, args, kwargs)
-        call: Any = args, kwargs
-        return reader, replace(traced, call=optree.tree_map(_outlined, call, namespace=FIELDS))
+        return reader, traced
 
-    def save(self, path: str | os.PathLike[str], latest: Any, calls: Sequence[Any]) -> None:
+    def save(self, path: str | os.PathLike[str], latest: Any, traces: Sequence[tuple[Reader, Any]]) -> None:
         """Each call is traced again, with all that is not an argument as it is now."""
+        objects = next(reader.latest for reader, each in traces if each is latest)
 
-        def traced(call: Any, *, is_general: bool = False) -> TracedFunction:
-            revived: Any = optree.tree_map(_revived, call, namespace=FIELDS)
-            return trace_call(replace(self._request, is_saving=True, is_general=is_general), *revived)[1]
+        def traced(outline: CallOutline, *, is_general: bool = False) -> TracedFunction:
+            request = replace(self._request, is_saving=True, is_general=is_general)
+            return trace_call(request, *outline.like(latest.call, objects))[1]
 
-        wanted = traced(latest)
-        traces = [wanted if each is latest else traced(each) for each in calls if _kind(each) == _kind(latest)]
+        wanted = traced(latest.call)
+        found = [
+            wanted if each is latest else traced(each.call) for _, each in traces if each.call.kind == latest.call.kind
+        ]
         # Nothing can be traced once it is saved, so a general graph goes along, for sizes that arrive as 1.
         with contextlib.suppress(TensorweldError):
-            traces.append(traced(latest, is_general=True))
-        save_traces(path, [each for each in traces if each.kind == wanted.kind], wanted.output_names)
+            found.append(traced(latest.call, is_general=True))
+        save_traces(path, [each for each in found if each.kind == wanted.kind], wanted.output_names)
 
 
 @overload

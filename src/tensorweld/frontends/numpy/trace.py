@@ -182,13 +182,29 @@ class Trace:
     def flag_of(self, condition: Condition) -> Value | bool:
         if (truth := self.truth_of(condition)) is not None:
             return truth
+        is_huge = any(
+            isinstance(it := self.builder.with_hints(symbolic.product(atoms) * by), int) and abs(it) >= 2**60
+            for atoms, by in symbolic.terms(condition.size)
+        )
+        if is_huge and self.can_know(condition.size):
+            return condition.holds_at(self._pin_parts(condition.size))
         if condition.relation == "!=":
             flag = bitwise_not(self.flag_of(~condition))
         else:
-            op = logic.equal if condition.relation == "==" else logic.less_equal
-            flag = op(0, from_size(self.fitting(condition.size)))
+            # The two sides may fit in 64 bits where their difference does not.
+            is_strict = condition.relation == ">=" and dict(symbolic.terms(condition.size)).get((), 0) < 0
+            size = condition.size + is_strict
+            high = symbolic.total(symbolic.product(atoms) * by for atoms, by in symbolic.terms(size) if by > 0)
+            op = logic.equal if condition.relation == "==" else logic.less if is_strict else logic.less_equal
+            flag = op(*(self._computed(each) for each in (high - size, high)))
         self.conditions[flag] = condition
         return flag
+
+    def _computed(self, size: Size) -> Value:
+        fitted = self.fitting(size)
+        if isinstance(fitted, int) and abs(fitted) >= 2**63:
+            raise AllocationError.of_overflow(user_location())
+        return from_size(fitted)
 
     def known_truth(self, flag: Value | bool) -> bool | None:
         """What the flag is on every path that leads here."""
@@ -211,8 +227,7 @@ class Trace:
         """A Python int that a kernel is to compute in 64 bits. One that is too large is pinned, or else refused."""
         calls = (atom for atom in symbolic.atoms_in(size) if isinstance(atom, SizeFunction))
         for part in filter(self._may_overflow, (size, *(each for call in calls for each in call.arguments))):
-            quarter = part // 2**62  # The limits themselves would overflow in the check.
-            fits = at_least(symbolic.minimum(quarter + 2, 1 - quarter), 0)
+            fits = at_least(2**63 - 1, symbolic.maximum(part, -part))
             if (fits_now := self.builder.with_hints(fits).truth()) is None:
                 self.builder.require(fits, AllocationError, AllocationError.of_overflow().message)
             elif fits_now:
@@ -259,8 +274,8 @@ class Trace:
             read = {each: int(self.concrete(builder.size_sources[each])) for each in free(value)}  # type: ignore[arg-type]
             return self.pin(substitute(builder.resolve(size), read))
 
-    def refusal(self, message: str) -> TracingError:
-        self.last_refusal = error = TracingError(message, user_location())
+    def refusal(self, message: str, location: Location | None = None) -> TracingError:
+        self.last_refusal = error = TracingError(message, location or user_location())
         return error
 
     def can_know(self, subject: Value | Size) -> bool:

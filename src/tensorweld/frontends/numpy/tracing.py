@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
@@ -13,6 +13,7 @@ from tensorweld.frontends.numpy.flow.branching import for_each_option
 from tensorweld.frontends.numpy.flow.items import Choice, Deferred, is_kind
 from tensorweld.frontends.numpy.flow.parts import within
 from tensorweld.frontends.numpy.flow.python_trace import Ended, PythonTrace, Thrown, TooMuchUnrolling
+from tensorweld.frontends.numpy.outlines import outline_of
 from tensorweld.frontends.numpy.outside import float_errors
 from tensorweld.frontends.numpy.outside.ending import Ending, named_results
 from tensorweld.frontends.numpy.outside.inputs import Inputs, Label
@@ -26,6 +27,8 @@ from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.trace import Reconsider
 from tensorweld.ir.graph.nodes import Graph, Value
 from tensorweld.ir.graph.op import Effect
+from tensorweld.ir.graph.signature import Interface
+from tensorweld.ir.shapes.symbolic import Symbol, free
 from tensorweld.passes.prune import prune
 from tensorweld.runtime.function import Reader
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument
@@ -123,9 +126,11 @@ class _Attempt:
             checks_donations=False,
             pinned_floats={params.index(each): trace.float_arguments[each] for each in trace.pinned_floats},
             host=partial(_call_host, hosts) if hosts else None,
+            steady_sizes=_steady_sizes(graph, [each.label.port is None for each in inputs]),
             notes=(*([f"each call reads {captured}"] if captured else ()), *trace.notes),
             guards=tuple(_by_position(each, params) for each in trace.pinned_at),
             output_names=list(named),
+            call=outline_of(self._reading),
         )
         return self._reading.reader([each.argument for each in inputs], world.objects or None), traced
 
@@ -176,6 +181,15 @@ class _Attempt:
         kwargs = {name: lifted(KWARGS, name, name) for name in keywords}
         self._pins.require_all_used()
         return args, kwargs
+
+
+def _steady_sizes(graph: Graph, is_captured: Sequence[bool]) -> list[Symbol]:
+    """The captured ints that are in some array's shape."""
+    captured = [
+        symbol for at, symbol in Interface.of(graph).scalars.items() if is_captured[at] and symbol.lower is None
+    ]
+    shaping = free(*(size for node in graph.walk() for each in node.results for size in each.shape)) if captured else ()
+    return [each for each in captured if each in shaping]
 
 
 def _is_container(item: Any) -> bool:

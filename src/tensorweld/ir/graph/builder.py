@@ -159,7 +159,7 @@ class Builder:
             if not (live.intersection(node.results) or is_needed):
                 continue
             if self._replaced:
-                node.attributes = {name: self.resolve(item) for name, item in node.attributes.items()}
+                node.attributes = self.resolve_attributes(node)
             if node.op is check and node.attributes["condition"].truth():
                 continue
             kept.append(node)
@@ -197,6 +197,9 @@ class Builder:
     def resolve(self, attribute: Any) -> Any:
         """Spells each symbol that was found equal to something else as that."""
         return map_sizes(attribute, lambda size: substitute(size, self._replaced))
+
+    def resolve_attributes(self, node: Node) -> dict[str, Any]:
+        return {name: self.resolve(item) for name, item in node.attributes.items()}
 
     def _respell(self, value: Value) -> None:
         """Gives the value's sizes their present names, and notes which symbols could change those again."""

@@ -111,7 +111,7 @@ def along_all_ways(action: Way, site: Hashable = None, depth: int = 0) -> Any:
     except Undecided as question:
         flag = question.flag
         if trace.write_count != write_count or depth >= _MOST_DECISIONS or not trace.can_use(flag):
-            raise trace.refusal(question.message) from None
+            raise trace.refusal(question.message, question.location) from None
 
     def again() -> Any:
         return along_all_ways(action, site, depth + 1)

@@ -150,6 +150,7 @@ class _Loop:
             self._end_leaves = {each: self._leaves_at_end(each) for each in self._own_params}
             self._array_ends = {each: each.contents for each in self._arrays}
             self._go = as_flag_value(False if self._go is NOTHING else self._go)
+            self._never_stops = trace.known_truth(self._go) is True
             self._ran = number(True, bool_)
         self._written = [each for each in changes if isinstance(each, Storage)]
         return True
@@ -190,7 +191,8 @@ class _Loop:
         for place, thing in zip(places, things):
             place.set(self._counted(place, before[place], thing))
         link_copies(copies, ends, join, join.lesson)
-        self._link_to_starts(copies, starts, before, ran)
+        is_entered = trace.known_truth(go) and (self._limit is None or trace.truth_of(less(0, self._limit)))
+        self._link_to_starts(copies, starts, before, True if is_entered else ran)
 
     def _require_no_hidden_writes(self, starts: Sequence[Leaf], ends: Sequence[Leaf]) -> None:
         """Only now is it known which arrays the carried copies may be, in some iteration."""
@@ -205,7 +207,7 @@ class _Loop:
             storage.require_clear()
 
     def _link_to_starts(
-        self, copies: Sequence[Storage | None], starts: dict[Place, list[Leaf]], before: dict[Place, Any], ran: Value
+        self, copies: Sequence[Storage | None], starts: dict[Place, list[Leaf]], before: dict[Place, Any], ran: Flag
     ) -> None:
         """A variable that each iteration renews is its first array only after none, which a branch can tell."""
         join, entry = self._join, (self._site, "entry")
@@ -217,7 +219,7 @@ class _Loop:
                 each in kept or (join.is_outer(each) and each is not join.trace.listed) for each in reach
             )
             lesson = ("exact", entry) if is_renewed else join.lesson
-            if is_renewed and lesson in join.trace.lessons and any(leaf.sources for leaf in own):
+            if is_renewed and (ran is True or lesson in join.trace.lessons) and any(leaf.sources for leaf in own):
                 fork(ran, lambda: None, lambda place=place: place.set(before[place]), entry)  # type: ignore[misc]
                 own = [Leaf(leaf.value) for leaf in own]
             for each, found in leaves.items():
@@ -228,7 +230,7 @@ class _Loop:
     def _counted(self, place: Place, start: Any, final: Any) -> Any:
         """A list that every iteration appends to has a length that is known before the loop."""
         rows, entering, end = (rows_in(each) for each in (final, self._entering.get(place), self._ends[place]))
-        if not (rows and entering and end) or self._limit is None or self._trace.known_truth(self._go) is not True:
+        if not (rows and entering and end) or self._limit is None or not self._never_stops:
             return final
         if not isinstance(gain := end.count - entering.count, int):
             return final

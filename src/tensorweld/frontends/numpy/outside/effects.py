@@ -48,7 +48,7 @@ def effect(
     trace, outside = python_trace(), world()
     if outside.inputs.is_saving:
         raise TracingError(f"a saved program cannot hold this call of {label}, which needs Python", user_location())
-    exporter = Exporter(outside, keeps_identity=keeps_arguments)
+    exporter = Exporter(outside, keeps_identity=keeps_arguments, shows_containers=not (keeps_arguments or sees_state))
     call = Deferred(trace.line, (function, *args), kwargs)
     sees_state = sees_state or any(map(outside.is_shadow, within(call)))
     with trace.at_user_line():

@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from types import CellType, FunctionType
+from types import BuiltinMethodType, CellType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.parts import is_mutable, take_apart, within
-from tensorweld.frontends.numpy.lifting import as_value
+from tensorweld.frontends.numpy.lifting import as_size
 from tensorweld.frontends.numpy.outside.shadows import Shadows
 from tensorweld.frontends.numpy.storage import Storage
 from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer
@@ -70,10 +70,13 @@ def _function(code: Any, module: dict[str, Any], defaults: Any, named: Any, free
 
 
 class Exporter:
-    """With `keeps_identity`, an array of the caller's is that array. Without, it is a copy of what it holds now."""
+    """With `keeps_identity`, an array of the caller's is that array. Without, it is a copy of what it holds now.
 
-    def __init__(self, world: Shadows, *, keeps_identity: bool) -> None:
-        self._world, self._keeps_identity = world, keeps_identity
+    With `shows_containers`, so are the caller's lists and dicts.
+    """
+
+    def __init__(self, world: Shadows, *, keeps_identity: bool, shows_containers: bool = False) -> None:
+        self._world, self._keeps_identity, self._shows_containers = world, keeps_identity, shows_containers
         self.values: list[Value] = []
         self.positions: dict[Storage, int] = {}  # Of whole arrays.
         self.new_arrays: dict[int, Tracer] = {}
@@ -96,7 +99,7 @@ class Exporter:
         return (lambda outputs: get([*outputs, {}])) if is_shared else get
 
     def _is_real(self, item: Any) -> bool:
-        return self._world.is_shadow(item) and (self._keeps_identity or not is_kind(item, list | dict))
+        return self._world.is_shadow(item) and not (self._shows_containers and is_kind(item, list | dict))
 
     def _add(self, item: Any) -> Getter:
         if id(item) not in self._getters:
@@ -113,10 +116,9 @@ class Exporter:
         world, kind = self._world, type(item)
         if kind is Tracer:
             return self._array(item)
-        if kind is TracedInt and not isinstance(item.size, Sym):
-            return _constant(item.size)
         if kind is TracedInt:
-            return self._number(as_value(item))
+            size = world.trace.fitting(as_size(item))
+            return self._number(from_size(size)) if isinstance(size, Sym) else _constant(size)
         if kind is Choice:
             tag, options = self.position(item.tag), list(map(self._option, item.options))
             return lambda outputs: options[int(outputs[tag])](outputs)
@@ -146,6 +148,8 @@ class Exporter:
     def _as_call(self, item: Any) -> Deferred | None:
         if type(item) is HandleMethod:
             return Deferred(getattr, (item.handle, item.name))
+        if type(item) is BuiltinMethodType and is_mutable(item.__self__):
+            return Deferred(getattr, (item.__self__, item.__name__))
         if type(item) is TracedRange:
             return Deferred(range, (item.start, item.stop, item.step))
         if type(item) is Recipe:

@@ -10,14 +10,15 @@ from typing import Any
 
 # Their results follow from their arguments, so they run once, while tracing.
 _PURE = frozenset(
-    """abc argparse bisect builtins cmath collections copy dataclasses decimal einops enum fractions functools heapq
-    itertools math ml_dtypes numbers numpy operator opt_einsum optree re scipy statistics string tensorweld textwrap
-    types typing""".split()
+    """abc argparse bisect builtins cmath collections contextlib copy dataclasses decimal einops enum fractions
+    functools heapq itertools math ml_dtypes numbers numpy operator opt_einsum optree re scipy statistics string
+    tensorweld textwrap types typing""".split()
 )
 _IMPURE_PARTS = frozenset(["random", "io", "_npyio_impl", "datasets", "memmap"])
 _IMPURE_NAMES = frozenset(
-    """breakpoint dir fromfile globals id input locals open printoptions rand random random_array rvs
-    set_printoptions seterr seterrcall tofile __import__""".split()
+    """__import__ breakpoint chdir dir fromfile fromregex genfromtxt globals id input load loadtxt locals open print
+    printoptions rand random random_array redirect_stderr redirect_stdout rvs set_printoptions seterr seterrcall
+    tofile""".split()
 )
 
 

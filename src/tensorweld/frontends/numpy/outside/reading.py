@@ -14,6 +14,7 @@ Its text comes only from this package's templates. Names, keys and objects of th
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,9 +22,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld.frontends.numpy.flow.items import MISSING
+from tensorweld.frontends.numpy.flow.parts import has_own_equality, is_plain
 from tensorweld.runtime.function import Reader
 
 _NAMES = {"MISSING": MISSING, "ndarray": np.ndarray, "asarray": np.asarray}
+
+
+class Weakly(weakref.ref[Any]):
+    """Tells our own weak references from those that a user passes."""
 
 
 class Fixed:
@@ -78,6 +84,8 @@ class Reading:
         self._values: dict[Source, Any] = {ARGS: args, KWARGS: kwargs}
         self._names: dict[Source | Fixed, str] = {ARGS: "args", KWARGS: "kwargs"}
         self._constants: dict[Fixed, str] = {}
+        self._remembered: list[Source] = []
+        self.remembered_positions: dict[int, int] = {}
         self._lines: list[str] = []
         self._causes: dict[Source, str] = {}
 
@@ -111,15 +119,27 @@ class Reading:
             self._lines.append(f"if not ({text}): return {len(self._causes)}")
             self._causes[condition] = cause
 
+    def remember(self, given: Source) -> None:
+        """Saving needs the objects that the latest call had as arguments. Most are only weakly held."""
+        item = self.value(given)
+        is_value = has_own_equality(item) and type(item).__hash__ is not None
+        is_weak = is_plain(item) and hasattr(type(item), "__weakref__") and not is_value
+        self._remembered.append(given.then("{1}({0})", Weakly) if is_weak else given)
+        self.remembered_positions[id(item)] = len(self._remembered) - 1
+
     def reader(self, arguments: Sequence[Source], objects: Sequence[Source | None] | None) -> Reader:
         listed = "".join(f"{self._name(each)}, " for each in arguments)
         held = objects and f"[{', '.join(self._name(each) if each else 'None' for each in objects)}]"
+        if self._remembered:
+            remembered = "".join(f"{self._name(each)}, " for each in self._remembered)
+            self._lines.append(f"latest[:] = {remembered}")
         body = "".join(f"        {line}\n" for line in (*self._lines, f"return ({listed}), {held}"))
         text = f"def fetch(args, kwargs):\n    try:\n{body}    except Exception:\n        return -1\n"
-        namespace = _NAMES | {name: each.item for each, name in self._constants.items()}
+        latest: list[Any] = []
+        namespace = _NAMES | {"latest": latest} | {name: each.item for each, name in self._constants.items()}
         exec(text, namespace)
         key = text, tuple(each.key for each in self._constants)
-        return Reader(namespace.pop("fetch"), key, tuple(self._causes.values()))  # type: ignore[arg-type]
+        return Reader(namespace.pop("fetch"), key, tuple(self._causes.values()), latest)  # type: ignore[arg-type]
 
 
 def _is_trivial(condition: Source) -> bool:

@@ -169,6 +169,8 @@ class Shadows:
             return tuple.__new__(
                 kind, [self.lift(source.then("{0}[{1}]", at), label.item(at)) for at in range(len(value))]
             )
+        if label.port and not issubclass(kind, (dict, *_SEQUENCES)):
+            self.reading.remember(source)
         return self._callable(source, value, label) or self._object(source, value, label)
 
     def _attribute(self, source: Source, name: str, label: Label) -> Any:

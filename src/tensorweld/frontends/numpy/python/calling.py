@@ -171,6 +171,26 @@ def _generate(
     run_frame(frame)
 
 
+@dataclasses.dataclass(frozen=True)
+class GeneratorContext(Special):
+    """From `contextlib.contextmanager`. `run(body)` runs the generator, with the body in place of its `yield`."""
+
+    run: Callable[[Callable[[Any], None]], None]
+
+
+def generator_context(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> GeneratorContext:
+    if (definition := closure.definition or definition_of(closure.code, closure.module)) is None:
+        raise python_trace().refusal(f"the context manager {closure.code.co_name} has no source")
+    arguments = _arguments(closure, args, kwargs)
+
+    def run(body: Callable[[Any], None]) -> None:
+        frame = Frame(closure, definition, arguments)
+        frame.on_yield = body
+        run_frame(frame)
+
+    return GeneratorContext(run)
+
+
 def call_prelude(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
     module = function.__globals__

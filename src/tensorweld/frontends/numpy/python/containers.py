@@ -41,7 +41,7 @@ def call_method(owner: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str
     if name in (*_STORING, "clear", "copy", "pop", "popleft", "reverse") and not is_kind(owner, set):
         kept = args[-1:] if name in _STORING else ()
         given = args[: len(args) - len(kept)]
-        found = natives.natively(lambda: natives.watched(lambda: method(*natives.concretised(given), *kept), [owner]))
+        found = natives.changing(owner, lambda: method(*natives.concretised(given), *kept))
         return python_trace().born(found) if name == "copy" else found
     return natives.call(method, tuple(map(natives.as_key, args)) if name in ("add", "discard") else args, kwargs)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import logging
 import random
 import time
@@ -102,9 +104,11 @@ def call_wrapper(function: Any, wrapped: FunctionType, args: tuple[Any, ...], kw
             lambda: [trace.outside(partial(function, *natives.concretised(args), **natives.concretised(kwargs)))]
         )
         return world().lift(fixed(result[0]), Label(wrapped.__name__))
+    if module_name(function) == "contextlib" and inspect.isgeneratorfunction(wrapped):
+        return calling.generator_context(world().seen(wrapped), args, kwargs)
     held = [each.cell_contents for each in getattr(function, "__closure__", None) or ()]
     if state := next((each for each in held if type(each) is np.errstate), None):
-        with state:
+        with copy.copy(state):
             modes = dict.fromkeys(float_errors.raising_kinds(float_errors.state()), "raise")
         with trace.with_error_modes(modes):
             return calling.call(world().seen(wrapped), args, kwargs)

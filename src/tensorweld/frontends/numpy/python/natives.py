@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import BuiltinMethodType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -127,6 +128,8 @@ def for_library(item: Any, entered: set[int] | None = None) -> Any:
     item, entered = settled(item), set() if entered is None else entered
     if type(item) is Deferred:
         return item.function(*concretised(item.args), **concretised(item.kwargs))
+    if type(item) is BuiltinMethodType and parts.is_mutable(item.__self__):
+        return getattr(for_library(item.__self__, entered), item.__name__)
     if type(item) is TracedRange:
         return range(item.start, item.stop, item.step)
     if type(item) is Handle:
@@ -213,37 +216,40 @@ def adopted(item: Any) -> Any:
 
 
 @contextmanager
-def _watching(owner: Any) -> Iterator[None]:
-    """Turns what a library does to a container into writes of the program's, which a branch can undo."""
-    trace, is_dict = python_trace(), is_kind(owner, dict)
+def _watching(given: Any, owner: Any) -> Iterator[None]:
+    """Turns what a library does to a container, or to the copy that it is given, into writes of the program's."""
+    trace = python_trace()
     if is_kind(owner, list | set | deque):
-        before = (place := trace.contents(owner)).get()
+        before = Contents(given, trace.region).get()
         try:
             yield
         finally:
-            after = place.get()
-            Contents.replace(owner, before)
-        if not are_identical(before, after):
-            place.set(after)
+            if is_changed := not are_identical(before, after := Contents(given, trace.region).get()):
+                Contents.replace(given, before)
+        if is_changed:
+            trace.contents(owner).set(after)
         return
-    read, place_of = (dict.copy, trace.item) if is_dict else (parts.own_attributes, trace.attribute)
-    old = read(owner)
+    read, place_of = (dict.copy, trace.item) if is_kind(owner, dict) else (parts.own_attributes, trace.attribute)
+    old = read(given)
     try:
         yield
     finally:
-        new = read(owner)
+        new = read(given)
         changed = [key for key in old | new if old.get(key, MISSING) is not new.get(key, MISSING)]
         for key in changed:
-            place_of(owner, key).put(old.get(key, MISSING))
+            place_of(given, key).put(old.get(key, MISSING))
     for key in changed:
         place_of(owner, key).set(new.get(key, MISSING))
 
 
-def watched(action: Callable[[], Any], owners: Sequence[Any]) -> Any:
-    if not owners:
-        return action()
-    with _watching(owners[0]):
-        return watched(action, owners[1:])
+def changing(owner: Any, action: Callable[[], Any]) -> Any:
+    """For a method that does not look at the container's elements."""
+
+    def watched() -> Any:
+        with _watching(world().filled(owner), owner):
+            return action()
+
+    return natively(watched)
 
 
 def call(
@@ -252,12 +258,13 @@ def call(
     """A function that fails on stand-ins gets their values, if guards can give them."""
     trace, kwargs = python_trace(), kwargs or {}
 
-    def run(function: Any, args: Any, kwargs: Any) -> Any:
-        given = (getattr(function, "__self__", None), *args)
-        owners = list(
-            {id(each): each for each in given if type(each) not in _ATOMS and parts.is_mutable(each)}.values()
-        )
-        return adopted(watched(lambda: trace.line(function, *args, **kwargs), owners))
+    def run(callee: Any, given: Any, named: Any) -> Any:
+        pairs = zip((_owner_of(callee), *given), (_owner_of(function), *map(settled, args)))
+        with ExitStack() as watches:
+            for each, owner in {id(each): (each, owner) for each, owner in pairs if parts.is_mutable(owner)}.values():
+                watches.enter_context(_watching(each, owner))
+            result = trace.line(callee, *given, **named)
+        return adopted(result)
 
     def action() -> Any:
         given = (
@@ -292,6 +299,10 @@ def call(
             raise
 
     return natively(action)
+
+
+def _owner_of(function: Any) -> Any:
+    return function.__self__ if type(function) in (BuiltinMethodType, MethodType) else None
 
 
 def _with_values(run: Callable[..., Any], given: Any, error: Exception) -> Any:

@@ -335,8 +335,7 @@ def _set_item(owner: Any, index: Any, item: Any) -> None:
         if rows_in(world().filled(owner)) or is_listed:
             natives.natively(partial(lists.write, owner, index, item))
         else:
-            store = lambda: owner.__setitem__(natives.concretised(index), item)  # noqa: E731
-            natives.natively(partial(natives.watched, store, [owner]))
+            natives.changing(owner, lambda: owner.__setitem__(natives.concretised(index), item))
     elif type(owner) is Tracer:
         with_options(
             lambda each: natives.call(operator.setitem, (owner, _as_index(index), each), is_operator=True),

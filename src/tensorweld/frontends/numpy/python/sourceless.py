@@ -140,7 +140,7 @@ for _name in "abs add and eq floordiv ge gt le lt matmul mod mul ne neg or pow s
 
 class _Globals(dict[str, Any]):
     def __init__(self, closure: Closure, crossing: _Crossing) -> None:
-        super().__init__(__builtins__=crossing.builtins(), __name__=closure.module.get("__name__"))
+        super().__init__(__builtins__=crossing.builtins(), __name__=closure.module.get("__name__", ""))
         self._namespace, self._crossing = closure.namespace, crossing
 
     def __missing__(self, name: str) -> Any:
@@ -162,7 +162,7 @@ def _run(crossing: _Crossing, action: Callable[[], Any], may_catch: bool) -> Any
             if isinstance(error.__cause__, TensorweldError):
                 raise error.__cause__ from None
             if isinstance(error, Undecided):
-                raise trace.refusal(error.message) from None
+                raise trace.refusal(error.message, error.location) from None
             raise
         if may_catch and trace.last_refusal is not None:
             raise trace.last_refusal

@@ -319,6 +319,8 @@ def _with(frame: Frame, node: ast.With, position: int = 0) -> None:
     if type(manager) is float_errors.ErrorState:
         with python_trace().with_error_modes(manager.applied_to(python_trace().error_modes)):
             return body(None)
+    if type(manager) is calling.GeneratorContext:
+        return manager.run(body)
     leaving = objects.get_attribute(manager, "__exit__")
     entered = calling.call(objects.get_attribute(manager, "__enter__"), ())
     _finally(frame, partial(body, entered), lambda error: for_each_option(error, leave_with))
