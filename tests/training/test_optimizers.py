@@ -126,6 +126,16 @@ def test_the_learning_rate_changes_without_a_compile():
         assert step.compile_count == 1
 
 
+def test_a_captured_optimizers_settings_of_zero_stay_unused():
+    """Its numbers are inputs of the step, and a decay of 0 times an infinite weight would be NaN."""
+    params, grads = np.array([1, np.inf], np.float32), np.ones(2, np.float32)
+    step = tw.jit(lambda params, state: optimizer.update(params, grads, state))
+    for optimizer in (tw.optim.sgd(0.1), tw.optim.sgd(0.5), tw.optim.adam(0.1), tw.optim.adam(0.5, weight_decay=0.0)):
+        state = optimizer.init(params)
+        optree.tree_map(assert_close, step(params, state), optimizer.update(params, grads, state))
+    assert step.compile_count == 2
+
+
 def test_a_whole_optimizer_can_be_made_and_started_inside_jit():
     def first_step(params, lr, beta, decay):
         optimizer = tw.optim.adamw(lr, beta, beta, weight_decay=decay)
@@ -202,6 +212,14 @@ def test_a_loss_that_is_returned_first_changes_no_value():
     assert loss_first.compile_count == 1
 
 
+def test_one_dict_as_two_moments_gives_the_eager_values():
+    optimizer, params = tw.optim.adam(0.1), {"w": np.arange(3.0)}
+    grads, state = copy.deepcopy(params), optimizer.init(params)
+    state["mean_square"] = state["mean"]
+    expected = optimizer.update(params, grads, state)
+    optree.tree_map(assert_close, tw.jit(optimizer.update, donate=("params", "state"))(params, grads, state), expected)
+
+
 def test_init_leaves_a_large_tables_moments_untouched():
     def resident_bytes():
         with open("/proc/self/statm") as file:
@@ -247,10 +265,10 @@ def test_a_bad_call_of_a_compiled_step_writes_nothing():
     before = copy.deepcopy((params, state))
     read_only = params["table"].view()
     read_only.flags.writeable = False
-    with pytest.raises(tw.ArgumentError, match=r"params\.table is read-only"):
+    with pytest.raises(tw.ArgumentError, match=r"params\.table is to be written, but it is read-only"):
         step({**params, "table": read_only}, state, ids)
     with pytest.raises(tw.ArgumentError, match="share memory"):
-        step(params, {**state, "mean_square": state["mean"]}, ids)
+        step(params, {**state, "mean_square": dict(state["mean"])}, ids)
     with pytest.raises(tw.ShapeError, match=r"state\['mean'\]\['table'\] has shape \(8, 32\)"):
         step(params, {**state, "mean": table_params(8)}, ids)
     with pytest.raises(tw.IndexingError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,11 +43,13 @@ class Optimizer(ABC):
     lr: LearningRate
     weight_decay: Number
     lazy: bool
+    _decays: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not callable(self.lr):
             check_setting("lr", self.lr)
         check_setting("weight_decay", self.weight_decay)
+        object.__setattr__(self, "_decays", is_used(self.weight_decay))
 
     @property
     @abstractmethod
@@ -134,6 +136,14 @@ def check_setting(name: str, number: Number, below: float = np.inf) -> None:
         raise ShapeError(f"{name} must be a single number, got an array of shape {_shape_text(number)}")
     if not isinstance(number, StandIn) and not 0 <= float(number) < below:
         raise ArgumentError(f"{name} must be in [0, {below}), got {number}")
+
+
+def is_used(setting: Number) -> bool:
+    """A traced setting may be anything at run time.
+
+    A compiled step sees all of a captured optimizer's numbers as traced, so this is asked when the optimizer is made.
+    """
+    return isinstance(setting, StandIn) or bool(setting != 0)
 
 
 def _as_array(item: Any, dtype: DType | None = None) -> Any:

@@ -3,46 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.stand_in import StandIn
 from tensorweld.support.errors import ArgumentError
-from tensorweld.training.optimizer import LearningRate, Number, Optimizer, Step, check_setting
-
-
-def _is_used(setting: Number) -> bool:
-    """A traced setting may be anything at run time."""
-    return isinstance(setting, StandIn) or bool(setting != 0)
-
-
-def _with_penalty(step: Step, gradient: Any, weights: Any, weight_decay: Number) -> Any:
-    return gradient + step.factor(weight_decay) * weights if _is_used(weight_decay) else gradient
+from tensorweld.training.optimizer import LearningRate, Number, Optimizer, Step, check_setting, is_used
 
 
 @dataclass(frozen=True)
 class _GradientDescent(Optimizer):
     momentum: Number
     nesterov: bool
+    _has_momentum: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_setting("momentum", self.momentum, below=1)
-        if self.nesterov and not _is_used(self.momentum):
+        object.__setattr__(self, "_has_momentum", is_used(self.momentum))
+        if self.nesterov and not self._has_momentum:
             raise ArgumentError("nesterov=True needs a momentum above 0")
 
     @property
     def _moment_names(self) -> tuple[str, ...]:
-        return ("velocity",) if _is_used(self.momentum) else ()
+        return ("velocity",) if self._has_momentum else ()
 
     @property
     def _skips_absent_rows(self) -> bool:
-        return self.lazy or not (_is_used(self.momentum) or _is_used(self.weight_decay))
+        return self.lazy or not (self._has_momentum or self._decays)
 
     def _advance(self, step: Step, gradient: Any, weights: Any, *moments: Any) -> Sequence[Any]:
-        gradient = _with_penalty(step, gradient, weights, self.weight_decay)
+        if self._decays:
+            gradient = gradient + step.factor(self.weight_decay) * weights
         if not moments:
             return [weights - step.factor(step.lr) * gradient]
         momentum = step.factor(self.momentum)
@@ -70,10 +63,10 @@ class _Adam(Optimizer):
 
     def _advance(self, step: Step, gradient: Any, weights: Any, *moments: Any) -> Sequence[Any]:
         mean, mean_square = moments
-        if not self.decouples_decay:
-            gradient = _with_penalty(step, gradient, weights, self.weight_decay)
-        elif _is_used(self.weight_decay):
+        if self._decays and self.decouples_decay:
             weights = weights * step.factor(1 - step.lr * self.weight_decay)
+        elif self._decays:
+            gradient = gradient + step.factor(self.weight_decay) * weights
         mean = step.factor(self.beta1) * mean + step.factor(1 - self.beta1) * gradient
         mean_square = step.factor(self.beta2) * mean_square + step.factor(1 - self.beta2) * (gradient * gradient)
         # Both bias corrections are moved onto scalars, which leaves one root and one division for each element.
