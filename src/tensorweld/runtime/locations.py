@@ -15,7 +15,7 @@ def _library_frames() -> tuple[int, FrameType | None]:
     """How many frames, from the caller outwards, are not the user's, and the first one that is."""
     frame: FrameType | None = sys._getframe(2)
     count = 0
-    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
         frame, count = frame.f_back, count + 1
     return count, frame
 
