@@ -76,10 +76,11 @@ def quoted(names):
 
 
 def sections():
-    ours, numpys = {}, numpy_names()
+    ours = {}
     for name in sorted(tw.__all__):
         if inspect.isfunction(function := getattr(tw, name)):
             ours.setdefault(function, []).append(f"tw.{name}")
+    numpys = numpy_names()  # Only now, since using tw's names is what imports and registers some of them.
     rows = {module: [] for module in TITLES}
     for function in ours | numpys:
         module = "products" if function is tw.matmul else function.__module__.rpartition(".")[2]

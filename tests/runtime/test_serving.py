@@ -1,5 +1,6 @@
 """What a server needs of a compiled program: threads, forks, signals, and memory that stays flat."""
 
+import functools
 import subprocess
 import sys
 import threading
@@ -42,7 +43,7 @@ def write_model(path, weights):
 @pytest.mark.parametrize("kind", ["function", "model", "cached model"])
 @pytest.mark.lengthy
 def test_8_threads_make_200_calls_each_from_the_first_call_on(kind, tmp_path, monkeypatch):
-    weights = np.arange(64 * 96, dtype=np.float32).reshape(64, 96) % 5 - 2
+    weights = tw.constant(np.arange(64 * 96, dtype=np.float32).reshape(64, 96) % 5 - 2)
     path = write_model(tmp_path / "model.onnx", weights)
     if kind == "cached model":
         monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
@@ -65,12 +66,13 @@ def test_8_threads_make_200_calls_each_from_the_first_call_on(kind, tmp_path, mo
 def test_a_function_that_is_being_traced_holds_up_no_other():
     ready, served = tw.jit(np.negative), []
 
-    def traced(x):
+    @functools.cache  # So that it runs as plain Python, while tracing.
+    def serve():
         with ThreadPoolExecutor(1) as pool:
             served.append(pool.submit(ready, np.ones(2)).result(timeout=60).tolist())
-        return x
+        return 1
 
-    tw.jit(traced)(np.ones(1))
+    tw.jit(lambda x: x + serve()).explain(np.ones(1))
     assert served == [[-1, -1]]
 
 
@@ -86,10 +88,13 @@ def test_a_forked_child_has_a_pool_of_its_own():
 
 def test_children_forked_while_other_threads_run_and_compile_can_do_both():
     script = """
-import logging, warnings; warnings.simplefilter("ignore", DeprecationWarning)
+import functools, logging, warnings; warnings.simplefilter("ignore", DeprecationWarning)
+@functools.lru_cache(maxsize=0)  # So that it takes logging's lock while tracing.
+def fresh():
+    return tw.constant(np.array(time.time() + logging.getLogger("name").level))
 def busy():
     while not done:
-        f(x), tw.jit(lambda x: x * time.time() + logging.getLogger("name").level)(x[0])
+        f(x), tw.jit(lambda x: x * fresh())(x[0])
 done = False
 (thread := threading.Thread(target=busy)).start()
 for number in range(10):
@@ -108,7 +113,7 @@ def test_results_outlive_their_program_and_the_interpreter_exits_cleanly():
 @pytest.mark.lengthy
 def test_5000_sizes_grow_memory_by_less_than_10_megabytes():
     script = """
-weights = np.ones((64, 64), np.float32)
+weights = tw.constant(np.ones((64, 64), np.float32))
 layer = tw.jit(lambda x: tw.nn.softmax(tw.nn.layer_norm(x @ weights) @ weights))
 rows = np.ones((5100, 64), np.float32)
 for count in (*range(1, 50), 5100):

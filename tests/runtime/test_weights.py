@@ -42,7 +42,8 @@ def test_a_constant_that_is_also_read_plainly_is_not_rebuilt():
 
 def test_programs_with_equal_weights_share_their_packed_form():
     x = np.ones((9, 200), np.float32)
-    functions = [tw.jit(lambda x, scale=scale: x @ MATRIX.copy() * scale) for scale in (2, 3)]
+    one, other = tw.constant([MATRIX, MATRIX])
+    functions = [tw.jit(lambda x: x @ one * 2), tw.jit(lambda x: x @ other * 3)]
     for function in functions:
         function(x)
     first, second = (each._dispatcher.latest.executable.image.weights[0] for each in functions)

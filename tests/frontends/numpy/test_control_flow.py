@@ -168,9 +168,9 @@ def _leaking(pick):
     [
         (_writes, tw.TracingError, "cannot write to an array from outside"),
         (_writes_its_operand, tw.TracingError, "cannot write to an array from outside"),
-        (_leaking(lambda x, count, row: row), tw.TracingError, "used outside the function"),
-        (_leaking(lambda x, count, row: count), tw.TracingError, "used outside the function"),
-        (_leaking(lambda x, count, row: x[::-1]), tw.TracingError, "used outside the function"),
+        (_leaking(lambda x, count, row: row), tw.TracingError, "or change a variable from there"),
+        (_leaking(lambda x, count, row: count), tw.TracingError, "or change a variable from there"),
+        (_leaking(lambda x, count, row: x[::-1]), tw.TracingError, "or change a variable from there"),
         (lambda x: tw.cond(x > 0, abs, abs, x), tw.ShapeError, "predicate to be a scalar"),
         (lambda x: tw.cond(x[0] > 0, x, abs), tw.ArgumentError, "if_true to be a function"),
         (lambda x: tw.cond(x[0] > 0, lambda: (x, x), lambda: x), tw.ArgumentError, r"nesting, got \(\*, \*\) and \*"),

@@ -151,8 +151,6 @@ MISTAKES = [
     (lambda x: tw.grad(cubes, (0, -1))(x), tw.ArgumentError, "twice"),
     (lambda x: tw.grad(cubes, "x")(x), tw.ArgumentError, "int or a tuple of ints"),
     (lambda x: tw.grad(x), tw.ArgumentError, "expected a function"),
-    (lambda x: tw.grad(lambda x: math.sin(x))(2.0), tw.TracingError, "lose its derivative"),
-    (lambda x: tw.grad(lambda x: np.asarray(x).sum())(X), tw.TracingError, "lose its derivative"),
     (lambda x: tw.vjp(np.sin, x)[1]([x]), tw.ArgumentError, r"cotangents nested as \*, got \[\*\]"),
     (lambda x: tw.vjp(np.sin, x)[1](x[1:]), tw.ShapeError, r"cotangent of result to have shape \(3,\), got \(2,\)"),
     (lambda x: tw.vjp(np.sin, x)[1](1.0), tw.ShapeError, r"got \(\)"),
@@ -161,6 +159,17 @@ MISTAKES = [
     (lambda x: tw.jvp(cubes, (x,), (x, x)), tw.ArgumentError, "tangents nested as"),
     (lambda x: tw.jvp(cubes, (x,), (x[:1],)), tw.ShapeError, "tangent of x to have shape"),
 ]
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [(lambda x: math.sin(x), 2.0, math.cos(2)), (lambda x: np.asarray(x).sum(), X, np.ones_like(X))],
+)
+def test_a_conversion_keeps_the_derivative_under_jit_and_is_refused_outside(function, x, expected):
+    assert_allclose(tw.jit(lambda: tw.grad(function)(x))(), expected, rtol=1e-12, strict=True)
+    with pytest.raises(tw.TracingError, match="lose its derivative") as caught:
+        tw.grad(function)(x)
+    assert str(caught.value.location) == f"{Path(__file__).name}:{function.__code__.co_firstlineno}"
 
 
 @pytest.mark.parametrize(("mistake", "error", "message"), MISTAKES)

@@ -115,20 +115,33 @@ def test_writes(sources, device):
 
 
 @pytest.mark.parametrize(
+    "source",
+    [
+        "x[0] = 1; x",
+        "x += 1; x",
+        "row = x.reshape(-1); row += 1; row",
+        "row = x.T.reshape(-1); row += 1; row",
+        "y = np.zeros((3, 4)); y[0] = x[0]; y",
+        "y = np.zeros((3, 4)); y[0, 0] = x.max(); y",
+        "y = np.zeros((3, 4)); y += x; y",
+        "y = tw.asarray(np.zeros(3)); y[0] = 1; y",
+    ],
+)
+def test_writes_to_arguments_and_to_numpys_own_arrays(source, device):
+    x, plain = sample("f4", (3, 4)), sample("f4", (3, 4))
+    result, expected = tw.jit(lambda x: evaluate(source, {"x": x}), device=device)(x), evaluate(source, {"x": plain})
+    assert_same((result, x), (expected, plain))
+    assert (result is x, np.shares_memory(result, x)) == (expected is plain, np.shares_memory(expected, plain))
+
+
+@pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("x[0] = 1; x", r"x is the caller's array.*donate=\['x'\]"),
-        ("x += 1; x", "x is the caller's array"),
-        ("row = x.T.reshape(-1); row += 1; row", "x is the caller's array"),
         ("y = x.T * 2; flat = y.reshape(-1); flat[0] = 1; y + 1", "may or may not share memory.*copy"),
         ("y = x.T * 2; flat = y.ravel(); y[0] = 1; flat", "may or may not share memory"),
         ("y = x * 2; np.einsum('ij->ji', y)[0] = 1; y", "may or may not share memory"),
         ("y = x * 1j; y.real[0] = 1; y", "may or may not share memory"),
         ("y = np.broadcast_to(x * 2, (2, 3, 4)); y[0] = 1; y", "read-only"),
-        ("y = np.zeros((3, 4)); y[0] = x[0]; y", "tw.zeros in place of np.zeros"),
-        ("y = np.zeros((3, 4)); y[0, 0] = x.sum(); y", "tw.zeros in place of np.zeros"),
-        ("y = np.zeros((3, 4)); y += x; y", "make it with tw.zeros"),
-        ("y = tw.asarray(np.zeros(3)); y[0] = 1; y", "copy=True"),
     ],
 )
 def test_unsafe_writes_are_refused(source, message):

@@ -44,6 +44,19 @@ def test_nested_arguments_and_constants(device):
     assert compiled(tree, "skip", scale=1.0)["z"] is None
 
 
+def test_an_object_is_taken_apart_by_attribute(device):
+    @dataclasses.dataclass(frozen=True)
+    class Box:
+        item: object
+
+    compiled = tw.jit(lambda box: Box(box.item * 2), device=device)
+    for size in (2, 3):
+        result = compiled(Box(sample("f4", (size,))))
+        assert type(result) is Box
+        assert_same(result.item, sample("f4", (size,)) * 2)
+    assert compiled.compile_count == 1
+
+
 def test_the_order_of_keys_is_part_of_a_call(device):
     compiled = tw.jit(lambda parts, **more: np.concatenate([*parts.values(), *more.values()]), device=device)
     a, b = np.zeros(1), np.ones(1)
@@ -90,7 +103,7 @@ def test_methods(device):
 
     x, double, triple = np.ones(2), Scale(2.0), Scale(3.0)
     assert [each.apply(x)[0] for each in (double, triple, double)] == [2, 3, 2]
-    assert double.apply.compile_count == 2
+    assert double.apply.compile_count == 1
     assert tw.jit(lambda x: double.apply(x) + 1, device=device)(x)[0] == 3
 
 
@@ -138,11 +151,11 @@ def test_arithmetic_on_ints_stays_symbolic(device):
     ("source", "compile_count"),
     [
         ("x * 2 if x.shape[0] > 2 else x", 2),
-        ("x * max(n, 3)", 2),
+        ("x * max(n, 3)", 1),
         ("x + 1 if n % 2 else x", 2),
         ("x * (x.shape == (n,))", 1),
-        ("x * len(x)", 4),
-        ("x + np.zeros(n)", 4),
+        ("x * len(x)", 1),
+        ("x + np.zeros(n)", 1),
         ("sum(x[k] for k in range(n))", 4),
         ("x / math.sqrt(n), x * np.float32(n), np.prod(x.shape), np.array(x.shape)", 4),
         ("[0] * n, {2: 'two'}.get(n), 2 ** n, n | 8, n.bit_length(), f'{n:02}'", 4),
@@ -159,6 +172,16 @@ def test_python_gets_values_under_guards(source, compile_count, device):
     assert compiled.compile_count == compile_count
 
 
+def test_python_functions_of_the_data_stay_symbolic(device):
+    def function(x):
+        return math.sqrt(abs(x.sum())), np.arange(9)[x.argmax(1)], len(x[x > 0])
+
+    compiled = tw.jit(function, device=device)
+    for seed, shape in enumerate([(3, 4), (5, 2)]):
+        assert_same(compiled(sample("f8", shape, seed)), function(sample("f8", shape, seed)))
+    assert compiled.compile_count == 1
+
+
 def test_a_size_of_1_still_broadcasts(device):
     compiled = tw.jit(lambda a, b: a + b, device=device)
     for sizes in [(3, 3), (1, 3), (4, 1), (1, 1), (5, 5), (1, 0)]:
@@ -171,14 +194,14 @@ def test_a_size_of_1_still_broadcasts(device):
 def test_the_second_retrace_warns_of_the_guard_that_failed(changing):
     @tw.jit(device="reference")
     def function(x, n, p):
-        steady = len(x)
-        counted = len(range(n))
-        return x * steady * counted * math.sqrt(p)
+        steady = {2: 1.0}[len(x)]
+        counted = {1: 1.0}.get(n, 2.0)
+        return x * steady * counted * {1.0: 1.0}.get(p, 2.0)
 
     with warnings.catch_warnings(action="error"):
         for k in (1, 2):
             function(np.ones(2), *changing(k))
-    with pytest.warns(tw.RetraceWarning, match="tw.arange") as caught:
+    with pytest.warns(tw.RetraceWarning, match="Python needs the value") as caught:
         for k in (3, 4):
             function(np.ones(2), *changing(k))
     (warning,) = caught
@@ -223,16 +246,13 @@ def test_a_pinned_int_outlives_its_trace():
         ("x.astype(str)", tw.DTypeError, "not supported"),
         ("tw.zeros(n / 2)", tw.DTypeError, "expected an integer"),
         ("tw.sum('text')", tw.DTypeError, "expected an array or a number, got str"),
-        ("1 // (n - 2)", tw.ArgumentError, "division by zero"),
+        ("1 // (n - 2)", tw.DivisionByZeroError, "division by zero"),
         ("np.repeat(x, [1, -1, 1], 0)", tw.ArgumentError, "must not be negative, got -1"),
         ("1 if x.sum() > 0 else 2", tw.TracingError, "tw.where"),
-        ("math.sqrt(x.sum())", tw.TracingError, r"np\.\* in place of math"),
-        ("np.arange(9)[x.argmax(1)]", tw.TracingError, r"tw.asarray\(table\)\[i\]"),
         ("[1, 2][x.argmax()]", tw.TracingError, r"tw.asarray\(table\)\[i\]"),
-        ("len(x[x > 0])", tw.TracingError, "depends on the data"),
         ("1 if x[x > 0].size > 2 else 2", tw.TracingError, "tw.where"),
         ("np.fft.fft(x)", tw.UnsupportedError, "np.fft.fft is not supported"),
-        ("np.gcd(n, n)", tw.UnsupportedError, "np.gcd is not supported"),
+        ("np.gcd(x.astype(int), n)", tw.UnsupportedError, "np.gcd is not supported"),
         ("np.subtract.reduce(x)", tw.UnsupportedError, "np.subtract.reduce is not supported"),
         ("x.view(np.int32)", tw.UnsupportedError, "ndarray.view is not supported"),
         ("x.reshape(-1, order='F')", tw.UnsupportedError, "reshape does not support order="),
@@ -255,12 +275,6 @@ def test_errors_outside_jit_name_the_line():
         tw.add(np.ones(2), np.ones(3))
 
 
-def test_an_argument_must_be_an_array_a_number_or_hashable():
-    frozen = dataclasses.make_dataclass("Frozen", ["item"], frozen=True)
-    with pytest.raises(tw.ArgumentError, match=r"test_jit.py:\d+: expected arrays.*got a Frozen"):
-        tw.jit(lambda box: box.item)(frozen(np.ones(2)))
-
-
 def test_a_bad_call_leaves_the_function_usable(device):
     compiled = tw.jit(lambda a, b: a @ b, device=device)
     compiled(np.ones((2, 3)), np.ones(3))
@@ -280,12 +294,16 @@ def test_the_users_own_errors_pass_through():
     assert caught.value is own
 
 
+def test_what_a_function_keeps_is_real():
+    kept, x = [], np.ones(2)
+    tw.jit(lambda x: kept.extend([x, x + 1, x.shape[0]]), device="reference")(x)
+    assert_same(kept, [x, x + 1, 2])
+    assert kept[0] is x
+
+
 def test_traced_values_cannot_escape():
-    kept = []
-    tw.jit(lambda x: kept.extend([x, x.shape[0]]), device="reference")(np.ones(2))
-    for use in (lambda: kept[0] + 1, lambda: kept[1] * 2, lambda: tw.jit(lambda x: x + kept[0])(np.ones(2))):
+    kept = []  # Outside jit, tw.grad runs the function itself on stand-ins.
+    tw.grad(lambda x: kept.append(x) or x.sum())(np.ones(2))
+    for use in (lambda: kept[0] + 1, lambda: tw.jit(lambda x: x + kept[0])(np.ones(2))):
         with pytest.raises(tw.TracingError, match="outside the call that made it"):
             use()
-    box = dataclasses.make_dataclass("Box", ["item"])
-    with pytest.raises(tw.TracingError, match="a Box that holds traced values"):
-        tw.jit(lambda x: box(x))(np.ones(2))

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensorweld as tw
-from tensorweld.frontends.numpy.trace import current_trace
 
 PAIRED = [
     *(f"a {operator} b" for operator in ("+", "<", "-", "*", "/", "//", "%", "==", ">=", "&", "@")),
@@ -147,16 +146,11 @@ def test_a_literal_is_rounded_once(device):
 
 
 def test_accidental_float64_is_noted():
-    notes = []
-
     def function(x):
         fine = x / x.shape[0] ** 0.5 + x.astype(np.float64) * np.float64(2)
-        notes.append(list(current_trace().notes))
         widened = x / np.sqrt(x.shape[0])
-        notes.append(list(current_trace().notes))
         return fine, widened
 
-    tw.jit(function, device="reference")(sample("f4", (3,)))
-    line = function.__code__.co_firstlineno + 3
-    assert notes[0] == []
-    assert notes[1][0].startswith(f"test_promotion.py:{line}: a NumPy scalar turns a float32 array into float64")
+    (note,) = (each for each in tw.jit(function).explain(sample("f4", (3,))).splitlines() if each.startswith("note: "))
+    line = function.__code__.co_firstlineno + 2
+    assert note.startswith(f"note: test_promotion.py:{line}: a NumPy scalar turns a float32 array into float64")

@@ -14,11 +14,12 @@ import tensorweld as tw
 from tensorweld.runtime.cache import records
 from tensorweld.system import cache_folder
 
-WEIGHTS = np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7
+WEIGHTS = tw.constant(np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7)
 X = np.ones((9, 200), np.float32)
 SCRIPT = """
 import os, resource, signal, sys, numpy as np, tensorweld as tw
-weights, x = np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7, np.ones((9, 200), np.float32)
+weights = tw.constant(np.arange(200 * 200, dtype=np.float32).reshape(200, 200) % 7)
+x = np.ones((9, 200), np.float32)
 {prelude}
 assert (tw.jit(lambda x: x @ weights)(x) == x @ weights).all()
 print("tensorweld.backends.cpu.link.assembly" not in sys.modules)

@@ -73,17 +73,20 @@ def test_cached_code_can_be_explained_and_profiled():
 
 
 @pytest.mark.parametrize("size", [1, 3, 600])
-def test_a_changed_closed_over_array_is_seen(size):
+@pytest.mark.parametrize("hold", [np.asarray, tw.constant])
+def test_a_changed_closed_over_array_is_seen(size, hold):
     weights = whole_numbers(600, size)
     for _ in range(3):
-        np.testing.assert_array_equal(tw.jit(lambda x: x @ weights + weights[-1])(X), X @ weights + weights[-1])
+        held = hold(weights)
+        compiled = tw.jit(lambda x, held=held: x @ held + held[-1])
+        np.testing.assert_array_equal(compiled(X), X @ weights + weights[-1])
         weights[-1, -1] += 1
 
 
 @pytest.mark.parametrize("size", [1, 2])
 def test_constants_that_print_alike_are_told_apart(size):
     for payload in (1, 2):
-        nan = np.full(size, 0x7FC00000 + payload, np.uint32).view(np.float32)
+        nan = tw.constant(np.full(size, 0x7FC00000 + payload, np.uint32).view(np.float32))
         result = tw.jit(lambda flag, nan=nan: np.where(flag, nan, 0))(np.ones(2, bool))
         assert result.view(np.uint32).tolist() == [0x7FC00000 + payload] * 2
 
@@ -115,7 +118,7 @@ def test_each_variant_is_found_again_for_its_own_sizes(builds):
 
 
 def test_variants_share_their_weights_on_disk(folder, builds):
-    weights = whole_numbers(600, 600)
+    weights = tw.constant(whole_numbers(600, 600))
     compiled = tw.jit(lambda x, y: (x @ weights, y.sum(1)))
     for y in (np.ones((9, 9)), np.ones((50_000, 3))):
         compiled(X, y)
@@ -124,7 +127,7 @@ def test_variants_share_their_weights_on_disk(folder, builds):
 
 
 def test_weights_that_gave_way_to_cached_ones_are_still_whole(tmp_path):
-    weights, scale = whole_numbers(64, 64, 3, 3), whole_numbers(64, 1, 1) + 4
+    weights, scale = tw.constant((whole_numbers(64, 64, 3, 3), whole_numbers(64, 1, 1) + 4))
     x = whole_numbers(1, 64, 8, 8)
     for number in range(2):
         compiled = tw.jit(lambda x: tw.nn.conv(x, weights) * scale)

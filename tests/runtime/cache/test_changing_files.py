@@ -202,8 +202,9 @@ def test_loading_takes_each_weight_apart_and_never_the_whole_file(tmp_path, monk
 
 
 def test_cached_variants_share_their_weights_in_memory(pages, builds):
+    weights = tw.constant(WEIGHTS)
     for _ in range(2):
-        compiled = tw.jit(lambda x, y: (x @ WEIGHTS, y.sum(1)))
+        compiled = tw.jit(lambda x, y: (x @ weights, y.sum(1)))
         for y in (np.ones((9, 9)), np.ones((50_000, 3))):
             np.testing.assert_array_equal(compiled(TABLE[:5], y)[0], TABLE[:5] @ WEIGHTS)
         assert 1 <= pages() / WEIGHTS.nbytes < 1.2
