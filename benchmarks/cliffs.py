@@ -111,7 +111,7 @@ def encoder_figures(batch: int, length: int, layers: int) -> np.ndarray:
     """Its operations, the seconds of a call, the bytes that a call takes, and the seconds of compiling."""
     generator, row = np.random.default_rng(0), suites.encoder(batch, length)
     parameters = {name: array for name, array in row.inputs.items() if name not in ("x", "cotangent")}
-    stack = [{name: array.draw(generator) for name, array in parameters.items()} for _ in range(layers)]
+    stack = tw.constant([{name: array.draw(generator) for name, array in parameters.items()} for _ in range(layers)])
 
     @tw.jit
     def encoder(x):

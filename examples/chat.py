@@ -33,7 +33,7 @@ class Llama:
     """`config` and `weights` are as the transformers library saves them."""
 
     def __init__(self, config, weights, threads=None):
-        self.config, self.weights = config, weights
+        self.config, self.weights = config, tw.constant(weights)
         self.key_heads = config["num_key_value_heads"]
         self.head_size = config["hidden_size"] // config["num_attention_heads"]
         self.step = tw.jit(self._step, donate=["cache"], threads=threads)

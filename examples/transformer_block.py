@@ -18,10 +18,10 @@ def random_array(*shape):
     return generator.standard_normal(shape, dtype=np.float32)
 
 
-# What a compiled function closes over is constant, so these weights are packed once for the matmul kernel.
-QUERY, KEY, VALUE, OUTPUT = (random_array(WIDTH, WIDTH) / WIDTH**0.5 for _ in range(4))
-UP, DOWN = random_array(WIDTH, HIDDEN) / WIDTH**0.5, random_array(HIDDEN, WIDTH) / HIDDEN**0.5
-ATTENTION_GAIN, FEED_FORWARD_GAIN = 1 + 0.1 * random_array(2, WIDTH)
+# As constants, these weights are packed once for the matmul kernel. Plain arrays would be read anew by each call.
+QUERY, KEY, VALUE, OUTPUT = tw.constant([random_array(WIDTH, WIDTH) / WIDTH**0.5 for _ in range(4)])
+UP, DOWN = tw.constant([random_array(WIDTH, HIDDEN) / WIDTH**0.5, random_array(HIDDEN, WIDTH) / HIDDEN**0.5])
+ATTENTION_GAIN, FEED_FORWARD_GAIN = tw.constant(list(1 + 0.1 * random_array(2, WIDTH)))
 
 
 def rms_norm(x, gain):

@@ -8,7 +8,7 @@ import pytest
 import tensorweld as tw
 
 generator = np.random.default_rng(0)
-WEIGHTS = generator.standard_normal((24, 24), np.float32)
+WEIGHTS = tw.constant(generator.standard_normal((24, 24), np.float32))
 
 
 def normal(*shape):
@@ -108,8 +108,8 @@ def test_a_cheap_value_is_recomputed_rather_than_stored():
 
 def test_repeated_layers_share_code_and_memory():
     def layers(x):
-        for _ in range(12):
-            x = np.tanh(x @ WEIGHTS / 5)
+        for weights in [WEIGHTS] * 12:
+            x = np.tanh(x @ weights / 5)
         return x
 
     explanation = explained(layers, normal(9, 24))
@@ -119,11 +119,12 @@ def test_repeated_layers_share_code_and_memory():
 
 def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
     def chain(x):
-        for step in range(600):
+        for step in tuple(range(600)):  # A loop over a structure is unrolled.
             x = x * 0.5 + step
         return x
 
-    assert 2 < len(kinds(chain, normal(24))) < 60
+    explanation = explained(chain, normal(24))
+    assert 2 < len(explanation.kernels) < 60 and not explanation.loops
 
 
 def test_a_size_found_mid_run_starts_a_new_stage():

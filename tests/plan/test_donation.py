@@ -23,9 +23,9 @@ IN_PLACE = {
     "a reader that comes later in the program": lambda x, y: (x * 2, y, np.sum(x * y)),
 }
 THROUGH_A_COPY = {
-    "a swap": lambda x, y: (y, x),
+    "a swap": lambda x, y: (y.copy(), x.copy()),
     "its own transpose": lambda x, y: (x + x.T, y),
-    "its own reverse": lambda x, y: (x[::-1], y),
+    "its own reverse": lambda x, y: (x[::-1].copy(), y),
     "its own first row": lambda x, y: (x - x[0], y),
     "its own first column": lambda x, y: (x - x[:, :1], y),
     "its neighbours": lambda x, y: (np.roll(x, 1, axis=1) + x, y),
@@ -123,16 +123,25 @@ def test_arrays_that_cannot_be_donated_are_refused_untouched():
         add(x, x)
     with pytest.raises(tw.ArgumentError, match="x and y share memory"):
         add(x[:4], x[2:6])
-    with pytest.raises(tw.ArgumentError, match="x is read-only"):
+    with pytest.raises(tw.ArgumentError, match="x is to be written, but it is read-only"):
         add(np.broadcast_to(x, 8), x.copy())
     assert (x == 1).all()
     assert add(x[::2], x[1::2]).tolist() == [2] * 4
 
 
-def test_without_donation_inputs_are_never_written_or_returned():
+def test_without_donation_no_new_result_lands_in_an_input():
     x = square()
     before = x.copy()
-    same, flat, updated, again = tw.jit(lambda x: (x, x.reshape(-1), x.at[0].set(0), x))(x)
+    same, flat, updated, again = tw.jit(lambda x: (x.copy(), x.flatten(), x.at[0].set(0), x.copy()))(x)
     np.testing.assert_array_equal(x, before)
-    assert not any(np.shares_memory(x, each) for each in (same, flat, updated))
+    assert not any(np.shares_memory(x, each) for each in (same, flat, updated, again))
     assert not np.shares_memory(same, again)
+
+
+@pytest.mark.parametrize("donate", [(), ("x", "y")])
+def test_returned_arguments_and_views_are_the_callers_and_unchanged(donate):
+    x, y = square(), square()
+    before = x.copy(), y.copy()
+    first, second, reverse = tw.jit(lambda x, y: (y, x, x[::-1]), donate=donate)(x, y)
+    assert first is y and second is x and np.shares_memory(reverse, x)
+    np.testing.assert_array_equal([x, y, reverse], [*before, before[0][::-1]])

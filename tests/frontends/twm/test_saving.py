@@ -53,7 +53,7 @@ def test_a_function_becomes_a_model_with_named_arrays(path, device):
 
 
 def test_packed_weights_are_saved_plain_and_once(path):
-    weights = rng.standard_normal((300, 300)).astype(np.float32)
+    weights = tw.constant(rng.standard_normal((300, 300)).astype(np.float32))
     compiled, x = tw.jit(lambda x, y: x @ weights + y), np.eye(300, dtype=np.float32)
     compiled(x, x), compiled(x, x[:1])
     compiled.save(path)
@@ -69,30 +69,39 @@ def test_sizes_may_arrive_as_1_though_no_call_had_them(path):
         model(x=X, y=X[:3])
 
 
-def test_a_closed_over_array_that_changed_after_the_call_is_not_mixed_in(path):
+def test_a_closed_over_array_is_saved_as_it_is_now_in_every_graph(path):
     weights = np.ones(20, np.float32)
     compiled = tw.jit(lambda x, y: (x + y) * weights)
     compiled(X, X)
     weights[:] = 100
     compiled.save(path)
-    np.testing.assert_array_equal(tw.load(path)(x=X, y=X)[0], 2 * X)
-    with pytest.raises(tw.ShapeError, match="make it once and save again"):
-        tw.load(path)(x=X, y=X[:1])
+    weights[:] = 7
+    for y in (X, X[:1]):
+        np.testing.assert_array_equal(tw.load(path)(x=X, y=y)[0], (X + y) * 100)
+
+
+def test_both_sides_of_a_branch_on_a_number_are_saved(path):
+    def function(x, n, scale):
+        return x * (2 if scale > 1 else 3) if n > 4 else x + len(x)
+
+    model = reloaded(function, path, (X, 9, 1.5))
+    for x, n, scale in ((X[:2], 5, 0.25), (X, 4, 1.5), (X, 100, 2.0), (X[:2], 1, 0.5)):
+        np.testing.assert_array_equal(model(x=x, n=n, scale=scale)[0], function(x, n, scale))
 
 
 def test_each_trace_is_kept_and_a_call_beyond_them_is_refused(path):
-    def function(x, n):
-        return x * 2 if n > 4 else x + len(x)
+    def function(x, axis):
+        return x.sum(axis)
 
-    model = reloaded(function, path, (X, 9), (X, 1))
-    for x, n in ((X[:2], 5), (X, 4), (X, 100)):
-        np.testing.assert_array_equal(model(x=x, n=n)[0], function(x, n))
+    model = reloaded(function, path, (X, 0), (X, 1))
+    for x, axis in ((X[:2], 0), (X, 1), (X[:3], 1)):
+        np.testing.assert_array_equal(model(x=x, axis=axis)[0], function(x, axis))
     with pytest.raises(tw.ShapeError, match=r"test_saving.py:\d+: .*save again"):
-        model(x=X[:2], n=1)
+        model(x=X[:2], axis=-1)
 
 
 def test_a_float_that_python_needed_must_come_again(path):
-    model = reloaded(lambda x, scale: x * (2 if scale > 1 else 3), path, (X, 1.5), (X, 0.5))
+    model = reloaded(lambda x, scale: x * {1.5: 2}.get(scale, 3), path, (X, 1.5), (X, 0.5))
     assert [model(x=X[:1], scale=scale)[0].tolist() for scale in (1.5, 0.5)] == [(X[:1] * n).tolist() for n in (2, 3)]
     with pytest.raises(tw.ArgumentError, match=r"expected the inputs \{'scale': 1.5\}"):
         model(x=X, scale=0.25)
