@@ -18,6 +18,7 @@ INTRODUCTION = """\
 Everything here works on traced values and means what it does in NumPy 2. The `tw.*` names also work on plain
 arrays outside `jit`. Any other `np.*` call on a traced value raises `UnsupportedError` with its name, and so
 does a keyword that is not listed, except for those that change nothing, such as `out=None` and `order="C"`.
+[`tw.callback`](interface.md#constants-and-callbacks) calls such a function in Python.
 [Coming from NumPy](numpy.md) has the rules, and the exceptions to them.
 
 `python tools/generate_function_table.py` writes this page from the code.
