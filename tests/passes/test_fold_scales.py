@@ -69,9 +69,9 @@ def test_batch_norm_after_a_grouped_convolution(name):
     def layer(convolve, normalise, x, weight, bias, *statistics):
         return normalise(convolve(x, weight, bias, stride=2, groups=2), *statistics)
 
-    constants = (weight, bias, mean, root * root + 0.5, scale, shift)
+    constants = tw.constant((weight, bias, mean, root * root + 0.5, scale, shift))
     compiled = tw.jit(lambda x: layer(getattr(tw.nn, name), tw.nn.batch_norm, x, *constants))
-    expected = layer(getattr(functional, f"{name}2d"), functional.batch_norm, *map(torch.from_numpy, (x, *constants)))
+    expected = layer(getattr(functional, f"{name}2d"), functional.batch_norm, *map(torch.tensor, (x, *constants)))
     np.testing.assert_allclose(compiled(x), expected.numpy(), rtol=1e-5, atol=1e-5)
 
 

@@ -131,7 +131,7 @@ def test_on_plain_arrays(case):
 
 @each_case
 def test_one_program_with_constant_weights_serves_all_sizes(case):
-    _, *others = case.arrays(dtype=np.float32)
+    _, *others = tw.constant(case.arrays(dtype=np.float32))
     compiled = tw.jit(lambda x: case.ours(x, *others))
     for growth in (0, 1, 2, 13):
         arrays = case.arrays(growth, np.float32)

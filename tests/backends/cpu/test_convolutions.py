@@ -34,7 +34,7 @@ CONVOLUTIONS = {
 
 def check_convolution(name, device, is_constant):
     shape, options = CONVOLUTIONS[name]
-    weight = whole_numbers(*shape)
+    weight = tw.constant(whole_numbers(*shape))
 
     def layers(x, given):
         # The first convolution puts the channels last for the second.
@@ -44,8 +44,8 @@ def check_convolution(name, device, is_constant):
     function = tw.jit(layers, device=device)
     for batch, height, width in [(2, 9, 11), (1, 3, 3)]:
         x = whole_numbers(batch, shape[1] * options.get("groups", 1), height, width)
-        expected = functional.conv2d(torch.from_numpy(x), torch.from_numpy(weight), **options).numpy()
-        for result in function(fenced.fenced_copy(x), weight):
+        expected = functional.conv2d(torch.tensor(x), torch.tensor(weight), **options).numpy()
+        for result in function(fenced.fenced_copy(x), weight.copy()):
             np.testing.assert_array_equal(result, expected, strict=True)
     assert function.compile_count == 1
     assert not fenced.overruns
@@ -84,7 +84,7 @@ def test_runs_of_pixels_share_their_windows(name, instruction_set, monkeypatch):
     monkeypatch.setattr(Windows, "generate", lambda *arguments: generated.append(generate(*arguments)))
     monkeypatch.setattr(kernels, "_in_use", {})
     layer, shape = WINDOWS[name]
-    weight, mixer = whole_numbers(*shape), whole_numbers(shape[0], shape[0], 1, 1)
+    weight, mixer = tw.constant([whole_numbers(*shape), whole_numbers(shape[0], shape[0], 1, 1)])
 
     def network(nn, x, weight, mixer):
         return nn.conv(layer(nn, nn.conv(x, mixer), weight), mixer)
@@ -93,14 +93,14 @@ def test_runs_of_pixels_share_their_windows(name, instruction_set, monkeypatch):
     for height, width in [(9, 41), (2, 3), (3, 13), (3, 14), (4, 16)]:
         x = whole_numbers(2, shape[0], height, width)
         in_torch = SimpleNamespace(conv=functional.conv2d, max_pool=functional.max_pool2d)
-        np.testing.assert_array_equal(function(x), network(in_torch, *map(torch.from_numpy, (x, weight, mixer))))
+        np.testing.assert_array_equal(function(x), network(in_torch, *map(torch.tensor, (x, weight, mixer))))
     assert generated
     assert not fenced.overruns
 
 
 def test_a_network_keeps_its_channels_last_and_unfolds_nothing():
     first, second, depthwise, last = (
-        whole_numbers(*each) for each in [(8, 3, 3, 3), (8, 8, 3, 3), (16, 1, 3, 3), (4, 16, 1, 1)]
+        tw.constant(whole_numbers(*each)) for each in [(8, 3, 3, 3), (8, 8, 3, 3), (16, 1, 3, 3), (4, 16, 1, 1)]
     )
 
     def network(x, nn, concatenate):
@@ -113,10 +113,10 @@ def test_a_network_keeps_its_channels_last_and_unfolds_nothing():
 
         @staticmethod
         def conv(x, weight, **options):
-            return functional.conv2d(x, torch.from_numpy(weight), **options)
+            return functional.conv2d(x, torch.tensor(weight), **options)
 
     x, function = whole_numbers(2, 3, 10, 12), tw.jit(lambda x: network(x, tw.nn, np.concatenate))
-    np.testing.assert_array_equal(function(x), network(torch.from_numpy(x), Torch, torch.cat).numpy())
+    np.testing.assert_array_equal(function(x), network(torch.tensor(x), Torch, torch.cat).numpy())
     plan = function._dispatcher.latest.executable.plan
     assert [each.kind for each in function.explain().kernels] == [
         "matmul",
@@ -162,7 +162,7 @@ def test_one_pooled_channel_picked_by_an_index():
 
 @pytest.mark.parametrize(("channels", "filters", "padding"), [(64, 48, 1), (50, 71, (0, 2))])
 def test_winograd_keeps_its_stated_error(channels, filters, padding):
-    weight = generator.standard_normal((filters, channels, 3, 3), np.float32)
+    weight = tw.constant(generator.standard_normal((filters, channels, 3, 3), np.float32))
     function = tw.jit(lambda x: tw.nn.conv(x, weight, padding=padding))
     for batch, height, width in [(2, 13, 8), (1, 3, 3), (0, 5, 6)]:
         x = generator.standard_normal((batch, channels, height, width), np.float32)
@@ -177,8 +177,8 @@ def test_winograd_keeps_its_stated_error(channels, filters, padding):
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1)])
 def test_a_stack_of_constant_matrices_is_packed(order):
-    stack = whole_numbers(*np.take([3, 7, 21], np.argsort(order))).transpose(order)
-    function = tw.jit(lambda x: x @ tw.permute_dims(tw.asarray(stack.transpose(np.argsort(order))), order))
+    stored = tw.constant(whole_numbers(*np.take([3, 7, 21], np.argsort(order))))
+    function, stack = tw.jit(lambda x: x @ tw.permute_dims(stored, order)), stored.transpose(order)
     for rows in (1, 9):
         x = whole_numbers(2, 3, rows, 7)
         np.testing.assert_array_equal(function(fenced.fenced_copy(x)), x @ stack)
@@ -191,6 +191,7 @@ def test_subnormal_weights_count_unless_their_layer_is_hidden():
     weights[::5] = 1e-42
     bias = np.where(np.arange(24) % 5, 1, 1e-42).astype(np.float32).reshape(24, 1, 1)
     expected = np.einsum("nchw,oc->nohw", x.astype(np.float64), weights[:, :, 0, 0]) + bias
+    weights, mixing, bias = tw.constant([weights, mixing, bias])
     shown = tw.jit(lambda x: tw.nn.conv(x, weights) + bias)(x)
     np.testing.assert_array_equal(shown[:, ::5], expected[:, ::5])
 
@@ -213,6 +214,7 @@ def convolved_by_torch(x, weight):
 @pytest.mark.parametrize("mixes_channels", [True, False])
 def test_winograd_keeps_each_pixel_inside_its_windows(mixes_channels):
     weight = trained(48, 48, 3, 3) * (1 if mixes_channels else np.eye(48, dtype=np.float32)[..., None, None])
+    weight = tw.constant(weight)
     function = tw.jit(lambda x: tw.nn.conv(x, weight, padding=1))
     for outlier in (1, 1e8, 3e37, 1e-36, np.inf, np.nan):
         for background in (0, 1):
@@ -227,14 +229,14 @@ def test_winograd_keeps_each_pixel_inside_its_windows(mixes_channels):
 
 
 def test_filters_of_whole_numbers_give_whole_numbers():
-    weight, x = np.ones((64, 64, 3, 3), np.float32), abs(whole_numbers(1, 64, 9, 9))
+    weight, x = tw.constant(np.ones((64, 64, 3, 3), np.float32)), abs(whole_numbers(1, 64, 9, 9))
     expected = convolved_by_torch(x, weight)
     np.testing.assert_array_equal(tw.jit(lambda x: tw.nn.conv(x, weight, padding=1))(x), expected)
     np.testing.assert_array_equal(tw.jit(lambda x: tw.nn.conv(x, weight, padding=1) / 9)(x), np.float32(expected / 9))
 
 
 def test_equal_windows_stay_equal_for_a_comparison():
-    weight = trained(48, 48, 3, 3)
+    weight = tw.constant(trained(48, 48, 3, 3))
 
     def is_flat(x):
         features = tw.nn.conv(x, weight)
@@ -244,6 +246,6 @@ def test_equal_windows_stay_equal_for_a_comparison():
 
 
 def test_a_fold_does_not_lose_tiny_weights():
-    weight, x = trained(4, 5, 3, 3) * np.float32(1e-25), trained(1, 5, 6, 6) * np.float32(1e30)
+    weight, x = tw.constant(trained(4, 5, 3, 3) * np.float32(1e-25)), trained(1, 5, 6, 6) * np.float32(1e30)
     actual = tw.jit(lambda x: tw.nn.conv(x, weight, padding=1) * 1e-25)(x)
     np.testing.assert_allclose(actual, convolved_by_torch(x, weight) * 1e-25, rtol=0, atol=1e-24)

@@ -58,7 +58,7 @@ def run(library, function, arrays, hooks=()):
 
 
 def test_a_program_runs_and_reports_errors_through_the_core_alone(library):
-    weights = np.arange(80 * 70, dtype=np.float32).reshape(80, 70) % 5
+    weights = tw.constant(np.arange(80 * 70, dtype=np.float32).reshape(80, 70) % 5)
 
     def plain(x, ids):
         return (x @ weights).max(1)[ids]

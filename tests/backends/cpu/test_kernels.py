@@ -55,7 +55,7 @@ def test_matmul_copies_rows_that_would_crowd_the_cache(instruction_set):
 
 
 def test_matmul_with_packed_weights(instruction_set):
-    weights, other = whole_numbers(900, 277), whole_numbers(277, 900)
+    weights, other = tw.constant([whole_numbers(900, 277), whole_numbers(277, 900)])
 
     def products(x, bias):
         return np.maximum(x @ weights + bias, 0) + x @ tw.permute_dims(tw.asarray(other), (1, 0))
@@ -153,6 +153,7 @@ def test_results_do_not_depend_on_the_thread_count():
         generator.standard_normal(shape, np.float32)
         for shape in [(700, 900), (2, 3, 70, 90), (900, 300), (32, 3, 3, 3), (32, 1, 5, 5)]
     )
+    weights, dense, depthwise = tw.constant([weights, dense, depthwise])
 
     def kernels(x, image):
         features = tw.nn.conv(tw.nn.conv(image, dense), depthwise, padding=2, groups=32)

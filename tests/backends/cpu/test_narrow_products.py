@@ -37,8 +37,8 @@ def test_byte_products_are_exact(left, right, instruction_set, monkeypatch):
     for rows, depth, columns in [(13, 31, 50), (3, 1, 3), (7, 1601, 17), (0, 4, 4), (5, 0, 9), (40, 6, 64)]:
         a, b = extreme_bytes((rows, depth), left), extreme_bytes((depth, columns), right)
         np.testing.assert_array_equal(function(fenced.fenced_copy(a), fenced.fenced_copy(b)), integer_product(a, b))
-    weights = extreme_bytes((37, 1601), right)
-    with_weights = tw.jit(lambda a: integer_product(a, tw.asarray(weights).T) - 5)
+    weights = tw.constant(extreme_bytes((37, 1601), right))
+    with_weights = tw.jit(lambda a: integer_product(a, weights.T) - 5)
     for rows in (1, 2, 15):
         a = extreme_bytes((rows, 1601), left)
         np.testing.assert_array_equal(with_weights(fenced.fenced_copy(a)), integer_product(a, weights.T) - 5)
@@ -48,8 +48,8 @@ def test_byte_products_are_exact(left, right, instruction_set, monkeypatch):
 
 @pytest.mark.parametrize("extreme", [-65, -64, 64, 65])
 def test_weights_at_the_edge_of_saturation_are_exact(extreme, instruction_set):
-    weights = generator.choice(np.array([extreme, extreme, 3], int8), (1601, 37))
-    function = tw.jit(lambda a: integer_product(a, tw.asarray(weights)))
+    weights = tw.constant(generator.choice(np.array([extreme, extreme, 3], int8), (1601, 37)))
+    function = tw.jit(lambda a: integer_product(a, weights))
     for rows in (1, 15):
         a = extreme_bytes((rows, 1601), uint8)
         np.testing.assert_array_equal(function(fenced.fenced_copy(a)), integer_product(a, weights))
@@ -78,8 +78,8 @@ def test_byte_tiles_use_the_processors_dot_products(name, feature, left, instruc
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_narrow_weights_stay_narrow(dtype, instruction_set):
-    weights = generator.integers(-8, 9, (450, 70)).astype(dtype)
-    function = tw.jit(lambda x: x @ tw.asarray(weights).astype(np.float32))
+    weights = tw.constant(generator.integers(-8, 9, (450, 70)).astype(dtype))
+    function = tw.jit(lambda x: x @ weights.astype(np.float32))
     for rows in (1, 20):
         x = generator.integers(-8, 9, (rows, 450)).astype(np.float32)
         np.testing.assert_array_equal(function(x), x @ weights.astype(np.float32))

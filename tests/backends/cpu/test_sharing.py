@@ -40,7 +40,8 @@ def compiles(monkeypatch):
     return seen
 
 
-def two_kernels(factor):
+def two_kernels(number):
+    factor = tw.constant(np.array(number))
     function = tw.jit(lambda x, y: (x.sum(1) + 0.375, y * factor))
     for actual, expected in zip(function(X, Y), (X.sum(1) + 0.375, Y * factor)):
         np.testing.assert_array_equal(actual, expected)
@@ -89,7 +90,8 @@ import sys, numpy as np, tensorweld as tw
 from tensorweld.backends.llvm import compiling
 texts, optimised = [], compiling._optimised
 compiling._optimised = lambda text, *rest: (texts.append(text), optimised(text, *rest))[1]
-factor, x, y = int(sys.argv[1]), np.arange(40, dtype=np.float32).reshape(5, 8), np.arange(7)
+factor = tw.constant(np.array(int(sys.argv[1])))
+x, y = np.arange(40, dtype=np.float32).reshape(5, 8), np.arange(7)
 def plain(x, y):
     return (x @ x.T).max(1), np.sort(-x)[y % 5], y * factor
 assert all((a == b).all() for a, b in zip(tw.jit(plain)(x, y), plain(x, y)))
