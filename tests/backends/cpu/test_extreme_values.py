@@ -19,7 +19,7 @@ def softmax(x):
 
 
 def erf(x):
-    return np.vectorize(math.erf, [x.dtype])(x) if type(x) is np.ndarray else tw.erf(x)
+    return np.vectorize(math.erf, [x.dtype])(x)
 
 
 def centred(x):
@@ -31,9 +31,11 @@ def by_rms(x):
 
 
 def near(x):
-    at = (np if type(x) is np.ndarray else tw).arange(x.shape[0])
+    at = np.arange(x.shape[0])
     return abs(at[:, None] - at) * 49.0 / 49 < 1
 
+
+NAMES = {"np": np, "math": math} | {each.__name__: each for each in (softmax, centred, by_rms, near)}
 
 # Each takes and gives square matrices.
 FORMULAS = [
@@ -79,12 +81,15 @@ def matrix(chance, size):
 @pytest.mark.parametrize("formula", FORMULAS)
 @np.errstate(all="ignore")
 def test_a_rewrite_changes_only_rounding(formula, device="cpu"):
-    def plain(x, y, text=formula):
-        return eval(text, globals(), {"x": x, "y": y})
+    def plain(x, y, text=formula, erf=erf):
+        return eval(text, {**NAMES, "erf": erf, "x": x, "y": y})
+
+    def traced(x, y):
+        return plain(x, y, erf=tw.erf)
 
     chance = random.Random(formula)
-    alone = tw.jit(plain, device=device)
-    examining = tw.jit(lambda x, y: [examine(plain(x, y)) for examine in EXAMINERS], device=device)
+    alone = tw.jit(traced, device=device)
+    examining = tw.jit(lambda x, y: [examine(traced(x, y)) for examine in EXAMINERS], device=device)
     compared = 0
     for _ in range(60):
         size = chance.choice([2, 4, 5, 16, 33])

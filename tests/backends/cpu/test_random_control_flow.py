@@ -75,54 +75,90 @@ OPERATIONS = [
 ]
 
 
-def block(lib, seed, values, wanted, depth):
-    """Values of the `wanted` kinds, from (kind, value) pairs. The seed alone decides what is computed."""
-    random, values = Random(seed), list(values)
+def _named(kinds, earlier):
+    """Names for further values. Each starts with its kind."""
+    return [f"{kind}{len(earlier) + at}" for at, kind in enumerate(kinds)]
+
+
+def block(seed, names, wanted, depth):
+    """A function from the values with these names to some of the `wanted` kinds.
+
+    All choices are made here, since a compiled function would draw them anew in each call.
+    """
+    random, known, steps = Random(seed), list(names), []
 
     def pick(kind):
-        fitting = [value for each, value in values if each == kind]
+        fitting = [name for name in known if name[0] == kind]
         return random.choice(fitting[-3:] if random.random() < 0.7 else fitting)
 
     for _ in range(random.randint(1, 4)):
-        if depth and random.random() < 0.55:
-            values += _nested(lib, random, pick, list(values), depth - 1)
-        else:
-            kind, operation = random.choice(OPERATIONS)
-            names = operation.__code__.co_varnames[1 : operation.__code__.co_argcount]
-            values.append((kind, operation(lib, *(pick(name[0]) for name in names))))
-    return [pick(kind) for kind in wanted]
+        is_nested = depth and random.random() < 0.55
+        kinds, step = _nested(random, pick, list(known), depth - 1) if is_nested else _operation(random, pick)
+        steps.append(step)
+        known += _named(kinds, known)
+    results = list(map(pick, wanted))
+
+    def run(lib, values):
+        for step in steps:
+            values = [*values, *step(lib, dict(zip(known, values)))]
+        return [values[known.index(name)] for name in results]
+
+    return run
 
 
-def _nested(lib, random, pick, values, depth):
+def _operation(random, pick):
+    kind, operation = random.choice(OPERATIONS)
+    operands = [pick(name[0]) for name in operation.__code__.co_varnames[1 : operation.__code__.co_argcount]]
+    return [kind], lambda lib, scope: [operation(lib, *(scope[name] for name in operands))]
+
+
+def _nested(random, pick, names, depth):
     kinds, seed = random.choices("svvmttaa", k=random.randint(1, 4)), random.random()
     form = random.choice(["cond", "while", "scan"])
     if form == "cond":
-        sides = (lambda side=side: block(lib, seed + side, values, kinds, depth) for side in (0, 1))
-        return list(zip(kinds, lib.cond(pick("s") > 2, *sides)))
+        flag, (if_true, if_false) = pick("s"), (block(seed + side, names, kinds, depth) for side in (0, 1))
+
+        def branch(lib, scope):
+            values = list(scope.values())
+            return lib.cond(scope[flag] > 2, lambda: if_true(lib, values), lambda: if_false(lib, values))
+
+        return kinds, branch
     initial = list(map(pick, kinds))
     if form == "while":
-        limit = _index(pick("s")) + random.randint(0, 1)
+        count, more = pick("s"), random.randint(0, 1)
+        body = block(seed, [*names, *_named(kinds, names)], kinds, depth)
 
-        def body(carry):
-            return carry[0] + 1, block(lib, seed, [*values, *zip(kinds, carry[1])], kinds, depth)
+        def loop(lib, scope):
+            limit = _index(scope[count]) + more
+            return lib.while_loop(
+                lambda carry: carry[0] < limit,
+                lambda carry: (carry[0] + 1, body(lib, [*scope.values(), *carry[1]])),
+                (0, [scope[name] for name in initial]),
+            )[1]
 
-        return list(zip(kinds, lib.while_loop(lambda carry: carry[0] < limit, body, (0, initial))[1]))
+        return kinds, loop
     stacked, row = random.choice(["mv", "ts"])
+    xs, reverse = pick(stacked), random.random() < 0.5
+    body = block(seed, [*names, *_named([row, *kinds], names)], [*kinds, row], depth)
 
-    def step(carry, x):
-        *following, y = block(lib, seed, [*values, (row, x), *zip(kinds, carry)], [*kinds, row], depth)
-        return following, y
+    def scan(lib, scope):
+        def step(carry, x):
+            *following, y = body(lib, [*scope.values(), x, *carry])
+            return following, y
 
-    carry, ys = lib.scan(step, initial, pick(stacked), reverse=random.random() < 0.5)
-    return [*zip(kinds, carry), (stacked, ys)]
+        carry, ys = lib.scan(step, [scope[name] for name in initial], scope[xs], reverse=reverse)
+        return [*carry, ys]
+
+    return [*kinds, stacked], scan
 
 
 def check_program(seed, device):
     random, generator = Random(seed), np.random.default_rng(seed)
     dtype, kinds = random.choice([np.float32, np.float64, np.int32]), "svvmta"
+    run = block(seed, _named(kinds, []), "svmtava", depth=3)
 
     def program(lib):
-        return lambda *arguments: block(lib, seed, zip(kinds, arguments), "svmtava", depth=3)
+        return lambda *arguments: run(lib, arguments)
 
     donated = [at for at in range(1, len(kinds)) if random.random() < 0.3]
     compiled = tw.jit(program(TRACED), device=device, donate=donated)
@@ -140,8 +176,8 @@ def check_program(seed, device):
         except tw.IndexingError:
             assert expected is None
             continue
-        # A bad index whose result nothing needs does not raise.
-        for got, wanted in zip(actual, expected or ()):
+        assert expected is not None, "a bad index raises even if nothing needs its result"
+        for got, wanted in zip(actual, expected):
             np.testing.assert_array_equal(got, wanted, strict=True)
         for at in set(range(len(kinds))) - set(donated):
             np.testing.assert_array_equal(placed[at], arguments[at])
