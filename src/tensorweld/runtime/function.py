@@ -175,18 +175,18 @@ class CompiledFunction:
             if pkgutil.resolve_name(f"{function.__module__}:{function.__qualname__}") is self:
                 if function.__module__ != "__main__":
                     return function.__qualname__
-                return CompiledFunction, (self._tracing.of(self.undecorated), self._options)
+                return CompiledFunction, (self._tracing.of(self._undecorated), self._options)
         return CompiledFunction, (self._tracing, self._options)
 
     @functools.cached_property
-    def undecorated(self) -> Any:
+    def _undecorated(self) -> Any:
         """A twin of the function, under a name that leads to it.
 
         Other processes may not have a script's names. cloudpickle, which joblib uses, then sends this one's code.
         """
         function: Any = self._tracing.function
         twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
-        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, f"{function.__qualname__}.undecorated"
+        twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, f"{function.__qualname__}._undecorated"
         return twin
 
 

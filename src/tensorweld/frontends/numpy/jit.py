@@ -15,6 +15,7 @@ from tensorweld.compiler.options import Options
 from tensorweld.frontends.numpy.functions.creation import asarray
 from tensorweld.frontends.numpy.lifting import active_trace
 from tensorweld.frontends.numpy.outlines import CallOutline
+from tensorweld.frontends.numpy.python.definitions import received_sources, sources_of
 from tensorweld.frontends.numpy.retracing import Retraces
 from tensorweld.frontends.numpy.row_sparse import FIELDS
 from tensorweld.frontends.numpy.trace import current_trace
@@ -36,7 +37,10 @@ class _Tracing:
         self._retraces = Retraces(self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Tracing, (self.function, self._request.donate, self._request.shapes)
+        return _Tracing, (self.function, self._request.donate, self._request.shapes), sources_of(self.function)
+
+    def __setstate__(self, sources: dict[str, str]) -> None:
+        received_sources.update(sources)
 
     def of(self, function: Callable[..., Any]) -> _Tracing:
         return _Tracing(function, self._request.donate, self._request.shapes)

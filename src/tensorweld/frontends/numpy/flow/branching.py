@@ -121,15 +121,14 @@ def along_all_ways(action: Way, site: Hashable = None, depth: int = 0) -> Any:
 
 def for_each_option(item: Any, action: Callable[[Any], Any], site: Hashable = None) -> Any:
     """The action may do anything, since the item is settled first."""
-    if type(item) is not Choice:
-        return action(settled(item))
-
-    def among(first: int, *others: int) -> Any:
-        if not others:
-            return action(settled(item.options[first]))
-        return fork(equal(item.tag, others[0]), partial(among, others[0]), partial(among, first, *others[1:]), site)
-
-    return among(*_positions(item))
+    try:
+        chosen = settled(item)
+    except Undecided as question:
+        flag = question.flag
+    else:
+        return action(chosen)
+    again = partial(for_each_option, item, action, site)
+    return fork(flag, again, again, site)
 
 
 def unless_raising(action: Way) -> Any:

@@ -405,11 +405,19 @@ def _unlistable() -> TracingError:
 def link_copies(storages: Sequence[Storage | None], leaves: Sequence[Leaf], join: Join, lesson: Hashable) -> None:
     """Links what was made from one path's leaves to the older arrays that it may be, and to each other."""
     copies = [(storage, leaf.sources) for storage, leaf in zip(storages, leaves) if storage and leaf.sources]
-    reaches = [{each for source in sources for each in (source, *source.links)} for _, sources in copies]
-    for (storage, sources), reach in zip(copies, reaches):
-        for each in filter(join.is_outer, reach):
-            storage.link(each, None if each is join.trace.listed else lesson)
-        for (other, _), others_reach in zip(copies, reaches):
-            # Exactly joined arrays that are one storage have one token.
-            if not others_reach.isdisjoint(sources) and not (join.is_exact and sources[0].links == {}):
-                storage.link(other, join.lesson)
+
+    def reach(sources: Sequence[Storage], own: Hashable) -> dict[Storage, Hashable]:
+        """If this join is exact already, a doubt that remains is an earlier one's."""
+        is_news = own not in join.trace.lessons
+        found = {each: own if is_news and its else its for source in sources for each, its in source.links.items()}
+        return found | dict.fromkeys(sources, own)
+
+    for storage, sources in copies:
+        for each, reason in reach(sources, lesson).items():
+            if join.is_outer(each):
+                storage.link(each, reason)
+        near = reach(sources, join.lesson)
+        for other, others_sources in copies:
+            for each in (each for each in others_sources if each in near):
+                if not (join.is_exact and each in sources):  # Those have one token, or are never both in use.
+                    storage.link(other, near[each])

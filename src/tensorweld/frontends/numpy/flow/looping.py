@@ -243,7 +243,7 @@ class _Loop:
         flags = [builder.new_value(go.type) for _ in range(2)]
         body.params = [*flags, *(each for params in self._own_params.values() for each in params)]
         body.params += [param for _, param in self._arrays.values()]
-        body.results = [self._go, self._ran, *(leaf.value for each in self._end_leaves.values() for leaf in each)]
+        body.results = [flags[0] if self._never_stops else self._go, self._ran, *(leaf.value for each in self._end_leaves.values() for leaf in each)]
         body.results += self._array_ends.values()
         for storage in self._arrays:
             self._trace.before_read(storage)

@@ -117,12 +117,12 @@ def _compiled(statements: tuple[ast.stmt, ...], file: str, flags: int) -> list[C
     return list(_codes_in(compile(module, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
 
 
-def _from_text(code: CodeType, text: str) -> Definition | None:
+def _from_text(code: CodeType, file: str, text: str) -> Definition | None:
     """A file is compiled as a whole, and a notebook's cell one statement at a time, which gives other code."""
     statements = tuple(_parsed(text).body)
     for own in (each for each in statements if _first_line(each) <= code.co_firstlineno <= (each.end_lineno or 0)):
         for unit in ((own,), statements):
-            for ours in _compiled(unit, code.co_filename, code.co_flags & _FUTURE_FLAGS):
+            for ours in _compiled(unit, file, code.co_flags & _FUTURE_FLAGS):
                 is_namesake = (ours.co_name, ours.co_firstlineno) == (code.co_name, code.co_firstlineno)
                 if is_namesake and (node := _node_of(ours, own)) and _is_compiled_from(code, ours, node):
                     _mangle(own)
@@ -132,19 +132,34 @@ def _from_text(code: CodeType, text: str) -> Definition | None:
 
 _known: dict[tuple[CodeType, str], Definition] = {}
 _MOST_KNOWN = 4096
+received_sources: dict[str, str] = {}  # By file. They came with pickled functions, whose code has lost its file.
+
+
+def _text_of(code: CodeType, module: dict[str, Any]) -> str:
+    return "".join(linecache.getlines(code.co_filename, module))
+
+
+def _candidates(code: CodeType, module: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield code.co_filename, _text_of(code, module)
+    linecache.checkcache(code.co_filename)
+    yield code.co_filename, _text_of(code, module)
+    yield from list(received_sources.items())
 
 
 def definition_of(code: CodeType, module: dict[str, Any]) -> Definition | None:
     """None if the function has no source, or if its file has changed since."""
-    if (key := (code, code.co_filename)) not in _known:
-        with warnings.catch_warnings(action="ignore", category=SyntaxWarning):  # Python has given them already.
-            found = _from_text(code, "".join(linecache.getlines(code.co_filename, module)))
-            if found is None:
-                linecache.checkcache(code.co_filename)
-                found = _from_text(code, "".join(linecache.getlines(code.co_filename, module)))
-        if found is None:
-            return None
+    if (found := _known.get(key := (code, code.co_filename))) is None:
+        found = next(filter(None, (_from_text(code, *each) for each in _candidates(code, module))), None)
         if len(_known) >= _MOST_KNOWN:
             _known.clear()
-        _known[key] = found
-    return _known[key]
+        _known.update({key: found} if found else {})
+    return found
+
+
+def sources_of(function: Any) -> dict[str, str]:
+    """The files of a script's or a notebook's functions, for another process that may get one of them by value."""
+    module = getattr(function, "__globals__", {})
+    neighbours = module.values() if module.get("__name__") == "__main__" else ()
+    functions = (each for each in (function, *map(inspect.unwrap, filter(inspect.isfunction, neighbours))))
+    own = (each for each in functions if inspect.isfunction(each) and each.__globals__ is module)
+    return {each.__code__.co_filename: _text_of(each.__code__, module) for each in own}
