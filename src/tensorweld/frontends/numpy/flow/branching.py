@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 from tensorweld.frontends.numpy.flow.forms import NO_FORM, Form, Options
 from tensorweld.frontends.numpy.flow.items import NOTHING, Choice, class_of
@@ -90,7 +90,9 @@ def settled(item: Any) -> Any:
         first, *others = _positions(item)
         item = options[next((at for at in others if trace.decided(equal(item.tag, at), message)), first)]
     if type(item) is Recipe:
-        return item.result(item.traced, settled_within(item.args), item.kwargs)
+        args = settled_within(item.args)
+        with python_trace().checker.unchecked():  # The view has been made once already.
+            return item.result(item.traced, args, item.kwargs)
     return item
 
 
@@ -151,20 +153,28 @@ def unless_raising(action: Way) -> Any:
 def run_way(trace: PythonTrace, way: Way) -> tuple[bool, Any]:
     """Whether the run can get past the way, and its result. No exception can leave a region as it is."""
     try:
-        try:
-            return True, way()
-        except Thrown as thrown:
-            return True, for_each_option(thrown.error, lambda error: _raise_later(trace, error))
+        return True, way()
     except Ended:
         return False, NOTHING
+    except Thrown as thrown:
+        error = thrown.error
+    if holds(error, lambda each: trace.catches(class_of(each))) is True:
+        trace.pending.set(error)
+        return True, NOTHING
+    try:
+        for_each_option(error, partial(_fail_unless_caught, trace))
+    except Ended:
+        return False, NOTHING
+    except Thrown as thrown:
+        trace.pending.set(thrown.error)
+    return True, NOTHING
 
 
-def _raise_later(trace: PythonTrace, error: Any) -> Any:
-    if not trace.catches(class_of(error)):
-        trace.world.fail(error)
-        raise Ended
-    trace.pending.set(error)
-    return NOTHING
+def _fail_unless_caught(trace: PythonTrace, error: Any) -> NoReturn:
+    if trace.catches(class_of(error)):
+        raise Thrown(error)
+    trace.world.fail(error)
+    raise Ended
 
 
 def raise_if_certain(trace: PythonTrace) -> None:

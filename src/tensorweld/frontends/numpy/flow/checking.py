@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from tensorweld.ir.graph.builder import Builder
-from tensorweld.ir.graph.checks import check, failure
+from tensorweld.ir.graph.checks import Message, check, failure
 from tensorweld.ir.graph.nodes import Op, Region, Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, less
@@ -37,13 +37,13 @@ class CheckingBuilder(Builder):
     def __init__(self, trace: PythonTrace, *, is_general: bool) -> None:
         super().__init__(is_general=is_general)
         self._trace = trace
-        self._is_own = False
-        self._failed: TensorweldError | None = None
+        self._is_own = self._is_unchecked = False
+        self.messages: dict[TensorweldError, Message] = {}  # Of the checks that have failed, with symbolic sizes.
         self.check_count = 0
 
     def is_pythons(self, error: TensorweldError) -> bool:
         """Whether plain Python raises here too. Any other error is a refusal, which the program must not catch."""
-        return error is self._failed or isinstance(error, IndexingError | ShapeError | IntegerOverflowError)
+        return error in self.messages or isinstance(error, IndexingError | ShapeError | IntegerOverflowError)
 
     @contextmanager
     def own_checks(self) -> Iterator[None]:
@@ -54,6 +54,15 @@ class CheckingBuilder(Builder):
         finally:
             self._is_own = outer
 
+    @contextmanager
+    def unchecked(self) -> Iterator[None]:
+        outer, self._is_unchecked = self._is_unchecked, True
+        try:
+            with self.own_checks():
+                yield
+        finally:
+            self._is_unchecked = outer
+
     def _guard(self, condition: Condition, *message: Any) -> None:
         if not self.is_known_on_entry(condition.size) or self.with_hints(condition).truth() is False:
             return super()._guard(condition, *message)
@@ -62,7 +71,11 @@ class CheckingBuilder(Builder):
 
     def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
         trace, condition = self._trace, self.resolve(condition)
-        if self.is_certain(condition) or (truth := trace.truth_of(condition)):
+        if (
+            (self._is_unchecked and error is IndexingError)
+            or self.is_certain(condition)
+            or (truth := trace.truth_of(condition))
+        ):
             return
         if self._is_own or error in (AllocationError, UnsupportedError):
             return super().require(condition, error, *message)
@@ -74,8 +87,8 @@ class CheckingBuilder(Builder):
         elif truth is None and trace.catches(error):
             truth = trace.decided(trace.flag_of(condition), f"whether {condition} depends on the data")
         if truth is False:
-            self._failed = failure(error.__name__, self.with_hints(message))
-            raise self._failed
+            self.messages[failed := failure(error.__name__, self.with_hints(message))] = message
+            raise failed
         if truth is None:
             self.check_count += 1
             with self.own_checks():

@@ -78,7 +78,7 @@ class Join:
     def __init__(self, site: Hashable) -> None:
         self.trace = trace = python_trace()
         self.lesson = ("exact", site)
-        self.is_exact = self.lesson in trace.lessons
+        self.is_exact = self.lesson in trace.lessons or not trace.exact_regions.isdisjoint(trace.builder.open_regions)
         self._regions = set(trace.builder.open_regions)
         self._symbols = trace.builder.symbol_names()
         self._tokens: dict[int, Hashable] = {}
@@ -180,6 +180,7 @@ class Join:
                     break
             else:
                 options.append(new)
+        options.sort(key=lambda each: each != Same(None))  # So that a tag mostly stays as it is.
         return options[0] if len(options) == 1 else Options(tuple(options))
 
     def _widened(self, form: Form, other: Form) -> Form | None:
@@ -264,6 +265,8 @@ class Join:
         tag = number(next(iter(targets.values()), 0), int64)
         for at, target in list(targets.items())[1:]:
             tag = select(equal(item.tag, at), number(target, int64), tag)
+        if len(targets) > 1 and all(at == target for at, target in targets.items()):
+            tag = item.tag
         leaves = [Leaf(tag)] if len(forms) > 1 else []
         for position, inner in enumerate(forms):
             leaves += self._picked(inner, item, [at for at, target in targets.items() if target == position])
@@ -408,7 +411,7 @@ def link_copies(storages: Sequence[Storage | None], leaves: Sequence[Leaf], join
 
     def reach(sources: Sequence[Storage], own: Hashable) -> dict[Storage, Hashable]:
         """If this join is exact already, a doubt that remains is an earlier one's."""
-        is_news = own not in join.trace.lessons
+        is_news = own not in join.trace.lessons and not (join.is_exact and own == join.lesson)
         found = {each: own if is_news and its else its for source in sources for each, its in source.links.items()}
         return found | dict.fromkeys(sources, own)
 

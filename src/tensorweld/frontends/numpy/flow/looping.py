@@ -108,6 +108,8 @@ class _Loop:
         self._arrays: dict[Storage, tuple[Value, Value]] = {}
         with trace.scope(changes) as self._body:
             trace.loops[self._body] = self._arrays
+            if join.is_exact:
+                trace.exact_regions.add(self._body)
             if self._limit is not None:
                 trace.counters[self._counter] = symbolic.loop_variable(f"${self._counter}", self._limit - self._base)
             forms = (_with_room(form, _ROOM * self._has_room(at)) for at, form in carried.items())
@@ -243,7 +245,11 @@ class _Loop:
         flags = [builder.new_value(go.type) for _ in range(2)]
         body.params = [*flags, *(each for params in self._own_params.values() for each in params)]
         body.params += [param for _, param in self._arrays.values()]
-        body.results = [flags[0] if self._never_stops else self._go, self._ran, *(leaf.value for each in self._end_leaves.values() for leaf in each)]
+        body.results = [
+            flags[0] if self._never_stops else self._go,
+            self._ran,
+            *(leaf.value for each in self._end_leaves.values() for leaf in each),
+        ]
         body.results += self._array_ends.values()
         for storage in self._arrays:
             self._trace.before_read(storage)

@@ -70,6 +70,7 @@ class PythonTrace(Trace):
         self.lessons = lessons
         self.journals: dict[Region, dict[Any, Any]] = {}  # For each open region of ours, what its places held before.
         self.loops: dict[Region, dict[Storage, tuple[Value, Value]]] = {}  # The contents outside, and the parameter.
+        self.exact_regions: set[Region] = set()  # Inside a loop that joins exactly, so does everything.
         self.handlers: list[tuple[type, ...]] = []
         self.pending = Variable("an exception", None, self.region)  # One that is on its way, on some paths only.
         self.needless_sites: list[Hashable] = []  # Branches and loops that guards could have decided.

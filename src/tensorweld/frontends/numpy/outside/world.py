@@ -120,7 +120,11 @@ class Outside(Shadows):
                 (each for each in _NEAREST_ERRORS if issubclass(kind, each.__bases__[1])), errors.ArgumentError
             )
             texts = [each for each in getattr(error, "args", ()) if type(each) is str]
-            message = (error.message,) if is_ours else (": ".join([kind.__name__, *texts]),)
+            message = (
+                trace.checker.messages.get(error, (error.message,))
+                if is_ours
+                else (": ".join([kind.__name__, *texts]),)
+            )
             name = kind.__name__ if is_ours and hasattr(errors, kind.__name__) else nearest.__name__
             trace.builder.emit_node(check, [], {"condition": _NEVER, "error": name, "message": message})
 

@@ -7,7 +7,6 @@ import ast
 import dis
 import inspect
 import linecache
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache, reduce
 from types import CodeType

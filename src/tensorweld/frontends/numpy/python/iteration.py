@@ -11,15 +11,16 @@ from typing import Any
 
 from tensorweld.frontends.numpy.flow import lists
 from tensorweld.frontends.numpy.flow.branching import Flag, as_bool, both, for_each_option, narrowed
-from tensorweld.frontends.numpy.flow.items import MISSING, NOTHING, Special, TracedRange, is_kind, rows_in
+from tensorweld.frontends.numpy.flow.items import MISSING, NOTHING, Choice, Special, TracedRange, is_kind, rows_in
 from tensorweld.frontends.numpy.flow.looping import repeat
 from tensorweld.frontends.numpy.flow.places import Variable
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.lifting import as_size
+from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.python import calling, natives, objects, operations, prelude
 from tensorweld.frontends.numpy.python.frames import Frame
-from tensorweld.frontends.numpy.tracer import Tracer, traced_int
-from tensorweld.ir.graph.nodes import Value
+from tensorweld.frontends.numpy.tracer import Recipe, Tracer, traced_int
+from tensorweld.ir.graph.nodes import Region, Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, equal, less
 from tensorweld.ir.shapes.symbolic import Size
@@ -30,26 +31,32 @@ _FEW_ITERATIONS, _MOST_COPIES = 4, 16
 MOST_UNROLLED = 4096  # For a loop that cannot be compiled as one.
 
 
+class _Iterator(Special):
+    is_used = False
+    region: Region | None = None
+
+    def __post_init__(self) -> None:
+        self.region = python_trace().region
+
+
 @dataclass(eq=False)
-class Counted(Special):
+class Counted(_Iterator):
     """`at(0)` up to `at(count - 1)`. The count may be negative, and None means no end."""
 
     count: Size | None
     at: Callable[[Size], Any]
     kind: type = GeneratorType
-    is_used: bool = False
 
 
 @dataclass(eq=False)
-class Generator(Special):
+class Generator(_Iterator):
     """`run(frame, consume)` gives each item to the loop in that frame. So that loop's body runs inside ours."""
 
     run: Callable[[Frame, Callable[[Any], None]], None]
     kind: type = GeneratorType
-    is_used: bool = False
 
 
-def _use(iterator: Counted | Generator) -> None:
+def _use(iterator: _Iterator) -> None:
     if iterator.is_used:
         raise python_trace().refusal("an iterator can be used only once in a compiled function; make it a list")
     iterator.is_used = True
@@ -75,13 +82,18 @@ def counted(item: Any) -> Counted | None:
         start, stop, step = map(as_size, (item.start, item.stop, item.step))
         count = natives.natively(lambda: traced_int(trace, range_length(start, stop, step)))
         return Counted(as_size(count), lambda at: traced_int(trace, start + step * at))
-    if kind is Tracer or rows_in(trace.world.filled(item) if is_kind(item, list) else item):  # type: ignore[attr-defined]
-        return Counted(as_size(operations.length(item)), lambda at: operations.get_item(item, traced_int(trace, at)))
+    if _is_counted(item):
+        return Counted(
+            as_size(operations.with_options(operations.length, item)),
+            lambda at: operations.get_item(item, traced_int(trace, at)),
+        )
     return None
 
 
 def for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: Any) -> None:
-    frame.while_running(lambda: for_each_option(iterable, lambda each: _for_each(frame, each, body, site)))
+    over = partial(_for_each, frame, body=body, site=site)
+    is_one_loop = type(iterable) is Choice and _is_counted(iterable)
+    frame.while_running(partial(over, iterable) if is_one_loop else partial(for_each_option, iterable, over))
 
 
 def _for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: Any) -> None:
@@ -275,12 +287,14 @@ def _indexable(iterable: Any) -> Counted:
 
 
 def _is_counted(item: Any) -> bool:
-    python_trace().world.fill(item)
-    return type(item) in (Counted, Tracer, TracedRange, range) or rows_in(item) is not None
+    if type(item) is Choice:
+        return all(type(each) in (Tracer, Recipe) or rows_in(each) or each is NOTHING for each in item.options)
+    is_list = is_kind(item, list) and rows_in(world().filled(item)) is not None
+    return type(item) in (Counted, Recipe, Tracer, TracedRange, range) or is_list
 
 
 def zipped(*iterables: Any, strict: bool = False) -> Any:
-    if not any(map(_is_counted, iterables)):
+    if not any(_is_counted(each) or type(each) is Choice for each in iterables):
         return natives.call(
             zip,
             tuple(each if hasattr(each, "__next__") else tuple(listed(each)) for each in iterables),
