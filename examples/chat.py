@@ -21,7 +21,7 @@ REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def linear(x, weight):
-    return x @ tw.asarray(weight).T.astype(np.float32)
+    return x @ weight.T.astype(np.float32)
 
 
 def rotated(x, cos, sin):
@@ -36,6 +36,8 @@ class Llama:
         self.config, self.weights = config, tw.constant(weights)
         self.key_heads = config["num_key_value_heads"]
         self.head_size = config["hidden_size"] // config["num_attention_heads"]
+        frequencies = config["rope_theta"] ** -(np.arange(0, self.head_size, 2) / self.head_size)
+        self.frequencies = tw.constant(frequencies.astype(np.float32))
         self.step = tw.jit(self._step, donate=["cache"], threads=threads)
 
     def generate(self, prompt, count):
@@ -48,11 +50,10 @@ class Llama:
             yield int(tokens[0])
 
     def _step(self, tokens, start, cache):
-        positions = start + tw.arange(tokens.shape[0])
-        frequencies = self.config["rope_theta"] ** -(np.arange(0, self.head_size, 2) / self.head_size)
-        angles = positions.astype(np.float32)[:, None] * frequencies.astype(np.float32)
+        positions = start + np.arange(tokens.shape[0])
+        angles = positions.astype(np.float32)[:, None] * self.frequencies
         table = self.weights["model.embed_tokens.weight"]
-        x = tw.nn.embedding(tw.asarray(table), tokens).astype(np.float32)
+        x = tw.nn.embedding(table, tokens).astype(np.float32)
         for number, (keys, values) in enumerate(cache):
             layer = f"model.layers.{number}"
             x = x + self._attention(
@@ -72,9 +73,9 @@ class Llama:
             .transpose(1, 2, 0, 3)
             for name in "qkv"
         )
-        keys[:, positions], values[:, positions] = rotated(key[:, 0], cos, sin), value[:, 0]
         stop = start + count
-        is_seen = tw.arange(stop) <= positions[:, None]
+        keys[:, start:stop], values[:, start:stop] = rotated(key[:, 0], cos, sin), value[:, 0]
+        is_seen = np.arange(stop) <= positions[:, None]
         mixed = tw.nn.attention(rotated(query, cos, sin), keys[:, None, :stop], values[:, None, :stop], is_seen)
         return linear(mixed.transpose(2, 0, 1, 3).reshape(count, -1), self.weights[f"{layer}.self_attn.o_proj.weight"])
 
