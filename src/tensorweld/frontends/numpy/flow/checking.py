@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from tensorweld.frontends.numpy.flow.items import Deferred
+from tensorweld.frontends.numpy.tracer import traced_int
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.checks import Message, check, failure
-from tensorweld.ir.graph.nodes import Op, Region, Value
+from tensorweld.ir.graph.nodes import Op, Region, Value, map_sizes, sizes_in
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, less
 from tensorweld.ir.shapes.symbolic import Size
@@ -24,6 +26,7 @@ from tensorweld.support.errors import (
     AllocationError,
     IndexingError,
     IntegerOverflowError,
+    Location,
     ShapeError,
     TensorweldError,
     UnsupportedError,
@@ -31,6 +34,12 @@ from tensorweld.support.errors import (
 
 if TYPE_CHECKING:
     from tensorweld.frontends.numpy.flow.python_trace import PythonTrace
+
+
+def _failure_at(error: str, message: Message, location: Location | None) -> TensorweldError:
+    made = failure(error, message)
+    made.location = location
+    return made
 
 
 class CheckingBuilder(Builder):
@@ -44,6 +53,14 @@ class CheckingBuilder(Builder):
     def is_pythons(self, error: TensorweldError) -> bool:
         """Whether plain Python raises here too. Any other error is a refusal, which the program must not catch."""
         return error in self.messages or isinstance(error, IndexingError | ShapeError | IntegerOverflowError)
+
+    def as_of_the_run(self, error: Any) -> Any:
+        """The error of a failed check, with the sizes that each run has in its message."""
+        message = self.messages.get(error, ())
+        if not sizes_in(message):
+            return error
+        parts = map_sizes(message, lambda size: traced_int(self._trace, size))  # type: ignore[arg-type, return-value]
+        return Deferred(_failure_at, (type(error).__name__, parts, error.location), kind=type(error))
 
     @contextmanager
     def own_checks(self) -> Iterator[None]:

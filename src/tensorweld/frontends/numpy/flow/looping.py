@@ -56,7 +56,10 @@ def repeat(
             with trace.checker.own_checks():
                 loop.finish(as_flag_value(go))
             return raise_if_certain(trace)
-    raise trace.refusal(f"{loop.unsettled} becomes another kind of thing in each iteration of this loop")
+    raise trace.refusal(
+        f"{loop.unsettled} is another kind of thing after each iteration, or shares memory in another way; "
+        "if it is an array, assign a .copy() to it"
+    )
 
 
 def _types(form: Form, new_size: Callable[[], Size]) -> Iterator[TensorType]:

@@ -45,6 +45,16 @@ def _store(kind: type[Entry], real: Any, key: Any, item: Any) -> None:
         delattr(real, key)
 
 
+def _as_our_error(error: Any) -> dict[str, Any]:
+    """A saved program has no Python, so there the nearest of our own errors takes an exception's place."""
+    kind = class_of(error)
+    if isinstance(error, errors.TensorweldError) and vars(errors).get(kind.__name__) is kind:
+        return {"error": kind.__name__, "message": (error.message,)}
+    nearest = next((each for each in _NEAREST_ERRORS if issubclass(kind, each.__bases__[1])), errors.ArgumentError)
+    texts = [each for each in getattr(error, "args", ()) if type(each) is str and each != kind.__name__]
+    return {"error": nearest.__name__, "message": (": ".join([kind.__name__, *texts]),)}
+
+
 def raise_error(error: BaseException) -> NoReturn:
     raise error
 
@@ -107,26 +117,14 @@ class Outside(Shadows):
             self._on_failure(condition)
 
     def fail(self, error: Any) -> None:
-        """A saved program has no Python, so there the nearest of our own errors takes the exception's place."""
-        trace, kind = self.trace, class_of(error)
-        is_ours = isinstance(error, errors.TensorweldError)
+        trace, is_ours = self.trace, isinstance(error, errors.TensorweldError)
         with trace.checker.own_checks(), trace.builder.at(error.location if is_ours else trace.raised_at(error)):
             trace.checker.check_count += 1
             if is_ours:
                 self.unwind(_NEVER)
             elif not self.inputs.is_saving:
                 self._on_failure(_NEVER, Deferred(trace.raising_line(error), (raise_error, self.again(error))))
-            nearest = next(
-                (each for each in _NEAREST_ERRORS if issubclass(kind, each.__bases__[1])), errors.ArgumentError
-            )
-            texts = [each for each in getattr(error, "args", ()) if type(each) is str]
-            message = (
-                trace.checker.messages.get(error, (error.message,))
-                if is_ours
-                else (": ".join([kind.__name__, *texts]),)
-            )
-            name = kind.__name__ if is_ours and hasattr(errors, kind.__name__) else nearest.__name__
-            trace.builder.emit_node(check, [], {"condition": _NEVER, "error": name, "message": message})
+            trace.builder.emit_node(check, [], {"condition": _NEVER, **_as_our_error(error)})
 
     def check_float_errors(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         float_errors.check(function, args, kwargs, result)

@@ -68,7 +68,7 @@ def natively(action: Callable[[], Any]) -> Any:
             is_pythons = trace.checker.is_pythons(error) if is_ours else not _is_our_fault(error)  # type: ignore[arg-type]
             if not is_pythons and error is not trace.crossing_error:
                 raise
-            throw(error)
+            throw(trace.checker.as_of_the_run(error))
 
     return along_all_ways(tried, trace.site)
 
