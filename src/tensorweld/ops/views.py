@@ -364,18 +364,20 @@ def from_either_end(position: Size, extent: Size) -> Size:
     return position + extent * symbolic.minimum(symbolic.maximum(-position, 0), 1)
 
 
-def slice_range(extent: Size, start: Size | None, stop: Size | None, step: int) -> tuple[Size, Size]:
-    """The first position and the length of a Python slice. An empty slice's position means nothing."""
+def slice_range(extent: Size, start: Size | None, stop: Size | None, step: Size) -> tuple[Size, Size]:
+    """The first position and the length of a Python slice. An empty slice's position means nothing.
+
+    The sign of a symbolic step must be provable.
+    """
     if step == 0:
         raise ShapeError("a slice's step must not be zero")
-    low: Size = 0 if step > 0 else -1
+    sign = 1 if symbolic.is_nonnegative(step) else -1
+    low: Size = 0 if sign > 0 else -1
     high = low + extent
-    from_low, from_high = (
-        None if end is None else from_either_end(end, extent) for end in (start, stop)[:: 1 if step > 0 else -1]
-    )
+    from_low, from_high = (None if end is None else from_either_end(end, extent) for end in (start, stop)[::sign])
     low = low if from_low is None else symbolic.maximum(from_low, low)
     high = high if from_high is None else symbolic.minimum(from_high, high)
-    return (low if step > 0 else high), symbolic.maximum(symbolic.ceil_div(high - low, abs(step)), 0)
+    return (low if sign > 0 else high), symbolic.maximum(symbolic.ceil_div(high - low, sign * step), 0)
 
 
 def slice_axis(x: Value, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> Value:

@@ -14,6 +14,8 @@ from tensorweld.backends.arrays.device_array import DeviceArray, borrowed, holde
 from tensorweld.ir.dtypes import Array, DType, as_dtype
 from tensorweld.support.errors import ArgumentError, DTypeError
 
+_FEW_PAIRS = 24  # Beyond this, sorting the arrays by address is quicker than comparing them in pairs.
+
 
 @dataclass(frozen=True)
 class ArrayOutline:
@@ -107,10 +109,22 @@ def check_donations(arguments: Sequence[Any], donated: Collection[int], names: S
 
 def can_overwrite(count: int, *arrays: Any) -> bool:
     """Whether `check_donations` would pass the first `count` of them."""
+    if count * len(arrays) <= _FEW_PAIRS and _are_plainly_apart(count, arrays):
+        return True
     try:
         check_donations(arrays, range(count), [None] * len(arrays))
     except ArgumentError:
         return False
+    return True
+
+
+def _are_plainly_apart(count: int, arrays: Sequence[Any]) -> bool:
+    for position, array in enumerate(arrays):
+        if type(array) is not np.ndarray or (position < count and not ((it := array.flags).writeable and it.forc)):
+            return False
+        for earlier in arrays[: min(position, count)]:
+            if np.may_share_memory(earlier, array):
+                return False
     return True
 
 

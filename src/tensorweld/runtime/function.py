@@ -92,6 +92,13 @@ class CompiledFunction:
         if self._current_trace() is not None:
             return self._tracing.inline(args, kwargs)
         try:
+            for reader in self._readers:  # The usual case, where each tenth of a microsecond shows.
+                if type(read := reader.fetch(args, kwargs)) is tuple and read[1] is None:
+                    try:
+                        return self._dispatcher.call(reader, read[0])
+                    except Untraced:
+                        pass
+                break
             return self._with_program(self._dispatcher.call, args, kwargs)
         except TensorweldError as error:
             error.location = error.location or user_location()

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.lifting import active_trace, as_int, as_size, as_value, is_python_int
+from tensorweld.frontends.numpy.lifting import active_trace, as_size, as_value, is_python_int
 from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.conditions import Condition, less
+from tensorweld.ir.shapes.symbolic import Size, Sym, maximum, minimum
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.indexing import check_every_index, coordinates, element_position, gather, nonzero
@@ -41,7 +42,7 @@ class _Entry:
     axis: int | None
     size: Size
     start: Size = 0
-    step: int = 1
+    step: Size = 1
     is_dropped: bool = False
     picks: Value | None = None
 
@@ -67,6 +68,15 @@ def _lift(item: Any) -> Any:
 def _slice_end(end: Any) -> Size | None:
     size = None if end is None else as_size(end)
     return max(-_BEYOND_ANY_AXIS, min(size, _BEYOND_ANY_AXIS)) if isinstance(size, int) else size
+
+
+def _slice_step(step: Any) -> Size:
+    """Kernels are faster for knowing it, so it is symbolic only where no guard could give it. Its sign is decided."""
+    trace, size = active_trace(), 1 if step is None else as_size(step)
+    if trace.can_know(size):
+        return trace.pin(size)
+    current_builder().require(Condition(size, "!="), ShapeError, "a slice's step must not be zero")
+    return maximum(size, 1) if trace.decide(less(0, size)) else minimum(size, -1)
 
 
 def _is_mask(item: Any) -> bool:
@@ -142,7 +152,7 @@ class Selection:
         if item is Ellipsis:
             return [_Entry(each, shape[each]) for each in range(axis, axis + self._spare_axes)]
         if type(item) is slice:
-            step = 1 if item.step is None else as_int(item.step)
+            step = _slice_step(item.step)
             start, stop = _slice_end(item.start), _slice_end(item.stop)
             first, length = slice_range(current_builder().tamed(shape[axis]), start, stop, step)
             return [_Entry(axis, active_trace().tightened(length), active_trace().tightened(first), step)]
@@ -181,7 +191,9 @@ class Selection:
     def _sliced(self, x: Value) -> Value:
         own = [entry for entry in self._entries if entry.axis is not None]
         starts, steps, sizes = (tuple(getattr(each, name) for each in own) for name in ("start", "step", "size"))
-        if current_builder().resolve(sizes) != x.shape or any(step != 1 for step in steps):
+        if any(isinstance(step, Sym) for step in steps):
+            x = gather(x, *(positions(sizes, axis, *walk) for axis, walk in enumerate(zip(starts, steps))))
+        elif current_builder().resolve(sizes) != x.shape or any(step != 1 for step in steps):
             x = strided_slice(x, starts=starts, steps=steps, shape=sizes)
         shape = current_builder().resolve(tuple(entry.size for entry in self._entries if not entry.is_dropped))
         return x if shape == x.shape else reshape(x, shape=shape)

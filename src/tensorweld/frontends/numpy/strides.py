@@ -46,6 +46,8 @@ def strides_of(array: Tracer, holds: Test) -> Shape | None:
                 return strides_in_order(base.shape, order)
             return tuple(symbol(f"$unknown{axis}", None) for axis in range(base.rank))
         node = value.node
+        if node and node.op is array.part:
+            return (inner := of(node.operands[0])) and tuple(2 * stride for stride in inner)
         if node is None or node.op not in (assume, broadcast, reshape, strided_slice, transpose):
             return None
         if (inner := of(source := node.operands[0])) is None or node.op is assume:

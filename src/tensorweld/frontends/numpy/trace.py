@@ -227,7 +227,8 @@ class Trace:
         """A Python int that a kernel is to compute in 64 bits. One that is too large is pinned, or else refused."""
         calls = (atom for atom in symbolic.atoms_in(size) if isinstance(atom, SizeFunction))
         for part in filter(self._may_overflow, (size, *(each for call in calls for each in call.arguments))):
-            fits = at_least(2**63 - 1, symbolic.maximum(part, -part))
+            half = part // 2  # So that the check has room for its own arithmetic.
+            fits = at_least(2**62, symbolic.maximum(half + 1, -half))
             if (fits_now := self.builder.with_hints(fits).truth()) is None:
                 self.builder.require(fits, AllocationError, AllocationError.of_overflow().message)
             elif fits_now:
@@ -270,7 +271,7 @@ class Trace:
                 self.decide(equal(size, value))
                 return int(value)
             if not self.can_know(size):
-                raise self.refusal(f"Python needs the number {value} here, but it depends on the data")
+                raise self.refusal("Python needs the value of an int here, but it depends on the data")
             read = {each: int(self.concrete(builder.size_sources[each])) for each in free(value)}  # type: ignore[arg-type]
             return self.pin(substitute(builder.resolve(size), read))
 

@@ -17,8 +17,8 @@ from tensorweld.frontends.numpy.einops_cache import bypass_einops_cache
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn, binary, forward
 from tensorweld.frontends.numpy.storage import Storage
 from tensorweld.frontends.numpy.trace import Trace, Undecided
-from tensorweld.ir.dtypes import Array, Category, DType, bool_, is_a
-from tensorweld.ir.graph.nodes import Region, Value
+from tensorweld.ir.dtypes import Array, Category, DType, bool_, is_a, part_dtype
+from tensorweld.ir.graph.nodes import Op, Region, Value
 from tensorweld.ir.shapes.conditions import Condition, equal
 from tensorweld.ir.shapes.symbolic import Size, Sym, product
 from tensorweld.ops.elementwise import astype
@@ -155,7 +155,7 @@ class Tracer(_PythonConversions):
     A view reads its storage through `lens`. `is_row_major` says that NumPy's array would be C-contiguous.
     """
 
-    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "recipe", "region", "storage")
+    __slots__ = ("is_row_major", "is_scalar", "is_weak", "is_writable", "lens", "part", "recipe", "region", "storage")
 
     def __init__(
         self,
@@ -173,6 +173,7 @@ class Tracer(_PythonConversions):
             source = Storage(trace, source, order=tuple(range(source.rank)) if is_row_major else None)
         self.storage: Storage = source
         self.recipe: Recipe | None = None
+        self.part: Op | None = None  # `real` or `imag`, if it views only those halves of complex elements.
         self.region = trace.region
         self.lens = lens
         self.is_weak = is_weak
@@ -188,7 +189,8 @@ class Tracer(_PythonConversions):
             return self._seen(self.storage.contents if self.is_scalar else self.storage.read())
 
     def _seen(self, contents: Value) -> Value:
-        return self.lens(contents) if self.lens else contents
+        seen = self.lens(contents) if self.lens else contents
+        return self.part(seen) if self.part else seen
 
     def typed(self) -> Value:
         """A value with this array's type, whether or not its contents are known."""
@@ -210,7 +212,9 @@ class Tracer(_PythonConversions):
 
         lens(self.storage.contents)  # So that a mistake is reported at this line.
         is_writable &= self.is_writable
-        return Tracer(self.origin, self.storage, lens=lens, is_row_major=is_row_major, is_writable=is_writable)
+        view = Tracer(self.origin, self.storage, lens=lens, is_row_major=is_row_major, is_writable=is_writable)
+        view.part = self.part
+        return view
 
     def possibly_viewed(self, value: Value, lesson: Hashable = None) -> Tracer:
         """An array that NumPy may make as a view of this one, or that writes cannot be replayed through."""
@@ -228,7 +232,7 @@ class Tracer(_PythonConversions):
 
     @property
     def dtype(self) -> DType:
-        return self.storage.contents.dtype
+        return part_dtype(self.storage.contents.dtype) if self.part else self.storage.contents.dtype
 
     @property
     def ndim(self) -> int:

@@ -17,7 +17,7 @@ from tensorweld.frontends.numpy.outlines import outline_of
 from tensorweld.frontends.numpy.outside import float_errors
 from tensorweld.frontends.numpy.outside.ending import Ending, named_results
 from tensorweld.frontends.numpy.outside.inputs import Inputs, Label
-from tensorweld.frontends.numpy.outside.reading import ARGS, KWARGS, Reading, fixed, source
+from tensorweld.frontends.numpy.outside.reading import ARGS, KWARGS, Reading, fixed
 from tensorweld.frontends.numpy.outside.world import Outside, raise_error
 from tensorweld.frontends.numpy.parameters import parameters_of, positional_names
 from tensorweld.frontends.numpy.python import calling, impure, natives
@@ -161,9 +161,7 @@ class _Attempt:
         count, keywords = len(reading.value(ARGS)), tuple(reading.value(KWARGS))
         template = "len({0}) == {2} and tuple({1}) == {3}" if keywords else "len({0}) == {2} and not {1}"
         reading.guard("the type of the call", template, ARGS, KWARGS, count, keywords)
-        modes = source("{0}({1}())", float_errors.raising_kinds, float_errors.state)
-        reading.guard("np.errstate", "{0} == {1}", modes, reading.value(modes))
-        self.trace.error_modes = dict.fromkeys(reading.value(modes), "raise")
+        self.trace.error_modes = float_errors.guarded_modes(reading)
         names = positional_names(request.function, count)
         known = {*names, *range(len(names)), *keywords, *(each.name for each in parameters_of(request.function))}
         if unknown := [each for each in request.donate if each not in known]:

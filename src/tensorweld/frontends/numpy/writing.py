@@ -10,6 +10,7 @@ import numpy as np
 from tensorweld.frontends.numpy.lifting import as_tracer, as_value
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import positions
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.indexing import UpdateMode, gather, scatter
@@ -38,6 +39,9 @@ def _storage_coordinates(target: Tracer) -> list[Value]:
 def overwrite(target: Tracer, value: Value) -> None:
     """Gives a writable array new contents, of its own type."""
     base = target.storage.read()
+    if target.part and target.lens:
+        whole = target.lens(base)
+        value = make_complex(value, imag(whole)) if target.part is real else make_complex(real(whole), value)
     if target.lens is None:
         target.storage.write(value)
     elif base.rank == 0:
@@ -52,7 +56,7 @@ def overwrite(target: Tracer, value: Value) -> None:
 def update(target: Tracer, coordinates: Sequence[Value], updates: Value, mode: UpdateMode) -> None:
     """Sets or combines some elements of a writable array of rank 1 or more."""
     base = target.storage.read()
-    if base.rank == 0:
+    if base.rank == 0 or target.part:
         overwrite(target, scatter(target.value, updates, *coordinates, mode=mode))
         return
     if target.lens is not None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any, NoReturn
 
-from tensorweld.frontends.numpy.flow.forms import NO_FORM, Form, Options
+from tensorweld.frontends.numpy.flow.forms import NO_FORM, Form, Listed, Options
 from tensorweld.frontends.numpy.flow.items import NOTHING, Choice, class_of
 from tensorweld.frontends.numpy.flow.joining import Join, Leaf, link_copies
 from tensorweld.frontends.numpy.flow.places import Contents, Place, Variable
@@ -273,8 +274,9 @@ def _results(flag: Value, sides: list[_Side], leaves: list[list[Leaf]]) -> list[
 
 def require_one_form_for_contents(forms: dict[Place, Form]) -> None:
     for place, form in forms.items():
+        can_be_rows = type(place.owner) is list or (type(place.owner) is deque and place.owner.maxlen is None)
         if isinstance(place, Contents) and (
-            isinstance(form, Options) or (hasattr(form, "element") and type(place.owner) is not list)
+            isinstance(form, Options) or (isinstance(form, Listed) and not can_be_rows)
         ):
             raise python_trace().refusal(
                 f"what this {type(place.owner).__name__} holds depends on the run; only a list of numbers, of arrays "

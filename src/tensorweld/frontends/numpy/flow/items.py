@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
@@ -93,7 +94,7 @@ class Rows(Special):
 
 
 def rows_in(item: Any) -> Rows | None:
-    is_rows = issubclass(type(item), list) and len(item) == 1 and type(item[0]) is Rows
+    is_rows = issubclass(type(item), list | deque) and len(item) == 1 and type(item[0]) is Rows
     return item[0] if is_rows else None
 
 

@@ -105,6 +105,23 @@ def pop(items: list[Any], index: Any = -1) -> Any:
     return found
 
 
+def popleft(items: Any) -> Any:
+    return pop(items, 0)
+
+
+def insert(items: Any, index: Any, item: Any) -> None:
+    before, after = (read(items, each) for each in (slice(index), slice(index, None)))
+    _store(items, joined(joined(before, [item]), after)[0])
+
+
+def appendleft(items: Any, item: Any) -> None:
+    insert(items, 0, item)
+
+
+def reverse(items: Any) -> None:
+    _store(items, read(items, slice(None, None, -1))[0])
+
+
 def joined(first: Any, second: Any) -> list[Any]:
     """`first + second`."""
     join = Join(None)

@@ -68,15 +68,28 @@ def asarray(x: Any, /, dtype: DType | None = None, *, copy: bool | None = None) 
 
 
 @array_function(np.array)
-def array(x: Any, /, dtype: DType | None = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+def array(x: Any, /, dtype: DType | None = None, *, copy: bool | None = True, order: str = "K", ndmin: int = 0) -> Any:
     made = asarray(x, dtype, copy=copy)
-    return made[(None,) * (ndmin - made.ndim)] if made.ndim < ndmin else made
+    return _in_order(made[(None,) * (ndmin - made.ndim)] if made.ndim < ndmin else made, order)
+
+
+def _in_order(x: Tracer, order: str | None) -> Any:
+    """A column-major array is the transpose of a row-major one."""
+    if order == "F":
+        return _in_order(x.T, "C").T
+    if order != "C" or is_contiguous(x):
+        return x
+    return rearranged(x, lambda value: value, is_contiguous, is_row_major=True)
 
 
 @array_function(np.ascontiguousarray)
 def ascontiguousarray(x: Any, /, dtype: DType | None = None) -> Any:
-    made = array(x, dtype, copy=None, ndmin=1)
-    return made if is_contiguous(made) else rearranged(made, lambda value: value, is_contiguous, is_row_major=True)
+    return array(x, dtype, copy=None, order="C", ndmin=1)
+
+
+@array_function(np.asfortranarray)
+def asfortranarray(x: Any, /, dtype: DType | None = None) -> Any:
+    return array(x, dtype, copy=None, order="F", ndmin=1)
 
 
 @array_function()
@@ -158,8 +171,8 @@ def _ndarray(shape: Shape, dtype: DType | None = None) -> Any:
 
 
 def _filled(name: str, fill: int) -> tuple[ArrayFunction, ArrayFunction]:
-    def with_shape(shape: Shape, dtype: DType | None = None) -> Any:
-        return full(shape, fill, dtype or float64)
+    def with_shape(shape: Shape, dtype: DType | None = None, order: str = "C") -> Any:
+        return full(shape[::-1], fill, dtype or float64).T if order == "F" else full(shape, fill, dtype or float64)
 
     def like(x: Any, /, dtype: DType | None = None, *, shape: Any = None) -> Any:
         return full_like(x, fill, dtype, shape=shape)
@@ -187,6 +200,11 @@ def eye(N: Size, M: Size | None = None, k: Size = 0, dtype: DType | None = None)
 @array_function(np.identity)
 def identity(n: Any, dtype: DType | None = None) -> Any:
     return eye(n, dtype=dtype)
+
+
+@array_function(np.tri)
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: DType | None = None) -> Any:
+    return astype(arange(N)[:, None] + k >= arange(N if M is None else M), dtype or float64)
 
 
 # Ranges
@@ -247,6 +265,14 @@ def linspace(
     if dtype is not None and is_a(dtype, Category.INTEGER):
         result = floor(result)
     return _fresh(elementwise.astype(result, dtype or result.dtype), is_row_major=first.rank == 0)
+
+
+@array_function(np.logspace)
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: DType | None = None
+) -> Any:
+    powers = np.power(base, linspace(start, stop, num, endpoint))
+    return astype(powers, dtype or powers.dtype, copy=False)
 
 
 @array_function(np.meshgrid)

@@ -20,7 +20,7 @@ from tensorweld.frontends.numpy.lifting import (
 from tensorweld.frontends.numpy.promotion import apply, convert, in_common_dtype, loop_dtypes, promote
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.tracer import Tracer
-from tensorweld.frontends.numpy.writing import overwrite, store, writable
+from tensorweld.frontends.numpy.writing import store, writable
 from tensorweld.ir.dtypes import (
     Category,
     DType,
@@ -30,7 +30,6 @@ from tensorweld.ir.dtypes import (
     float64,
     is_a,
     limits,
-    part_dtype,
     uint64,
 )
 from tensorweld.ir.graph.nodes import Op, Value
@@ -43,7 +42,6 @@ from tensorweld.library.promotion import Operand
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.views import broadcast_to
 from tensorweld.support.errors import ArgumentError, DTypeError
 
 # fmt: off
@@ -332,8 +330,11 @@ def _part(x: Any, op: Op) -> Any:
     if is_python_int(x):
         return x if op is arithmetic.real else 0
     array = as_tracer(x)
-    if is_a(array.dtype, Category.COMPLEX):
-        part = array.possibly_viewed(op(array.value))
+    if is_a(array.dtype, Category.COMPLEX) and array.is_scalar:
+        part = Tracer(array.origin, op(array.value), is_scalar=True)
+    elif is_a(array.dtype, Category.COMPLEX):
+        part = array.viewed(lambda value: value)
+        part.part = op
     elif op is arithmetic.real:
         part = array
     else:
@@ -354,14 +355,9 @@ def imag(x: Any, /) -> Any:
 
 
 def _assign_part(z: Any, value: Any, is_real: bool) -> None:
-    target = writable(z)
-    new = broadcast_to(convert(value, part_dtype(target.dtype)), target.value.shape)
-    if is_a(target.dtype, Category.COMPLEX):
-        parts = (new, arithmetic.imag(target.value)) if is_real else (arithmetic.real(target.value), new)
-        new = arithmetic.make_complex(*parts)
-    elif not is_real:
-        raise DTypeError(f"an array of {target.dtype} has no imaginary part to assign to")
-    overwrite(target, new)
+    if not is_real and not is_a(z.dtype, Category.COMPLEX):
+        raise DTypeError(f"an array of {z.dtype} has no imaginary part to assign to")
+    (real if is_real else imag)(writable(z))[...] = value
 
 
 array_function(np.ndarray.real, name="real")(lambda z, value: _assign_part(z, value, is_real=True))

@@ -72,7 +72,6 @@ def to_int(item: Any) -> Any:
 def rounded(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _whole(arithmetic.rint, number)
-    # Python rounds the exact decimal value, which takes its own arithmetic.
     return np.round(number, ndigits) if isinstance(number, np.generic) else round(number, int(ndigits))
 
 

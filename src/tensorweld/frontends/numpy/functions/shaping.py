@@ -57,6 +57,12 @@ def ravel(x: Tracer, /) -> Tracer:
     return rearranged(x, views.flatten, is_contiguous, is_row_major=True)
 
 
+@array_function()
+def flat(x: Tracer, /) -> Tracer:
+    """`x.flat`, which reaches the elements of any array."""
+    return x.viewed(views.flatten)
+
+
 @array_function(np.ndarray.flatten)
 def flatten(x: Tracer, /) -> Tracer:
     return Tracer(x.origin, views.flatten(x.value), is_row_major=True)

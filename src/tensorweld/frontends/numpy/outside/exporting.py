@@ -30,6 +30,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.parts import is_mutable, take_apart, within
+from tensorweld.frontends.numpy.functions.shaping import flat
 from tensorweld.frontends.numpy.lifting import as_size
 from tensorweld.frontends.numpy.outside.shadows import Shadows
 from tensorweld.frontends.numpy.storage import Storage
@@ -199,7 +200,7 @@ class Exporter:
                 self.kept.add(storage)
             if id(array) in inputs.givens and (storage not in self.positions or inputs.arrays[storage].members):
                 return self._object(self._world.slot(inputs.givens[id(array)][1]))
-            if array.recipe and self._has_real_base(storage):
+            if array.recipe and array.recipe.traced is not flat and self._has_real_base(storage):
                 return self._add(array.recipe)
         if not array.lens and storage in self.positions:
             return operator.itemgetter(self.positions[storage])

@@ -5,6 +5,7 @@ Generated code has no flags to read. So where a result could have come of an err
 
 from __future__ import annotations
 
+from contextvars import Context
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ from tensorweld.frontends.numpy.flow.items import Deferred, Handle, Special
 from tensorweld.frontends.numpy.flow.python_trace import Thrown, python_trace
 from tensorweld.frontends.numpy.lifting import as_value
 from tensorweld.frontends.numpy.outside.effects import effect, world
+from tensorweld.frontends.numpy.outside.reading import Reading
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, bool_, is_a
 from tensorweld.ir.shapes.types import TensorType
@@ -31,6 +33,17 @@ _DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
 def raising_kinds(_: object) -> tuple[str, ...]:
     """In the present state, which is the argument."""
     return tuple(kind for kind, mode in np.geterr().items() if mode == "raise")
+
+
+_DEFAULT_STATE = Context().run(state)
+
+
+def guarded_modes(reading: Reading) -> dict[str, str]:
+    """Those that raise, around the call that is being traced."""
+    kinds = raising_kinds(state())
+    template = "{1}({0}()) == {2}" if kinds else "{0}() is {3} or not {1}({0}())"
+    reading.guard("np.errstate", template, state, raising_kinds, kinds, _DEFAULT_STATE)
+    return dict.fromkeys(kinds, "raise")
 
 
 @dataclass(frozen=True)

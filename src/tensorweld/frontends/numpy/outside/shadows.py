@@ -162,6 +162,8 @@ class Shadows:
                 return self.inputs.array(source, label)
             self._guard_type(source, label)
             return Refused(f"{label.name} is an array of {array.dtype}, which is not supported")
+        if issubclass(kind, tuple) and hasattr(kind, "n_fields"):  # As `sys.float_info`.
+            return self._guard_value(source, label.name)
         if issubclass(kind, tuple):
             self.reading.guard(
                 f"the length of {label.name}", "type({0}) is {1} and len({0}) == {2}", source, kind, len(value)
@@ -206,6 +208,8 @@ class Shadows:
     def _closure(self, source: Source, function: FunctionType, label: Label) -> Closure:
         code, module = function.__code__, function.__globals__
         template = "type({0}) is {1} and {0}.__code__ is {2} and {0}.__globals__ is {3}"
+        if source.template == "{0}":  # It is this very function, but a reloader may give it new code.
+            template = "{0}.__code__ is {2}"
         self.reading.guard(f"the function {label.name}", template, source, FunctionType, code, module)
         cells = {
             name: self.trace.attribute(self._namespace(source.then("{0}.__closure__[{1}]", at), ""), name)
@@ -268,7 +272,8 @@ class Shadows:
             shadow = self.shadows[id(place.owner)]
             real, label = self.reading.value(shadow.source), shadow.label
             if not isinstance(place, Attribute):
-                source = shadow.source.then("dict.get({0}, {1}, MISSING)", place.key)
+                getter = "{0}.get({1}, MISSING)" if type(real) is dict else "dict.get({0}, {1}, MISSING)"
+                source = shadow.source.then(getter, place.key)
                 label = label.item(place.key) if label.name else Label(place.key)
             elif type(real) is CellType:
                 source, label = shadow.source.then("{1}({0})", cell_value), Label(place.key)

@@ -11,6 +11,8 @@ from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from tensorweld.frontends.numpy.flow import lists, parts
 from tensorweld.frontends.numpy.flow.items import (
     MISSING,
@@ -18,6 +20,7 @@ from tensorweld.frontends.numpy.flow.items import (
     Deferred,
     HandleMethod,
     Special,
+    TracedRange,
     class_of,
     is_kind,
     rows_in,
@@ -34,6 +37,7 @@ from tensorweld.frontends.numpy.python import (
     natives,
     objects,
     operations,
+    prelude,
     sourceless,
     statements,
 )
@@ -59,6 +63,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
         return call(function.__func__, (function.__self__, *args), kwargs, is_unused=is_unused)
     if kind is partial:
         return call(function.func, (*function.args, *args), function.keywords | kwargs, is_unused=is_unused)
+    if kind is FunctionType and function.__globals__ is vars(prelude):
+        return call_prelude(function, *args, **kwargs)
     if kind is FunctionType and is_users(function):  # Code without source made it, or a library held it.
         seen = world().seen(function)
         return natives.call(function, args, kwargs, is_operator=True) if seen is function else call(seen, args, kwargs)
@@ -86,7 +92,10 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
     return _call_library(function, args, kwargs)
 
 
-def as_array_if_rows(item: Any) -> Any:
+def as_array(item: Any) -> Any:
+    """A range or a list of a length that Python does not know, for NumPy. Anything else stays as it is."""
+    if type(item) in (TracedRange, range):
+        return natives.call(OVERRIDES[np.arange], (item.start, item.stop, item.step))
     rows = rows_in(world().filled(item)) if type(item) is list else None
     return item if rows is None else lists.as_array(rows)
 
@@ -97,9 +106,11 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     if type(wrapped) is FunctionType and is_users(wrapped) and not is_ours:
         return impure.call_wrapper(function, wrapped, args, kwargs)
     if type(function).__hash__ is not None and function in OVERRIDES:
-        args = tuple(map(as_array_if_rows, args))
+        args = tuple(each if type(each) is range else as_array(each) for each in args)
         if natives.holds_traced((args, kwargs)):
             function = Overridden(function)
+    if module_name(function).startswith("scipy"):
+        return impure.unless_it_draws(function, partial(natives.call, function, args, kwargs))
     return natives.call(function, args, kwargs)
 
 

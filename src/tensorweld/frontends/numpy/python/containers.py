@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from functools import partial
 from typing import Any
 
@@ -31,10 +32,12 @@ def call_method(owner: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str
         effect(label, _add, (owner, name, *args), {}, keeps_arguments=True)
         return None
     world().fill(owner)
-    if name == "extend" and type(owner) is list and len(args) == 1:
+    if name == "extend" and type(owner) in (list, deque) and len(args) == 1:
         return calling.call_prelude(prelude.extend, owner, calling.call_prelude(prelude.to_list, *args))
+    if name == "index" and len(args) == 1 and natives.holds_traced((owner, args)):
+        return calling.call_prelude(prelude.position_of, owner, *args)
     if rows := rows_in(owner):
-        if name in ("append", "pop"):
+        if name in ("append", "appendleft", "insert", "pop", "popleft", "reverse"):
             return natives.natively(partial(getattr(lists, name), owner, *args))
         if name not in ("clear", "copy"):
             python_trace().contents(owner).set(lists.unpacked(rows))
@@ -43,7 +46,8 @@ def call_method(owner: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str
         given = args[: len(args) - len(kept)]
         found = natives.changing(owner, lambda: method(*natives.concretised(given), *kept))
         return python_trace().born(found) if name == "copy" else found
-    return natives.call(method, tuple(map(natives.as_key, args)) if name in ("add", "discard") else args, kwargs)
+    given = tuple(map(natives.as_key, args)) if name in ("add", "discard") else args
+    return natives.call(method, given, kwargs, is_operator=True)
 
 
 def _of_dict(owner: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -57,6 +61,10 @@ def _of_dict(owner: Any, method: Any, args: tuple[Any, ...], kwargs: dict[str, A
             return default
 
         return operations.with_options(lambda key: operations.entry_or(owner, key, missing), args[0])
+    if name == "move_to_end" and (
+        world().is_shadow(owner) or python_trace().birthplace(owner) is not python_trace().region
+    ):
+        raise python_trace().refusal("the order of this dict cannot be changed in a compiled function")
     if name in ("items", "keys", "values", "copy"):
         return natives.natively(lambda: python_trace().born(getattr(natives.present_entries(owner), name)()))
     world().fill(owner)

@@ -8,9 +8,10 @@ import logging
 import random
 import time
 import warnings
+from collections.abc import Callable
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -115,6 +116,16 @@ def call_wrapper(function: Any, wrapped: FunctionType, args: tuple[Any, ...], kw
     raise trace.refusal(
         f"{title(function)} is wrapped by {module_name(function)}, which cannot be compiled; {CALLBACK_ADVICE}"
     )
+
+
+def unless_it_draws(function: Any, call: Callable[[], Any]) -> Any:
+    """Some of SciPy's functions use NumPy's global generator without saying so. One draw must not serve all calls."""
+    state: Any = np.random.get_state()
+    result, after = call(), cast("Any", np.random.get_state())
+    if after[2:] != state[2:] or not np.array_equal(after[1], state[1]):
+        np.random.set_state(state)
+        raise python_trace().refusal(f"{title(function)} draws random numbers; {CALLBACK_ADVICE}")
+    return result
 
 
 def real_error(error: Any) -> BaseException:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import heapq
 import itertools
 import math
 import operator
@@ -166,6 +168,13 @@ def _dict(*args: Any, **kwargs: Any) -> Any:
     return natives.natively(made)
 
 
+def _round(number: Any, ndigits: Any = None) -> Any:
+    """Python rounds a float's exact decimal value, which takes its own arithmetic. So that is left for the end."""
+    if type(number) is Tracer and class_of(number) is float and ndigits is not None:
+        return Deferred(round, (number, ndigits), kind=float)
+    return _on_stand_ins(round, scalars.rounded, "__round__")(number, *([] if ndigits is None else [ndigits]))
+
+
 def _tolist(item: Any) -> Any:
     if item.ndim == 1 and not natives.can_be_concretised(item):
         return calling.call_prelude(prelude.to_numbers, item)
@@ -183,7 +192,7 @@ def _to_array(function: Any) -> Intrinsic:
             dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
             return lists.as_array(rows, None if dtype is None else as_dtype(dtype))
         if args and type(args[0]) is TracedRange:
-            args = (natives.call(OVERRIDES[np.arange], (args[0].start, args[0].stop, args[0].step)), *args[1:])
+            args = (calling.as_array(args[0]), *args[1:])
         is_traced = natives.holds_traced((args, kwargs))
         return natives.call(calling.Overridden(function) if is_traced else function, args, kwargs)
 
@@ -283,7 +292,7 @@ def _table() -> dict[int, Intrinsic]:
         next: _settling(_next),
         range: _settling(_range),
         reversed: iteration.backwards,
-        round: _on_stand_ins(round, scalars.rounded, "__round__"),
+        round: _settling(_round),
         setattr: lambda item, name, value: objects.set_attribute(item, natives.as_key(name), value),
         slice: slice,
         sorted: _settling(_sorted),
@@ -297,6 +306,13 @@ def _table() -> dict[int, Intrinsic]:
         object.__init__: lambda *_: None,
         object.__new__: calling.new_instance,
         object.__setattr__: objects.store_attribute,
+        bisect.bisect_left: _in_python(prelude.bisect, False),
+        bisect.bisect_right: _in_python(prelude.bisect, True),
+        heapq.heappop: _in_python(prelude.heap_pop),
+        heapq.heappush: _in_python(prelude.heap_push),
+        np.fromfunction: _in_python(prelude.from_function),
+        np.fromiter: _in_python(prelude.from_iterator),
+        np.ndenumerate: _in_python(prelude.with_indices),
         effects.callback: _callback,
         functools.partial: partial,
         functools.reduce: _in_python(prelude.fold),
@@ -315,7 +331,9 @@ def _table() -> dict[int, Intrinsic]:
     table |= {each: _text(each) for each in (ascii, format, repr, str)}
     table |= {each: _on_stand_ins(each, traced) for each, traced in scalars.MATH.items()}
     table |= {each.type: _on_stand_ins(each.type, partial(scalars.to_scalar, each)) for each in SHORT_NAMES}
-    table |= {each: _to_array(each) for each in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray)}
+    table |= {
+        each: _to_array(each) for each in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
+    }
     table |= {each: _creating(each) for each in (np.arange, np.empty, np.eye, np.full, np.ndarray, np.ones, np.zeros)}
     table |= {each: _joining(each) for each in (np.concatenate, np.hstack, np.stack, np.vstack)}
     table[objects.ArrayMethod.named("tolist")] = _tolist

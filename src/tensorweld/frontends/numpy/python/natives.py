@@ -210,7 +210,7 @@ def adopted(item: Any) -> Any:
         item = rebuilt(item, adopted)
     return (
         trace.born(item)
-        if parts.is_mutable(item) or hasattr(type(item), "__next__") or type(item) is np.ndarray
+        if parts.is_mutable(item) or hasattr(type(item), "__next__") or type(item) in (np.ndarray, bytearray)
         else item
     )
 
@@ -260,6 +260,14 @@ def call(
 
     def run(callee: Any, given: Any, named: Any) -> Any:
         pairs = zip((_owner_of(callee), *given), (_owner_of(function), *map(settled, args)))
+        for each in (_owner_of(callee), *given):
+            is_written = each is _owner_of(callee) or (
+                getattr(callee, "__module__", "") == "_operator" and "get" not in callee.__name__
+            )
+            if hasattr(type(each), "__next__") or (
+                type(each) in (np.ndarray, bytearray) and is_written and trace.is_born(each)
+            ):
+                require_local(each)
         with ExitStack() as watches:
             for each, owner in {id(each): (each, owner) for each, owner in pairs if parts.is_mutable(owner)}.values():
                 watches.enter_context(_watching(each, owner))

@@ -25,6 +25,7 @@ from tensorweld.frontends.numpy.flow.items import (
     is_kind,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
+from tensorweld.frontends.numpy.functions.shaping import flat
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.inputs import Label
 from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users
@@ -142,6 +143,8 @@ def stand_in_has(item: Any, name: str) -> bool:
 def _of_stand_in(item: Any, name: str) -> Any:
     if not stand_in_has(item, name):
         _missing(item, name)
+    if name == "flat" and type(item) is Tracer:
+        return natives.call(flat, (item,))
     if name in ("real", "imag"):
         return natives.call(OVERRIDES[getattr(np, name)], (item,))
     if callable(getattr(class_of(item), name, None)):
@@ -249,6 +252,6 @@ def _reshape_in_place(array: Tracer, shape: Any) -> None:
     before = Tracer(
         trace, array.storage, lens=array.lens, is_row_major=array.is_row_major, is_writable=array.is_writable
     )
-    before.recipe = array.recipe
+    before.recipe, before.part = array.recipe, array.part
     after = natives.settled_now(natives.call(OVERRIDES[np.reshape], (before, shape)))
-    array.storage, array.lens, array.recipe = after.storage, after.lens, after.recipe
+    array.storage, array.lens, array.part, array.recipe = after.storage, after.lens, after.part, after.recipe

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.flow import lists
+from tensorweld.frontends.numpy.flow import lists, parts
 from tensorweld.frontends.numpy.flow.branching import (
     Flag,
     as_bool,
@@ -34,6 +34,8 @@ from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.functions.numbers import COMPARISONS, is_python_number
 from tensorweld.frontends.numpy.lifting import as_size, is_python_int
 from tensorweld.frontends.numpy.outside.effects import world
+from tensorweld.frontends.numpy.outside.libraries import is_pure
+from tensorweld.frontends.numpy.outside.reading import Source, fixed
 from tensorweld.frontends.numpy.python import calling, iteration, natives, objects, prelude
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer, traced_int
@@ -81,7 +83,7 @@ def _as_bool(item: Any) -> Any:
         return as_bool(trace.flag_of(Condition(as_size(item), "!=")))
     if (method := objects.users_method(item, "__bool__")) is not None:
         return calling.call(method, ())
-    if is_kind(item, list | dict | TracedRange) or objects.users_method(item, "__len__"):
+    if is_kind(item, list | dict | deque | TracedRange) or objects.users_method(item, "__len__"):
         return _as_bool(length(item))
     if is_kind(item, tuple):
         return len(item) > 0
@@ -108,12 +110,19 @@ def _is_same(left: Any, right: Any) -> Any:
         return operate(operator.eq, left, right)
     sources = [world().source_of(each) for each in (left, right)]
     if sources[0] and sources[1]:
-        answer = world().reading.value(sources[0]) is world().reading.value(sources[1])
-        world().reading.guard("which objects are the same", "({0} is {1}) is {2}", *sources, answer)
-        return answer
+        return _guarded_identity(sources[0], sources[1])
+    for source, other in zip(sources, (right, left)):
+        if source and parts.is_plain(other) and not python_trace().is_born(other):  # A library's sentinel.
+            return _guarded_identity(source, fixed(other)) if is_pure(type(other)) else False
     if type(left) is type(right) is Tracer:
         python_trace().reconsider(left.storage.links.get(right.storage))
     return False
+
+
+def _guarded_identity(first: Source, second: Source) -> bool:
+    answer = world().reading.value(first) is world().reading.value(second)
+    world().reading.guard("which objects are the same", "({0} is {1}) is {2}", first, second, answer)
+    return answer
 
 
 def length(item: Any) -> Any:
@@ -126,7 +135,7 @@ def length(item: Any) -> Any:
         return traced_int(trace, symbolic.maximum(iteration.counted(item).count, 0))  # type: ignore[union-attr, arg-type]
     if is_kind(item, StandIn):
         natives.throw(TypeError(f"object of type {class_of(item).__name__!r} has no len()"))
-    if is_kind(item, list | tuple):
+    if is_kind(item, list | tuple | deque):
         return traced_int(trace, rows.count) if (rows := rows_in(world().filled(item))) else len(item)
     if is_kind(item, dict):
         return natives.natively(lambda: len(natives.present_entries(item)))
@@ -254,6 +263,10 @@ def _is_number(item: Any) -> bool:
     return is_python_number(item) or is_kind(item, np.number | np.bool_) or (type(item) is Tracer and item.is_scalar)
 
 
+def _is_row(item: Any) -> bool:
+    return all(map(_is_number, item)) if type(item) is tuple else _is_number(item)
+
+
 def get_item(owner: Any, index: Any) -> Any:
     return with_options(_get_item, owner, index)
 
@@ -265,10 +278,12 @@ def _get_item(owner: Any, index: Any) -> Any:
         return calling.call(method, (index,))
     if is_kind(owner, dict):
         return entry_or(owner, index, partial(_missing_key, owner, index))
+    if is_kind(owner, deque) and type(index) is not slice:
+        return _of_sequence(list(world().filled(owner)), index)
     if is_kind(owner, list | tuple):
         return _of_sequence(world().filled(owner), index)
     if type(owner) in (range, TracedRange) and type(index) is not slice and natives.holds_traced((owner, index)):
-        return _get_item(natives.call(OVERRIDES[np.arange], (owner.start, owner.stop, owner.step)), index).item()
+        return _get_item(calling.as_array(owner), index).item()
     if type(owner) in _GRIDS:
         return natives.call(OVERRIDES[type(owner)], (index,))
     return natives.call(operator.getitem, (owner, index), is_operator=True)
@@ -297,7 +312,7 @@ def _of_sequence(items: Any, index: Any) -> Any:
     trace = python_trace()
     bounds = (index.start, index.stop) if type(index) is slice else (index,)
     is_symbolic = any(map(_is_symbolic, bounds))
-    is_listed = is_symbolic and len(items) > 0 and all(map(_is_number, items))
+    is_listed = is_symbolic and len(items) > 0 and all(map(_is_row, items))
     if rows_in(items) or (is_listed and not (is_kind(items, tuple) and natives.can_be_concretised(index))):
         return natives.natively(partial(lists.read, items if is_kind(items, list) else list(items), index))
     if not is_symbolic or type(index) is slice or natives.can_be_concretised(index):
@@ -331,7 +346,7 @@ def _set_item(owner: Any, index: Any, item: Any) -> None:
     elif is_kind(owner, dict):
         _place_of(owner, index).set(item)
     elif type(owner) is list and type(index) is not slice:
-        is_listed = _is_symbolic(index) and all(map(_is_number, (item, *world().filled(owner))))
+        is_listed = _is_symbolic(index) and all(map(_is_row, (item, *world().filled(owner))))
         if rows_in(world().filled(owner)) or is_listed:
             natives.natively(partial(lists.write, owner, index, item))
         else:
@@ -339,7 +354,7 @@ def _set_item(owner: Any, index: Any, item: Any) -> None:
     elif type(owner) is Tracer:
         with_options(
             lambda each: natives.call(operator.setitem, (owner, _as_index(index), each), is_operator=True),
-            calling.as_array_if_rows(item),
+            calling.as_array(item),
         )
     else:
         natives.call(operator.setitem, (owner, index, item), is_operator=True)

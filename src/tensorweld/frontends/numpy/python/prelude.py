@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 
 class _NotGiven:
     pass
@@ -133,6 +135,68 @@ def isqrt(number: Any) -> Any:
     while better < root:
         root, better = better, (better + number // better) // 2
     return root
+
+
+def position_of(items: Any, wanted: Any) -> int:
+    for position, item in enumerate(items):
+        if item is wanted or item == wanted:
+            return position
+    raise ValueError(f"{wanted!r} is not in list")
+
+
+def bisect(is_right: bool, a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    hi = len(a) if hi is None else hi
+    while lo < hi:
+        middle = (lo + hi) // 2
+        probe = a[middle] if key is None else key(a[middle])
+        if (not x < probe) if is_right else probe < x:
+            lo = middle + 1
+        else:
+            hi = middle
+    return lo
+
+
+def _rise(heap: list[Any], position: Any, item: Any) -> None:
+    while position > 0 and item < heap[(position - 1) // 2]:
+        heap[position] = heap[(position - 1) // 2]
+        position = (position - 1) // 2
+    heap[position] = item
+
+
+def heap_push(heap: list[Any], item: Any) -> None:
+    heap.append(item)
+    _rise(heap, len(heap) - 1, item)
+
+
+def heap_pop(heap: list[Any]) -> Any:
+    """The gap at the root sinks to a leaf, and the last item rises from there. That leaves the list as `heapq` does."""
+    last = heap.pop()
+    if not heap:
+        return last
+    smallest, gap = heap[0], 0
+    while 2 * gap + 1 < len(heap):
+        child = 2 * gap + 1
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[gap], gap = heap[child], child
+    _rise(heap, gap, last)
+    return smallest
+
+
+def with_indices(array: Any) -> Iterator[Any]:
+    for index in np.ndindex(array.shape):
+        yield index, array[index]
+
+
+def from_iterator(items: Any, dtype: Any, count: Any = -1) -> Any:
+    array = np.array(list(items), dtype)
+    if count > len(array):
+        raise ValueError("iterator too short")
+    return array if count < 0 else array[:count].copy()
+
+
+def from_function(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+    return function(*np.indices(shape, dtype), **kwargs)
 
 
 def has_attribute(item: Any, name: str) -> bool:

@@ -25,7 +25,7 @@ from tensorweld.frontends.numpy.stand_in import StandIn
 from tensorweld.frontends.numpy.trace import Undecided
 from tensorweld.support.errors import TensorweldError
 
-_INTERPRETED_BUILTINS = ("getattr", "hasattr", "isinstance", "len", "max", "min", "print", "setattr")
+_INTERPRETED_BUILTINS = ("getattr", "hasattr", "isinstance", "len", "max", "min", "print", "setattr", "type")
 
 
 class _Crossing:
