@@ -43,7 +43,8 @@ class Traced:
     checks_donations: bool = True  # Unless its front end has guarded that they can be overwritten.
     host: Callable[[int, list[Array]], Sequence[Array]] | None = None  # What its steps that need Python call.
     pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
-    steady_sizes: Sequence[Symbol] = ()  # Numbers that shape its arrays and seldom change. A variant may assume them.
+    steady_sizes: Sequence[Symbol] = ()  # Numbers that seldom change, and that a variant does well to assume.
+    steady_floats: Sequence[int] = ()  # Likewise, by their positions among the parameters.
     notes: Sequence[str] = ()
 
     @property

@@ -1,23 +1,35 @@
-"""Puts in the values of sizes that seldom change, such as a model's number of heads, so that kernels know them."""
+"""Puts in the values of numbers that seldom change, such as a model's number of heads, so that kernels know them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tensorweld.ir.graph.checks import check, define_size, error_type
-from tensorweld.ir.graph.nodes import Graph, Node
+from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.rewrite import Rewriter
+from tensorweld.ir.graph.signature import Interface
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.hints import Sizes
-from tensorweld.ops.creation import from_size, size_value
+from tensorweld.ir.shapes.symbolic import Symbol, free
+from tensorweld.ir.shapes.types import TensorType
+from tensorweld.ops.creation import from_size, number, size_value
+from tensorweld.ops.elementwise import cast
+from tensorweld.ops.transcendental import power
+from tensorweld.ops.views import broadcast, reshape
 from tensorweld.support.errors import TensorweldError
 
 
 class _Specialiser(Rewriter):
-    def __init__(self, source: Graph, values: Sizes) -> None:
+    def __init__(self, source: Graph, sizes: Sizes, floats: Mapping[int, float]) -> None:
         super().__init__(source)
-        self._replaced |= values
+        self._replaced |= sizes
+        self._floats = floats
+
+    def parameter(self, name: str | None, type: TensorType) -> Value:
+        position, param = len(self.graph.params), super().parameter(name, type)
+        is_known = position in self._floats and self.open_regions == (self.graph,)
+        return number(self._floats[position], type.dtype) if is_known else param
 
     def copy_node(self, node: Node) -> Sequence[Any]:
         if node.op is define_size:  # The call still gives the symbol its value, which the variant's guard tests.
@@ -34,12 +46,29 @@ class _Specialiser(Rewriter):
         return node.attributes if node.op is define_size else super().resolve_attributes(node)
 
 
-def specialise(graph: Graph, values: Sizes) -> Graph:
-    """The graph's hints then assume these values."""
+def specialise(graph: Graph, sizes: Sizes, floats: Mapping[int, float]) -> Graph:
+    """The graph's hints then assume the sizes. The caller must guard the floats, which are parameters by position."""
     try:
-        special = _Specialiser(graph, values).run()
+        special = _Specialiser(graph, sizes, floats).run()
     except TensorweldError:
         return graph  # With these values some branch has impossible sizes, so it is never taken.
-    for symbol, value in values.items():
+    for symbol, value in sizes.items():
         graph.hints.assume(equal(symbol, value))
     return special
+
+
+def steady_numbers(graph: Graph, positions: Collection[int]) -> tuple[list[Symbol], list[int]]:
+    """Of these parameters, the ints and the floats that are worth knowing: those in a shape or an exponent."""
+    exponents = {_origin(node.operands[1]) for node in graph.walk() if node.op is power} if positions else set()
+    scalars = {at: symbol for at, symbol in Interface.of(graph).scalars.items() if at in positions} if positions else {}
+    sizes = [each.node.attributes["size"] for each in exponents if each.node and each.op is size_value]
+    sizes += [size for node in graph.walk() for each in node.results for size in each.shape] if scalars else []
+    floats = [at for at in positions if graph.params[at] in exponents and at not in scalars]
+    used = free(*sizes)
+    return [each for each in scalars.values() if each in used], floats
+
+
+def _origin(value: Value) -> Value:
+    while value.node and value.op in (broadcast, cast, reshape):
+        value = value.node.operands[0]
+    return value

@@ -8,8 +8,9 @@ a repeated call looks at.
 
 from __future__ import annotations
 
+import struct
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from weakref import WeakSet
@@ -23,7 +24,9 @@ from tensorweld.compiler.traced import Traced
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.signature import Layout, Signature, layout_of
 from tensorweld.ir.host import HOST
+from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.hints import Hints, Sizes
+from tensorweld.ir.shapes.symbolic import Symbol, symbol
 from tensorweld.runtime.arguments import addressable, check_donations, require_reachable
 from tensorweld.runtime.cache.variants import CachedVariants, StoringWeights
 from tensorweld.runtime.weights import STORE
@@ -72,10 +75,15 @@ class Variant:
         self._inspected: Variant | None = None
         self._donated = set(traced.donated.values()) if traced.checks_donations else set()
         self._names = traced.interface.names
-        self.run = self._checked_run if self._donated or traced.pinned_floats or traced.host else executable.run
+        known = {at: hints.sizes.get(_float_symbol(at), 0) for at in traced.steady_floats}
+        assumed = {at: _float_of(bits) for at, bits in known.items() if equal(_float_symbol(at), bits) in hints.choices}
+        # It could run a call that an earlier variant is for, and would round that otherwise.
+        self.is_second_choice = len(assumed) < len(known)
+        self._floats = {**traced.pinned_floats, **assumed}
+        self.run = self._checked_run if self._donated or self._floats or traced.host else executable.run
 
     def _checked_run(self, *arguments: Any) -> tuple[Array, ...] | None:
-        if not _has_pinned_floats(self.traced, arguments):
+        if not _has_floats(self._floats, arguments):
             return None
         if self._donated:
             check_donations(arguments, self._donated, self._names)
@@ -109,8 +117,21 @@ class Variant:
         return self._with_host(reports.profile, self.traced, self.inspected().executable, arguments)
 
 
-def _has_pinned_floats(traced: Traced, arguments: Sequence[Any]) -> bool:
-    return all(arguments[position].hex() == value.hex() for position, value in traced.pinned_floats.items())
+def _has_floats(floats: Mapping[int, float], arguments: Sequence[Any]) -> bool:
+    return all(arguments[position].hex() == value.hex() for position, value in floats.items())
+
+
+def _float_symbol(position: int) -> Symbol:
+    """A variant's conditions are on sizes, so a float's bits pass for one."""
+    return symbol(f"$float{position}", None)
+
+
+def _bits_of(value: float) -> int:
+    return int.from_bytes(struct.pack("<d", value), "little")
+
+
+def _float_of(bits: int) -> float:
+    return float(*struct.unpack("<d", bits.to_bytes(8, "little")))
 
 
 class Program:
@@ -123,8 +144,9 @@ class Program:
 
     def sizes_for(self, arguments: Sequence[Any]) -> Sizes | None:
         """The call's sizes and strides, or None if it fails a guard."""
-        sizes = self.traced.interface.bind(arguments) if _has_pinned_floats(self.traced, arguments) else None
-        return None if sizes is None else sizes | self.signature.bind_strides(arguments)
+        sizes = self.traced.interface.bind(arguments) if _has_floats(self.traced.pinned_floats, arguments) else None
+        floats = {_float_symbol(at): _bits_of(arguments[at]) for at in self.traced.steady_floats}
+        return None if sizes is None else sizes | self.signature.bind_strides(arguments) | floats
 
     def variant_for(self, sizes: Sizes) -> Variant:
         if variant := self._existing(sizes):
@@ -156,11 +178,18 @@ class Program:
         from tensorweld.passes.specialise import specialise
 
         graph = replace(self.traced.graph, hints=Hints(sizes))
-        steady = {each: sizes[each] for each in self.traced.steady_sizes if each in sizes}
-        # Once one of them has changed, it is taken to be an ordinary size.
-        for variant in self._variants:
-            steady = {each: value for each, value in steady.items() if variant.hints.sizes.get(each) == value}
-        graph = specialise(graph, steady) if steady else graph
+        bits = {_float_symbol(at): at for at in self.traced.steady_floats}
+        # One that has changed once is an ordinary input from then on.
+        steady = {
+            each: sizes[each]
+            for each in (*self.traced.steady_sizes, *bits)
+            if each in sizes and all(variant.hints.sizes.get(each) == sizes[each] for variant in self._variants)
+        }
+        if steady:
+            floats = {at: _float_of(steady[each]) for each, at in bits.items() if each in steady}
+            for each in steady.keys() & bits.keys():
+                graph.hints.choose(equal(each, steady.pop(each)))
+            graph = specialise(graph, steady, floats)
         return Variant(
             self, graph.hints, pipeline.build(self.traced.name, graph, self.signature, self._options, weights)
         )
@@ -200,7 +229,7 @@ class Dispatcher:
         variant = self._memo.get((structure, self._fingerprint(*arguments)))
         if variant is None or (results := variant.run(*arguments)) is None:
             variant, plain = self.prepare(structure, arguments)
-            if all(before is after for before, after in zip(arguments, plain)):
+            if not variant.is_second_choice and all(before is after for before, after in zip(arguments, plain)):
                 if len(self._memo) >= _MEMO_ENTRIES:
                     self._memo = {}
                 self._memo[structure, self._fingerprint(*arguments)] = variant

@@ -137,10 +137,8 @@ def test_writes_to_arguments_and_to_numpys_own_arrays(source, device):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("y = x.T * 2; flat = y.reshape(-1); flat[0] = 1; y + 1", "may or may not share memory.*copy"),
-        ("y = x.T * 2; flat = y.ravel(); y[0] = 1; flat", "may or may not share memory"),
+        ("y = x[:, [0, 1]]; flat = y.reshape(-1); flat[0] = 1; y + 1", "may or may not share memory.*copy"),
         ("y = x * 2; np.einsum('ij->ji', y)[0] = 1; y", "may or may not share memory"),
-        ("y = x * 1j; y.real[0] = 1; y", "may or may not share memory"),
         ("y = np.broadcast_to(x * 2, (2, 3, 4)); y[0] = 1; y", "read-only"),
     ],
 )

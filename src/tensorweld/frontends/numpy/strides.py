@@ -63,6 +63,34 @@ def strides_of(array: Tracer, holds: Test) -> Shape | None:
     return of(array.typed())
 
 
+def axis_order(array: Tracer) -> tuple[int, ...] | None:
+    """Its axes by falling stride, which is the order that NumPy gives to what is computed from it."""
+    value, base = array.typed(), array.storage.contents
+    axes = list(range(value.rank))
+    if array.is_row_major or value.rank <= 1:
+        return tuple(axes)
+    places, is_reshaped = axes, False
+    while value is not base and value.node and value.op in (assume, reshape, strided_slice, transpose, array.part):
+        if value.op is transpose:
+            if is_reshaped:
+                return None
+            places = [value.node.attributes["order"][each] for each in places]
+        is_reshaped |= value.op is reshape
+        value = value.node.operands[0]
+    order = array.storage.order if value is base else None
+    if is_reshaped and order == tuple(range(base.rank)):
+        return tuple(sorted(axes, key=places.__getitem__))
+    return None if order is None or is_reshaped else tuple(sorted(axes, key=lambda axis: order.index(places[axis])))
+
+
+def order_of_result(rank: int, operands: Sequence[Tracer], *, is_elementwise: bool) -> tuple[int, ...] | None:
+    orders = {axis_order(each) for each in operands if each.ndim > 1}
+    if all(each is not None and list(each) == sorted(each) for each in orders):
+        return tuple(range(rank))
+    only = orders.pop() if is_elementwise and len(orders) == 1 else None
+    return only if only and len(only) == rank else None
+
+
 def is_provably(condition: Condition) -> bool:
     return bool(condition.truth())
 

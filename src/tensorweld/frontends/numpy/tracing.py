@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
@@ -27,9 +27,8 @@ from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.trace import Reconsider
 from tensorweld.ir.graph.nodes import Graph, Value
 from tensorweld.ir.graph.op import Effect
-from tensorweld.ir.graph.signature import Interface
-from tensorweld.ir.shapes.symbolic import Symbol, free
 from tensorweld.passes.prune import prune
+from tensorweld.passes.specialise import steady_numbers
 from tensorweld.runtime.function import Reader
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument
 from tensorweld.support.errors import ArgumentError, InternalError, TensorweldError, TracingError
@@ -118,6 +117,8 @@ class _Attempt:
                     graph, finish, donated = self._graph(ending.values), ending.finish, ending.donated
         params, hosts, inputs = trace.builder.graph.params, world.hosts, world.inputs.all
         captured = ", ".join(each.label.name for each in inputs if each.label.port is None)
+        numbers = [at for at, each in enumerate(inputs) if each.is_captured_number]
+        steady_sizes, steady_floats = steady_numbers(graph, numbers)
         traced = GuardedFunction(
             name=request.name,
             body=graph,
@@ -126,7 +127,8 @@ class _Attempt:
             checks_donations=False,
             pinned_floats={params.index(each): trace.float_arguments[each] for each in trace.pinned_floats},
             host=partial(_call_host, hosts) if hosts else None,
-            steady_sizes=_steady_sizes(graph, [each.label.port is None for each in inputs]),
+            steady_sizes=steady_sizes,
+            steady_floats=steady_floats,
             notes=(*([f"each call reads {captured}"] if captured else ()), *trace.notes),
             guards=tuple(_by_position(each, params) for each in trace.pinned_at),
             output_names=list(named),
@@ -179,15 +181,6 @@ class _Attempt:
         kwargs = {name: lifted(KWARGS, name, name) for name in keywords}
         self._pins.require_all_used()
         return args, kwargs
-
-
-def _steady_sizes(graph: Graph, is_captured: Sequence[bool]) -> list[Symbol]:
-    """The captured ints that are in some array's shape."""
-    captured = [
-        symbol for at, symbol in Interface.of(graph).scalars.items() if is_captured[at] and symbol.lower is None
-    ]
-    shaping = free(*(size for node in graph.walk() for each in node.results for size in each.shape)) if captured else ()
-    return [each for each in captured if each in shaping]
 
 
 def _is_container(item: Any) -> bool:

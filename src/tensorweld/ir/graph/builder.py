@@ -219,7 +219,8 @@ class Builder:
 
     def is_certain(self, condition: Condition) -> bool:
         """Whether it is proved, or has been checked on the way here."""
-        return any((region, condition) in self._checked for region in self.open_regions) or bool(condition.truth())
+        passed = (self.graph,) if self._region is self.graph else self.open_regions  # A guard leaves those.
+        return any((region, condition) in self._checked for region in passed) or bool(condition.truth())
 
     def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
         """Raises now if the condition is false for this call, and checks it on every call if unproved.

@@ -54,6 +54,15 @@ def test_kernels_know_a_captured_size_for_as_long_as_it_stays():
     assert compiled.compile_count == 1
 
 
+@pytest.mark.parametrize("exponents", [(2.0, 2.0, 2.5, 2.0), (2, 2, 5, 2)])
+def test_kernels_know_a_captured_exponent_for_as_long_as_it_stays(exponents):
+    compiled, ops = tw.jit(lambda x: x**exponent), []
+    for exponent in exponents:
+        assert_identical(compiled(abs(X)), abs(X) ** exponent)
+        ops.append("power" in compiled.explain().kernels[0].ops)
+    assert (ops, compiled.compile_count) == ([False, False, True, False], 1)
+
+
 def test_assignments_to_globals_and_cells_happen(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "CALLS", 0)
     total, history = np.zeros(3), None

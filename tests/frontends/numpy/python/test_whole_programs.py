@@ -31,7 +31,7 @@ def test_conjugate_gradients(A, b, tol=1e-8, maxiter=None):
     if maxiter is None:
         maxiter = 2 * n
     hist = []
-    for it in range(maxiter):
+    for it in range(maxiter):  # noqa: B007
         Ap = A @ p
         alpha = rs / (p @ Ap)
         x += alpha * p

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontends.numpy.python.sameness import DEVICES, floats, grid, ints, program
+from frontends.numpy.python.sameness import DEVICES, assert_like_python, floats, grid, ints, program
 
 import tensorweld as tw
 
@@ -150,6 +150,30 @@ def test_reshapes_follow_numpys_view_rules(reshaped):
         ours, theirs = a.copy(order="K"), a.copy(order="K")
         np.testing.assert_array_equal(compiled(ours), function(theirs))
         np.testing.assert_array_equal(ours, theirs)
+
+
+COMPUTED = [
+    lambda a: a.T * 2,
+    lambda a: a[:, 1:] + a[0, 1:],
+    lambda a: a @ a.T.copy(),
+    lambda a: np.stack([a, a]).sum(axis=1),
+    lambda a: np.column_stack([a[0], a[1]]),
+    lambda a: np.where(a > 0, np.roll(a, 1, 1), np.sort(a)),
+    lambda a: np.pad(np.tile(a, 2), 1),
+    lambda a: np.cumsum(np.repeat(a, 2, 1), 0),
+    lambda a: np.outer(a[0], a[:, 0]),
+    lambda a: np.take(a, [0, 2], axis=1),
+]
+
+
+@pytest.mark.parametrize("computed", COMPUTED)
+def test_a_computed_array_has_numpys_layout(computed):
+    def function(a):
+        made = computed(a)
+        made.reshape(-1)[1] = 100
+        return made
+
+    assert_like_python(function, [(grid(3, 4),)], "reference")
 
 
 @program((X, 3), (X[:2], 0), programs=1)

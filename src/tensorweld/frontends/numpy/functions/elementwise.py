@@ -68,13 +68,6 @@ def _in_dtype(name: str, compute: Callable[..., Any], operands: list[Operand], d
     raise DTypeError(f"{name} cannot compute in dtype={dtype} from {sources[0]}; cast with astype")
 
 
-def _keeps_row_major(item: Any, operand: Operand) -> bool:
-    """A ufunc's result has its axes in the order of its operands' strides."""
-    if operand.value.rank <= 1:
-        return True
-    return item.is_row_major if isinstance(item, Tracer) else type(item) is np.ndarray and item.flags.c_contiguous
-
-
 def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
     """`compute` gets the operands before promotion."""
     name = ufunc.__name__
@@ -86,10 +79,7 @@ def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
         if len(operands) != ufunc.nin:
             raise ArgumentError(f"{name} takes {ufunc.nin} operands, got {len(operands)}")
         lifted = [as_operand(each) for each in operands]
-        result = compute(*lifted) if dtype is None else _in_dtype(name, compute, lifted, dtype)
-        if isinstance(result, Value) and result.rank and all(map(_keeps_row_major, operands, lifted)):
-            return Tracer(active_trace(), result, is_row_major=True)
-        return result
+        return compute(*lifted) if dtype is None else _in_dtype(name, compute, lifted, dtype)
 
     implementation.__doc__ = f"`np.{name}`, elementwise."
     return array_function(ufunc, name=name, takes_out=ufunc.nout == 1)(implementation)

@@ -23,6 +23,7 @@ from tensorweld.frontends.common.binding import Binder
 from tensorweld.frontends.numpy.lifting import LIFTS
 from tensorweld.frontends.numpy.row_sparse import FIELDS, RowSparse
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
+from tensorweld.frontends.numpy.strides import order_of_result
 from tensorweld.frontends.numpy.trace import Trace, current_trace
 from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer, traced_int
 from tensorweld.frontends.numpy.writing import store
@@ -37,6 +38,8 @@ ArrayFunction = Callable[..., Any]
 
 
 _NOT_GIVEN = vars(np)["_NoValue"]  # What NumPy's own wrappers pass on for a missing argument.
+
+_OWN_LAYOUTS = ("einsum", "indexing")  # NumPy lays their results out in ways of their own.
 
 # Keywords that any function takes, with the values for which they change nothing.
 _NEUTRAL_KEYWORDS: dict[str, tuple[Any, ...]] = {
@@ -66,6 +69,10 @@ def array_function(
                 out = kwargs.pop("out", None) if takes_out else None
                 bound = _bind(title, binder, args, kwargs)
                 result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
+                if replaced and title not in _OWN_LAYOUTS:
+                    _note_layout(
+                        result, args, is_elementwise=isinstance(replaced[0], np.ufunc) and not replaced[0].signature
+                    )
                 _note_views(result, function, replaced[0] if replaced else function, args, kwargs)
                 if replaced and is_outermost:
                     trace.after_call(replaced[0], args, kwargs, result)
@@ -87,6 +94,17 @@ def array_function(
         return function
 
     return decorate
+
+
+def _note_layout(result: Any, args: tuple[Any, ...], *, is_elementwise: bool) -> None:
+    if type(result) is not Tracer or result.lens or result.is_scalar or result.storage.order or result.storage.links:
+        return
+    given = [each for item in args for each in (item if type(item) in (list, tuple) else (item,))]
+    is_plain = all(each.flags.c_contiguous for each in given if type(each) is np.ndarray)
+    if is_plain and not any(result is each or type(each) is Value for each in given):
+        arrays = [each for each in given if type(each) is Tracer]
+        result.storage.order = order = order_of_result(result.ndim, arrays, is_elementwise=is_elementwise)
+        result.is_row_major = order == tuple(range(result.ndim))
 
 
 def _note_views(result: Any, traced: Any, plain: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

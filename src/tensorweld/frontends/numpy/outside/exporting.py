@@ -123,6 +123,8 @@ class Exporter:
         if kind is Choice:
             tag, options = self.position(item.tag), list(map(self._option, item.options))
             return lambda outputs: options[int(outputs[tag])](outputs)
+        if kind is Recipe:
+            return self._view(item)
         if kind is Handle:
             return self._object(item.slot)
         if (source := world.source_of(item)) is not None and (kind is Closure or self._is_real(item)):
@@ -153,16 +155,6 @@ class Exporter:
             return Deferred(getattr, (item.__self__, item.__name__))
         if type(item) is TracedRange:
             return Deferred(range, (item.start, item.stop, item.step))
-        if type(item) is Recipe:
-            made = Deferred(
-                item.plain,
-                tuple(
-                    Deferred(as_array, (each,)) if type(each) is Tracer and not each.is_scalar else each
-                    for each in item.args
-                ),
-                item.kwargs,
-            )
-            return made if item.index is None else Deferred(operator.getitem, (made, item.index))
         if type(item) is Closure:
             places = (item.cells[name] for name in item.code.co_freevars)
             free = tuple(self._world.present(each) for each in places)
@@ -209,6 +201,30 @@ class Exporter:
             self.positions[storage] = position
         return operator.itemgetter(position)
 
+    def _view(self, recipe: Recipe) -> Getter:
+        """NumPy makes it from the real array, by the calls that the function made. There may be hundreds."""
+        steps = []
+        while True:
+            args = (*recipe.args, *recipe.kwargs.values())
+            at = next(at for at, each in enumerate(args) if _is_array(each))
+            others = self._add(tuple(None if position == at else each for position, each in enumerate(args)))
+            steps.append((recipe.plain, recipe.index, tuple(recipe.kwargs), at, others))
+            if type(inner := getattr(args[at], "recipe", args[at])) is not Recipe or inner.traced is flat:
+                break
+            recipe = inner
+        base = self._add(args[at])
+
+        def view(outputs: Sequence[Any]) -> Any:
+            made = as_array(base(outputs))
+            for function, index, names, at, others in reversed(steps):
+                given = list(others(outputs))
+                given[at], count = made, len(given) - len(names)
+                made = function(*given[:count], **dict(zip(names, given[count:])))
+                made = made if index is None else made[index]
+            return made
+
+        return view
+
     def _has_real_base(self, storage: Storage) -> bool:
         inputs = self._world.inputs
         return (
@@ -248,6 +264,10 @@ class Exporter:
             return [_finished(outline([each[at] for each in lists])) for at in range(count)] if outline else []
 
         return elements
+
+
+def _is_array(item: Any) -> bool:
+    return type(item) in (Choice, Recipe) or (type(item) is Tracer and not item.is_scalar)
 
 
 def _finished(item: Any) -> Any:

@@ -34,6 +34,7 @@ class Label(NamedTuple):
     name: str
     port: tuple[tuple[str, Any], ...] | None = None  # Sorts as the arguments do, with dicts in the order of their keys.
     is_donated: bool = False
+    is_own: bool = False  # The reading function makes it.
 
     def item(self, key: Any) -> Label:
         order = (type(key).__name__, key if type(key) in (int, str) else repr(key))
@@ -51,6 +52,7 @@ class Input:
     argument: Source
     label: Label
     members: tuple[Source, ...] = ()
+    is_captured_number: bool = False
 
 
 def _converted(given: Source) -> Source:
@@ -68,11 +70,12 @@ class Inputs:
         self._shared: dict[tuple[Source, ...], Storage] = {}
 
     def _parameter(self, argument: Source, label: Label, type: TensorType, members: tuple[Source, ...] = ()) -> Input:
-        self.all.append(Input(self._trace.builder.parameter(label.name, type), argument, label, members))
+        is_number = label.port is None and isinstance(self._reading.value(argument), int | float) and not label.is_own
+        self.all.append(Input(self._trace.builder.parameter(label.name, type), argument, label, members, is_number))
         return self.all[-1]
 
     def _size(self, argument: Source, name: str, label: Label | None = None, lower: int | None = None) -> Size:
-        param = self._parameter(argument, label or Label(name), TensorType(int64, ())).param
+        param = self._parameter(argument, label or Label(name, is_own=True), TensorType(int64, ())).param
         return self._trace.builder.define_size(param, name, hint=self._reading.value(argument), lower=lower)
 
     def number(self, given: Source, label: Label) -> Any:
