@@ -42,8 +42,8 @@ ATTRIBUTES = (
 # The title of each module's section.
 TITLES = {
     "creation": "Creation and conversion",
-    "elementwise": "Elementwise",
-    "statistics": "Reductions and running totals",
+    "ufuncs": "Elementwise",
+    "reductions": "Reductions and running totals",
     "shaping": "Views",
     "joining": "Joining, repeating and padding",
     "indexing": "Indexing",

@@ -1,6 +1,6 @@
 """The building blocks of neural networks."""
 
-from tensorweld.frontends.numpy.functions.images import (
+from tensorweld.frontends.numpy.functions.networks.images import (
     adaptive_avg_pool,
     avg_pool,
     batch_norm,
@@ -9,7 +9,7 @@ from tensorweld.frontends.numpy.functions.images import (
     max_pool,
     resize,
 )
-from tensorweld.frontends.numpy.functions.networks import (
+from tensorweld.frontends.numpy.functions.networks.layers import (
     attention,
     dropout,
     embedding,

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorweld.frontends.numpy.functions.creation import asarray, zeros
-from tensorweld.frontends.numpy.functions.indexing import at
+from tensorweld.frontends.numpy.functions.arrays.creation import asarray, zeros
+from tensorweld.frontends.numpy.functions.arrays.indexing import at
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.stand_in import StandIn
 from tensorweld.frontends.numpy.trace import current_trace

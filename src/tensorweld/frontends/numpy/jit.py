@@ -12,7 +12,7 @@ import numpy as np
 import optree
 
 from tensorweld.compiler.options import Options
-from tensorweld.frontends.numpy.functions.creation import asarray
+from tensorweld.frontends.numpy.functions.arrays.creation import asarray
 from tensorweld.frontends.numpy.lifting import active_trace
 from tensorweld.frontends.numpy.outlines import CallOutline
 from tensorweld.frontends.numpy.python.definitions import received_sources, sources_of

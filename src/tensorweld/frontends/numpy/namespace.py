@@ -23,28 +23,20 @@ from numpy import (
     uint64,
 )
 
-from tensorweld.frontends.numpy.functions import (
-    creation,
-    elementwise,
-    grids,  # noqa: F401
-    indexing,
-    joining,
-    operators,  # noqa: F401  (It has no names, only overrides.)
-    products,
-    shaping,
-    sorting,
-    sparse,
-    statistics,
-)
-from tensorweld.frontends.numpy.functions.creation import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.elementwise import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.indexing import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.joining import *  # noqa: F403
+from tensorweld.frontends.numpy.functions import products
+from tensorweld.frontends.numpy.functions.arrays import creation, grids, indexing, joining, shaping  # noqa: F401
+from tensorweld.frontends.numpy.functions.arrays.creation import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.arrays.indexing import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.arrays.joining import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.arrays.shaping import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.elementwise import operators, ufuncs  # noqa: F401
+from tensorweld.frontends.numpy.functions.elementwise.ufuncs import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.networks import sparse
+from tensorweld.frontends.numpy.functions.networks.sparse import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.products import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.shaping import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.sorting import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.sparse import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.statistics import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.statistics import reductions, sorting
+from tensorweld.frontends.numpy.functions.statistics.reductions import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.statistics.sorting import *  # noqa: F403
 
 # fmt: off
 __all__ = [
@@ -54,11 +46,11 @@ __all__ = [
 ]
 # fmt: on
 __all__ += creation.__all__
-__all__ += elementwise.__all__
+__all__ += ufuncs.__all__
 __all__ += indexing.__all__
 __all__ += joining.__all__
 __all__ += products.__all__
 __all__ += shaping.__all__
 __all__ += sorting.__all__
 __all__ += sparse.__all__
-__all__ += statistics.__all__
+__all__ += reductions.__all__

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.common.axes import finished
-from tensorweld.frontends.numpy.functions import statistics
-from tensorweld.frontends.numpy.functions.elementwise import define_ufunc
+from tensorweld.frontends.numpy.functions.arrays.shaping import diagonal
+from tensorweld.frontends.numpy.functions.elementwise.ufuncs import define_ufunc
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.functions.shaping import diagonal
+from tensorweld.frontends.numpy.functions.statistics import reductions
 from tensorweld.frontends.numpy.lifting import Axes, as_axes, as_int, as_tracer, is_sequence
 from tensorweld.frontends.numpy.promotion import apply, convert, in_common_dtype, loop_dtypes
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
@@ -109,7 +109,7 @@ def kron(a: Value, b: Value) -> Value:
 @array_function(np.trace)
 def trace(x: Any, /, offset: Size = 0, axis1: int = 0, axis2: int = 1, dtype: DType | None = None) -> Any:
     """The sum of a diagonal."""
-    return statistics.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
+    return reductions.sum(diagonal(x, offset, axis1, axis2), -1, dtype)
 
 
 # Norms
@@ -120,21 +120,21 @@ def _inexact(x: Value) -> Value:
 
 
 def _power(x: Value, exponent: Any) -> Value:
-    return statistics.flat_at_zero(x, lambda base: (as_tracer(base) ** exponent).value)
+    return reductions.flat_at_zero(x, lambda base: (as_tracer(base) ** exponent).value)
 
 
 @array_function(np.linalg.vector_norm)
 def vector_norm(x: Value, /, *, axis: Axes | None = None, keepdims: bool = False, ord: Any = 2) -> Any:
     """The `ord`-norm of the vectors over these axes, or all of them."""
     x = _inexact(x)
-    axes = statistics.reduced_axes(x, axis)
+    axes = reductions.reduced_axes(x, axis)
     result = finished(norm_along(widened(x), axes, ord, _power), axes, keepdims)
     return convert(result, part_dtype(x.dtype))
 
 
 @array_function(np.linalg.norm)
 def norm(x: Value, /, ord: Any = None, axis: Axes | None = None, keepdims: bool = False) -> Any:
-    axes = statistics.reduced_axes(x, axis)
+    axes = reductions.reduced_axes(x, axis)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ShapeError(f"norm is taken over one or two axes, got {len(axes)}")
     if ord is None or (len(axes) == 2 and ord in ("fro", "f")):

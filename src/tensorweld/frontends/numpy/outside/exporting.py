@@ -30,7 +30,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.parts import is_mutable, take_apart, within
-from tensorweld.frontends.numpy.functions.shaping import flat
+from tensorweld.frontends.numpy.functions.arrays.shaping import flat
 from tensorweld.frontends.numpy.lifting import as_size
 from tensorweld.frontends.numpy.outside.shadows import Shadows
 from tensorweld.frontends.numpy.storage import Storage

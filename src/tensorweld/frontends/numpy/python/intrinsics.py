@@ -25,7 +25,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
-from tensorweld.frontends.numpy.functions import scalars
+from tensorweld.frontends.numpy.functions.scalars import conversions
 from tensorweld.frontends.numpy.lifting import as_dtype, as_size, is_python_int
 from tensorweld.frontends.numpy.outside import effects, float_errors
 from tensorweld.frontends.numpy.outside.effects import world
@@ -172,7 +172,7 @@ def _round(number: Any, ndigits: Any = None) -> Any:
     """Python rounds a float's exact decimal value, which takes its own arithmetic. So that is left for the end."""
     if type(number) is Tracer and class_of(number) is float and ndigits is not None:
         return Deferred(round, (number, ndigits), kind=float)
-    return _on_stand_ins(round, scalars.rounded, "__round__")(number, *([] if ndigits is None else [ndigits]))
+    return _on_stand_ins(round, conversions.rounded, "__round__")(number, *([] if ndigits is None else [ndigits]))
 
 
 def _tolist(item: Any) -> Any:
@@ -264,7 +264,7 @@ def _table() -> dict[int, Intrinsic]:
         any: _in_python(prelude.any_of),
         bool: lambda item=False: as_bool(operations.truth(item)),
         callable: _settling(lambda item: "__call__" in dir(class_of(item))),
-        complex: _on_stand_ins(complex, scalars.to_complex, "__complex__"),
+        complex: _on_stand_ins(complex, conversions.to_complex, "__complex__"),
         delattr: lambda item, name: objects.set_attribute(item, name, MISSING),
         dict: _settling(_dict),
         divmod: partial(operations.operate, divmod),
@@ -272,10 +272,10 @@ def _table() -> dict[int, Intrinsic]:
         eval: partial(sourceless.evaluate, eval),
         exec: partial(sourceless.evaluate, exec),
         filter: _in_python(prelude.filtered),
-        float: _on_stand_ins(float, scalars.to_float, "__float__"),
+        float: _on_stand_ins(float, conversions.to_float, "__float__"),
         getattr: _getattr,
         hasattr: _settling(_hasattr),
-        int: _on_stand_ins(int, scalars.to_int, "__int__"),
+        int: _on_stand_ins(int, conversions.to_int, "__int__"),
         isinstance: _is_instance,
         iter: _settling(
             lambda items: (
@@ -329,8 +329,8 @@ def _table() -> dict[int, Intrinsic]:
         _same: _same,
     }
     table |= {each: _text(each) for each in (ascii, format, repr, str)}
-    table |= {each: _on_stand_ins(each, traced) for each, traced in scalars.MATH.items()}
-    table |= {each.type: _on_stand_ins(each.type, partial(scalars.to_scalar, each)) for each in SHORT_NAMES}
+    table |= {each: _on_stand_ins(each, traced) for each, traced in conversions.MATH.items()}
+    table |= {each.type: _on_stand_ins(each.type, partial(conversions.to_scalar, each)) for each in SHORT_NAMES}
     table |= {
         each: _to_array(each) for each in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
     }

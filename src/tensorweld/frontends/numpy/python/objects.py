@@ -25,7 +25,7 @@ from tensorweld.frontends.numpy.flow.items import (
     is_kind,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
-from tensorweld.frontends.numpy.functions.shaping import flat
+from tensorweld.frontends.numpy.functions.arrays.shaping import flat
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.inputs import Label
 from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users

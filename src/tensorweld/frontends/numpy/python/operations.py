@@ -31,7 +31,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
-from tensorweld.frontends.numpy.functions.numbers import COMPARISONS, is_python_number
+from tensorweld.frontends.numpy.functions.scalars.numbers import COMPARISONS, is_python_number
 from tensorweld.frontends.numpy.lifting import as_size, is_python_int
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.libraries import is_pure

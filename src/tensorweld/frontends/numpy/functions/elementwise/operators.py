@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.functions.numbers import among_numbers, in_python, is_python_number
 from tensorweld.frontends.numpy.functions.registry import array_function
+from tensorweld.frontends.numpy.functions.scalars.numbers import among_numbers, in_python, is_python_number
 from tensorweld.frontends.numpy.lifting import as_tracer
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import TracedInt

@@ -9,7 +9,7 @@ import numpy as np
 import optree
 
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.functions.statistics import flat_at_zero
+from tensorweld.frontends.numpy.functions.statistics.reductions import flat_at_zero
 from tensorweld.frontends.numpy.lifting import active_trace, as_items, as_operand, as_sparse, as_value
 from tensorweld.frontends.numpy.promotion import apply, common_dtype, convert
 from tensorweld.frontends.numpy.row_sparse import SPARSE_OVERRIDES, RowSparse, refusal

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.common.axes import finished, merged_last, reduced_shape
-from tensorweld.frontends.numpy.functions.complex_products import complex_cumprod, complex_prod
+from tensorweld.frontends.numpy.functions.arrays.shaping import moveaxis
 from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
-from tensorweld.frontends.numpy.functions.shaping import moveaxis
+from tensorweld.frontends.numpy.functions.statistics.complex_products import complex_cumprod, complex_prod
 from tensorweld.frontends.numpy.lifting import Axes, active_trace, as_value
 from tensorweld.frontends.numpy.promotion import apply, convert
 from tensorweld.frontends.numpy.tracer import Tracer

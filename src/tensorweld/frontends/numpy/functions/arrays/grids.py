@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.functions.creation import arange, asarray, linspace, meshgrid
+from tensorweld.frontends.numpy.functions.arrays.creation import arange, asarray, linspace, meshgrid
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.lifting import as_operand, is_sequence
 from tensorweld.frontends.numpy.promotion import common_dtype

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.functions.scalars import stored
+from tensorweld.frontends.numpy.functions.scalars.conversions import stored
 from tensorweld.frontends.numpy.lifting import active_trace, as_operand, as_value
 from tensorweld.frontends.numpy.promotion import common_dtype, convert
 from tensorweld.frontends.numpy.selection import Selection

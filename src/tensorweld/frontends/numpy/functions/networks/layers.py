@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.functions.statistics import reduced_axes
+from tensorweld.frontends.numpy.functions.statistics.reductions import reduced_axes
 from tensorweld.frontends.numpy.lifting import Axes
 from tensorweld.frontends.numpy.promotion import apply, convert, numpy_promotion, promote
 from tensorweld.ir.graph.nodes import Op, Value

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.numpy.functions.arrays.shaping import diagonal, with_rank_at_least
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.functions.shaping import diagonal, with_rank_at_least
 from tensorweld.frontends.numpy.lifting import Axes, as_items, as_shape, as_size, as_value, is_sequence
 from tensorweld.frontends.numpy.promotion import apply, convert, promote
 from tensorweld.frontends.numpy.tracer import Tracer

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.functions import elementwise
-from tensorweld.frontends.numpy.functions.numbers import fail_if, refuse_if_beyond_64_bits, size_behind, weak
+from tensorweld.frontends.numpy.functions.elementwise import ufuncs
 from tensorweld.frontends.numpy.functions.registry import array_function
+from tensorweld.frontends.numpy.functions.scalars.numbers import fail_if, refuse_if_beyond_64_bits, size_behind, weak
 from tensorweld.frontends.numpy.lifting import active_trace, as_tracer, as_value, is_python_int
 from tensorweld.frontends.numpy.promotion import convert
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
@@ -161,11 +161,11 @@ def _math(name: str, ufunc: Any, at_infinity: type[Any] | None, may_be_nan: bool
 
 
 def _log(x: Value, base: Value | None = None) -> Any:
-    return elementwise.log(x) if base is None else elementwise.log(x) / elementwise.log(base)
+    return ufuncs.log(x) if base is None else ufuncs.log(x) / ufuncs.log(base)
 
 
 def _numpy(name: str) -> Any:
-    own = {"erf": elementwise.erf, "log": _log, "hypot": lambda *parts: reduce(elementwise.hypot, parts)}
+    own = {"erf": ufuncs.erf, "log": _log, "hypot": lambda *parts: reduce(ufuncs.hypot, parts)}
     return own.get(name) or (lambda *values: OVERRIDES[getattr(np, name)](*values))
 
 

@@ -1,0 +1,1 @@
+"""Functions that make arrays, or move their elements without computing with them."""

@@ -1,0 +1,1 @@
+"""Functions of each element alone: ufuncs, their methods and the operators that stand for them."""

@@ -1,0 +1,1 @@
+"""Python's own numbers: their arithmetic, their conversions and the `math` module."""

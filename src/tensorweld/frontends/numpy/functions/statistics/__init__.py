@@ -1,0 +1,1 @@
+"""Functions that sum up, order or count the elements of arrays."""
