@@ -72,12 +72,14 @@ def as_operand(item: Any) -> Operand:
         return Operand(item.value, item.is_weak and item.dtype != dtypes.bool_)
     if isinstance(item, RowSparse):
         raise refusal("this function")
+    if type(item) not in (TracedInt, bool, int, float, complex) and isinstance(item, int | float | complex):
+        item = np.asarray(item)  # To NumPy, a subclass such as an IntEnum has a dtype of its own.
     if is_python_int(item) or isinstance(item, Sym):
         size = active_trace().fitting(as_size(item))
         if isinstance(size, Sym) or size in _INT64_RANGE:
             return IntOperand(from_size(size), True, size)
         return IntOperand(number(size if 0 < size < 2**64 else 0, uint64), True, size)
-    if isinstance(item, float | complex) and not isinstance(item, np.generic):
+    if isinstance(item, float | complex):
         return Operand(number(item, float64 if isinstance(item, float) else complex128), True)
     if holds_stand_in(item):
         return Operand(_stacked(item))
@@ -138,7 +140,11 @@ def as_size(item: Any) -> Size:
     if isinstance(item, Sym):
         return current_builder().resolve(item)  # type: ignore[no-any-return]
     if isinstance(item, Tracer) and item.ndim == 0 and is_a(item.dtype, Category.INTEGER):
-        return as_sizes(item.value)[0]
+        (size,) = as_sizes(item.value)
+        if item.dtype == uint64:  # It was read as an int64.
+            message = "this uint64 is too large for a size or an index"
+            current_builder().require(at_least(size, 0), IntegerOverflowError, message)
+        return size
     return as_int(item)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from tensorweld.frontends.numpy.lifting import active_trace, as_size, as_value, is_python_int
 from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
-from tensorweld.ir.dtypes import bool_, int64
+from tensorweld.ir.dtypes import bool_, int64, uint64
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import Condition, less
@@ -53,6 +53,8 @@ def _lift(item: Any) -> Any:
         return item
     if is_python_int(item) or issubclass(type(item), np.integer):
         return as_size(item)
+    if type(item) is Tracer and item.dtype == uint64 and item.ndim == 0:
+        as_size(item)  # Unlike an array of them, it does not wrap to a negative index.
     if isinstance(item, list | tuple | range | bool | np.ndarray | np.generic | Tracer):
         if not holds_stand_in(item):
             is_empty_list = not isinstance(item, np.ndarray) and np.size(item) == 0

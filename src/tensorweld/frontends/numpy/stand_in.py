@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Complex, Number
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,8 @@ def binary(function: Any, *, swap: bool = False) -> Callable[[Any, Any], Any]:
 
     def method(self: Any, other: Any) -> Any:
         if not isinstance(other, (StandIn, *types)):
+            if isinstance(other, Number) and not isinstance(other, Complex):  # A Decimal, which needs our value.
+                return function(other, self.concrete()) if swap else function(self.concrete(), other)
             return NotImplemented
         return OVERRIDES[function](other, self) if swap else OVERRIDES[function](self, other)
 

@@ -126,7 +126,8 @@ class TracedInt(_PythonConversions):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(int, name):
             raise AttributeError(f"'int' object has no attribute {name!r}")
-        return getattr(self.concrete(), name)
+        method = OVERRIDES.get(getattr(int, name))
+        return partial(method, self) if method and isinstance(self.size, Sym) else getattr(self.concrete(), name)
 
 
 def traced_int(trace: Trace, size: Size) -> TracedInt | int:
@@ -267,6 +268,8 @@ class Tracer(_PythonConversions):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.__class__, name):
             raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
+        if self.is_scalar and (method := OVERRIDES.get(getattr(self.__class__, name))):
+            return partial(method, self)
         if self.is_weak:
             return getattr(self.concrete(), name)
         if name not in METHODS_LIKE_FUNCTIONS + OTHER_METHODS:

@@ -25,7 +25,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
-from tensorweld.frontends.numpy.functions.scalars import conversions
+from tensorweld.frontends.numpy.functions.scalars import conversions, loops, math_module
 from tensorweld.frontends.numpy.lifting import as_dtype, as_size, is_python_int
 from tensorweld.frontends.numpy.outside import effects, float_errors
 from tensorweld.frontends.numpy.outside.effects import world
@@ -169,8 +169,9 @@ def _dict(*args: Any, **kwargs: Any) -> Any:
 
 
 def _round(number: Any, ndigits: Any = None) -> Any:
-    """Python rounds a float's exact decimal value, which takes its own arithmetic. So that is left for the end."""
-    if type(number) is Tracer and class_of(number) is float and ndigits is not None:
+    """Python rounds a float's exact decimal value, which takes its own arithmetic. Far digits are left for the end."""
+    is_far = ndigits is not None and not conversions.is_rounded_by_kernel(ndigits)
+    if type(number) is Tracer and class_of(number) is float and is_far:
         return Deferred(round, (number, ndigits), kind=float)
     return _on_stand_ins(round, conversions.rounded, "__round__")(number, *([] if ndigits is None else [ndigits]))
 
@@ -319,17 +320,15 @@ def _table() -> dict[int, Intrinsic]:
         functools.wraps: _wraps,
         itertools.count: iteration.endless,
         itertools.product: _settling(iteration.product),
-        math.factorial: _or_natively(math.factorial, prelude.factorial),
-        math.gcd: _or_natively(math.gcd, prelude.gcd),
-        math.isqrt: _or_natively(math.isqrt, prelude.isqrt),
         math.prod: _in_python(prelude.product),
         np.errstate: float_errors.ErrorState.of,
         np.ndindex: _settling(_indices),
-        operator.index: _on_stand_ins(operator.index, lambda item: traced_int(python_trace(), as_size(item))),
+        operator.index: _on_stand_ins(operator.index, conversions.to_index),
         _same: _same,
     }
     table |= {each: _text(each) for each in (ascii, format, repr, str)}
-    table |= {each: _on_stand_ins(each, traced) for each, traced in conversions.MATH.items()}
+    table |= {each: _on_stand_ins(each, traced) for each, traced in math_module.MATH.items()}
+    table |= {each: _or_natively(each, in_python) for each, in_python in loops.LOOPS.items()}
     table |= {each.type: _on_stand_ins(each.type, partial(conversions.to_scalar, each)) for each in SHORT_NAMES}
     table |= {
         each: _to_array(each) for each in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)

@@ -113,30 +113,6 @@ def filtered(function: Any, items: Any) -> Iterator[Any]:
             yield item
 
 
-def gcd(*numbers: Any) -> Any:
-    result = 0
-    for number in numbers:
-        other = abs(int(number))
-        while other:
-            result, other = other, result % other
-    return result
-
-
-def factorial(number: Any) -> Any:
-    if number < 0:
-        raise ValueError("factorial() not defined for negative values")
-    return product(range(2, number + 1))
-
-
-def isqrt(number: Any) -> Any:
-    if number < 0:
-        raise ValueError("isqrt() argument must be nonnegative")
-    root, better = number, number // 2 + number % 2
-    while better < root:
-        root, better = better, (better + number // better) // 2
-    return root
-
-
 def position_of(items: Any, wanted: Any) -> int:
     for position, item in enumerate(items):
         if item is wanted or item == wanted:

@@ -13,11 +13,11 @@ from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, bool_, float32, float64, is_a
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
-from tensorweld.library.elementwise import special
 from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs
 from tensorweld.library.elementwise.extremes import clip
 from tensorweld.library.elementwise.powers import quick_power
 from tensorweld.library.elementwise.rounding import round_half_away, round_to_decimals
+from tensorweld.library.special import gamma, normal
 from tensorweld.ops import arithmetic, logic, transcendental, views
 from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.elementwise import astype, widened
@@ -40,10 +40,10 @@ _SAME_NAME = "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 
 _FRACTIONAL: dict[str, Callable[[Value], Value]] = {
     **{name: getattr(transcendental, name) for name in _SAME_NAME.split()},
     "angle": transcendental.angle,
-    "digamma": special.digamma,
-    "erfinv": special.inverse_erf,
-    "gammaln": special.log_gamma,
-    "lgamma": special.log_gamma,
+    "digamma": gamma.digamma,
+    "erfinv": normal.inverse_erf,
+    "gammaln": gamma.log_gamma,
+    "lgamma": gamma.log_gamma,
     "reciprocal": lambda x: 1 / x,
 }
 _EXACT: dict[str, Callable[[Value], Value]] = {

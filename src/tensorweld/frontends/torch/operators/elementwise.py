@@ -17,13 +17,14 @@ from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.frontends.torch.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, is_a, is_narrow
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.library.elementwise import rounding, special
+from tensorweld.library.elementwise import rounding
 from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs, on_each_part
 from tensorweld.library.elementwise.extremes import clip, passing_over_nan
 from tensorweld.library.elementwise.powers import quick_power, truncated_power
 from tensorweld.library.elementwise.rounding import truncated_quotient
 from tensorweld.library.elementwise.scaling import scaled
 from tensorweld.library.networks import activations
+from tensorweld.library.special import gamma, normal
 from tensorweld.ops import arithmetic, logic, nn, sparse, transcendental, views
 from tensorweld.ops.checks import check_divisor
 from tensorweld.ops.creation import uniform_value
@@ -107,10 +108,10 @@ _UNARY: dict[str, _Formula] = {
     "bitwise_not": logic.bitwise_not,
     "conj_physical": conjugate,
     "_conj_physical": conjugate,
-    "digamma": special.digamma,
+    "digamma": gamma.digamma,
     "erfc": transcendental.erfc,
-    "erfinv": special.inverse_erf,
-    "lgamma": special.log_gamma,
+    "erfinv": normal.inverse_erf,
+    "lgamma": gamma.log_gamma,
     "neg": arithmetic.negative,
     "reciprocal": lambda x: 1 / x,
     "relu": lambda x: arithmetic.maximum(x, 0),

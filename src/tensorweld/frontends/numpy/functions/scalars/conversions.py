@@ -1,37 +1,46 @@
-"""`float`, `int`, `round`, `math.*` and NumPy's scalar types, of a traced number."""
+"""`float`, `int`, `round` and NumPy's scalar types of a traced number, and its own methods."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.numpy.functions.elementwise import ufuncs
+from tensorweld.frontends.numpy.functions.failing import fail, fail_if
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.functions.scalars.numbers import fail_if, refuse_if_beyond_64_bits, size_behind, weak
-from tensorweld.frontends.numpy.lifting import active_trace, as_tracer, as_value, is_python_int
+from tensorweld.frontends.numpy.functions.scalars.numbers import is_python_number, refuse_if_beyond_64_bits, weak
+from tensorweld.frontends.numpy.lifting import active_trace, as_int, as_size, as_tracer, as_value, is_python_int
 from tensorweld.frontends.numpy.promotion import convert
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, DType, bool_, complex128, float64, int64, is_a, limits, uint64
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import at_least, equal
-from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.library.contents import as_sizes
+from tensorweld.library.elementwise.exact import MOST_EXACT_DECIMALS, rounded_decimal
+from tensorweld.library.elementwise.integers import count_of_ones
 from tensorweld.ops import arithmetic, logic
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, conjugate
+from tensorweld.ops.logic import right_shift
 from tensorweld.ops.views import reshape
 from tensorweld.support.errors import ArgumentError, DTypeError, IntegerOverflowError, ShapeError
+
+_MOST_DIGITS_OF_AN_INT = 18
 
 
 def _real(item: Any) -> Value:
     value = as_value(item)
+    if isinstance(item, complex) and is_python_number(item):
+        fail(DTypeError, "must be real number, not complex")
     if value.rank or is_a(value.dtype, Category.COMPLEX):
         raise DTypeError(f"expected a real number, got {value.type}; for an array of one element, use .item()")
     return value
+
+
+def as_float(item: Any) -> Value:
+    return convert(item, float64) if is_python_int(item) else astype(_real(item), float64)
 
 
 def _require_finite(value: Value) -> None:
@@ -41,17 +50,17 @@ def _require_finite(value: Value) -> None:
 
 @array_function(name="float")
 def to_float(item: Any) -> Any:
-    return weak(astype(_real(item), float64))
+    return weak(as_float(item))
 
 
 @array_function(name="complex")
 def to_complex(real: Any = 0.0, imag: Any = None) -> Any:
     if imag is None:
         return weak(convert(real, complex128))
-    return weak(arithmetic.make_complex(*(astype(_real(each), float64) for each in (real, imag))))
+    return weak(arithmetic.make_complex(as_float(real), as_float(imag)))
 
 
-def _whole(rounding: Callable[[Value], Value], item: Any) -> Any:
+def whole(rounding: Callable[[Value], Value], item: Any) -> Any:
     if is_python_int(item):
         return item
     value = _real(item)
@@ -65,14 +74,65 @@ def _whole(rounding: Callable[[Value], Value], item: Any) -> Any:
 
 @array_function(name="int")
 def to_int(item: Any) -> Any:
-    return _whole(arithmetic.trunc, item)
+    return whole(arithmetic.trunc, item)
+
+
+@array_function(name="index")
+def to_index(item: Any) -> Any:
+    """`operator.index`."""
+    if not isinstance(item, int) and (item.ndim or not is_a(item.dtype, Category.INTEGER)):
+        fail(DTypeError, f"{item.__class__.__name__!r} object cannot be interpreted as an integer")
+    return whole(arithmetic.trunc, item)
+
+
+def is_rounded_by_kernel(ndigits: Any) -> bool:
+    """Whether `round` of a float to so many digits can be compiled."""
+    return type(ndigits) is int and abs(ndigits) <= MOST_EXACT_DECIMALS
 
 
 @array_function(name="round")
 def rounded(number: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return _whole(arithmetic.rint, number)
-    return np.round(number, ndigits) if isinstance(number, np.generic) else round(number, int(ndigits))
+        return whole(arithmetic.rint, number)
+    if isinstance(number, np.generic):
+        return np.round(number, ndigits)
+    digits = as_int(ndigits)
+    if isinstance(number, float) and is_rounded_by_kernel(digits):
+        return weak(rounded_decimal(as_float(number), digits))
+    if not isinstance(number, int) or digits < -_MOST_DIGITS_OF_AN_INT:
+        return round(number, digits)
+    size = as_size(to_int(number))
+    if digits >= 0:
+        return size
+    unit = 10**-digits
+    return (size + unit // 2 - 1 + size // unit % 2) // unit * unit  # A half goes up only from an odd multiple.
+
+
+@array_function(float.is_integer, np.float32.is_integer, np.float64.is_integer)
+def is_integer(x: Value, /) -> Any:
+    return weak(logic.isfinite(x) & logic.equal(arithmetic.trunc(x), x))
+
+
+@array_function(float.conjugate, complex.conjugate)
+def conjugated(x: Value, /) -> Any:
+    return weak(conjugate(x))
+
+
+def _magnitude(n: Any) -> Value:
+    return astype(abs(convert(n, int64)), uint64)
+
+
+@array_function(int.bit_count)
+def bit_count(n: Any, /) -> Size:
+    return as_sizes(count_of_ones(_magnitude(n)), "bits")[0]
+
+
+@array_function(int.bit_length)
+def bit_length(n: Any, /) -> Size:
+    filled = _magnitude(n)
+    for shift in (1, 2, 4, 8, 16, 32):
+        filled |= right_shift(filled, shift)
+    return as_sizes(count_of_ones(filled), "bits")[0]
 
 
 @array_function(np.ndarray.item)
@@ -90,7 +150,7 @@ def item(x: Any, *position: Any) -> Any:
     )
     value = reshape(value, shape=()) if value.rank else value
     if is_a(value.dtype, Category.INTEGER):
-        return _whole(arithmetic.trunc, value)
+        return whole(arithmetic.trunc, value)
     return weak(astype(value, {"b": bool_, "c": complex128}.get(value.dtype.kind, float64)))
 
 
@@ -127,65 +187,3 @@ def _converted(item: Any, dtype: DType) -> Any:
         if isinstance(item, np.ndarray) and item.ndim
         else convert(item, dtype)
     )
-
-
-# `math`
-
-
-def _math(name: str, ufunc: Any, at_infinity: type[Any] | None, may_be_nan: bool) -> Callable[..., Any]:
-    """`at_infinity` is what Python raises where finite numbers give an infinity."""
-
-    @array_function(name=f"math.{name}")
-    def function(*numbers: Any) -> Any:
-        values = [astype(_real(each), float64) for each in numbers]
-        result, builder = as_value(ufunc(*values)), active_trace().builder
-        if (
-            name in ("sqrt", "log", "log2", "log10")
-            and (size := size_behind(values[0])) is not None
-            and len(values) == 1
-        ):
-            builder.require(at_least(size, int(name != "sqrt")), ArgumentError, "math domain error")
-            return weak(result)
-        if may_be_nan:
-            fail_if(
-                reduce(Value.__and__, (~logic.isnan(each) for each in values), logic.isnan(result)),
-                ArgumentError,
-                "math domain error",
-            )
-        if at_infinity:
-            message = "math domain error" if at_infinity is ArgumentError else "math range error"
-            fail_if(reduce(Value.__and__, map(logic.isfinite, values), logic.isinf(result)), at_infinity, message)
-        return weak(result)
-
-    return function
-
-
-def _log(x: Value, base: Value | None = None) -> Any:
-    return ufuncs.log(x) if base is None else ufuncs.log(x) / ufuncs.log(base)
-
-
-def _numpy(name: str) -> Any:
-    own = {"erf": ufuncs.erf, "log": _log, "hypot": lambda *parts: reduce(ufuncs.hypot, parts)}
-    return own.get(name) or (lambda *values: OVERRIDES[getattr(np, name)](*values))
-
-
-_KINDS = [
-    ("asinh atan atan2 cbrt copysign degrees erf fabs hypot isfinite isinf isnan nextafter radians tanh", None, False),
-    ("acos acosh asin cos fmod sin sqrt tan", None, True),
-    ("cosh exp exp2 expm1 sinh", IntegerOverflowError, False),
-    ("atanh log log10 log1p log2", ArgumentError, True),
-    ("pow", IntegerOverflowError, True),
-]
-MATH: dict[Any, Callable[..., Any]] = {
-    getattr(math, name): _math(name, _numpy(name), at_infinity, may_be_nan)
-    for names, at_infinity, may_be_nan in _KINDS
-    for name in names.split()
-}
-
-
-def _define_rounding(name: str) -> None:
-    MATH[getattr(math, name)] = array_function(name=f"math.{name}")(lambda x: _whole(getattr(arithmetic, name), x))
-
-
-for _name in ("ceil", "floor", "trunc"):
-    _define_rounding(_name)

@@ -3,36 +3,42 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.numpy.functions.failing import fail, fail_if
 from tensorweld.frontends.numpy.lifting import active_trace, as_size, as_value
 from tensorweld.frontends.numpy.promotion import convert
+from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.tracer import TracedInt, Tracer, traced_int
-from tensorweld.ir.dtypes import Category, float64, int64, is_a
+from tensorweld.ir.dtypes import Category, complex128, float64, int64, is_a
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, equal, less
 from tensorweld.ir.shapes.symbolic import Size, Sym
 from tensorweld.library.contents import as_sizes
-from tensorweld.ops import logic
+from tensorweld.library.elementwise.exact import excess_over_float, true_quotient
+from tensorweld.ops import arithmetic, logic
 from tensorweld.ops.arithmetic import floor
 from tensorweld.ops.creation import size_value
-from tensorweld.ops.elementwise import astype, cast
+from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.transcendental import power, sqrt
 from tensorweld.support.errors import (
     AllocationError,
     ArgumentError,
     DivisionByZeroError,
+    DTypeError,
     IntegerOverflowError,
-    TensorweldError,
     UnsupportedError,
 )
 
 _LARGEST_SYMBOLIC_POWER = 8
 _DIVISIONS = (operator.truediv, operator.floordiv, operator.mod, divmod)
+_LARGEST_DENSE_INT = 2**53  # Up to here, every int is a float.
+_MIRRORED = {operator.lt: operator.gt, operator.le: operator.ge, operator.gt: operator.lt, operator.ge: operator.le}
 _BITWISE = (operator.and_, operator.or_, operator.xor)
 
 COMPARISONS: dict[Any, Callable[[Size, Size], Condition]] = {
@@ -59,13 +65,6 @@ def weak(result: Any) -> Any:
     if isinstance(result, tuple):
         return tuple(map(weak, result))
     return Tracer(active_trace(), as_value(result), is_weak=True)
-
-
-def fail_if(flag: Value, error: type[TensorweldError], message: str) -> None:
-    trace = active_trace()
-    truth = trace.known_truth(flag)
-    count = trace.builder.define_size(astype(flag, int64), "fails") if truth is None else int(truth)
-    trace.builder.require(equal(count, 0), error, message)
 
 
 def refuse_if_beyond_64_bits(flag: Value) -> None:
@@ -171,12 +170,67 @@ def _among_ints(function: Any, ufunc: Callable[..., Any], operands: tuple[Any, .
     return in_python(function, operands)
 
 
+# Ints among floats
+
+
+def _is_a_float(size: Size) -> bool:
+    """Whether a float certainly holds the int. Lengths and counters are far too small to need rounding."""
+    if isinstance(size, int):
+        return abs(size) < 2**1023 and int(float(size)) == size
+    builder = active_trace().builder
+    is_modest = all(len(atoms) <= 1 and abs(by) < (16 if atoms else 2**48) for atoms, by in symbolic.terms(size))
+    is_plain = all(isinstance(atom, symbolic.Symbol) for atom in symbolic.atoms_in(size))
+    if is_modest and is_plain and builder.size_sources.keys().isdisjoint(symbolic.free(size)):
+        return True
+    low, high = symbolic.interval(size)
+    if max(-low, high) <= _LARGEST_DENSE_INT:
+        return True
+    half = size // 2  # So that the guard has room for its own arithmetic.
+    fits = less(symbolic.maximum(half, -half), _LARGEST_DENSE_INT // 2)
+    return builder.is_known_on_entry(size) and builder.decide(fits, likely=True)
+
+
+def _true_divide(left: Any, right: Any) -> Any:
+    """Of ints, with one rounding."""
+    dividend, divisor = sizes = [active_trace().fitting(_as_size(each)) for each in (left, right)]
+    is_scaling = isinstance(divisor, int) and abs(divisor).bit_count() == 1 and _is_a_float(divisor)
+    if not ((is_scaling and isinstance(dividend, Sym)) or all(map(_is_a_float, sizes))):
+        if all(isinstance(size, Sym) or -(2**63) <= size < 2**63 for size in sizes):
+            return weak(true_quotient(convert(dividend, int64), convert(divisor, int64)))
+        if not all(isinstance(size, Sym) or _is_a_float(size) for size in sizes):
+            return in_python(operator.truediv, (left, right))
+        traced = convert(dividend if isinstance(dividend, Sym) else divisor, float64)
+        fail_if(abs(traced) >= _LARGEST_DENSE_INT, UnsupportedError, "this quotient of ints needs more than 64 bits")
+    return weak(convert(left, float64) / convert(right, float64))
+
+
+def _compare_with_float(function: Any, ufunc: Callable[..., Any], whole: Any, other: Any) -> Any:
+    """An int with a float or a complex number."""
+    size = active_trace().fitting(_as_size(whole))
+    is_small = type(other) is float and abs(other) < _LARGEST_DENSE_INT
+    if (is_small and isinstance(size, Sym)) or _is_a_float(size):
+        return ufunc(convert(whole, float64), other)
+    value = as_value(other)
+    if is_a(value.dtype, Category.COMPLEX):
+        is_equal = _compare_with_float(operator.eq, OVERRIDES[np.equal], whole, arithmetic.real(value))
+        return ufunc(as_value(is_equal) & logic.equal(arithmetic.imag(value), 0), True)
+    if isinstance(size, Sym):
+        return ufunc(excess_over_float(as_value(size), value), 0.0)
+    nearest = float(max(-int(sys.float_info.max), min(size, int(sys.float_info.max))))
+    return select(logic.equal(value, nearest), function(size, nearest), as_value(ufunc(nearest, value)))
+
+
 # Floats
 
 
 def _float_power(ufunc: Callable[..., Any], base: Any, exponent: Any) -> Any:
     result = as_value(ufunc(*(convert(each, float64) if isinstance(each, int) else each for each in (base, exponent))))
     if is_a(result.dtype, Category.COMPLEX):
+        z, w = convert(base, complex128), convert(exponent, complex128)
+        is_undefined = logic.equal(z, 0) & ((arithmetic.real(w) < 0) | logic.not_equal(arithmetic.imag(w), 0))
+        fail_if(is_undefined, DivisionByZeroError, "0.0 to a negative or complex power")
+        overflows = logic.isinf(result) & logic.isfinite(z) & logic.isfinite(w)
+        fail_if(overflows, IntegerOverflowError, "the result of ** is too large for a complex number")
         return result
     x, y, trace = convert(base, float64), convert(exponent, float64), active_trace()
     is_constant = type(exponent) in (int, float)
@@ -203,12 +257,37 @@ def _float_power(ufunc: Callable[..., Any], base: Any, exponent: Any) -> Any:
     return result
 
 
+def _kind(number: Any) -> Any:
+    return next(kind for kind in (bool, int, float, complex) if isinstance(number, kind))
+
+
+def _plain(number: Any) -> Any:
+    """Python's arithmetic takes an instance of a subclass, such as an IntEnum, for its value."""
+    return number if type(number) in (Tracer, TracedInt) else _kind(number)(number)
+
+
+def _require_operator(function: Any, operands: tuple[Any, ...]) -> None:
+    """Whether numbers have an operator depends only on their types, so Python is asked about ones."""
+    try:
+        function(*(1 if isinstance(each, int) else _kind(each)(1) for each in operands))
+    except TypeError as error:
+        fail(DTypeError, str(error))
+
+
 def among_numbers(function: Any, ufunc: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     """`ufunc` is what the operator means for arrays."""
-    trace = active_trace()
+    trace, operands = active_trace(), tuple(map(_plain, operands))
+    _require_operator(function, operands)
     if function in _DIVISIONS:
         _require_divisor(operands[1])
-    if all(isinstance(each, int) for each in operands) and function is not operator.truediv:
+    are_ints = [isinstance(each, int) for each in operands]
+    if function in COMPARISONS and are_ints == [True, False]:
+        return weak(_compare_with_float(function, ufunc, *operands))
+    if function in COMPARISONS and are_ints == [False, True]:
+        return OVERRIDES[_MIRRORED.get(function, function)](*reversed(operands))
+    if all(are_ints):
+        if function is operator.truediv:
+            return _true_divide(*operands)
         if function in (*_BITWISE, *COMPARISONS) and all(isinstance(each, bool) for each in operands):
             return weak(ufunc(*operands))
         if function is not operator.pow or trace.decide(at_least(_as_size(operands[1]), 0)):
