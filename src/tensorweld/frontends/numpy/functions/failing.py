@@ -7,8 +7,8 @@ from typing import NoReturn
 from tensorweld.frontends.numpy.lifting import active_trace
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ops.elementwise import astype
-from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import reduce_max
 from tensorweld.ops.views import reshape
 from tensorweld.support.errors import TensorweldError
