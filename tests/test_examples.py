@@ -36,6 +36,14 @@ def test_transformer_block_matches_numpy_with_one_compile():
     assert re.search(r"Speed-up over NumPy: \d+\.\d+x", output)
 
 
+def test_the_fit_of_an_epidemic_finds_its_parameters():
+    output = run_example("fit_epidemic.py").stdout
+    fits = [(float(fitted), float(true)) for fitted, true in re.findall(r"fitted (\S+)  true (\S+)", output)]
+    assert len(fits) == 4
+    assert all(fitted == pytest.approx(true, 0.05) for fitted, true in fits)
+    assert "compile_count = 1" in output
+
+
 def test_sentence_search_finds_meaning_without_shared_words():
     matches = search()
     assert len(matches) == 3

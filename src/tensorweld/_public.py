@@ -8,9 +8,11 @@ from tensorweld._loading import load
 from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.frontends.numpy import namespace as _namespace
 from tensorweld.frontends.numpy.control import cond, scan, while_loop
+from tensorweld.frontends.numpy.custom_derivatives import checkpoint, custom_vjp
 from tensorweld.frontends.numpy.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
 from tensorweld.frontends.numpy.functions.einsum import einsum
 from tensorweld.frontends.numpy.jit import jit
+from tensorweld.frontends.numpy.mapping import vmap
 from tensorweld.frontends.numpy.namespace import *  # noqa: F403
 from tensorweld.frontends.numpy.outside.constants import constant
 from tensorweld.frontends.numpy.outside.effects import callback
@@ -58,8 +60,10 @@ __all__ = [
     "TracingError",
     "UnsupportedError",
     "callback",
+    "checkpoint",
     "cond",
     "constant",
+    "custom_vjp",
     "distributed",
     "einsum",
     "grad",
@@ -76,6 +80,7 @@ __all__ = [
     "to_device",
     "value_and_grad",
     "vjp",
+    "vmap",
     "while_loop",
 ]
 __all__ += _namespace.__all__

@@ -15,6 +15,7 @@ from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ops import control, creation, indexing, sparse, views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.images import winograd
+from tensorweld.passes.annotating import checkpointed, with_pullback
 from tensorweld.support.errors import ShapeError
 
 
@@ -288,7 +289,19 @@ def _shifted_rows(x, _):
     return control.scan_along(current_builder(), [last], [x], lambda before, row: (row, before), x.shape[0])[1]
 
 
+def _checkpointed(x, _):
+    earlier = current_builder().nodes
+    return checkpointed([views.flip(x, 0)], earlier)[0]
+
+
+def _with_own_pullback(x, _):
+    return with_pullback([views.flip(x, 0)], [x], (), lambda cotangents: [views.flip(cotangents[0], 0)])[0]
+
+
 CONTROL = [
+    _moved("custom_vjp", _with_own_pullback, lambda x, _: x[::-1]),
+    _moved("checkpoint", _checkpointed, lambda x, _: x[::-1]),
+    Case("afresh", lambda op, x, _: op(x), lambda x, _: x, EXACT),
     _moved("cond", _either_branch, lambda x, _: x[::-1]),
     _moved("loop", _doubled_thrice, lambda x, _: np.concatenate([x] * 8)),
     _moved("scan", _shifted_rows, lambda x, _: np.roll(x, 1, 0)),

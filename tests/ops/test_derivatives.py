@@ -19,14 +19,13 @@ from tensorweld.ops.sparse import to_dense
 from tensorweld.ops.transcendental import sin
 from tensorweld.ops.views import reshape
 from tensorweld.passes.autodiff import pullback, pushforward
-from tensorweld.support.errors import UnsupportedError
 
 STEP = 1e-6
 DTYPES = (float64, complex128)
 # The least and greatest magnitude, and the signs. A case takes the first on which it is defined.
 DOMAINS = [(0.2, 1.4, (-1, 1)), (0.2, 0.9, (-1, 1)), (1.1, 2.5, (1,)), (0.2, 2.5, (-1,))]
 # These have tests of their own below, or appear only after derivatives are taken.
-NOT_DIFFERENCED = {"loop", "patch_product", "stop_gradient", "reduce_dot", "winograd_pixels", "winograd_points"}
+NOT_DIFFERENCED = {"patch_product", "stop_gradient", "reduce_dot", "winograd_pixels", "winograd_points"}
 NOT_DIFFERENCED |= {"complex_products"}  # Its operands pass through `stop_gradient`.
 
 
@@ -205,10 +204,3 @@ def test_compiled_gradients_agree_with_the_reference(name, dtype):
 def test_stop_gradient_has_a_slope_of_zero():
     (gradient,) = run(gradient_of(lambda x: [REGISTRY["stop_gradient"](x)]), [np.ones(3)], "reference")
     assert not gradient.any()
-
-
-def test_a_loop_is_refused():
-    family = FAMILIES["control"]
-    (case,) = (each for each in family.cases if each.name == "loop")
-    with pytest.raises(UnsupportedError, match="cannot flow through a while loop"):
-        build_graph(gradient_of(function_of(case)), family.operands(float64))

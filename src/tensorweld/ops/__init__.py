@@ -7,8 +7,8 @@ from tensorweld.ops import (
     checks,
     contractions,
     control,
-    control_derivatives,
     creation,
+    custom_derivatives,
     effects,
     elementwise,
     indexing,
@@ -26,4 +26,4 @@ from tensorweld.ops import (
 from tensorweld.ops.einsum import op
 from tensorweld.ops.images import convolution, pooling, sliding, suppression, winograd
 
-__all__ = ["control_derivatives", "creation", "indexing", "nn", "reductions"]  # Those that derivatives reach for.
+__all__ = ["creation", "indexing", "nn", "reductions"]  # Those that derivatives reach for.

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from typing import Any, TypeAlias
 
-from tensorweld import ops  # Derivatives are built with the functions here.
 from tensorweld.ir.dtypes import Array, Category, bool_, is_a, part_dtype
 from tensorweld.ir.graph.builder import Builder, broadcasts_in, current_builder
 from tensorweld.ir.graph.contracts import FLAG, NATURAL, SIZE, SYMBOL, Contract, Form, Needs, or_none, tuple_of
@@ -25,7 +24,7 @@ from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import from_size, full, number, positions, require_shape
 from tensorweld.ops.indexing import coordinates, scatter
 from tensorweld.ops.views import conform, narrow, reshape
-from tensorweld.support.errors import DTypeError, ShapeError, UnsupportedError
+from tensorweld.support.errors import DTypeError, ShapeError
 
 Step: TypeAlias = Callable[..., Sequence[Value]]
 
@@ -130,7 +129,6 @@ cond: Op = Op(
     contract=Contract(1, {"defines": _DEFINES}, _cond_needs, optional=("defines",), regions=2),
     infer=_infer_cond,
     reference=_reference_cond,
-    derivative=lambda *arguments: ops.control_derivatives.through_cond(*arguments),
 )
 
 
@@ -168,12 +166,14 @@ def _carried_types(initials: Sequence[TensorType], body: Region, defines: Define
     return types
 
 
-def _carrying(builder: Builder, initials: Sequence[Value], step: Step) -> tuple[Region, Defines]:
+def _carrying(
+    builder: Builder, initials: Sequence[Value], step: Step, resized: Iterable[tuple[int, int]] = ()
+) -> tuple[Region, Defines]:
     """Builds `step` on parameters like the initial values, and again whenever it turns out to change a size.
 
     Its first results are the carried values. It may add parameters and results of its own.
     """
-    defines: Defines = ()
+    defines: Defines = tuple((*place, builder.new_symbol("size")) for place in resized)
     while True:
         with builder.region() as body:
             params = [builder.parameter(None, type) for type in _with_defined_sizes(_types(initials), defines)]
@@ -205,13 +205,6 @@ def _loop_needs(*_: TensorType, limit: Size | None, counter: Symbol, defines: De
     yield free(*sizes_in(limit)).isdisjoint(sizes_in((counter, defines))), "a limit that is known before it starts"
 
 
-def _refuse_derivative(*_: Any) -> None:
-    raise UnsupportedError(
-        "a gradient cannot flow through a while loop, whose number of iterations is not known in advance; "
-        "use tw.scan, or tw.stop_gradient on what the loop reads"
-    )
-
-
 # Hands its operands from one iteration to the next while the first of them is true, `limit` times at most.
 # The symbol `counter` is the number of iterations so far.
 loop = Op(
@@ -222,15 +215,19 @@ loop = Op(
     ),
     infer=_infer_loop,
     reference=_reference_loop,
-    derivative=_refuse_derivative,
 )
 
 
-def repeat(initials: Sequence[Value], step: Step, limit: Size | None = None) -> tuple[Value, ...]:
-    """`step(counter, *carried)` gives the next carried values. The first says whether to go on."""
+def repeat(
+    initials: Sequence[Value], step: Step, limit: Size | None = None, resized: Iterable[tuple[int, int]] = ()
+) -> tuple[Value, ...]:
+    """`step(counter, *carried)` gives the next carried values. The first says whether to go on.
+
+    A caller that knows which sizes change lists them in `resized`, each as (position, axis), and saves a pass.
+    """
     builder = current_builder()
     counter = builder.new_symbol("iteration")
-    body, defines = _carrying(builder, initials, lambda *carried: step(counter, *carried))
+    body, defines = _carrying(builder, initials, lambda *carried: step(counter, *carried), resized)
     return builder.emit_node(loop, initials, {"counter": counter, "limit": limit, "defines": defines}, [body])
 
 
@@ -323,7 +320,6 @@ scan: Op = Op(
     ),
     infer=_infer_scan,
     decompose=_scan_as_loop,
-    derivative=lambda *arguments: ops.control_derivatives.through_scan(*arguments),
 )
 
 

@@ -64,7 +64,7 @@ assume: Op = _view(
     infer=_infer_same_rank,
     reference=lambda x, shape: x,
     lower=_lower_identity,
-    derivative=lambda gradient, _, x, shape: _respell(gradient, x.shape),
+    derivative=lambda gradient, _, x, shape: respell(gradient, x.shape),
 )
 
 
@@ -85,10 +85,11 @@ def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:
         raise ShapeError("".join(map(str, current_builder().with_hints(message))))
     for size, wanted in zip(x.shape, shape):
         current_builder().require(equal(size, wanted), ShapeError, *message)
-    return _respell(x, shape)
+    return respell(x, shape)
 
 
-def _respell(x: Value, shape: Sequence[Size]) -> Value:
+def respell(x: Value, shape: Sequence[Size]) -> Value:
+    """`x` with this shape, which the caller knows to be its own."""
     resolved = current_builder().resolve(tuple(shape))
     return x if x.shape == resolved else assume(x, shape=resolved)
 
@@ -141,7 +142,7 @@ def _stretch(x: Value, shape: Shape) -> Value:
     message = ("cannot broadcast shape ", x.shape, " to ", shape)
     if x.rank < len(shape):
         x = reshape(x, shape=(1,) * (len(shape) - x.rank) + x.shape)
-    x = _respell(x, [current_builder().stretched_size(size, full, *message) for size, full in zip(x.shape, shape)])
+    x = respell(x, [current_builder().stretched_size(size, full, *message) for size, full in zip(x.shape, shape)])
     shape = current_builder().resolve(shape)
     return x if x.shape == shape else broadcast(x, shape=shape)
 
@@ -329,7 +330,7 @@ def _slice_derivative(
             _stretch(zero, with_entry(gradient.shape, axis, each)) for each in (before, extent - size - before)
         )
         pieces = [each for each in (front, gradient, back) if each is gradient or each.shape[axis] != 0]
-        gradient = _respell(current_builder().emit(concat, pieces, axis=axis), with_entry(gradient.shape, axis, extent))
+        gradient = respell(current_builder().emit(concat, pieces, axis=axis), with_entry(gradient.shape, axis, extent))
     return gradient
 
 

@@ -6,22 +6,17 @@ computation, and can be differentiated again. Complex gradients are dL/dRe + i d
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from functools import reduce
+from collections.abc import Sequence
 
 from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph.builder import current_builder
-from tensorweld.ir.graph.nodes import Node, Value
-from tensorweld.ops.arithmetic import add
-from tensorweld.ops.control_derivatives import Totals, accumulated
+from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.creation import full_like
-from tensorweld.ops.effects import python_call
-from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.markers import stop_gradient, watch
-from tensorweld.ops.sparse import add_n, is_sparse, merged, parts, row_sparse, to_dense
-from tensorweld.support.errors import Location, UnsupportedError
+from tensorweld.ops.sparse import is_sparse, merged, parts, row_sparse, to_dense
+from tensorweld.passes.reversal.activity import spread
+from tensorweld.passes.reversal.cotangents import Cotangents
+from tensorweld.passes.reversal.sweep import Sweep
 
 
 def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
@@ -32,56 +27,16 @@ def pullback(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequ
     return [merged(each) if is_sparse(each) else each for each in _gradients(outputs, cotangents, inputs)]
 
 
-def _dense_gradients(
-    outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value], totals: Totals
-) -> list[Value]:
-    return list(map(to_dense, _gradients(outputs, cotangents, inputs, totals)))
-
-
-def _spread(nodes: Iterable[Node], active: set[Value]) -> None:
-    """Adds the values that move with the active ones, inside regions too."""
-    for node in nodes:
-        if node.op is stop_gradient or active.isdisjoint(node.inputs()):
-            continue
-        if not node.regions:
-            active.update(result for result in node.results if is_a(result.dtype, Category.INEXACT))
-        for region in node.regions:
-            carried = region.params[: node.attributes.get("carried")]
-            active.update(param for param, operand in zip(region.params, node.operands) if operand in active)
-            _spread(region.nodes, active)
-            while more := {param for param, result in zip(carried, region.results) if result in active} - active:
-                active |= more
-                _spread(region.nodes, active)
-            for sources in (carried, region.results):
-                active.update(result for result, source in zip(node.results, sources) if source in active)
-
-
-def _gradients(
-    outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value], totals: Totals | None = None
-) -> list[Value]:
-    """An input that has a total gets its gradient added to that."""
+def _gradients(outputs: Sequence[Value], cotangents: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
     if not inputs:
         return []
-    nodes, active, totals = current_builder().nodes, set(inputs), dict(totals or {})
-    _spread(nodes, active)
-    shares: dict[Value, list[Value]] = defaultdict(list)
-
-    def credit(found: Iterable[tuple[Value, Value | None]]) -> None:
-        for value, share in found:
-            if share is not None and value in totals:
-                totals[value] = accumulated(totals[value], share)
-            elif share is not None and value in active:
-                shares[value].append(share)
-
-    credit(zip(outputs, cotangents, strict=True))
-    for node in reversed(nodes):
-        if any(result in shares and result not in inputs for result in node.results):
-            location = node.location or Location("")
-            name = f"gradient of {location.composite or node.op}"
-            with current_builder().at(replace(location, composite=name)):
-                credit(_shares_of_inputs(node, shares, active, totals))
-    totals |= {each: _total(shares[each]) for each in inputs if each in shares}
-    return [totals[each] if each in totals else full_like(each, 0) for each in inputs]
+    builder, sweep = current_builder(), Sweep(set(inputs), Cotangents(in_place=False))
+    spread(builder.nodes, sweep.active)
+    for output, cotangent in zip(outputs, cotangents, strict=True):
+        sweep.credit(output, cotangent)
+    with builder.own_checks():
+        sweep.run(builder.nodes, set(inputs))
+    return list(map(sweep.cotangents.total, inputs))
 
 
 def pushforward(outputs: Sequence[Value], inputs: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
@@ -108,34 +63,3 @@ def carries_derivative(value: Value, inputs: Sequence[Value]) -> bool:
             seen.add(ancestor)
             pending += ancestor.node.inputs() if ancestor.node else ()
     return not seen.isdisjoint(inputs)
-
-
-def _total(shares: Sequence[Value]) -> Value:
-    return add_n(*shares) if any(map(is_sparse, shares)) else reduce(add, shares)
-
-
-def _shares_of_inputs(
-    node: Node, shares: dict[Value, list[Value]], active: set[Value], totals: Totals
-) -> Iterable[tuple[Value, Value | None]]:
-    op = node.op
-    if op is python_call:
-        raise UnsupportedError(
-            f"a gradient cannot flow through {node.attributes['label']}, which runs in Python; "
-            "use tw.stop_gradient on what it reads"
-        )
-    if op.derivative is None:
-        raise UnsupportedError(f"{op} has no derivative")
-    if node.regions:
-        cotangents = [to_dense(_total(shares[each])) if each in shares else None for each in node.results]
-        return list(op.derivative(node, cotangents, active, _dense_gradients, totals))
-    if op is watch:  # So that a row-sparse gradient stays one on its way to an enclosing derivative.
-        return [(node.operands[0], _total(shares[node.result]))]
-    values = [to_dense(_total(shares[node.result])), node.result, *node.operands]
-    if op.widens:
-        values = list(map(widened, values))
-    found = op.derivative(*values, **{name: current_builder().resolve(each) for name, each in node.attributes.items()})
-    listed = [found] if found is None or isinstance(found, Value) else found
-    return [
-        (operand, share if share is None or is_sparse(share) else astype(share, operand.dtype))
-        for share, operand in zip(listed, node.operands)
-    ]

@@ -26,30 +26,30 @@ def prune(graph: Graph) -> Graph:
     if not any(node.regions for node in graph.nodes):
         return graph
     sources: dict[Value, Value] = {}
-    _find_sources(graph, sources)
+    find_sources(graph, sources)
     return _Pruner(graph, sources, _live_items(graph, sources)).run()
 
 
-def _source_of(value: Value, sources: Mapping[Value, Value]) -> Value:
+def source_of(value: Value, sources: Mapping[Value, Value]) -> Value:
     while value in sources:
         value = sources[value]
     return value
 
 
-def _find_sources(region: Region, sources: dict[Value, Value]) -> None:
+def find_sources(region: Region, sources: dict[Value, Value]) -> None:
     """Maps each result and carried value that always equals a value from outside its node to that value."""
     for node in region.nodes:
         for inner in node.regions:
-            _find_sources(inner, sources)
+            find_sources(inner, sources)
         resized = {at for at, _, _ in node.attributes.get("defines", ())}
         for at, result in enumerate(node.results if node.op in (cond, loop) else ()):
-            given = [_source_of(inner.results[at], sources) for inner in node.regions]
+            given = [source_of(inner.results[at], sources) for inner in node.regions]
             if at in resized:
                 continue
             if node.op is cond and given[0] is given[1]:
                 sources[result] = given[0]
             elif node.op is loop:
-                param, initial = node.regions[0].params[at], _source_of(node.operands[at], sources)
+                param, initial = node.regions[0].params[at], source_of(node.operands[at], sources)
                 if given[0] in (param, initial):
                     sources[result] = sources[param] = initial
 
@@ -80,7 +80,7 @@ def _live_items(graph: Graph, sources: Mapping[Value, Value]) -> set[Any]:
     live: set[Any] = set()
     while pending:
         item = pending.pop()
-        if (item := _source_of(item, sources) if isinstance(item, Value) else item) not in live:
+        if (item := source_of(item, sources) if isinstance(item, Value) else item) not in live:
             live.add(item)
             pending += needs[item]
     return live
@@ -115,7 +115,7 @@ class _Pruner(Rewriter):
         self._live = live
 
     def _copies_of(self, values: Iterable[Value]) -> list[Value]:
-        return [self.copies[_source_of(value, self._sources)] for value in values]
+        return [self.copies[source_of(value, self._sources)] for value in values]
 
     def copy_region(self, region: Region) -> list[Value]:
         return self._copy_part(region, region.params, region.results)

@@ -22,6 +22,7 @@ from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.symbolic import Sym
 from tensorweld.ops.arithmetic import divide, make_complex, maximum, minimum, negative
 from tensorweld.ops.creation import from_array, full_like, uniform_value
+from tensorweld.ops.custom_derivatives import ANNOTATIONS
 from tensorweld.ops.effects import unwind
 from tensorweld.ops.elementwise import astype, cast, select
 from tensorweld.ops.markers import stop_gradient, watch
@@ -137,6 +138,7 @@ SIMPLIFICATIONS = (
         lambda x, first, second: transpose(x, order=tuple(first[axis] for axis in second)),
     ),
     rule(Match(watch, x) | Match(stop_gradient, x), lambda x: x),
+    Rule(ANNOTATIONS, lambda node: node.operands[: len(node.results)]),
     # Branches
     *BRANCH_RULES,
     # Algebra

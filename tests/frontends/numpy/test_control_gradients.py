@@ -109,17 +109,16 @@ def test_derivatives_work_outside_jit_and_inside_bodies():
     np.testing.assert_allclose(tw.jit(descended, device="reference")(x), x * (1 - 2 * x + np.cos(x)) ** 3)
 
 
-def test_a_loop_is_refused_only_if_a_gradient_flows_through_it():
+def test_gradients_of_a_while_loop_and_of_a_scan_that_grows():
     def halved(x):
         return tw.while_loop(lambda c: abs(c[0]).max() > 1, lambda c: (c[0] / 2, c[1] / 2), (x, 1.0))
 
     x = np.array([1.0, -7.0])
     np.testing.assert_array_equal(tw.grad(lambda x: (x * halved(x)[1]).sum())(x), [0.125, 0.125])
     np.testing.assert_array_equal(tw.grad(lambda x: (x * halved(tw.stop_gradient(x))[0]).sum())(x), x / 8)
-    with pytest.raises(tw.UnsupportedError, match=r"test_control_gradients.py:\d+: .* through a while loop"):
-        tw.grad(lambda x: halved(x)[0].sum())(x)
-    with pytest.raises(tw.UnsupportedError, match="change their sizes"):
-        tw.grad(lambda x: tw.scan(lambda c, _: (np.concatenate([c, c]), None), x, length=2)[0].sum())(x)
+    np.testing.assert_array_equal(tw.grad(lambda x: halved(x)[0].sum())(x), [0.125, 0.125])
+    doubled = tw.grad(lambda x: tw.scan(lambda c, _: (np.concatenate([c, c]), None), x, length=2)[0].sum())
+    np.testing.assert_array_equal(doubled(x), [4, 4])
 
 
 def test_the_backward_pass_of_a_long_scan_is_linear():

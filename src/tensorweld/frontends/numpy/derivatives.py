@@ -33,9 +33,19 @@ from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError, Tra
 Function = Callable[..., Any]
 
 
-def _require_callable(function: Any) -> None:
+def require_callable(function: Any) -> None:
     if not callable(function):
-        raise ArgumentError(f"expected a function to differentiate, got {type(function).__name__}", user_location())
+        raise ArgumentError(f"expected a function, got {type(function).__name__}", user_location())
+
+
+def transforming(function: Function) -> Callable[[Function], Function]:
+    """`functools.wraps`, with a mark that any argument may be given, since it is only passed on to the function."""
+
+    def decorate(wrapper: Function) -> Function:
+        vars(functools.update_wrapper(wrapper, function, updated=()))["transforms"] = True
+        return wrapper
+
+    return decorate
 
 
 def _watched(primals: Sequence[Any], names: Sequence[str]) -> NestedArrays:
@@ -55,7 +65,7 @@ def _watched(primals: Sequence[Any], names: Sequence[str]) -> NestedArrays:
 def _call(function: Function, inputs: NestedArrays, has_aux: bool) -> tuple[Any, Any]:
     """The function's result, and its auxiliary data or None."""
     with active_trace().differentiating(inputs.values):
-        returned = active_trace().seen(function)(*inputs.like(inputs.values))
+        returned = active_trace().transformed(function, *inputs.like(inputs.values))
     if not has_aux:
         return returned, None
     if not isinstance(returned, tuple | list) or len(returned) != 2:
@@ -95,11 +105,11 @@ def _positions(argnums: Sequence[int], count: int) -> list[int]:
 def value_and_grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but gives `(loss, gradient)`, or with `has_aux`, `((loss, aux), gradient)`."""
     numbers = tuple(argnums) if isinstance(argnums, Sequence) else (argnums,)
-    _require_callable(function)
+    require_callable(function)
     if not all(type(each) is int for each in numbers):
         raise ArgumentError(f"expected argnums to be an int or a tuple of ints, got {argnums!r}", user_location())
 
-    @functools.wraps(function, updated=())
+    @transforming(function)
     @in_a_trace
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         positions, names = _positions(numbers, len(args)), positional_names(function, len(args))
@@ -127,7 +137,7 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
     """
     both = value_and_grad(function, argnums, has_aux)
 
-    @functools.wraps(function, updated=())
+    @transforming(function)
     def gradient_of(*args: Any, **kwargs: Any) -> Any:
         returned, gradients = both(*args, **kwargs)
         return (gradients, returned[1]) if has_aux else gradients
@@ -137,7 +147,7 @@ def grad(function: Function, argnums: int | Sequence[int] = 0, has_aux: bool = F
 
 def _traced_at(function: Function, primals: Sequence[Any], has_aux: bool) -> tuple[NestedArrays, NestedArrays, Any]:
     """The inputs, the outputs and the auxiliary data of one call."""
-    _require_callable(function)
+    require_callable(function)
     inputs = _watched(primals, positional_names(function, len(primals)))
     returned, aux = _call(function, inputs, has_aux)
     return inputs, NestedArrays([returned], ["result"]), aux
@@ -193,7 +203,8 @@ def jvp(function: Function, primals: Sequence[Any], tangents: Sequence[Any], has
     def forward() -> Any:
         if not all(isinstance(each, tuple | list) for each in (primals, tangents)):
             raise ArgumentError("expected primals and tangents as tuples, with an entry for each argument")
-        inputs, outputs, aux = _traced_at(function, primals, has_aux)
+        with active_trace().sweeping(1):  # It is the pullback of a pullback.
+            inputs, outputs, aux = _traced_at(function, primals, has_aux)
         moved = autodiff.pushforward(outputs.values, inputs.values, inputs.matching(tangents, "tangent"))
         both = *outputs.like(outputs.values), *outputs.like(moved)
         return (*both, aux) if has_aux else both

@@ -66,14 +66,14 @@ class NestedArrays:
             wanted, given = (", ".join(map(drawn, each.children())) for each in (self._tree, tree))
             raise ArgumentError(f"expected {what}s nested as {wanted}, got {given}")
         subjects = [f"the {what} of {name}" for name in self.names]
-        return list(map(_fitted, subjects, leaves, self.values))
+        return list(map(fitted, subjects, leaves, self.values))
 
 
 def drawn(tree: optree.PyTreeSpec) -> str:
     return str(tree).removeprefix("PyTreeSpec(").removesuffix(")")
 
 
-def _fitted(subject: str, leaf: Any, model: Value) -> Value:
+def fitted(subject: str, leaf: Any, model: Value) -> Value:
     """A Python number takes the model's dtype."""
     if not is_numeric(leaf):
         raise DTypeError(f"expected {subject} to be an array or a number, got {type(leaf).__name__}")

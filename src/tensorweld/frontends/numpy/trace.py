@@ -73,6 +73,8 @@ class Trace:
         self.notes: dict[str, None] = {}  # For `explain()`, in order.
         self.differentiated: list[Value] = []  # The inputs of the derivatives that are being traced.
         self.derivative_order = 0  # How many of those derivatives are nested here.
+        self.sweeps = 0  # How many backward passes may go over what is traced here.
+        self.promotes_results = False  # Whether the next function of the user's is called by `transformed`.
         self._copies_constants = copies_constants
         self._constants: dict[tuple[Region, int], tuple[Array, Value]] = {}
 
@@ -104,16 +106,33 @@ class Trace:
 
     @contextmanager
     def differentiating(self, inputs: list[Value]) -> Iterator[None]:
-        """Around the call of a function that is being differentiated, whose own lines locate its nodes."""
+        """Around the call of a function that is being differentiated."""
         outer = self.differentiated
         self.differentiated = outer + inputs
         self.derivative_order += 1
         try:
-            with self.builder.at(None):
+            with self.sweeping(1):
                 yield
         finally:
             self.differentiated = outer
             self.derivative_order -= 1
+
+    @contextmanager
+    def sweeping(self, more: int) -> Iterator[None]:
+        self.sweeps += more
+        try:
+            yield
+        finally:
+            self.sweeps -= more
+
+    def transformed(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function that was given to `tw.grad` or the like. Its own lines locate its nodes."""
+        outer, self.promotes_results = self.promotes_results, True
+        try:
+            with self.builder.at(None):
+                return self.seen(function)(*args, **kwargs)
+        finally:
+            self.promotes_results = outer
 
     def constant(self, array: Array) -> Value:
         """The array's present contents. An array that is used twice, unchanged, is held once."""
@@ -150,8 +169,8 @@ class Trace:
     def before_write(self, place: Any) -> None:
         if place.region is not self.region:
             raise TracingError(
-                "a function that is given to tw.cond, tw.while_loop or tw.scan cannot write to an array from outside "
-                "it, or change a variable from there; return a new value, or use Python's own if, while and for"
+                "a function that is given to tw.cond, tw.while_loop, tw.scan or tw.vmap cannot write to an array from "
+                "outside it, or change a variable from there; return a new value, or use Python's own if, while and for"
             )
 
     def seen(self, function: Any) -> Any:

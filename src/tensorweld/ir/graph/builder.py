@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, Self, cast
 
@@ -130,13 +130,26 @@ class Builder:
         finally:
             self._region, self._existing, self.open_regions = outer
 
-    def region(self, resumed: Region | None = None) -> AbstractContextManager[Region]:
+    def region(self, resumed: Region | None = None, *, shares_nodes: bool = True) -> AbstractContextManager[Region]:
         """Builds into a new region, or adds to one. The caller sets its results and hands it to a node."""
-        return self._inside((*self.open_regions, resumed or Region()), dict(self._existing))
+        return self._inside((*self.open_regions, resumed or Region()), dict(self._existing) if shares_nodes else {})
 
     def outermost(self) -> AbstractContextManager[Region]:
         """Builds into the graph itself, ahead of the nodes whose regions are open."""
         return self._inside((self.graph,), self._existing if self._region is self.graph else {})
+
+    @contextmanager
+    def replacing(self, node: Node) -> Iterator[Region]:
+        """What is built in the block takes the place of a node of an open region, and sees nothing that follows it."""
+        depth, home = next((at, each) for at, each in enumerate(self.open_regions) if node in each.nodes)
+        with self._inside((*self.open_regions[:depth], Region()), {}) as built:
+            yield built
+        position = home.nodes.index(node)
+        home.nodes[position : position + 1] = built.nodes
+
+    def own_checks(self) -> AbstractContextManager[None]:
+        """Around checks that are not the program's. A front end that imitates exceptions must tell them apart."""
+        return nullcontext()
 
     def finish(self, results: Sequence[Value]) -> Graph:
         """The graph, without dead nodes, and with sizes that were found equal spelled the same."""

@@ -43,7 +43,7 @@ class Definition:
     lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
     decompose   operand values -> the result, made of simpler ops; None or returning None keeps the op
     derivative  (gradient, result, operands) -> each operand's gradient, or None where that is zero;
-                for an op with regions, see `ops/control_derivatives.py`
+                ops with regions have none, since `passes/reversal/` differentiates their nodes
     on_parts    (op, operands) -> result, where each complex operand and result is a pair of real values
     on_sizes    like `reference`, for object arrays of symbolic sizes
     promotes    the operands that share one dtype; others (conditions, indices, keys) are never cast

@@ -26,6 +26,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.places import Variable
+from tensorweld.frontends.numpy.flow.promoting import promoted
 from tensorweld.frontends.numpy.flow.python_trace import Ended, Thrown, python_trace
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users, module_name
@@ -211,19 +212,24 @@ def call_prelude(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def call_back(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A library calls a function of the user's. No exception can be on its way across that."""
     trace = python_trace()
-    outer = trace.pending, trace.handlers
-    trace.pending, trace.handlers = Variable("an exception", None), []
+    outer, promotes = (trace.pending, trace.handlers, trace.promotes_results), trace.promotes_results
+    trace.pending, trace.handlers, trace.promotes_results = Variable("an exception", None), [], False
     try:
         with trace.builder.at(None):
             result = call(closure, natives.adopted(args), natives.adopted(kwargs))
-            return natives.for_library(result)
+            return natives.for_library(_promoted_within(result) if promotes else result)
     except Thrown as thrown:
         trace.crossing_error = error = impure.real_error(thrown.error)
         raise error from None
     except Ended:
         raise trace.refusal(f"{closure.code.co_name} raises on every path") from None
     finally:
-        trace.pending, trace.handlers = outer
+        trace.pending, trace.handlers, trace.promotes_results = outer
+
+
+def _promoted_within(item: Any) -> Any:
+    is_nested = is_kind(item, tuple | list | dict) and not (type(item) is list and rows_in(item))
+    return natives.rebuilt(item, _promoted_within) if is_nested else promoted(item)
 
 
 # The user's classes

@@ -126,8 +126,7 @@ def _over_count(frame: Frame, items: Counted, body: Callable[[Any], None], site:
     is_short = isinstance(count, int) and count <= _FEW_ITERATIONS and count * trace.copies <= _MOST_COPIES
     hint = trace.builder.with_hints(count)
     may_unroll = count is not None and trace.can_know(count) and not (isinstance(hint, int) and hint > MOST_UNROLLED)
-    # A derivative cannot flow through a loop of the program.
-    if count is not None and (is_short or (may_unroll and (trace.decides(site) or trace.derivative_order > 0))):
+    if count is not None and (is_short or (may_unroll and trace.decides(site))):
         known = trace.pin(symbolic.maximum(count, 0))
         with trace.copied(known):
             return _unrolled(frame, range(known), lambda at: body(items.at(at)), site)
@@ -172,7 +171,7 @@ def _over_list(frame: Frame, items: list[Any], body: Callable[[Any], None], site
 
 def as_long_as(frame: Frame, test: Callable[[], Flag], body: Callable[[], None], site: Any) -> None:
     trace, flag = python_trace(), test()
-    while (trace.decides(site) or trace.derivative_order > 0) and (not isinstance(flag, Value) or trace.can_know(flag)):
+    while trace.decides(site) and (not isinstance(flag, Value) or trace.can_know(flag)):
         if not bool(as_bool(flag)) or (is_running := trace.known_truth(frame.is_running())) is False:
             return
         if is_running is None:

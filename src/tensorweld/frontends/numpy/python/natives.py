@@ -274,12 +274,11 @@ def call(
             result = trace.line(callee, *given, **named)
         return adopted(result)
 
+    def passed(item: Any) -> Any:
+        return item if type(item) is Handle and hasattr(function, "transforms") else for_library(item)
+
     def action() -> Any:
-        given = (
-            for_library(function),
-            tuple(map(for_library, args)),
-            {key: for_library(each) for key, each in kwargs.items()},
-        )
+        given = for_library(function), tuple(map(passed, args)), {key: passed(each) for key, each in kwargs.items()}
         write_count = trace.write_count
         try:
             return run(*given)
