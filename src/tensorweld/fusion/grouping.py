@@ -40,7 +40,7 @@ from tensorweld.ops.creation import constant
 from tensorweld.ops.effects import HOST_OPS, unwind
 from tensorweld.ops.indexing import cannot_collide, scatter
 from tensorweld.ops.memory_order import dense
-from tensorweld.ops.views import concat, reshape
+from tensorweld.ops.views import assume, concat, reshape
 
 _SIBLINGS_CONSIDERED = 8
 Orders = Mapping[Value, Sequence[int]]
@@ -205,7 +205,7 @@ class _Fuser:
             return
         self._fusion.reasons[value] = reason
         deadline, first_use = self._deadlines.get(value, END), self._first_use(value)
-        if node.op is reshape and legality.keeps_its_bytes(node, self._strided, self._orders):
+        if node.op in (reshape, assume, dense) and legality.keeps_its_bytes(node, self._strided, self._orders):
             self._fusion.aliases[value] = node.operands[0]
             self._require(node.operands[0], reason, min(deadline, first_use))
         elif not (first_use < deadline and self._store_from_consumer(node, first_use)):

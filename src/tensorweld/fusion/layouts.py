@@ -17,6 +17,7 @@ from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.shapes.symbolic import Symbol, stride
 from tensorweld.ops.images.convolution import CHANNEL_AXIS, patch_product
 from tensorweld.ops.images.winograd import winograd_pixels
+from tensorweld.ops.memory_order import dense
 
 Order: TypeAlias = tuple[int, ...]  # A value's axes, from outermost to innermost.
 
@@ -34,7 +35,8 @@ def choose_orders(graph: Graph) -> dict[Value, Order]:
     return {
         value: (*range(axis), *range(axis + 1, value.rank), axis)
         for value, axis in channels.items()
-        if value not in graph.results and value.shape[axis] != 1 and any(size != 1 for size in value.shape[axis + 1 :])
+        if value not in graph.results and value.op is not dense
+        if value.shape[axis] != 1 and any(size != 1 for size in value.shape[axis + 1 :])
     }
 
 

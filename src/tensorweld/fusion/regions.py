@@ -44,7 +44,7 @@ def _before_updates(value: Value) -> Value:
     """What the value is made from by indexed updates, loops and branches, which may leave most of it as it is."""
     while node := value.node:
         at = node.results.index(value)
-        if node.op is loop or node.op.updates_first_operand:
+        if node.op is loop or (node.op.updates_first_operand and at == 0):
             value = node.operands[at]
         elif node.op is cond:
             bases = (_before_updates(region.results[at]) for region in node.regions)

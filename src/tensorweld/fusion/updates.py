@@ -74,7 +74,9 @@ def _arrays_read_by(node: Node) -> Iterator[Value]:
 
 
 def _may_be_an_update(value: Value) -> bool:
-    return value.op is not None and (value.op in (cond, loop) or value.op.updates_first_operand)
+    if (node := value.node) is None:
+        return False
+    return node.op in (cond, loop) or (node.op.updates_first_operand and value is node.results[0])
 
 
 def _updated_by(value: Value) -> Iterator[Value]:

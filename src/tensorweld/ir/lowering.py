@@ -10,7 +10,7 @@ from typing import Protocol
 from tensorweld.ir.dtypes import DType, float32, int64, is_narrow
 from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ir.kernel import loops
-from tensorweld.ir.kernel.libraries import LibraryFunction
+from tensorweld.ir.kernel.libraries import LibraryFunction, Procedure
 from tensorweld.ir.kernel.loops import Combiner, Order, Statement
 from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, Local, SizeValue, apply, cast
 from tensorweld.ir.shapes.symbolic import Size, Symbol, loop_variable
@@ -161,7 +161,7 @@ class KernelWriter(StatementWriter):
         place = self.place(value, index + (0,) * (value.rank - len(index)))
         return loops.Address(place.buffer, place.offset, is_written)
 
-    def call(self, function: LibraryFunction, *arguments: loops.Address | Size) -> None:
+    def call(self, function: LibraryFunction | Procedure, *arguments: loops.Address | Size) -> None:
         passed = (each if isinstance(each, loops.Address) else SizeValue(each) for each in arguments)
         self.statements.append(loops.CallLibrary(function, tuple(passed)))
 

@@ -11,6 +11,7 @@ from tensorweld.ops import (
     custom_derivatives,
     effects,
     elementwise,
+    fourier,
     indexing,
     logic,
     markers,
@@ -25,5 +26,6 @@ from tensorweld.ops import (
 )  # fmt: skip
 from tensorweld.ops.einsum import op
 from tensorweld.ops.images import convolution, pooling, sliding, suppression, winograd
+from tensorweld.ops.linalg import elimination, orthogonal, spectral
 
 __all__ = ["creation", "indexing", "nn", "reductions"]  # Those that derivatives reach for.

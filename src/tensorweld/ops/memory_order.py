@@ -14,7 +14,6 @@ from tensorweld.ir.graph.nodes import REGISTRY, Node, Op, Value, sizes_in
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import astype, cast
-from tensorweld.ops.parts import each_part
 from tensorweld.ops.views import transpose
 
 # The operand, which fusion stores row-major instead of computing it where it is read.
@@ -26,7 +25,7 @@ dense = Op(
     reference=lambda x: x,
     lower=lambda lowering, node, index: lowering.read(node.operands[0], index),
     derivative=lambda gradient, *_: gradient,
-    on_parts=each_part,
+    keeps_complex=True,
     cost=1,
 )
 

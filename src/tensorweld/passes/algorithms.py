@@ -1,4 +1,4 @@
-"""Picks the way to compute each convolution that suits a target. Requires a simplified graph."""
+"""Picks the way to compute each convolution and Fourier transform that suits a target. Requires a simplified graph."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph.constant import Constant, by_contents
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.rewrite import Rewriter
+from tensorweld.library.fourier_products import by_products
 from tensorweld.ops.creation import constant
+from tensorweld.ops.fourier import fourier
 from tensorweld.ops.images.convolution import conv, plain_conv
 from tensorweld.ops.images.winograd import winograd_conv
 from tensorweld.passes.exposure import are_subnormal, examined, has_exact_filter, visible
@@ -22,6 +24,7 @@ class Preferences:
 
     winograd: Callable[[int, int], bool] = lambda filters, channels: False
     avoids_subnormals: bool = False
+    has_fourier_procedure: bool = False
 
 
 class _Chooser(Rewriter):
@@ -33,6 +36,9 @@ class _Chooser(Rewriter):
         self._examined = examined(source, through_sums=False, by_signs=False)
 
     def copy_node(self, node: Node) -> Sequence[Value]:
+        if node.op is fourier and not self._preferences.has_fourier_procedure:
+            with self.within_composite(fourier):
+                return [by_products(self.copies[node.operands[0]], **node.attributes)]
         weight = node.operands[1].node if node.op is conv else None
         if weight is None or weight.op is not constant or node.result.dtype != float32:
             return super().copy_node(node)
@@ -69,4 +75,5 @@ def _has_exact_filter(weights: Constant) -> bool:
 
 
 def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
-    return _Chooser(graph, preferences).run() if any(node.op is conv for node in graph.walk()) else graph
+    has_choice = any(node.op in (conv, fourier) for node in graph.walk())
+    return _Chooser(graph, preferences).run() if has_choice else graph

@@ -45,7 +45,7 @@ def _parts(z: Value) -> Parts:
 
 
 def _split(node: Node) -> Value | None:
-    if not any(map(_is_complex, (*node.operands, *node.results))):
+    if node.op.keeps_complex or not any(map(_is_complex, (*node.operands, *node.results))):
         return None
     if node.op is literal:
         value, dtype = node.attributes["value"], part_dtype(node.result.dtype)

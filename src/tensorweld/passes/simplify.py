@@ -69,7 +69,9 @@ def _widens_weights(node: Node) -> bool:
 
 
 def _fold(node: Node) -> Value | None:
-    if not node.operands or _is_view(node) or node.op is make_complex:  # Splitting would undo the last.
+    if len(node.results) != 1 or not node.operands or _is_view(node):
+        return None
+    if node.op is make_complex:  # Splitting would undo it.
         return None
     if node.op.kind is Kind.ELEMENTWISE and not sizes_in(tuple(node.attributes.values())):
         uniform = [uniform_value(operand) for operand in node.operands]

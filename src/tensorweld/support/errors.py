@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 
 @dataclass(frozen=True, slots=True)
 class Location:
@@ -58,6 +60,10 @@ class IntegerOverflowError(TensorweldError, OverflowError):
 
 class DivisionByZeroError(TensorweldError, ZeroDivisionError):
     """A Python number is divided by zero."""
+
+
+class LinAlgError(TensorweldError, np.linalg.LinAlgError):
+    """A matrix is singular, is not square or not positive definite, or an iteration on it does not converge."""
 
 
 class ArgumentError(TensorweldError, ValueError):

@@ -24,6 +24,7 @@ from numpy import (
 )
 
 from tensorweld.frontends.numpy.functions import products
+from tensorweld.frontends.numpy.functions.algebra import fft, linalg  # noqa: F401
 from tensorweld.frontends.numpy.functions.arrays import creation, grids, indexing, joining, shaping  # noqa: F401
 from tensorweld.frontends.numpy.functions.arrays.creation import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.arrays.indexing import *  # noqa: F403

@@ -43,6 +43,7 @@ class Definition:
     lower       (Lowering, node, index) -> the element at that index; if opaque, (KernelWriter, node) -> None
     decompose   operand values -> the result, made of simpler ops; None or returning None keeps the op
     derivative  (gradient, result, operands) -> each operand's gradient, or None where that is zero;
+                with several results, the first two are tuples, and a result without a gradient has None;
                 ops with regions have none, since `passes/reversal/` differentiates their nodes
     on_parts    (op, operands) -> result, where each complex operand and result is a pair of real values
     on_sizes    like `reference`, for object arrays of symbolic sizes
@@ -69,10 +70,11 @@ class Definition:
     commutative: bool = False
     jumps: bool = False  # Its float result can leap when an operand moves by a rounding error, as `floor`'s does.
     takes_sparse: bool = False
+    keeps_complex: bool = False  # Its complex operands and results stay whole, with their parts side by side in memory.
     effect: Effect = Effect.NONE
     is_users: bool = False  # It is defined outside tensorweld, where the disk cache would not see it change.
     failure: Callable[[int, int], TensorweldError] | None = None  # For an index that fails its check.
-    updates_first_operand: bool = False  # Its kernel finds a copy of that operand in the result.
+    updates_first_operand: bool = False  # Its kernel finds a copy of that operand in the first result.
 
     def __repr__(self) -> str:
         return self.name

@@ -1,9 +1,11 @@
-"""Functions of other libraries, for work that a specialist does better than generated code."""
+"""What a kernel may call, for work that a specialist does better than fused loops."""
 
 from __future__ import annotations
 
 import importlib
 from dataclasses import dataclass
+
+from tensorweld.ir.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,19 @@ class LibraryFunction:
     @property
     def address(self) -> int:
         return int(importlib.import_module(self.finder).address_of(self.name))
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """A whole algorithm that a back end supplies for any sizes, such as a Fourier transform. It may use all threads.
+
+    It takes the addresses of its op's operands and results, and then sizes.
+    """
+
+    library: str  # As reports name it.
+    name: str
+    dtype: DType
+    options: tuple[str | int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.library}.{self.name}"

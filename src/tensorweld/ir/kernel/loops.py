@@ -20,7 +20,7 @@ from enum import Enum
 from typing import Any, Literal, TypeAlias
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, limits
-from tensorweld.ir.kernel.libraries import LibraryFunction
+from tensorweld.ir.kernel.libraries import LibraryFunction, Procedure
 from tensorweld.ir.kernel.scalar import Apply, Branch, Buffer, Expr, Load, Local, apply, show, subexpressions
 from tensorweld.ir.shapes.symbolic import Size, Sym, Symbol, free
 from tensorweld.support.memo import cached_property
@@ -172,7 +172,7 @@ class Address(Statement):
 class CallLibrary(Statement):
     """Stands outside all loops, or in serial ones. An argument that is an expression is an int64."""
 
-    function: LibraryFunction
+    function: LibraryFunction | Procedure
     arguments: tuple[Address | Expr, ...]
 
 
@@ -191,7 +191,7 @@ class Kernel:
         return frozenset(each.buffer for each in stores if isinstance(each, Store) or each.is_written)
 
     @cached_property
-    def library_functions(self) -> tuple[LibraryFunction, ...]:
+    def library_functions(self) -> tuple[LibraryFunction | Procedure, ...]:
         return tuple(dict.fromkeys(leaf.function for leaf in leaves(self.body) if isinstance(leaf, CallLibrary)))
 
     def __str__(self) -> str:

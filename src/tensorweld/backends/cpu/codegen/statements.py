@@ -13,9 +13,11 @@ from tensorweld.backends.cpu.codegen.scope import Scope
 from tensorweld.backends.cpu.codegen.totals import BLOCK_STEPS, Totals
 from tensorweld.backends.cpu.codegen.vectorising import Vectors, choose_vectors, work
 from tensorweld.backends.cpu.convolution.margins import interior_of
+from tensorweld.backends.cpu.procedures.table import call_procedure
 from tensorweld.backends.llvm.builder import I32, I64, VOID, Reg, Variable, ceil_div
 from tensorweld.backends.llvm.evaluator import Lanes, always_evaluated
 from tensorweld.fusion.axes import is_innermost
+from tensorweld.ir.kernel.libraries import Procedure
 from tensorweld.ir.kernel.loops import (
     Accumulate,
     Assign,
@@ -81,6 +83,9 @@ class Generator:
                 scope.forget(defined_in(statement))
                 with fn.repeat(lambda: scope.child().value(condition)):
                     SERIAL.run(scope.child(), body)
+            case CallLibrary(Procedure() as procedure, arguments):
+                call_procedure(scope, procedure, [scope.argument(each) for each in arguments])
+                scope.forget(defined_in(statement))
             case CallLibrary(function, arguments):
                 fn.module.libraries[name := f"library_{function.name}"] = function
                 fn.call(name, VOID, *(scope.argument(each) for each in arguments))

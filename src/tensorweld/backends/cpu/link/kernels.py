@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from tensorweld.backends.cpu.codegen.kernel import generate_kernel
 from tensorweld.backends.cpu.codegen.schedule import Schedule
 from tensorweld.backends.cpu.link import routines
-from tensorweld.backends.cpu.link.linker import Export, Imports, ObjectCode
+from tensorweld.backends.cpu.link.linker import Export, ObjectCode
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import Module
 from tensorweld.backends.llvm.compiling import compile_objects
@@ -51,10 +51,4 @@ def _compile(kernels: Mapping[str, Schedule], target: Target) -> dict[str, Objec
             yield str(module)
 
     objects = compile_objects(texts(), target)
-    return {name: ObjectCode(data, (name,), _imports(called[name])) for name, data in zip(kernels, objects)}
-
-
-def _imports(called: Mapping[str, routines.Routine | LibraryFunction]) -> Imports:
-    return tuple(
-        (name, routines.compiled(each) if isinstance(each, routines.Routine) else each) for name, each in called.items()
-    )
+    return {name: ObjectCode(data, (name,), routines.imports_of(called[name])) for name, data in zip(kernels, objects)}

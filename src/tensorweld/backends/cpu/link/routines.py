@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import pickle
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 
-from tensorweld.backends.cpu.link.linker import Export, ObjectCode
+from tensorweld.backends.cpu.link.linker import Export, Imports, ObjectCode
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import VOID, Module, Reg, Type
 from tensorweld.backends.llvm.compiling import compile_object, once
+from tensorweld.ir.kernel.libraries import LibraryFunction
 from tensorweld.system import cache_entries
 
 
@@ -45,9 +47,17 @@ def compile_once(name: str, build: Callable[[], Module], target: Target) -> byte
 
 @once
 def compiled(routine: Routine) -> Export:
-    return Export(
-        ObjectCode(compile_once(routine.name, routine.build, routine.target), (routine.name,), ()), routine.name
-    )
+    key = "routine", routine.name, routine.target
+    if (stored := cache_entries.read(key)) is not None:
+        return Export(pickle.loads(stored), routine.name)
+    module = routine.build()
+    code = ObjectCode(compile_object(str(module), routine.target), (routine.name,), imports_of(module.libraries))
+    cache_entries.write(key, pickle.dumps(code))
+    return Export(code, routine.name)
+
+
+def imports_of(called: Mapping[str, Routine | LibraryFunction]) -> Imports:
+    return tuple((name, compiled(each) if isinstance(each, Routine) else each) for name, each in called.items())
 
 
 def call_routine(

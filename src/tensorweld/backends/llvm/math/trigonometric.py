@@ -8,14 +8,14 @@ from tensorweld.backends.llvm.math.coefficients import COS, SIN
 from tensorweld.backends.llvm.math.floats import bits_of, from_bits, polynomial
 
 
-def _sin_and_cos_near_zero(r: Reg) -> tuple[Reg, Reg]:
+def sin_and_cos_near_zero(r: Reg) -> tuple[Reg, Reg]:
     square, width = r * r, r.type.bits
     # A product with r, unlike a sum, keeps the sign of zero.
     return r * polynomial(square, (1.0, *SIN[width])), polynomial(square, (1.0, *COS[width]))
 
 
 def _sin_in_quadrant(r: Reg, quadrant: Reg) -> Reg:
-    sine, cosine = _sin_and_cos_near_zero(r)
+    sine, cosine = sin_and_cos_near_zero(r)
     value = r.fn.select((quadrant & 1).eq(0), sine, cosine)
     sign_bit = (quadrant & 2) << (r.type.bits - 2)
     return from_bits(bits_of(value) ^ sign_bit)
@@ -32,6 +32,6 @@ def cos(x: Reg) -> Reg:
 
 def tan(x: Reg) -> Reg:
     r, quadrant = reduce_angle(x)
-    sine, cosine = _sin_and_cos_near_zero(r)
+    sine, cosine = sin_and_cos_near_zero(r)
     is_even = (quadrant & 1).eq(0)
     return x.fn.select(is_even, sine, -cosine) / x.fn.select(is_even, cosine, sine)

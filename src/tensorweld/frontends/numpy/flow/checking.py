@@ -26,6 +26,7 @@ from tensorweld.support.errors import (
     AllocationError,
     IndexingError,
     IntegerOverflowError,
+    LinAlgError,
     Location,
     ShapeError,
     TensorweldError,
@@ -52,7 +53,9 @@ class CheckingBuilder(Builder):
 
     def is_pythons(self, error: TensorweldError) -> bool:
         """Whether plain Python raises here too. Any other error is a refusal, which the program must not catch."""
-        return error in self.messages or isinstance(error, IndexingError | ShapeError | IntegerOverflowError)
+        return error in self.messages or isinstance(
+            error, IndexingError | ShapeError | IntegerOverflowError | LinAlgError
+        )
 
     def as_of_the_run(self, error: Any) -> Any:
         """The error of a failed check, with the sizes that each run has in its message."""

@@ -22,7 +22,7 @@ from tensorweld.library.promotion import Operand
 from tensorweld.library.statistics import norm_along
 from tensorweld.ops import arithmetic, contractions, views
 from tensorweld.ops.elementwise import astype, conjugate, widened
-from tensorweld.support.errors import ShapeError, UnsupportedError
+from tensorweld.support.errors import ArgumentError, ShapeError
 
 __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "trace", "vecdot", "vector_norm"]
 
@@ -141,7 +141,12 @@ def norm(x: Value, /, ord: Any = None, axis: Axes | None = None, keepdims: bool 
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if len(axes) == 1 and not isinstance(ord, str):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
-    if len(axes) == 1 or ord not in (1, -1, np.inf, -np.inf):
-        raise UnsupportedError(f"norm does not support ord={ord!r} over {len(axes)} axes")
+    if len(axes) == 1 or ord not in (1, -1, 2, -2, np.inf, -np.inf, "nuc"):
+        raise ArgumentError(f"there is no norm with ord={ord!r} over {len(axes)} axes")
+    if ord in (2, -2, "nuc"):
+        order = (*(axis for axis in range(x.rank) if axis not in axes), *axes)
+        values = OVERRIDES[np.linalg.svdvals](views.transpose(x, order=order))
+        total = vector_norm(values, axis=-1, ord={2: np.inf, -2: -np.inf, "nuc": 1}[ord]).value
+        return views.expand_dims(total, sorted(axes)) if keepdims else total
     sums = vector_norm(x, axis=axes[ord not in (1, -1)], keepdims=True, ord=1)
     return vector_norm(sums, axis=axes, keepdims=keepdims, ord=np.inf if ord > 0 else -np.inf)

@@ -9,7 +9,7 @@ from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.library.diagonals import is_on_diagonal
 from tensorweld.library.elementwise.scaling import scaled
-from tensorweld.library.linalg import determinant
+from tensorweld.library.matrices.solving import determinant
 from tensorweld.ops import views
 from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import astype, widened

@@ -2,56 +2,62 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorweld.frontends.common.operands import as_scalar, known_integer, size_of
 from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
+from tensorweld.ir.dtypes import Category, complex64, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.library import fourier, signals
-from tensorweld.library.elementwise.complex_parts import as_pairs
-from tensorweld.library.splitting import stack
-from tensorweld.ops import arithmetic, indexing, views
-from tensorweld.ops.creation import from_size, full_like
+from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs
+from tensorweld.ops import indexing, views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.support.errors import ShapeError
 
 
 def _length_of(operand: Value, name: str) -> int:
-    """A length picks the algorithm, so it cannot wait until the program runs."""
     length = known_integer(operand, name)
     if length < 1:
         raise ShapeError(f"expected positive {name}, got {length}")
     return length
 
 
-def _as_complex(x: Value) -> Value:
+def _as_numbers(x: Value) -> Value:
     """From a last axis that holds either the real part or both."""
     count = current_builder().pin(x.shape[-1]) if x.rank > 1 else 0
     if count not in (1, 2):
         raise ShapeError(f"expected a signal whose last axis has 1 or 2 parts, got {x.type}")
-    real, *imaginary = (indexing.element_at(widened(x), x.rank - 1, part) for part in range(count))
-    return arithmetic.make_complex(real, imaginary[0] if imaginary else full_like(real, 0))
+    return from_pairs(widened(x)) if count == 2 else indexing.element_at(widened(x), x.rank - 1, 0)
+
+
+def _spectrum(signal: Value, axis: int, *, onesided: int) -> Value:
+    if onesided and is_a(signal.dtype, Category.FLOAT):
+        return fourier.half_spectrum(signal, [axis], inverse=False, divisor="one")
+    whole = fourier.transform(signal, [axis], inverse=False, divisor="one")
+    return views.narrow(whole, axis, 0, signal.shape[axis] // 2 + 1) if onesided else whole
 
 
 @operator("DFT")
 def dft(
     x: Value, length: Value | None = None, axis: Value | int | None = None, *, inverse: int, onesided: int
 ) -> Value:
-    signal = _as_complex(x)
+    signal = _as_numbers(x)
     axis = views.normalize_axis(-2 if axis is None else known_integer(axis, "axes"), x.rank)
-    signal = views.move_axis(signal, axis, -1)
-    natural = 2 * signal.shape[-1] - 2 if inverse and onesided else signal.shape[-1]
-    size = natural if length is None else _length_of(length, "lengths")
-    current_builder().require(at_least(size, 1), ShapeError, "expected a positive length, got ", size)
+    if axis == signal.rank:
+        raise ShapeError(f"the last axis of {x.type} holds the parts, so it cannot be transformed")
+    natural = 2 * signal.shape[axis] - 2 if inverse and onesided else signal.shape[axis]
+    size = natural if length is None else size_of(length, "length")
+    if inverse and onesided:
+        half = astype(signal, np.result_type(signal.dtype, complex64))
+        return astype(
+            views.expand_dims(fourier.real_signal(half, [axis], size, inverse=True, divisor="size"), [-1]), x.dtype
+        )
+    signal = fourier.fitted(signal, axis, size)
     if inverse:
-        whole = fourier.folded_spectrum(signal, size) if onesided else fourier.fitted(signal, size)
-        result = views.move_axis(fourier.inverse_transform(whole), -1, axis)
-        parts = [arithmetic.real(result), *([] if onesided else [arithmetic.imag(result)])]
-        return astype(stack((part / astype(from_size(size), part.dtype) for part in parts), -1), x.dtype)
-    signal = fourier.fitted(signal, size)
-    spectrum = views.move_axis(fourier.transform(signal, size // 2 + 1 if onesided else size), -1, axis)
-    return astype(as_pairs(spectrum), x.dtype)
+        return astype(as_pairs(fourier.transform(signal, [axis], inverse=True, divisor="size")), x.dtype)
+    return astype(as_pairs(_spectrum(signal, axis, onesided=onesided)), x.dtype)
 
 
 @operator("STFT")
@@ -67,8 +73,7 @@ def stft(x: Value, step: Value, window: Value | None = None, length: Value | Non
     if window is not None:
         window = views.conform(window, (size,), "expected a window of ", size, " samples, got shape ", window.shape)
         frames *= views.expand_dims(widened(window), [1])
-    spectrum = fourier.transform(_as_complex(frames), size // 2 + 1 if onesided else size)
-    return astype(as_pairs(spectrum), x.dtype)
+    return astype(as_pairs(_spectrum(_as_numbers(frames), 2, onesided=onesided)), x.dtype)
 
 
 @operator("MelWeightMatrix")

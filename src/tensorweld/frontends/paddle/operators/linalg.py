@@ -15,6 +15,7 @@ from tensorweld.ir.shapes import conditions
 from tensorweld.library import linalg
 from tensorweld.library.diagonals import diagonal
 from tensorweld.library.elementwise.scaling import scaled
+from tensorweld.library.matrices import solving
 from tensorweld.ops import views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import reduce_sum
@@ -73,7 +74,7 @@ def trace(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value
 
 @operator("det")
 def determinant(x: Value) -> Value:
-    return linalg.determinant(x)
+    return solving.determinant(x)
 
 
 old("mv", y="Vec")

@@ -1,0 +1,1 @@
+"""Whole algorithms that kernels call: each is compiled once for a dtype, and serves all sizes."""

@@ -1,0 +1,108 @@
+"""Transforms many lines of an array: a vector's worth at a time is read into a tray, transformed and written out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from tensorweld.backends.cpu.procedures.fourier.passes import transform_tray
+from tensorweld.backends.cpu.procedures.fourier.points import Fourier, Point, mirrored
+from tensorweld.backends.cpu.procedures.fourier.roots import SplitRoots
+from tensorweld.backends.llvm.builder import I8, Reg, ceil_div
+
+WORK_PER_POINT = 24
+
+
+class Lines(NamedTuple):
+    """They come in groups of neighbours. Strides are in bytes, and `factors` scale the parts on the way in or out."""
+
+    address: Reg
+    group_stride: Reg
+    step: Reg
+    factors: Point
+
+    def start(self, group: Reg, member: Reg, item_bytes: int) -> Reg:
+        return self.address.offset(group * self.group_stride + member * item_bytes, I8)
+
+
+class Sweep(NamedTuple):
+    source: Lines
+    target: Lines
+    count: Reg
+    group: Reg  # The lines in one.
+    size: Reg
+    kept: Reg  # How many points of each result are written.
+
+
+def item_bytes(code: Fourier, form: str) -> tuple[int, int]:
+    """Of the source's elements, and of the target's."""
+    source, target = (code.part.bytes if form == each else code.dtype.itemsize for each in ("from_real", "to_real"))
+    return source, target
+
+
+def read_point(code: Fourier, lines: Lines, starts: Sequence[Reg], position: Reg, size: Reg, form: str) -> Point:
+    def stored(at: Reg) -> Point:
+        offset = at * lines.step
+        return code.read([each.offset(offset, I8) for each in starts], is_real=form == "from_real")
+
+    real, imag = mirrored(stored, position, size) if form == "to_real" else stored(position)
+    return Point(real, imag if form == "from_real" else imag * lines.factors.imag)
+
+
+def write_point(
+    code: Fourier,
+    lines: Lines,
+    starts: Sequence[Reg],
+    position: Reg,
+    size: Reg,
+    form: str,
+    find: Callable[[Reg], Point],
+) -> None:
+    """A real signal's spectrum is made exactly symmetric."""
+    point, offset = mirrored(find, position, size) if form == "from_real" else find(position), position * lines.step
+    code.write(point.scaled(lines.factors), [each.offset(offset, I8) for each in starts], is_real=form == "to_real")
+
+
+def _lanes_of(code: Fourier, sweep: Sweep, first: Reg) -> list[tuple[Reg, Reg, Reg]]:
+    """Each lane's line, group, and place in the group. Lanes beyond the last line repeat it, so none needs a mask."""
+    fn, lanes = code.fn, [(first, first // sweep.group, first % sweep.group)]
+    while len(lanes) < code.lanes:
+        line, group, member = lanes[-1]
+        step = (line + 1 < sweep.count).to(line.type)
+        wraps = (member + step).eq(sweep.group)
+        lanes.append((line + step, group + wraps.to(line.type), fn.select(wraps, 0, member + step)))
+    return lanes
+
+
+def _some_trays(
+    code: Fourier, start: Reg, stop: Reg, sweep: Sweep, roots: Reg, turns: SplitRoots, *, form: str
+) -> None:
+    fn, size = code.fn, sweep.size
+    # The gap keeps the two trays out of each other's cache sets.
+    with code.scratch(*[(size + 5) * code.point_bytes] * 2) as (tray, spare), fn.loop(start, stop) as number:
+        lanes = _lanes_of(code, sweep, number * code.lanes)
+        sources, targets = (
+            [lines.start(group, member, item) for _, group, member in lanes]
+            for lines, item in zip((sweep.source, sweep.target), item_bytes(code, form))
+        )
+        with fn.loop(0, size) as position:
+            code.put(read_point(code, sweep.source, sources, position, size, form), tray, position)
+        result = transform_tray(code, tray, spare, roots, size)
+        if form == "complex":
+            with fn.when(turns.fine.ne(0)), fn.loop(1, size) as position:
+                turn = turns.at(code, [line * position for line, _, _ in lanes])
+                code.put(code.take(result, position).times(turn), result, position)
+        with fn.loop(0, sweep.kept) as position:
+            write_point(code, sweep.target, targets, position, size, form, partial(code.take, result))
+
+
+def _sweep(code: Fourier, sweep: Sweep, roots: Reg, turns: SplitRoots, *, form: str) -> None:
+    work = sweep.size * (WORK_PER_POINT * code.lanes // 2)
+    code.share(ceil_div(sweep.count, code.lanes), work, partial(_some_trays, form=form), sweep, roots, turns)
+
+
+def run_sweep(code: Fourier, sweep: Sweep, roots: Reg, form: str, turns: SplitRoots | None = None) -> None:
+    """With `turns`, each result is multiplied by the root whose exponent is its line's number times its position."""
+    nowhere = code.fn.const(0, roots.type)
+    code.subroutine(_sweep, sweep, roots, turns or SplitRoots(nowhere, nowhere, sweep.size), form=form)

@@ -1,0 +1,1 @@
+"""`np.linalg` and `np.fft`, and their counterparts in SciPy."""
