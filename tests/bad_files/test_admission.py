@@ -22,7 +22,15 @@ from tensorweld.passes.admit import admit
 from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import FileFormatError, IndexingError, ShapeError
 
-ONLY_MADE_BY_PASSES = {"patch_product", "reduce_dot", "softmax_weight", "winograd_pixels", "winograd_points"}
+ONLY_MADE_BY_PASSES = {
+    "procedure",
+    "procedure_in_place",
+    "patch_product",
+    "reduce_dot",
+    "softmax_weight",
+    "winograd_pixels",
+    "winograd_points",
+}
 NEED_PYTHON = {"python_call", "unwind"}
 FIXED = "%x: f32[4], %m: f32[2, 3], %image: f32[1, 2, 4, 4], %i: i64[2], %k: i64[], %p: bool[]"
 SLIDING = "strides=(1, 1), dilations=(1, 1), padding=(0, 0)"

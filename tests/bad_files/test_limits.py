@@ -177,9 +177,6 @@ SQUARES = " ".join(f"s{each + 1} = Mul(s{each}, s{each})" for each in range(40))
             "nodes",
             id="a long sequence",
         ),
-        pytest.param(
-            "(float[1, 2147483647, 1] x) => (float[1, n, 2] y) { y = DFT(x) }", "only describes", id="a long transform"
-        ),
     ],
 )
 def test_onnx(graph, message, tmp_path):

@@ -5,9 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from ops import matrix_cases
 from ops.op_samples import complex_from, ordinary_values, special_values, whole_values
 
-from tensorweld.ir.dtypes import BY_SHORT_NAME, Category, float32, int64, is_a, is_narrow, uint32, uint64
+from tensorweld.ir.dtypes import (
+    BY_SHORT_NAME,
+    Category,
+    complex128,
+    float32,
+    float64,
+    int64,
+    is_a,
+    is_narrow,
+    uint32,
+    uint64,
+)
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import REGISTRY
@@ -605,11 +617,19 @@ COUNTING = [
 ]
 
 
+def of_matrices(listed):
+    return [
+        Case(name, matrix_cases.fitting(build), expect, matrix_cases.CLOSE, *only)
+        for name, build, expect, *only in listed
+    ]
+
+
 @dataclass(frozen=True)
 class Family:
     cases: list[Case]
     operands: Callable
     dtypes: tuple = tuple(BY_SHORT_NAME.values())
+    on_gpu: tuple = dtypes
 
     def cases_for(self, dtype):
         return [case for case in self.cases if is_a(dtype, REGISTRY[case.name].accepts & case.only)]
@@ -625,4 +645,6 @@ FAMILIES = {
     "boxes": Family(BOXES, boxes, tuple(map(BY_SHORT_NAME.get, ["f16", "bf16", "f32", "f64"]))),
     "tiles": Family(TILES, tile_values, tuple(map(BY_SHORT_NAME.get, ["f32", "f64"]))),
     "counting": Family(COUNTING, indices, (int64,)),
+    "matrices": Family(of_matrices(matrix_cases.GENERATED), matrix_cases.matrices, (float64, complex128), (float64,)),
+    "spectra": Family(of_matrices(matrix_cases.BY_LAPACK), matrix_cases.matrices, (float64, complex128), on_gpu=()),
 }

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from ops.matrix_cases import joined
 from ops.op_cases import FAMILIES, Case
 from ops.running import build_graph, run
 
@@ -13,6 +14,7 @@ from tensorweld.ir.shapes.symbolic import product
 from tensorweld.ops.arithmetic import make_complex
 from tensorweld.ops.creation import full_like, positions
 from tensorweld.ops.elementwise import astype
+from tensorweld.ops.linalg.matrices import results_of, transposed
 from tensorweld.ops.markers import watch
 from tensorweld.ops.reductions import mean
 from tensorweld.ops.sparse import to_dense
@@ -27,6 +29,7 @@ DOMAINS = [(0.2, 1.4, (-1, 1)), (0.2, 0.9, (-1, 1)), (1.1, 2.5, (1,)), (0.2, 2.5
 # These have tests of their own below, or appear only after derivatives are taken.
 NOT_DIFFERENCED = {"patch_product", "stop_gradient", "reduce_dot", "winograd_pixels", "winograd_points"}
 NOT_DIFFERENCED |= {"complex_products"}  # Its operands pass through `stop_gradient`.
+NOT_DIFFERENCED |= {"householder", "householder_product"}  # `qr` has the derivative of both together.
 
 
 def _with_varying_epsilon(op, x, y):
@@ -37,6 +40,10 @@ def _without_faults(op, x, _):
     return op(x, full_like(x, 0, int64))
 
 
+def _both_factorisations(op, tall, *_):
+    return joined(*(results_of(op, each)[0] for each in (tall, transposed(tall))))
+
+
 # For operands that `op_cases.py` keeps constant.
 MORE_CASES = {
     "binary": [
@@ -44,6 +51,7 @@ MORE_CASES = {
         Case("segmented_recurrence", lambda op, x, y: op(x * 0.5, y), None),
         *(Case(name, _without_faults, None) for name in ("check_probability", "check_bounds")),
     ],
+    "matrices": [Case("lu", _both_factorisations, None)],
     "combining": [Case(name, _with_varying_epsilon, None) for name in ("rms_norm", "layer_norm")],
 }
 
@@ -184,7 +192,11 @@ def test_first_and_second_derivatives_match_differences(family, dtype, case):
     assert_matches_differences(gradient_of(function_of(case)), operands)
 
 
-@pytest.mark.parametrize(("name", "dtype"), BATCHES, ids=str)
+# The gradients of factorisations take hundreds of kernels.
+COMPILED = [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] in ("matrices", "spectra"))) for each in BATCHES]
+
+
+@pytest.mark.parametrize(("name", "dtype"), COMPILED, ids=str)
 def test_compiled_gradients_agree_with_the_reference(name, dtype):
     family, by_domain = FAMILIES[name], {}
     for case in cases_of(name, dtype):

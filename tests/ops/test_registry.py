@@ -21,6 +21,7 @@ def all_of(cases):
 def test_every_op_has_a_case():
     covered = {case.name for family in FAMILIES.values() for case in family.cases}
     covered |= {"python_call", "unwind"}  # They need a host, which tests/plan/test_host_calls.py gives them.
+    covered |= {"procedure", "procedure_in_place"}  # The decompositions of linear algebra's cases make them.
     assert covered == set(REGISTRY), "add a case to op_cases.py for each new op"
 
 
@@ -46,7 +47,7 @@ def complaint(case, operands, actual):
     return f"{case.name} is wrong {is_wrong.sum()} times{''.join(examples)}" if examples else None
 
 
-@pytest.mark.parametrize(("family", "dtype"), BATCHES)
+@pytest.mark.parametrize(("family", "dtype"), [each for each in BATCHES if each.values[1] in each.values[0].on_gpu])
 def test_ops_agree_with_numpy_on_a_gpu(family, dtype, gpu):
     test_ops_agree_with_numpy(family, dtype, gpu)
 

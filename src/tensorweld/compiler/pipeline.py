@@ -42,7 +42,8 @@ def _planned(source: Graph, signature: Signature, tuning: Tuning, dump: Dump) ->
         "simplify": simplify,  # Gives the canonical form that the patterns are written against.
         "recognise": recognise,  # Gives composites, where the program spells them out.
         "algorithms": partial(choose_algorithms, preferences=tuning.algorithms),  # Gives what suits the target.
-        "decompose": decompose,  # Gives primitives over real dtypes, simplified.
+        # Gives primitives over real dtypes, simplified.
+        "decompose": partial(decompose, has_procedures=tuning.algorithms.has_procedures),
     }
     graph = source
     for name, apply in passes.items():

@@ -24,7 +24,7 @@ class Preferences:
 
     winograd: Callable[[int, int], bool] = lambda filters, channels: False
     avoids_subnormals: bool = False
-    has_fourier_procedure: bool = False
+    has_procedures: bool = False  # For Fourier transforms, and to call LAPACK.
 
 
 class _Chooser(Rewriter):
@@ -36,7 +36,7 @@ class _Chooser(Rewriter):
         self._examined = examined(source, through_sums=False, by_signs=False)
 
     def copy_node(self, node: Node) -> Sequence[Value]:
-        if node.op is fourier and not self._preferences.has_fourier_procedure:
+        if node.op is fourier and not self._preferences.has_procedures:
             with self.within_composite(fourier):
                 return [by_products(self.copies[node.operands[0]], **node.attributes)]
         weight = node.operands[1].node if node.op is conv else None

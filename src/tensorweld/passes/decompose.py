@@ -15,6 +15,7 @@ from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import literal, number
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.indexing import scatter
+from tensorweld.ops.linalg.choosing import can_do_without_lapack
 from tensorweld.ops.parts import Parts
 from tensorweld.passes.simplify import SIMPLIFICATIONS
 from tensorweld.support.errors import DTypeError
@@ -63,12 +64,15 @@ def _split(node: Node) -> Value | None:
     return make_complex(*result) if isinstance(result, Parts) else result
 
 
-def decompose(graph: Graph) -> Graph:
+def decompose(graph: Graph, *, has_procedures: bool = True) -> Graph:
+    def lowered(node: Node) -> Replacement:
+        return _decompose(node) if has_procedures or not can_do_without_lapack(node) else None
+
     ops = REGISTRY.values()
     rules = (
         Rule(tuple(op for op in ops if op.widens), _widen),
         Rule(tuple(op for op in ops if (op.lower or op.decompose) and op is not make_complex), _split),
-        Rule(tuple(op for op in ops if op.decompose), _decompose),
+        Rule(tuple(op for op in ops if op.decompose), lowered),
     )
     return rewrite(graph, (*rules, *SIMPLIFICATIONS))
 

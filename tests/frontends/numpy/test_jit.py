@@ -251,7 +251,7 @@ def test_a_pinned_int_outlives_its_trace():
         ("1 if x.sum() > 0 else 2", tw.TracingError, "tw.where"),
         ("[1, 2][x.argmax()]", tw.TracingError, r"tw.asarray\(table\)\[i\]"),
         ("1 if x[x > 0].size > 2 else 2", tw.TracingError, "tw.where"),
-        ("np.fft.fft(x)", tw.UnsupportedError, "np.fft.fft is not supported"),
+        ("np.array2string(x)", tw.UnsupportedError, "np.array2string is not supported"),
         ("np.gcd(x.astype(int), n)", tw.UnsupportedError, "np.gcd is not supported"),
         ("np.subtract.reduce(x)", tw.UnsupportedError, "np.subtract.reduce is not supported"),
         ("x.view(np.int32)", tw.UnsupportedError, "ndarray.view is not supported"),

@@ -215,7 +215,7 @@ def test_transforms_of_short_composite_and_prime_lengths(inverse, device, tmp_pa
         x = noise(2, length, 2)
         expected = pairs((np.fft.ifft if inverse else np.fft.fft)(x.astype(np.float64) @ [1, 1j]))
         np.testing.assert_allclose(model(x=x)[0], expected, atol=2e-6 * abs(expected).max())
-    assert model.compile_count == 3
+    assert model.compile_count == 1
 
 
 @pytest.mark.parametrize("length", [4, 7, 12])

@@ -9,16 +9,27 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorweld.ir.graph.builder import current_builder
-from tensorweld.ir.graph.nodes import Op, Value, map_sizes
+from tensorweld.ir.graph.nodes import Node, Op, Value, map_sizes
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least, equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops import views
+from tensorweld.ops.linalg import kernels
 from tensorweld.ops.linalg.matrices import matrix_count, results_of
 from tensorweld.ops.linalg.scalars import MOST_UNROLLED, is_tiny
 
 _LARGEST_GENERATED = 12
+_LARGEST_FOR_ONE_THREAD = 64  # Where there is no LAPACK. A GPU's thread would take seconds for a large matrix.
 _FEWEST_WORTH_UNROLLING = 256  # Fewer matrices are done too soon to pay for a variant of their own.
+
+
+def can_do_without_lapack(node: Node) -> bool:
+    """Whether the node is one of those that `by_size` would hand to LAPACK only because that is faster."""
+    if node.op.lower not in kernels.STANDING_IN_FOR_LAPACK:
+        return False
+    longest = symbolic.maximum(*node.operands[0].shape[-2:])
+    is_between = symbolic.minimum(longest - MOST_UNROLLED - 1, _LARGEST_FOR_ONE_THREAD - longest)
+    return current_builder().graph.hints.choose(at_least(is_between, 0))
 
 
 def by_size(

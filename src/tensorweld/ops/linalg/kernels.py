@@ -143,3 +143,6 @@ def lower_householder_product(writer: KernelWriter, node: Node) -> None:
             tau = code.held(code.read(taus, step))
             for column in code.span(step, columns):
                 _reflect(code, work, column, (step, rows), lambda index: code.read(reflectors, *index), tau)
+
+
+STANDING_IN_FOR_LAPACK = lower_lu, lower_triangular_solve, lower_cholesky, lower_householder, lower_householder_product

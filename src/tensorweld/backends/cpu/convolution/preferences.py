@@ -14,5 +14,5 @@ PREFERENCES = Preferences(
     ),
     # Intel's processors need about a hundred cycles for a product with one, which made a model three times as slow.
     avoids_subnormals=True,
-    has_fourier_procedure=True,
+    has_procedures=True,
 )

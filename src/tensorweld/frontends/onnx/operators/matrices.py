@@ -1,4 +1,4 @@
-"""Matrix products, identity matrices and determinants."""
+"""Matrix products, identity matrices, determinants and inverses."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.library.diagonals import is_on_diagonal
 from tensorweld.library.elementwise.scaling import scaled
-from tensorweld.library.matrices.solving import determinant
+from tensorweld.library.matrices.checks import square
+from tensorweld.library.matrices.solving import Factored, determinant
 from tensorweld.ops import views
 from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import astype, widened
@@ -27,6 +28,12 @@ def gemm(a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: floa
     if c is not None and beta != 0:
         result += views.broadcast_to(scaled(widen(c), beta), result.shape)
     return astype(result, a.dtype)
+
+
+@operator("Inverse", domain="com.microsoft")
+def inverse(x: Value) -> Value:
+    """A singular matrix gives infinities or NaN, as in ONNX Runtime."""
+    return astype(Factored.of(square(x)).inverse(), x.dtype)
 
 
 @operator("EyeLike")
