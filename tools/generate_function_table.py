@@ -49,6 +49,8 @@ TITLES = {
     "indexing": "Indexing",
     "sorting": "Sorting and searching",
     "products": "Products and norms",
+    "linalg": "Linear algebra",
+    "fft": "Fourier transforms",
     "einsum": "Einsum",
     "control": "Control flow",
     "sparse": "Sums and norms that take a RowSparse",
@@ -58,7 +60,7 @@ TITLES = {
 def numpy_names():
     """From each override to the `np.*` names that lead to it."""
     names = {}
-    for prefix, module in (("np", np), ("np.linalg", np.linalg)):
+    for prefix, module in (("np", np), ("np.linalg", np.linalg), ("np.fft", np.fft)):
         for name, function in sorted(vars(module).items()):
             if callable(function) and not name.startswith("_") and function in OVERRIDES:
                 names.setdefault(OVERRIDES[function], []).append(f"{prefix}.{name}")

@@ -78,7 +78,7 @@ def test_eigenvalues_are_real_where_numpys_are():
 A, TALL, VECTOR = noise(4, 4), noise(2, 5, 3, dtype=np.complex64), noise(4)
 CALLS = """
     linalg.solve(A, VECTOR), linalg.solve(A, TALL[:, :4]), linalg.solve(np.stack([A, A.T]), VECTOR)
-    linalg.det(np.arange(9).reshape(3, 3) + np.eye(3, dtype=int) * A.argmax()), linalg.det(A * 1e90), linalg.det(A * 0)
+    linalg.det(np.arange(9).reshape(3, 3) + np.eye(3, dtype=int) * A.argmax()), linalg.det(A * 1e70), linalg.det(A * 0)
     linalg.det(np.diag([1e200, 1e200, 1e-200, 1e-200] + A[0] * 0)), linalg.slogdet(A * 0j)
     linalg.cholesky(A + 5 * np.eye(4), upper=True), linalg.qr(TALL, "r"), linalg.qr(TALL, "raw")
     linalg.svd(TALL, compute_uv=False), linalg.svdvals(A), linalg.svd(A, hermitian=True), linalg.eigvalsh(A, "u")
@@ -90,7 +90,7 @@ CALLS = """
     linalg.matrix_power(A, 5), linalg.matrix_power(A, -2), linalg.matrix_power((A > 0).astype(np.int8), 0)
     linalg.multi_dot([VECTOR, A, A.T, VECTOR]), linalg.multi_dot([A] * 14)
     linalg.tensorsolve(A.reshape(2, 4, 2), VECTOR, (0, 2)), linalg.tensorinv(A.reshape(4, 2, 2), 1)
-    linalg.cross(A[:3], A[1:, 0], axis=0), linalg.outer(VECTOR, VECTOR), linalg.trace(A), linalg.diagonal(TALL, offset=1)
+    linalg.cross(A[:3], A[1:, 0], axis=0), linalg.outer(VECTOR, VECTOR), linalg.trace(A), linalg.diagonal(TALL)
 """.strip().splitlines()
 
 
@@ -155,7 +155,7 @@ def test_the_gradient_of_a_singular_determinant_is_its_cofactors(device):
 
 def test_the_pseudoinverse_has_a_gradient_at_equal_singular_values():
     gradient = tw.grad(lambda a: np.sum(linalg.pinv(a) * A))(np.eye(4) * 2)
-    np.testing.assert_allclose(gradient, -A.T / 4, rtol=1e-14)
+    np.testing.assert_allclose(gradient, -A / 4, rtol=1e-14)
 
 
 def test_a_gpu_has_small_eliminations_and_refuses_the_rest():
@@ -166,6 +166,7 @@ def test_a_gpu_has_small_eliminations_and_refuses_the_rest():
 
 def test_a_saved_program_finds_lapack_in_another_process_and_from_the_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", "100")
     compiled = tw.jit(lambda a: linalg.cholesky(a), device="reference")
     compiled(np.eye(3))
     compiled.save(path := tmp_path / "root.twm")

@@ -141,7 +141,7 @@ def _reference_lu(a: Array) -> tuple[Array, Array, Array]:
         work = factors[index]
         for step in range(min(rows, columns)):
             below = work[step:, step]
-            pivots[index][step] = best = step + np.argmax(abs(below.real) + abs(below.imag))
+            pivots[index][step] = best = step + int(np.argmax(abs(below.real) + abs(below.imag)))
             for swapped in (work, order[index]):
                 swapped[[step, best]] = swapped[[best, step]]
             below[1:] /= below[0] or 1

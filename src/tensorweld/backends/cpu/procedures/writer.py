@@ -22,6 +22,10 @@ _TASK_WORK = 30_000  # In multiplications. Less is done before another thread co
 _TASKS_PER_THREAD = 4
 
 
+def _flattened(arguments: Any) -> tuple[list[Any], Any]:
+    return optree.tree_flatten(arguments)
+
+
 @dataclass(frozen=True)
 class Writer:
     """Each task and subroutine is a function of its own. It gets a writer, and copies of the arguments given for it.
@@ -44,7 +48,7 @@ class Writer:
 
     def fork(self, count: Reg, task: Callable[..., None], *shared: Any) -> None:
         """Runs `task(writer, number, *shared)` for each number below `count`. Inside another fork it runs in order."""
-        leaves, tree = optree.tree_flatten(shared)
+        leaves, tree = _flattened(shared)
         passed: dict[str, Any] = {f"shared{position}": each for position, each in enumerate(leaves)}
 
         def run(inner: Scope, number: Reg, _: Reg) -> None:
@@ -70,7 +74,7 @@ class Writer:
 
     def subroutine(self, body: Callable[..., None], *arguments: Any, **options: Any) -> None:
         """Calls `body(writer, *arguments, **options)`, whose code is written once for each set of options."""
-        leaves, tree = optree.tree_flatten(arguments)
+        leaves, tree = _flattened(arguments)
         given = [self.context, *(self.fn.coerce(each, I64) for each in leaves)]
         name = ".".join([body.__name__, *map(str, options.values())])
         if name not in self.fn.module.functions:

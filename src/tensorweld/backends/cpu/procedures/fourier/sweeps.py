@@ -29,7 +29,7 @@ class Lines(NamedTuple):
 class Sweep(NamedTuple):
     source: Lines
     target: Lines
-    count: Reg
+    lines: Reg
     group: Reg  # The lines in one.
     size: Reg
     kept: Reg  # How many points of each result are written.
@@ -69,7 +69,7 @@ def _lanes_of(code: Fourier, sweep: Sweep, first: Reg) -> list[tuple[Reg, Reg, R
     fn, lanes = code.fn, [(first, first // sweep.group, first % sweep.group)]
     while len(lanes) < code.lanes:
         line, group, member = lanes[-1]
-        step = (line + 1 < sweep.count).to(line.type)
+        step = (line + 1 < sweep.lines).to(line.type)
         wraps = (member + step).eq(sweep.group)
         lanes.append((line + step, group + wraps.to(line.type), fn.select(wraps, 0, member + step)))
     return lanes
@@ -99,7 +99,7 @@ def _some_trays(
 
 def _sweep(code: Fourier, sweep: Sweep, roots: Reg, turns: SplitRoots, *, form: str) -> None:
     work = sweep.size * (WORK_PER_POINT * code.lanes // 2)
-    code.share(ceil_div(sweep.count, code.lanes), work, partial(_some_trays, form=form), sweep, roots, turns)
+    code.share(ceil_div(sweep.lines, code.lanes), work, partial(_some_trays, form=form), sweep, roots, turns)
 
 
 def run_sweep(code: Fourier, sweep: Sweep, roots: Reg, form: str, turns: SplitRoots | None = None) -> None:

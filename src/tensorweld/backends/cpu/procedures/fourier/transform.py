@@ -60,7 +60,7 @@ def _for_each_line(
             )
             body(inner, sweep._replace(source=source, target=target), *spares, *shared)
 
-    code.share(sweep.count, padded * WORK_PER_POINT, run, sweep, padded, *shared, forks=padded >= _SHORTEST_FORKED)
+    code.share(sweep.lines, padded * WORK_PER_POINT, run, sweep, padded, *shared, forks=padded >= _SHORTEST_FORKED)
 
 
 def _read(code: Fourier, position: Reg, line: Sweep, form: str) -> Point:

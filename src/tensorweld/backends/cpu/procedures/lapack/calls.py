@@ -15,6 +15,7 @@ from tensorweld.ir.kernel.libraries import LibraryFunction
 _PREFIXES = {float32: "s", float64: "d", complex64: "c", complex128: "z"}
 _COMPLEX_STEMS = {"sy": "he", "or": "un"}
 WORD = I64.bytes
+Arrays = Sequence[tuple[Reg, Reg | int]]  # Each address, with the bytes that belong to one matrix.
 
 
 class Matrix(NamedTuple):
@@ -94,11 +95,11 @@ class Lapack(Writer):
         count: Reg,
         work: Reg,
         body: Callable[..., None],
-        arrays: Sequence[tuple[Reg, Reg | int]],
+        arrays: Arrays,
         *sizes: Reg,
         forks: Reg | None = None,
     ) -> None:
-        """Runs `body(writer, *addresses, *sizes)`. Each array comes with the bytes that it has for one matrix."""
+        """Runs `body(writer, *addresses, *sizes)`. `work` and `forks` are as for `share`."""
 
         def run(inner: Lapack, start: Reg, stop: Reg, arrays: Sequence[tuple[Reg, Reg]], *sizes: Reg) -> None:
             with inner.fn.loop(start, stop) as number:

@@ -12,12 +12,12 @@ _MANY_ELEMENTS = 8192  # LAPACK takes reflections one at a time until there are 
 
 
 class Reflections(NamedTuple):
-    """`count` of them, the first of which acts on `rows` rows, and each later one on a row less."""
+    """`steps` of them, the first of which acts on `rows` rows, and each later one on a row less."""
 
     vectors: Matrix
     taus: Reg
     rows: Reg
-    count: Reg
+    steps: Reg
 
 
 def _is_blocked(rows: Reg, size: Reg) -> Reg:
@@ -75,15 +75,15 @@ def reflect(code: Lapack, by: Reflections, target: Matrix, columns: Reg, *, is_i
 
     def apply(inner: Lapack, first: Reg, count: Reg, by: Reflections, triangles: Matrix, target: Matrix) -> None:
         fn, step = inner.fn, triangles.stride
-        stop = fn.min(by.count, first + count) if is_identity else by.count
+        stop = fn.min(by.steps, first + count) if is_identity else by.steps
         with fn.loop(0, stop, step) as done:
             start = (stop - 1) // step * step - done
             block = inner.corner(target, start, first)
-            _reflect_block(inner, start, fn.min(step, by.count - start), by, triangles, block, count, "N")
+            _reflect_block(inner, start, fn.min(step, by.steps - start), by, triangles, block, count, "N")
 
-    step = code.fn.min(block_width(by.count), 128)
-    with code.scratch(step * by.count * code.dtype.itemsize) as (address,):
-        in_blocks(code, 0, by.count, step, join, by, triangles := Matrix(address, step))
+    step = code.fn.min(block_width(by.steps), 128)
+    with code.scratch(step * by.steps * code.dtype.itemsize) as (address,):
+        in_blocks(code, 0, by.steps, step, join, by, triangles := Matrix(address, step))
         in_blocks(code, 0, columns, block_width(columns), apply, by, triangles, target)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from tensorweld.backends.cpu.procedures.lapack.calls import WORD, Lapack, Matrix
+from tensorweld.backends.cpu.procedures.lapack.calls import WORD, Arrays, Lapack, Matrix
 from tensorweld.backends.llvm.builder import I64, Reg
 
 _ITERATIONS = 10  # About how many times the work of an elimination these take.
@@ -58,8 +58,8 @@ def geev(code: Lapack, a: Reg, values: Reg, basis: Reg, failures: Reg, count: Re
         parts = [values] if inner.is_complex else [values, inner.at(values, size)]
 
         def call(work: Reg, length: Reg, real_work: Reg) -> None:
-            rest = right, right, work, length, *inner.if_complex(real_work), failure
-            inner.call("geev", "N", "V" if vectors else "N", size, a, *parts, *rest)
+            rest = work, length, *inner.if_complex(real_work), failure
+            inner.call("geev", "N", "V" if vectors else "N", size, a, *parts, right, right, *rest)
 
         with (
             _if_finite(inner, a, size, size, failure, *zip((values, basis), byte_counts(size))),
@@ -67,7 +67,11 @@ def geev(code: Lapack, a: Reg, values: Reg, basis: Reg, failures: Reg, count: Re
         ):
             call(*given)
 
-    arrays = (a, size * size * code.dtype.itemsize), *zip((values, basis), byte_counts(size)), (failures, WORD)
+    arrays: Arrays = [
+        (a, size * size * code.dtype.itemsize),
+        *zip((values, basis), byte_counts(size)),
+        (failures, WORD),
+    ]
     code.for_each_matrix(count, size * size * size * _ITERATIONS, solve, arrays, size)
 
 
@@ -118,7 +122,7 @@ def gesdd(
     code: Lapack, a: Reg, values: Reg, u: Reg, vh: Reg, failures: Reg, count: Reg, rows: Reg, columns: Reg, vectors: str
 ) -> None:
     results = zip((values, u, vh), _svd_byte_counts(code, rows, columns, vectors))
-    arrays = (a, rows * columns * code.dtype.itemsize), *results, (failures, WORD)
+    arrays: Arrays = [(a, rows * columns * code.dtype.itemsize), *results, (failures, WORD)]
     work = rows * columns * code.fn.min(rows, columns) * _ITERATIONS
     code.for_each_matrix(count, work, partial(_svd, vectors=vectors), arrays, rows, columns)
 

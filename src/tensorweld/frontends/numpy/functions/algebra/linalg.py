@@ -91,7 +91,7 @@ def det(a: Value) -> Value:
 @array_function(np.linalg.slogdet)
 def slogdet(a: Value) -> Any:
     a, precision = _in_double(a)
-    return SlogdetResult(*map(precision.rounded, Factored.of(square(a)).log_determinant()))  # type: ignore[arg-type]
+    return SlogdetResult(*map(precision.rounded, Factored.of(square(a)).log_determinant()))
 
 
 @array_function(np.linalg.tensorsolve)
