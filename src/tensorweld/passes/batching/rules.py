@@ -20,7 +20,9 @@ from tensorweld.ops import contractions, indexing, markers, nn, reductions, sequ
 from tensorweld.ops.creation import positions
 from tensorweld.ops.custom_derivatives import afresh
 from tensorweld.ops.einsum.op import einsum
+from tensorweld.ops.fourier import fourier
 from tensorweld.ops.images import convolution, pooling, sliding
+from tensorweld.ops.linalg import elimination, orthogonal, spectral
 from tensorweld.ops.memory_order import dense
 from tensorweld.ops.views import broadcast, move_axis, reshape
 
@@ -89,6 +91,16 @@ def _matmul(batch: Batch) -> Sequence[Value]:
     return _on_stacks(batch)
 
 
+def _as_more_sides(batch: Batch) -> Sequence[Value]:
+    """One system serves all examples, so its matrix is not repeated."""
+    *system, sides = batch.operands
+    if any(batch.varies[:-1]):
+        return _on_stacks(batch)
+    columns = move_axis(sides, 0, -2)
+    (x,) = batch.emit([*system, reshape(columns, shape=(*columns.shape[:-2], batch.count * sides.shape[-1]))])
+    return [move_axis(reshape(x, shape=columns.shape), -2, 0)]
+
+
 def _einsum(batch: Batch) -> Sequence[Value]:
     equation = batch.attributes["equation"]
     label, (terms, output) = next(each for each in string.ascii_letters if each not in equation), equation.split("->")
@@ -122,6 +134,9 @@ _RULES: dict[Op, Rule] = {
             *(nn.gelu, nn.tanh_gelu, nn.sigmoid, nn.silu, nn.softsign, nn.softmax, nn.log_softmax),
             *(sequences.cumulative, sequences.recurrence, sequences.segmented_recurrence),
             *(reductions.argmax, reductions.argmin, sorting.argsort, sorting.search_sorted),
+            *(elimination.lu, elimination.pivot_order, elimination.determinant, elimination.log_determinant),
+            *(elimination.cholesky, orthogonal.householder, orthogonal.householder_product, orthogonal.qr),
+            *(spectral.eigh, spectral.eig, spectral.svd, spectral.pseudoinverse, fourier),
         ),
         _on_stacks,
     ),
@@ -129,6 +144,8 @@ _RULES: dict[Op, Rule] = {
     views.distinct: lambda batch: batch.operands,  # Its claim is about one example.
     contractions.matmul: _matmul,
     einsum: _einsum,
+    elimination.solve: _as_more_sides,
+    elimination.triangular_solve: _as_more_sides,
     indexing.gather: _gather,
     indexing.scatter: _scatter,
 }

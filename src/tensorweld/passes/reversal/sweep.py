@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from tensorweld.ir.dtypes import is_narrow
 from tensorweld.ir.graph.builder import current_builder
@@ -131,7 +132,9 @@ class Sweep:
             raise UnsupportedError(f"{op} has no derivative")
         if op is watch:  # So that a row-sparse gradient stays one on its way to an enclosing derivative.
             return self.credit(node.operands[0], self.cotangents.total(node.result))
-        values = [self.cotangents.dense(node.result), node.result, *node.operands]
+        gradients = tuple(map(self._given(node).get, range(len(node.results))))
+        values: list[Any] = [gradients, node.results] if len(gradients) > 1 else [*gradients, node.result]
+        values += node.operands
         found = op.derivative(
             *map(widened, values) if op.widens else values, **current_builder().resolve_attributes(node)
         )
