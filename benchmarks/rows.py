@@ -67,7 +67,7 @@ class Kernel(Row):
     takes_key: bool = False  # Whether a random key follows the inputs.
 
     def function(self, programs: ModuleType) -> Callable[..., Any]:
-        program, constants = getattr(programs, self.program), getattr(programs, "compiled_in", dict)(self.constants)
+        program, constants = getattr(programs, self.program), self.constants
         return (lambda *arrays: program(*arrays, **constants)) if constants else program
 
 

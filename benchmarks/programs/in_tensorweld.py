@@ -5,11 +5,6 @@ import numpy as np
 import tensorweld as tw
 
 
-def compiled_in(constants):
-    """A captured float is an input of the program, while the other compilers get dropout's `p` as a constant."""
-    return {name: tw.constant(np.array(value)) if name == "p" else value for name, value in constants.items()}
-
-
 def rms_norm(x, weight):
     return x / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + 1e-6) * weight
 

@@ -55,6 +55,8 @@ def known_array(value: Value) -> Array | None:
         return None
     if not (_is_view(node) or not node.operands) or not _is_small_and_fixed(node):
         return None
+    if node.op is reshape and node.operands[0].type.element_count != node.result.type.element_count:
+        return None  # A check fails before the run gets here.
     operands = [array for operand in node.operands if (array := known_array(operand)) is not None]
     return evaluate_node(node, operands, node.attributes)[0] if len(operands) == len(node.operands) else None
 

@@ -77,10 +77,18 @@ class Variant:
         self._names = traced.interface.names
         known = {at: hints.sizes.get(_float_symbol(at), 0) for at in traced.steady_floats}
         assumed = {at: _float_of(bits) for at, bits in known.items() if equal(_float_symbol(at), bits) in hints.choices}
-        # It could run a call that an earlier variant is for, and would round that otherwise.
-        self.is_second_choice = len(assumed) < len(known)
         self._floats = {**traced.pinned_floats, **assumed}
         self.run = self._checked_run if self._donated or self._floats or traced.host else executable.run
+        self.run_again = self.run  # For a call with the shapes of an earlier one.
+
+    def give_way(self, numbers: Mapping[int, Any]) -> None:
+        """Calls with these numbers belong to an earlier variant, which knows them and may round otherwise."""
+
+        def run(*arguments: Any) -> tuple[Array, ...] | None:
+            is_taken = all(arguments[position] == value for position, value in numbers.items())
+            return None if is_taken else self.run(*arguments)
+
+        self.run_again = run
 
     def _checked_run(self, *arguments: Any) -> tuple[Array, ...] | None:
         if not _has_floats(self._floats, arguments):
@@ -155,8 +163,17 @@ class Program:
             if variant := self._existing(sizes):
                 return variant
             # The last one leans on no sizes, so that it can serve everything else.
-            self._variants.append(self._find_or_build(sizes if len(self._variants) < _MOST_VARIANTS - 1 else {}))
-            return self._variants[-1]
+            variant = self._find_or_build(sizes if len(self._variants) < _MOST_VARIANTS - 1 else {})
+            if self._variants and (first := self._steady_numbers(self._variants[0])) != self._steady_numbers(variant):
+                variant.give_way(first)
+            self._variants.append(variant)
+            return variant
+
+    def _steady_numbers(self, variant: Variant) -> dict[int, Any]:
+        """Those of the call that it was built for, by position."""
+        sizes, scalars = variant.hints.sizes, self.traced.interface.scalars
+        ints = {at: sizes.get(each) for at, each in scalars.items() if each in self.traced.steady_sizes}
+        return ints | {at: _float_of(sizes.get(_float_symbol(at), 0)) for at in self.traced.steady_floats}
 
     def _existing(self, sizes: Sizes) -> Variant | None:
         variants = list(self._variants)
@@ -227,9 +244,9 @@ class Dispatcher:
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
         variant = self._memo.get((structure, self._fingerprint(*arguments)))
-        if variant is None or (results := variant.run(*arguments)) is None:
+        if variant is None or (results := variant.run_again(*arguments)) is None:
             variant, plain = self.prepare(structure, arguments)
-            if not variant.is_second_choice and all(before is after for before, after in zip(arguments, plain)):
+            if all(before is after for before, after in zip(arguments, plain)):
                 if len(self._memo) >= _MEMO_ENTRIES:
                     self._memo = {}
                 self._memo[structure, self._fingerprint(*arguments)] = variant

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 import pkgutil
@@ -174,7 +175,11 @@ class CompiledFunction:
         return self
 
     def __deepcopy__(self, memo: Any) -> CompiledFunction:
-        return self
+        """Unless it is bound to an object, which is copied."""
+        function = copy.deepcopy(self._tracing.function, memo)
+        return (
+            self if function is self._tracing.function else CompiledFunction(self._tracing.of(function), self._options)
+        )
 
     def __reduce__(self) -> Any:
         function: Any = self._tracing.function

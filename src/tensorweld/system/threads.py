@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
@@ -18,6 +19,11 @@ def start_native_thread(address: int, argument: int) -> bool:
     create = ctypes.CDLL(None).pthread_create
     create.argtypes = [ctypes.c_void_p] * 4
     return not create(ctypes.byref(ctypes.c_size_t()), None, address, argument)
+
+
+def start_in_this_context(work: Callable[[], object]) -> None:
+    """On a thread that sees the caller's context variables, and that does not keep the process alive."""
+    threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
 
 
 @contextmanager

@@ -82,13 +82,14 @@ class ReferenceExecutable(Executable):
     def __init__(self, graph: Graph, signature: Signature) -> None:
         self.graph = expand_composites(graph)
         self._interface = Interface.of(self.graph)
+        self._assumptions = graph.hints.assumptions
         self._donated = signature.donated
 
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
         """The results, or None if the arguments fail a guard."""
         arrays = [np.asarray(argument) for argument in arguments]
         sizes = self._interface.bind(arrays)
-        if sizes is None:
+        if sizes is None or any(each.substitute(sizes).truth() is False for each in self._assumptions):
             return None
         computed = Interpreter(dict(zip(self.graph.params, arrays)), sizes).run_region(self.graph)
         results = [np.array(array, order="C") for array in computed]

@@ -55,7 +55,7 @@ class Retraces:
             message = f"{guards[-1].location}: Python needs the value of a size or number here, so {self._name} is"
             self._warn(guards[-1].location, f"{message} compiled again whenever it changes")
         for cause, count in causes.items():
-            if count >= _MOST_FOR_OTHERS and not cause.startswith("the type of"):
+            if count >= _MOST_FOR_OTHERS * (2 if cause.startswith("the type of") else 1):
                 self._warn(cause, f"{self._name} has been compiled {count + 1} times, because {cause} keeps changing")
 
     def _warn(self, cause: Any, message: str) -> None:

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tensorweld.frontends.numpy.trace import Trace
 from tensorweld.ir.graph.nodes import Value
@@ -33,6 +34,7 @@ class Storage:
     is_callers: bool = False
     order: tuple[int, ...] | None = None
     links: dict[Storage, Hashable] = field(default_factory=dict)
+    recipes: list[Any] = field(default_factory=list)  # Those of its views.
     is_copy: bool = False  # It may be a view of the caller's array, but is not that array itself.
     is_read: bool = False
     is_written: bool = False

@@ -75,6 +75,7 @@ class Trace:
         self.derivative_order = 0  # How many of those derivatives are nested here.
         self.sweeps = 0  # How many backward passes may go over what is traced here.
         self.promotes_results = False  # Whether the next function of the user's is called by `transformed`.
+        self._knowable: dict[Symbol, bool] = {}
         self._copies_constants = copies_constants
         self._constants: dict[tuple[Region, int], tuple[Array, Value]] = {}
 
@@ -302,8 +303,13 @@ class Trace:
         """Whether Python can have it, under guards."""
         if isinstance(subject, Value):
             return self._ancestry(subject) is not None
-        sources, later = self.builder.size_sources, free(self.builder.with_hints(subject))
-        return all(each in sources and self.can_know(sources[each]) for each in later)
+        return all(map(self._can_know_symbol, free(self.builder.with_hints(subject))))
+
+    def _can_know_symbol(self, symbol: Symbol) -> bool:
+        if symbol not in self._knowable:
+            source = self.builder.size_sources.get(symbol)
+            self._knowable[symbol] = source is not None and self.can_know(source)
+        return self._knowable[symbol]
 
     def _ancestry(self, value: Value) -> tuple[set[Node], set[Value], frozenset[Symbol]] | None:
         """The nodes, inputs and symbols that the value follows from, unless it depends on the data."""

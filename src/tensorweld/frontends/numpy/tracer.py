@@ -145,9 +145,24 @@ class Recipe:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "args", (*self.args[:1], *map(_as_it_is_now, self.args[1:])))
+        object.__setattr__(self, "kwargs", {name: _as_it_is_now(each) for name, each in self.kwargs.items()})
+        if self.args and type(self.args[0]) is Tracer:
+            self.args[0].storage.recipes.append(self)
+
     def result(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         made = function(*args, **kwargs)
         return made if self.index is None else made[self.index]
+
+
+def _as_it_is_now(item: Any) -> Any:
+    """A shape or an index, which the program may go on to change."""
+    if type(item) is slice:
+        return slice(*map(_as_it_is_now, (item.start, item.stop, item.step)))
+    if type(item) is Tracer and not item.is_scalar and item.dtype.kind in "iu" and not item.typed().rank:
+        return Tracer(item.origin, item.value, is_scalar=True)
+    return type(item)(map(_as_it_is_now, item)) if type(item) in (list, tuple) else item
 
 
 class Tracer(_PythonConversions):

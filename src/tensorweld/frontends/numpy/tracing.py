@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
@@ -32,6 +35,9 @@ from tensorweld.passes.specialise import steady_numbers
 from tensorweld.runtime.function import Reader
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument
 from tensorweld.support.errors import ArgumentError, InternalError, TensorweldError, TracingError
+
+_MORE_FRAMES = 4000
+_limit_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -69,8 +75,10 @@ def trace_call(request: Request, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         except RecursionError:
             raise TracingError(f"the calls in {request.name} nest too deeply to compile; write a loop") from None
         except Thrown as thrown:
-            raise _with_users_lines(thrown.error, thrown.__traceback__) from thrown.error.__cause__
+            failure = _with_users_lines(thrown.error, thrown.__traceback__)
+            break
         lessons |= {lesson}
+    raise failure  # Outside the handler, which would become its context.
 
 
 def _with_users_lines(error: Any, traceback: TracebackType | None = None) -> Any:
@@ -105,7 +113,7 @@ class _Attempt:
 
     def run(self) -> tuple[Reader, GuardedFunction]:
         trace, world, request = self.trace, self._world, self._request
-        with trace.active():
+        with trace.active(), trace.closing, _room_for_calls():
             result = self._outcome()
             finish: Callable[[Any], Any]
             with trace.at_user_line(), trace.checker.own_checks():
@@ -148,7 +156,11 @@ class _Attempt:
         except Ended:
             return None
         except Thrown as thrown:
-            has_work = trace.outside_writes or any(Effect.ORDERED in node.effects for node in trace.builder.nodes)
+            has_work = (
+                trace.checker.check_indices_now()
+                or trace.outside_writes
+                or any(Effect.ORDERED in node.effects for node in trace.builder.nodes)
+            )
             if self._request.is_saving or (
                 not has_work and natives.can_be_concretised(thrown.error) and not is_kind(thrown.error, Choice)
             ):
@@ -181,6 +193,18 @@ class _Attempt:
         kwargs = {name: lifted(KWARGS, name, name) for name in keywords}
         self._pins.require_all_used()
         return args, kwargs
+
+
+@contextmanager
+def _room_for_calls() -> Iterator[None]:
+    """Each call of the program's takes some tens of the interpreter's."""
+    with _limit_lock:
+        sys.setrecursionlimit(sys.getrecursionlimit() + _MORE_FRAMES)
+    try:
+        yield
+    finally:
+        with _limit_lock:
+            sys.setrecursionlimit(sys.getrecursionlimit() - _MORE_FRAMES)
 
 
 def _is_container(item: Any) -> bool:

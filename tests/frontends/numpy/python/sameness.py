@@ -83,3 +83,20 @@ def ints(*values):
 
 def grid(*shape):
     return np.random.default_rng(0).normal(size=shape)
+
+
+def front_end_program(*cases, programs=None):
+    """Like `program`, for what tracing alone decides, so that one device is enough."""
+
+    def decorate(function):
+        def test():
+            assert_like_python(function, cases, "reference", programs)
+
+        return test
+
+    return decorate
+
+
+class Box:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)

@@ -8,7 +8,7 @@ import warnings
 
 import numpy as np
 import pytest
-from frontends.numpy.python.sameness import DEVICES, assert_identical, floats, grid, program
+from frontends.numpy.python.sameness import DEVICES, Box, assert_identical, floats, grid, program
 
 import tensorweld as tw
 
@@ -100,3 +100,50 @@ def test_an_unknown_function_is_refused(tmp_path):
     for function in (lambda x: np.save(tmp_path / "x", x), lambda x: x * len(open(__file__).read())):  # noqa: SIM115
         with pytest.raises(tw.TensorweldError, match=r"test_effects.py:\d+: .*tw\.callback"):
             tw.jit(function)(X)
+
+
+@program((np.random.default_rng(0), Box(tries=0), 1.0), (np.random.default_rng(0), Box(tries=0), -1.0), programs=1)
+def test_an_exception_of_an_effect_is_the_programs(generator, state, scale):
+    try:
+        first = generator.normal(0, scale)
+    except KeyError:
+        first = -1.0
+    except ValueError:
+        first = 0.0
+    state.tries += 1
+    return first + generator.normal(0, scale)
+
+
+def test_a_callback_sees_captured_arrays_as_they_are_by_then():
+    def function():
+        table[0] = 9
+        tw.callback(lambda: seen.append(table[0]), None)
+        table[0] += 1
+
+    table, seen = np.zeros(2), []
+    tw.jit(function)()
+    assert (seen, table[0]) == ([9], 10)
+
+
+def test_a_callback_must_not_change_what_the_function_uses():
+    def bump():
+        state.count += 10
+
+    def function():
+        state.count += 1
+        tw.callback(bump, None)
+
+    state = Box(count=0)
+    with pytest.raises(tw.TracingError, match=r"bump has changed state\.count"):
+        tw.jit(function)()
+
+
+def test_a_logger_finds_the_exception_that_is_being_handled(caplog):
+    def function(x, at):
+        try:
+            return x[at]
+        except IndexError:
+            logging.getLogger("test").exception("no such element")
+
+    tw.jit(function)(np.zeros(2), 5)
+    assert issubclass(caplog.records[0].exc_info[0], IndexError)

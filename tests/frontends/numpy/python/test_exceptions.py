@@ -6,7 +6,7 @@ import traceback
 
 import numpy as np
 import pytest
-from frontends.numpy.python.sameness import assert_like_python, floats, ints, program
+from frontends.numpy.python.sameness import Box, assert_like_python, floats, front_end_program, ints, program
 
 import tensorweld as tw
 
@@ -254,3 +254,46 @@ def test_an_exception_of_the_run_points_at_its_line():
     with pytest.raises(Invalid) as caught:
         tw.jit(function)(X)
     assert 'raise Invalid("positive")' in [each.line for each in traceback.extract_tb(caught.tb)]
+
+
+@front_end_program(*((floats(1, 2, 3), np.ones(size), Box(calls=0)) for size in (3, 2, 1)))
+def test_sizes_that_broadcast_do_so_after_a_call_whose_sizes_did_not(x, y, state):
+    state.calls += 1
+    try:
+        x[:] = y
+    except ValueError:
+        state.calls += 10
+    return x + y
+
+
+@front_end_program((floats(1, 2), ints(7)), (floats(1, 2), ints(1)))
+def test_a_bad_index_comes_before_a_later_raise(x, at):
+    x[at]
+    raise KeyError
+
+
+@front_end_program((ints(1, 2), ints(1, -1)), (ints(1, 2), ints(1, 2)))
+def test_a_negative_power_of_integers_can_be_caught(x, exponents):
+    try:
+        return x**exponents
+    except ValueError:
+        return None
+
+
+@front_end_program((np.int8([100, 1]), floats(1)), (np.int8([100, 2]), floats(1)), (np.int8([1, 1]), floats(1e300)))
+def test_errstate_covers_scalars_and_stores(small, large):
+    with np.errstate(all="raise"):
+        np.empty(1, np.float32)[:] = large
+        return small[0] * small[1]
+
+
+def test_an_exception_keeps_the_one_that_was_being_handled():
+    def function(x):
+        try:
+            return x[9]
+        except IndexError:
+            raise KeyError("absent")  # noqa: B904
+
+    with pytest.raises(KeyError) as caught:
+        tw.jit(function)(floats(1))
+    assert isinstance(caught.value.__context__, IndexError)

@@ -338,3 +338,10 @@ def function(x, layer):
     assert scope["log"] == [6, 6]
     with pytest.raises(tw.TracingError, match="source code"):
         tw.jit(eval("lambda x: 1 if x.sum() > 0 else 2"))(X)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_captured_size_may_change(device):
+    compiled = tw.jit(lambda x: x[:count].sum(), device=device)
+    for count in (1, 2, 1, 0):
+        assert compiled(X) == X[:count].sum()

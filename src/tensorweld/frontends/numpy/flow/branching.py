@@ -86,8 +86,8 @@ def settled(item: Any) -> Any:
     """The option that the item is on this path. Call it within `along_all_ways`."""
     if type(item) is Choice:
         trace, options = python_trace(), item.options
-        kinds = (class_of(each).__name__ for each in options if each is not NOTHING)
-        message = f"this is {' or '.join(kinds)}, depending on the run"
+        kinds = dict.fromkeys(class_of(each).__name__ for each in options if each is not NOTHING)
+        message = f"this is {'one of several of type ' * (len(kinds) == 1)}{' or '.join(kinds)}, depending on the run"
         first, *others = _positions(item)
         item = options[next((at for at in others if trace.decided(equal(item.tag, at), message)), first)]
     if type(item) is Recipe:

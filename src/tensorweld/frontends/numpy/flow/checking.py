@@ -12,18 +12,22 @@ from typing import TYPE_CHECKING, Any
 
 from tensorweld.frontends.numpy.flow.items import Deferred
 from tensorweld.frontends.numpy.tracer import traced_int
+from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.checks import Message, check, failure
 from tensorweld.ir.graph.nodes import Op, Region, Value, map_sizes, sizes_in
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.conditions import Condition, at_least, less
+from tensorweld.ir.shapes.conditions import Condition, at_least, broadcastable, equal, less
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.contents import as_sizes, from_sizes
+from tensorweld.ops.elementwise import astype
 from tensorweld.ops.indexing import check_index
 from tensorweld.ops.reductions import reduce_max, reduce_min
+from tensorweld.ops.transcendental import power
 from tensorweld.ops.views import concat, flatten
 from tensorweld.support.errors import (
     AllocationError,
+    ArgumentError,
     IndexingError,
     IntegerOverflowError,
     LinAlgError,
@@ -43,6 +47,15 @@ def _failure_at(error: str, message: Message, location: Location | None) -> Tens
     return made
 
 
+def _extremes(integers: Value) -> tuple[Size, Size]:
+    """The least and the greatest, with 0 among them unless there is just one."""
+    if integers.rank == 0:
+        return (only := as_sizes(integers, "index")[0]), only
+    padded = concat(astype(flatten(integers), int64), from_sizes([0]), axis=0)
+    lowest, highest = (as_sizes(op(padded, axes=[0]), "index")[0] for op in (reduce_min, reduce_max))
+    return lowest, highest
+
+
 class CheckingBuilder(Builder):
     def __init__(self, trace: PythonTrace, *, is_general: bool) -> None:
         super().__init__(is_general=is_general)
@@ -50,6 +63,7 @@ class CheckingBuilder(Builder):
         self._is_own = self._is_unchecked = False
         self.messages: dict[TensorweldError, Message] = {}  # Of the checks that have failed, with symbolic sizes.
         self.check_count = 0
+        self._late_indices: list[tuple[Region, Location | None, Value, Size]] = []  # Those that kernels check.
 
     def is_pythons(self, error: TensorweldError) -> bool:
         """Whether plain Python raises here too. Any other error is a refusal, which the program must not catch."""
@@ -89,6 +103,14 @@ class CheckingBuilder(Builder):
         with self.own_checks():
             return super()._guard(condition, *message)
 
+    def stretched_size(self, size: Size, full: Size, *message: Any) -> Size:
+        if self.is_known_on_entry(size) and self.is_known_on_entry(full) and self._region is self.graph:
+            if self.with_hints(broadcastable(size, full)).truth() is False:
+                self.decide(equal(full, 1))  # The program that raises must not serve sizes that do broadcast.
+            if self.with_hints(equal(size, 1)).truth() is self.with_hints(equal(size, full)).truth() is False:
+                self.decide(equal(size, 1))
+        return super().stretched_size(size, full, *message)
+
     def require(self, condition: Condition, error: type[TensorweldError], *message: Any) -> None:
         trace, condition = self._trace, self.resolve(condition)
         if (
@@ -121,17 +143,31 @@ class CheckingBuilder(Builder):
     ) -> tuple[Value, ...]:
         if op.failure is check_index.failure and not self._is_own:
             self.check_count += 1
-            if self._trace.catches(IndexingError) or self._trace.outside_writes:
+            if self._shows(IndexingError):
                 self._require_in_range(operands[0], attributes["extent"])
+            else:
+                self._late_indices.append((self._region, self.location, operands[0], attributes["extent"]))
+        elif op is power and operands[1].dtype.kind == "i" and not self._is_own and self._shows(ArgumentError):
+            is_natural = at_least(_extremes(operands[1])[0], 0)
+            self.require(is_natural, ArgumentError, "integers to negative integer powers are not allowed")
         return super().emit_node(op, operands, attributes, regions)
+
+    def _shows(self, error: type) -> bool:
+        """Whether the program can tell just where the error arises."""
+        return self._trace.catches(error) or bool(self._trace.outside_writes)
+
+    def check_indices_now(self) -> bool:
+        """Before a `raise`, which an earlier bad index must forestall. Says whether there were any."""
+        found = [each[1:] for each in self._late_indices if each[0] in self.open_regions]
+        with self.own_checks():  # Nothing had been written by then, and no `try` was open.
+            for location, index, extent in found:
+                with self.at(location):
+                    self._require_in_range(index, extent)
+        return bool(found)
 
     def _require_in_range(self, index: Value, extent: Size) -> None:
         """A kernel that finds a bad index cannot say what had been written by then, so the plan looks first."""
-        if index.rank == 0:
-            lowest = highest = as_sizes(index, "index")[0]
-        else:
-            padded = concat(flatten(index), from_sizes([0]), axis=0)
-            lowest, highest = (as_sizes(op(padded, axes=[0]), "index")[0] for op in (reduce_min, reduce_max))
+        lowest, highest = _extremes(index)
         for position, fits in (
             (highest, less(highest, symbolic.maximum(extent, 1))),
             (lowest, at_least(lowest, -extent)),

@@ -59,6 +59,7 @@ class Refused(Special):
     """Something that may be passed around, but not used."""
 
     reason: str
+    source: Any = field(default=None, compare=False, repr=False)  # Of a table, whose columns can still be read.
 
     def refuse(self, *_: object) -> NoReturn:
         raise TracingError(self.reason, user_location())
@@ -104,6 +105,14 @@ class TracedRange(Special):
     stop: Any
     step: Any
     kind = range
+
+
+@dataclass(frozen=True, eq=False)
+class Interpreted(Special):
+    """A function of the interpreter's own, which takes whatever a variable can hold."""
+
+    function: Callable[..., Any]
+    kind = FunctionType
 
 
 class Closure:

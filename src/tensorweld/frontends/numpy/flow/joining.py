@@ -59,6 +59,8 @@ from tensorweld.ops.logic import equal
 from tensorweld.ops.views import broadcast_to, conform, narrow, reshape
 from tensorweld.support.errors import TracingError
 
+KEEP_ARGUMENTS = ("keep arguments",)  # The lesson that a list must hold the caller's very arrays.
+
 
 class Leaf(NamedTuple):
     """`sources` are the storages whose contents the value may be."""
@@ -78,6 +80,8 @@ class Join:
     def __init__(self, site: Hashable) -> None:
         self.trace = trace = python_trace()
         self.lesson = ("exact", site)
+        self._object_lesson = ("objects", site)
+        self._is_listing = False
         self.is_exact = self.lesson in trace.lessons or not trace.exact_regions.isdisjoint(trace.builder.open_regions)
         self._regions = set(trace.builder.open_regions)
         self._symbols = trace.builder.symbol_names()
@@ -166,9 +170,7 @@ class Join:
                 raise _unlistable()
             case Parts() | Options():
                 forms = tuple(map(self._within_reach, element.forms))
-                return (
-                    reduce(self.covering, forms, NO_FORM) if type(element) is Options else replace(element, forms=forms)
-                )
+                return self.element_form(forms) if type(element) is Options else replace(element, forms=forms)
         return element
 
     def covering(self, first: Form, second: Form) -> Form:
@@ -188,9 +190,14 @@ class Join:
             return form
         is_array = type(form.item) is Tracer and not form.item.is_scalar
         if is_mutable(form.item):
-            may_copy = not self.is_exact and isinstance(other, Parts | Listed)
+            may_copy = (
+                not self.is_exact
+                and self._object_lesson not in self.trace.lessons
+                and isinstance(other, Parts | Listed)
+            )
             return self._opened(form.item, is_linked=True) if may_copy else None
-        return None if is_array and self.is_exact else self._opened(form.item)
+        is_kept = self._is_listing and KEEP_ARGUMENTS in self.trace.lessons and self.trace.world.is_given(form.item)
+        return None if is_array and (self.is_exact or is_kept) else self._opened(form.item)
 
     def _meet(self, old: Form, new: Form) -> Form | None:
         """One form for both, if they need no tag."""
@@ -198,6 +205,7 @@ class Join:
             return old
         a: Any = self._widened(old, new)
         b: Any = self._widened(new, old)
+        a, b = (_unshared(each) if self._is_listing else each for each in (a, b))
         if a is None or b is None or getattr(a, "token", None) != getattr(b, "token", None):
             return None
         if type(a) is type(b) is Number and (a.dtype, a.is_weak) == (b.dtype, b.is_weak):
@@ -225,14 +233,14 @@ class Join:
     @contextmanager
     def _copying(self) -> Iterator[None]:
         """The arrays in a list are always copies."""
-        was_exact, self.is_exact = self.is_exact, False
+        outer, self.is_exact, self._is_listing = (self.is_exact, self._is_listing), False, True
         yield
-        self.is_exact = was_exact
+        self.is_exact, self._is_listing = outer
 
     def element_form(self, forms: Iterable[Form]) -> Form:
         """What covers the elements of a list."""
         with self._copying():
-            return reduce(self.covering, forms, NO_FORM)
+            return reduce(self.covering, map(_unshared, forms), NO_FORM)
 
     # From things to values
 
@@ -251,7 +259,7 @@ class Join:
             shape = [own if size is None else size for size, own in zip(form.shape, value.shape)]
             return [Leaf(conform(value, shape, "a size changed"), (item.storage,))]
         if item is not NOTHING and form.is_linked and self._is_old(item):
-            self.trace.linked_objects[id(item)] = item, self.lesson
+            self.trace.linked_objects[id(item)] = item, self._object_lesson
         if isinstance(form, Listed):
             rows = self.as_rows([] if item is NOTHING else item, form.element)
             return [Leaf(from_size(rows.count)), *map(Leaf, rows.columns)]
@@ -299,6 +307,8 @@ class Join:
         with self._copying():
             leaves = self.leaves(element, item)
         for storage in (each for leaf in leaves for each in leaf.sources):
+            for other, lesson in storage.links.items() if KEEP_ARGUMENTS in self.trace.lessons else ():
+                self.trace.reconsider(lesson if other.is_callers else None)
             for each in [storage, *storage.links]:
                 each.link(self.trace.listed, None)
         return [leaf.value for leaf in leaves]
@@ -372,12 +382,19 @@ class Join:
         else:
             made = trace.born(form.outline([self._thing(each, take) for each in form.forms]))
         if not isinstance(form, Array) and form.is_linked:
-            trace.linked_objects[id(made)] = made, self.lesson
+            trace.linked_objects[id(made)] = made, self._object_lesson
         return made if form.token is None else self._shared.setdefault(form.token, made)
 
     def _size(self, value: Value, lower: int | None) -> Size:
         # A size that is read straight from a parameter would be kept even if nothing uses it.
         return self.trace.builder.define_size(reshape(value, shape=()), "number", lower=lower)
+
+
+def _unshared(form: Any) -> Any:
+    """Of a copy."""
+    if isinstance(form, Parts | Options):
+        return replace(form, forms=tuple(map(_unshared, form.forms)))
+    return replace(form, token=None) if isinstance(form, Array) else form
 
 
 def _list_class(form: Form) -> type | None:

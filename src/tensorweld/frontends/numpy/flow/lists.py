@@ -148,11 +148,13 @@ def as_array(rows: Rows, dtype: DType | None = None, *, may_be_empty: bool = Tru
             return made(convert(narrow(rows.columns[0], 0, 0, rows.count), wanted))
         return made(_mapped(rows, lambda item: OVERRIDES[np.asarray](item, wanted).value))
 
-    def from_option(dtypes: list[DType], position: int) -> Any:
-        if position == len(dtypes) or len(set(dtypes)) == 1:
-            return stacked(dtype or np.result_type(*dtypes))
-        is_all = np.all(made(logic.equal(narrow(rows.columns[0], 0, 0, rows.count), position))).value  # type: ignore[attr-defined]
-        return fork(is_all, partial(stacked, dtypes[position]), partial(from_option, dtypes, position + 1))
+    def from_option(dtypes: list[DType], position: int, present: tuple[DType, ...] = ()) -> Any:
+        least, most = (np.result_type(*each) for each in (present or dtypes[-1:], (*present, *dtypes[position:])))
+        if position >= len(dtypes) - (not present) or len(set(dtypes)) == 1 or (present and least == most):
+            return stacked(most)
+        occurs = np.any(made(logic.equal(narrow(rows.columns[0], 0, 0, rows.count), position))).value  # type: ignore[attr-defined]
+        rest = partial(from_option, dtypes, position + 1)
+        return fork(occurs, partial(rest, (*present, dtypes[position])), partial(rest, present))
 
     def empty() -> Tracer:
         return made(full((0,), 0, dtype or float64))

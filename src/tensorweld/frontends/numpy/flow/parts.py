@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from types import MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from tensorweld.frontends.numpy.flow.items import Choice, Deferred, TracedRange, class_of, is_kind
+from tensorweld.frontends.numpy.flow.items import MISSING, Choice, Deferred, TracedRange, class_of, is_kind
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.tracer import Recipe
 
@@ -25,6 +25,14 @@ class Outline(NamedTuple):
     @property
     def is_immutable(self) -> bool:
         return self.make in (_tuple, _spread, _deferred)
+
+    @property
+    def keys(self) -> tuple[Any, ...]:
+        """If it makes a dict."""
+        return self.details[1] if self.make is _dict else ()
+
+    def with_keys(self, keys: tuple[Any, ...]) -> Outline:
+        return Outline(self.make, (self.details[0], keys, *self.details[2:]))
 
     def __call__(self, parts: Sequence[Any]) -> Any:
         return self.make(*self.details, parts)
@@ -52,8 +60,11 @@ def has_own_equality(item: Any) -> bool:
 
 def blank(cls: type) -> Any:
     """An instance, for which none of the class's own code has run."""
-    base: Any = next(each for each in cls.__mro__ if each.__flags__ & _IMMUTABLE_TYPE)
-    return base.__new__(cls)
+    return _builtin_base(cls).__new__(cls)
+
+
+def _builtin_base(cls: type) -> Any:
+    return next(each for each in cls.__mro__ if each.__flags__ & _IMMUTABLE_TYPE)
 
 
 def slot_names(cls: type) -> list[str]:
@@ -99,17 +110,48 @@ def _list(cls: Any, parts: Sequence[Any]) -> Any:
 def _dict(cls: Any, keys: Sequence[Any], factory: Any, parts: Sequence[Any]) -> Any:
     made = blank(cls)
     for key, part in zip(keys, parts):
-        dict_base(made).__setitem__(made, key, part)
+        if part is not MISSING:
+            dict_base(made).__setitem__(made, key, part)
     if factory is not None:
         made.default_factory = factory
     return made
 
 
 def _instance(cls: type, names: Sequence[str], parts: Sequence[Any]) -> Any:
-    made = blank(cls)
-    for name, part in zip(names, parts):
-        set_own_attribute(made, name, part)
+    return _with_attributes(Outline(lambda _: blank(cls), ()), names, parts)
+
+
+def _with_attributes(bare: Outline, names: Sequence[str], parts: Sequence[Any]) -> Any:
+    """The attributes are the last of the parts."""
+    made = bare(parts[: (start := len(parts) - len(names))])
+    for name, part in zip(names, parts[start:]):
+        if part is not MISSING:
+            set_own_attribute(made, name, part)
     return made
+
+
+def _own_namespace(bare: Outline, parts: Sequence[Any]) -> Any:
+    object.__setattr__(made := bare(parts), "__dict__", made)
+    return made
+
+
+def is_own_namespace(item: Any) -> bool:
+    """After `self.__dict__ = self`."""
+    return is_kind(item, dict) and bool(type(item).__dictoffset__) and object.__getattribute__(item, "__dict__") is item
+
+
+def _subclassed(item: Any, bare: Outline, members: list[Any]) -> tuple[Outline, Sequence[Any]]:
+    """A subclass of list or dict may have attributes too."""
+    if is_own_namespace(item):
+        return Outline(_own_namespace, (bare,)), members
+    if type(item) in (list, dict) or not (attributes := own_attributes(item)):
+        return bare, members
+    return Outline(_with_attributes, (bare, tuple(attributes))), [*members, *attributes.values()]
+
+
+def builtin_method(owner: Any, name: str) -> Any:
+    """Bound, and that of the built-in class, whatever a subclass has in its place."""
+    return getattr(_builtin_base(type(owner)), name).__get__(owner)
 
 
 def _spread(cls: Any, parts: Sequence[Any]) -> Any:
@@ -149,11 +191,11 @@ def take_apart(item: Any) -> tuple[Outline, Sequence[Any]] | None:
     if issubclass(kind, tuple):
         return Outline(_tuple, (kind,)), tuple.__getitem__(item, slice(None))
     if issubclass(kind, list):
-        return Outline(_list, (kind,)), list.copy(item)
+        return _subclassed(item, Outline(_list, (kind,)), list.copy(item))
     if issubclass(kind, dict):
         entries = dict(dict_base(item).items(item))
         factory = item.default_factory if issubclass(kind, defaultdict) else None
-        return Outline(_dict, (kind, tuple(entries), factory)), list(entries.values())
+        return _subclassed(item, Outline(_dict, (kind, tuple(entries), factory)), list(entries.values()))
     if kind in (slice, TracedRange):
         return Outline(_spread, (kind,)), (item.start, item.stop, item.step)
     if kind is MethodType:

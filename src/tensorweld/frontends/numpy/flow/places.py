@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tensorweld.frontends.numpy.flow import parts
@@ -48,6 +51,9 @@ class Entry(Place):
     def __init__(self, owner: Any, key: Any, region: Region, *, is_outside: bool) -> None:
         self.owner, self.key, self.region, self.name = owner, key, region, str(key)
         self.original: Any = UNTOUCHED
+        self.was_deleted = False  # On some path.
+        self.has_moved = False  # It was stored again after that, which puts it last.
+        self.followers: Sequence[Any] = ()  # The keys that came after it, for when its deletion is undone.
         self._absence = UNTOUCHED if is_outside else MISSING
 
     def put(self, item: Any) -> None:
@@ -70,6 +76,17 @@ class Entry(Place):
 class Item(Entry):
     def get(self) -> Any:
         return dict.get(self.owner, self.key, self._absence)
+
+    def put(self, item: Any) -> None:
+        owner, was_there = self.owner, dict.__contains__(self.owner, self.key)
+        if was_there and item is MISSING:
+            keys = list(dict.keys(owner))
+            self.followers = keys[keys.index(self.key) + 1 :]
+        super().put(item)
+        if not was_there and dict.__contains__(owner, self.key):
+            for key in filter(partial(dict.__contains__, owner), self.followers):
+                self.store(owner, key, parts.dict_base(owner).pop(owner, key))
+            self.followers = ()
 
     @staticmethod
     def store(owner: Any, key: Any, item: Any, /) -> None:
@@ -110,8 +127,9 @@ class Contents(Place):
         if is_kind(owner, list):
             list.__setitem__(owner, slice(None), members)
         else:
-            owner.clear()
-            (owner.update if is_kind(owner, set) else owner.extend)(members)
+            base: Any = set if is_kind(owner, set) else deque
+            base.clear(owner)
+            (set.update if base is set else deque.extend)(owner, members)
 
 
 def are_identical(first: Any, second: Any) -> bool:

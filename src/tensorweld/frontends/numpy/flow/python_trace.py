@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol, cast
 
 from tensorweld.frontends.numpy.flow.checking import CheckingBuilder
-from tensorweld.frontends.numpy.flow.items import Closure
+from tensorweld.frontends.numpy.flow.items import MISSING, UNTOUCHED, Choice, Closure
+from tensorweld.frontends.numpy.flow.key_orders import KeyOrders, may_be_absent
 from tensorweld.frontends.numpy.flow.places import Attribute, Contents, Entry, Item, Variable
 from tensorweld.frontends.numpy.lifting import active_trace
 from tensorweld.frontends.numpy.storage import Storage
@@ -47,6 +48,12 @@ class World(Protocol):
     def fill(self, item: Any) -> None:
         """Gives such an object all of its parts."""
 
+    def is_given(self, item: Any) -> bool:
+        """Whether the item stands for one of the caller's very arrays."""
+
+    def is_new(self, place: Entry) -> bool:
+        """Whether the caller's dict lacks the key, in the call that is being traced."""
+
     def seen(self, function: Any) -> Any: ...
 
     def check_float_errors(self, function: Any, args: Any, kwargs: Any, result: Any) -> None: ...
@@ -72,6 +79,8 @@ class PythonTrace(Trace):
         self.loops: dict[Region, dict[Storage, tuple[Value, Value]]] = {}  # The contents outside, and the parameter.
         self.exact_regions: set[Region] = set()  # Inside a loop that joins exactly, so does everything.
         self.handlers: list[tuple[type, ...]] = []
+        self.handled: list[Any] = []  # The exceptions whose handlers are running.
+        self.closing = ExitStack()  # For when the trace ends.
         self.pending = Variable("an exception", None, self.region)  # One that is on its way, on some paths only.
         self.needless_sites: list[Hashable] = []  # Branches and loops that guards could have decided.
         self.open_needless = 0
@@ -80,11 +89,14 @@ class PythonTrace(Trace):
         self.copies = 1  # How often the open loops that are unrolled repeat a statement.
         self.crossing_error: BaseException | None = None  # The program's own, on its way through a library.
         self._unrolled_count = 0
+        self.key_orders = KeyOrders()
         self.linked_objects: dict[int, tuple[Any, Hashable]] = {}
         self.error_modes: dict[str, str] = {}  # Those of `np.errstate` that raise.
         self.write_count = 0
         self.outside_writes: dict[Any, None] = {}  # The caller's places that any path has written so far.
         self._raising_lines: dict[int, tuple[Any, Callable[..., Any], Location | None]] = {}
+        self.originals: dict[int, tuple[Any, Any]] = {}  # The copies that libraries got, each with what it stands for.
+        self._dict_owners: dict[int, Any] = {}  # The objects whose `__dict__` the program has.
         self._births: dict[int, tuple[Any, Region]] = {}
         self._places: dict[Hashable, Any] = {}
         with self.builder.active():
@@ -109,11 +121,45 @@ class PythonTrace(Trace):
             self._places[name] = kind(owner, key, self.birthplace(owner), is_outside=self.world.is_shadow(owner))
         return cast(Entry, self._places[name])
 
+    def places(self) -> list[Any]:
+        return list(self._places.values())
+
     def item(self, owner: Any, key: Any) -> Entry:
+        if id(owner) in self._dict_owners:
+            return self.attribute(self._dict_owners[id(owner)], key)
         return self._entry(Item, owner, key)
+
+    def dict_of(self, owner: Any) -> dict[str, Any]:
+        """The object's `__dict__`, whose entries are the same places as its attributes."""
+        entries: dict[str, Any] = object.__getattribute__(owner, "__dict__")
+        self._dict_owners[id(entries)] = owner
+        if self.is_born(owner):
+            self._births[id(entries)] = entries, self.birthplace(owner)
+        return entries
 
     def attribute(self, owner: Any, name: str) -> Entry:
         return self._entry(Attribute, owner, name)
+
+    def assign(self, place: Entry, item: Any) -> None:
+        """The program stores an entry of a dict, or deletes it, which may change the order of the keys."""
+        old, is_everywhere = place.get(), place.region is self.region
+        if item is MISSING:
+            place.was_deleted = True
+        elif type(place) is Item and may_be_absent(old) and (old is not UNTOUCHED or self.world.is_new(place)):
+            self.key_orders.note_insertion(place, is_certain=is_everywhere and type(old) is not Choice)
+            place.followers = ()
+            if place.was_deleted and place in self.outside_writes:
+                if not is_everywhere or old is not MISSING:
+                    raise self.refusal(
+                        "where this key ends up in the caller's dict depends on the run; do not delete it"
+                    )
+                place.has_moved = True
+                self.outside_writes[place] = self.outside_writes.pop(place)
+        place.set(item)
+
+    def require_known_order(self, owner: Any) -> None:
+        if not self.key_orders.is_known(owner):
+            raise self.refusal("the order of this dict's keys depends on the run; give it all of them at the start")
 
     def contents(self, owner: Any) -> Contents:
         self.world.fill(owner)
@@ -182,6 +228,18 @@ class PythonTrace(Trace):
             self.needless_sites.append(site)
 
     @contextmanager
+    def keeping_position(self) -> Iterator[None]:
+        """Around a turn of another thread's, which is at another place in the program."""
+        kept = {name: vars(self)[name] for name in ("line", "site", "copies", "open_needless", "error_modes")}
+        kept |= {name: list(vars(self)[name]) for name in ("handlers", "handled", "calls")}
+        location = self.builder.location
+        try:
+            yield
+        finally:
+            vars(self).update(kept)
+            self.builder.location = location
+
+    @contextmanager
     def copied(self, count: int) -> Iterator[None]:
         outer, self.copies = self.copies, self.copies * count
         try:
@@ -212,6 +270,8 @@ class PythonTrace(Trace):
 
     def thrown(self, error: Any) -> Thrown:
         """Notes the line that first raises the error."""
+        if isinstance(error, TensorweldError):
+            error.location = error.location or user_location()
         self._raising_lines.setdefault(id(error), (error, self.line, user_location()))
         return Thrown(error)
 

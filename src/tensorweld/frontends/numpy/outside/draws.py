@@ -59,6 +59,24 @@ def _shuffled(shuffle: Callable[..., None], array: Any, *args: Any, **kwargs: An
     return array
 
 
+def _drawn_positions(draw: Any, size: int, /, *args: Any, **kwargs: Any) -> Any:
+    if draw.__name__ != "shuffle":
+        return draw(range(size), *args, **kwargs)
+    draw(order := list(range(size)), *args, **kwargs)
+    return order
+
+
+def positions(method: HandleMethod, size: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """What `choice`, `choices`, `sample` or `shuffle` makes of `range(size)`."""
+    counts = {"choices": kwargs.get("k", 1), "sample": _argument(args, kwargs, 0, "k"), "shuffle": size}
+    shape = (as_size(counts[method.name]),) if method.name in counts else ()
+    with python_trace().at_user_line():
+        require_shape(shape)
+        label, types = f"{method.handle.kind.__name__}.{method.name}", [TensorType(int64, shape)]
+        (value,) = effect(label, _drawn_positions, (method, size, *args), kwargs, types)
+        return Tracer(python_trace(), value) if shape else number_from(value)
+
+
 def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     trace, name = python_trace(), method.name
     label = f"{method.handle.kind.__name__}.{name}"
@@ -68,7 +86,7 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
             call()
             return None
         if issubclass(method.handle.kind, random.Random):
-            if name in (*_PYTHON_REAL, "randint", "randrange"):
+            if name in (*_PYTHON_REAL, "getrandbits", "randint", "randrange"):
                 return number_from(*call([TensorType(float64 if name in _PYTHON_REAL else int64, ())]))
         elif name == "shuffle" and type(args[0]) is Tracer:
             shuffle = Deferred(partial, (_shuffled, method), kind=partial)
@@ -77,9 +95,8 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
             result, is_number = found
             require_shape(result.shape)
             (value,) = call([result])
-            return (
-                number_from(value) if is_number else Tracer(trace, value, is_scalar=not value.rank, is_row_major=True)
-            )
+            is_scalar = not value.rank and not any(type(each) is tuple for each in (*args, *kwargs.values()))
+            return number_from(value) if is_number else Tracer(trace, value, is_scalar=is_scalar, is_row_major=True)
     raise UnsupportedError(f"{label} is not supported with these arguments; call it with tw.callback(f, like, *args)")
 
 
@@ -100,8 +117,8 @@ def _result(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Ten
         found = as_value(pool)
         axis = normalize_axis(as_int(kwargs.get("axis", 0)), found.rank)
         return TensorType(found.dtype, (*found.shape[:axis], *(shape or ()), *found.shape[axis + 1 :])), False
-    dtype = _argument(args, kwargs, count + 1, "dtype") if name not in _VECTORS else None
-    dtype = as_dtype(dtype) if dtype is not None else float64 if name in _REAL else int64
+    asked = _argument(args, kwargs, count + 1, "dtype") if name not in _VECTORS else None
+    dtype = as_dtype(asked) if asked is not None else float64 if name in _REAL else int64
     if name in _VECTORS:
         return TensorType(dtype, (*(shape or ()), as_value(_argument(args, kwargs, *_VECTORS[name])).shape[-1])), False
     if shape is not None:
@@ -109,4 +126,7 @@ def _result(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Ten
     parameters = [*args[:count], *(each for key, each in kwargs.items() if key not in _NOT_PARAMETERS)]
     arrays = [as_value(each) for each in parameters if each is not None and not is_kind(each, str)]
     shape = broadcast_shapes(*arrays) if arrays else ()
-    return TensorType(dtype, shape), not shape and name != "integers" and (name != "randint" or "dtype" not in kwargs)
+    is_python = (
+        asked is int or asked is bool or name not in ("integers", "randint") or (name, asked) == ("randint", None)
+    )
+    return TensorType(dtype, shape), not shape and is_python

@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 import optree
 
+from tensorweld.frontends.numpy.flow.branching import fork
 from tensorweld.frontends.numpy.flow.items import Deferred, Handle
 from tensorweld.frontends.numpy.flow.parts import within
-from tensorweld.frontends.numpy.flow.python_trace import PythonTrace, python_trace
+from tensorweld.frontends.numpy.flow.python_trace import PythonTrace, Thrown, python_trace
 from tensorweld.frontends.numpy.lifting import as_value, is_python_int
 from tensorweld.frontends.numpy.nested import is_numeric
 from tensorweld.frontends.numpy.outside.exporting import Exporter
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.frontends.numpy.tracer import Tracer, traced_int
-from tensorweld.ir.dtypes import Array, DType
+from tensorweld.ir.dtypes import Array, DType, int64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.library.contents import as_sizes
 from tensorweld.ops.effects import call_python
+from tensorweld.ops.logic import not_equal
 from tensorweld.runtime.function import OBJECTS
 from tensorweld.runtime.locations import user_location
-from tensorweld.support.errors import ArgumentError, DTypeError, TracingError
+from tensorweld.support.errors import AllocationError, ArgumentError, DTypeError, TracingError
 
 if TYPE_CHECKING:
-    from tensorweld.frontends.numpy.outside.world import Outside
+    from tensorweld.frontends.numpy.outside.world import Host, Outside
 
 
 def world() -> Outside:
@@ -48,22 +51,63 @@ def effect(
     trace, outside = python_trace(), world()
     if outside.inputs.is_saving:
         raise TracingError(f"a saved program cannot hold this call of {label}, which needs Python", user_location())
-    exporter = Exporter(outside, keeps_identity=keeps_arguments, shows_containers=not (keeps_arguments or sees_state))
+    exporter = Exporter(
+        outside, keeps_identity=keeps_arguments, shows_containers=not (keeps_arguments or sees_state), is_final=False
+    )
     call = Deferred(trace.line, (function, *args), kwargs)
-    sees_state = sees_state or any(map(outside.is_shadow, within(call)))
+    is_shown = not keeps_arguments and any(map(outside.is_shadow, within(call)))
     with trace.at_user_line():
-        get = exporter.getter((outside.changes() if sees_state else (), call))
+        flush = exporter.getter(outside.changes_so_far() if sees_state or is_shown else ())
+        get = outside.watched(label, exporter.getter(call), exporter) if sees_state else exporter.getter(call)
         for array in exporter.new_arrays.values() if keeps_arguments else ():
             if not array.is_scalar:
                 array.storage.link(trace.listed, None)
         dtypes = [each.dtype for each in types]
 
         def host(arrays: list[Array]) -> Sequence[Array]:
-            _, result = get(list(map(np.array, arrays)))
-            return [np.asarray(each, dtype) for each, dtype in zip(arrays_of(result), dtypes)]
+            flush(copies := list(map(np.array, arrays)))
+            result = get(copies)
+            try:
+                return [np.asarray(each, dtype) for each, dtype in zip(arrays_of(result), dtypes)]
+            except OverflowError:
+                raise AllocationError.of_overflow() from None
 
         trace.write_count += 1
+        trace.checker.check_count += 1
+        if trace.handlers or trace.outside_writes:
+            return _fallible(label, host, exporter.values, types)
         return call_python(outside.number_of(host), label, exporter.values, types)
+
+
+def _fallible(label: str, host: Host, operands: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...]:
+    """An exception of the call's becomes the program's. A further result says which of the handlers' classes it is."""
+    trace, slot, count = python_trace(), world().slot(None), len(types)
+    caught = dict.fromkeys([*(kind for each in trace.handlers for kind in each), BaseException])
+    kinds = sorted(caught, key=lambda each: -len(each.__mro__))
+
+    def tried(arrays: list[Array]) -> Sequence[Array | None]:
+        try:
+            return *host(arrays), np.array(-1)
+        except BaseException as error:
+            if isinstance(error, TracingError | AllocationError):
+                raise
+            OBJECTS.get()[slot] = error
+            return *[None] * count, np.array(next(at for at, each in enumerate(kinds) if isinstance(error, each)))
+
+    def throw(position: int) -> None:
+        if position + 1 < len(kinds):
+            fork(not_equal(outcome, position), partial(throw, position + 1), partial(raise_held, slot, kinds[position]))
+        else:
+            raise_held(slot, kinds[position])
+
+    *results, outcome = call_python(world().number_of(tried), label, operands, [*types, TensorType(int64, ())])
+    fork(not_equal(outcome, -1), partial(throw, 0), lambda: None)
+    return tuple(results)
+
+
+def raise_held(slot: int, kind: type) -> NoReturn:
+    """The exception that the run has put in this slot."""
+    raise Thrown(Deferred(lambda error: error, (Handle(slot),), kind=kind))
 
 
 def number_from(value: Value) -> Any:

@@ -8,16 +8,19 @@ from typing import Any
 import numpy as np
 import optree
 
-from tensorweld.frontends.numpy.flow.branching import settled
-from tensorweld.frontends.numpy.flow.items import Special, rows_in
+from tensorweld.frontends.numpy.flow.branching import for_each_option, settled
+from tensorweld.frontends.numpy.flow.items import NOTHING, Choice, Special, class_of, rows_in
 from tensorweld.frontends.numpy.flow.lists import unpacked
 from tensorweld.frontends.numpy.flow.parts import within
+from tensorweld.frontends.numpy.functions.scalars.numbers import is_python_number
 from tensorweld.frontends.numpy.lifting import as_value
+from tensorweld.frontends.numpy.nested import is_numeric
 from tensorweld.frontends.numpy.outside.exporting import Exporter
 from tensorweld.frontends.numpy.outside.world import Outside
 from tensorweld.frontends.numpy.row_sparse import FIELDS
-from tensorweld.frontends.numpy.stand_in import StandIn
+from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.storage import Storage
+from tensorweld.frontends.numpy.trace import Undecided
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.views import conform
@@ -49,6 +52,8 @@ class Ending:
         reused = [each for each in spare if self._reuse(each, exporter.new_arrays)]
         exporter.reused.update(self._targets)
         world.inputs.require_overwritable(written, reused)
+        world.require_absences()
+        world.complete_watch()
         world.require_distinct([place.owner for place in world.written_places()])
 
     @property
@@ -70,6 +75,18 @@ class Ending:
         return False
 
 
+def _of_one_type(leaf: Any) -> Any:
+    """An output of a file has one dtype, so numbers that differ between paths are promoted."""
+    options = [each for each in leaf.options if each is not NOTHING] if type(leaf) is Choice else []
+    if options and all(map(is_numeric, options)):
+        dtype = np.result_type(*(class_of(each)() if is_python_number(each) else each.dtype for each in options))
+        leaf = for_each_option(leaf, lambda each: OVERRIDES[np.array](each, dtype))
+    try:
+        return settled(leaf)
+    except Undecided as question:
+        raise TracingError(f"a result of a saved program must have one type, but {question.message}") from None
+
+
 def named_results(world: Outside, result: Any) -> dict[str, Value]:
     """The outputs of a saved program: each array in the result, and then the arguments that were written."""
     if places := world.written_places():
@@ -81,7 +98,7 @@ def named_results(world: Outside, result: Any) -> dict[str, Value]:
     paths, leaves, _ = optree.tree_flatten_with_path(result, namespace=FIELDS)
     named: dict[str, Value] = {}
     returned = set()
-    for path, leaf in zip(paths, map(settled, leaves)):
+    for path, leaf in zip(paths, map(_of_one_type, leaves)):
         if isinstance(leaf, StandIn | np.ndarray):
             named[".".join(map(str, ("output", *path)))] = as_value(leaf)
             returned.add(leaf.storage if type(leaf) is Tracer and not leaf.lens else None)

@@ -5,6 +5,7 @@ Those functions outlive the trace, and keep nothing of it alive.
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -29,9 +30,12 @@ from tensorweld.frontends.numpy.flow.items import (
     is_kind,
     rows_in,
 )
+from tensorweld.frontends.numpy.flow.joining import KEEP_ARGUMENTS
 from tensorweld.frontends.numpy.flow.parts import is_mutable, take_apart, within
+from tensorweld.frontends.numpy.flow.places import Place
 from tensorweld.frontends.numpy.functions.arrays.shaping import flat
 from tensorweld.frontends.numpy.lifting import as_size
+from tensorweld.frontends.numpy.outside.libraries import assigns_outside
 from tensorweld.frontends.numpy.outside.shadows import Shadows
 from tensorweld.frontends.numpy.storage import Storage
 from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer
@@ -63,8 +67,11 @@ def _scalar(position: int, reused: set[int]) -> Getter:
     return get
 
 
-def _function(code: Any, module: dict[str, Any], defaults: Any, named: Any, free: Sequence[Any]) -> Any:
-    cells = tuple(CellType() if each is MISSING else CellType(each) for each in free)
+def _cell(item: Any) -> CellType:
+    return CellType() if item is MISSING else CellType(item)
+
+
+def _function(code: Any, module: dict[str, Any], defaults: Any, named: Any, cells: Any) -> Any:
     function = FunctionType(code, module, code.co_name, defaults, cells)
     function.__kwdefaults__ = named
     return function
@@ -73,11 +80,16 @@ def _function(code: Any, module: dict[str, Any], defaults: Any, named: Any, free
 class Exporter:
     """With `keeps_identity`, an array of the caller's is that array. Without, it is a copy of what it holds now.
 
-    With `shows_containers`, so are the caller's lists and dicts.
+    With `shows_containers`, so are the caller's lists and dicts. Unless it `is_final`, the run goes on afterwards.
     """
 
-    def __init__(self, world: Shadows, *, keeps_identity: bool, shows_containers: bool = False) -> None:
+    def __init__(
+        self, world: Shadows, *, keeps_identity: bool, shows_containers: bool = False, is_final: bool = True
+    ) -> None:
         self._world, self._keeps_identity, self._shows_containers = world, keeps_identity, shows_containers
+        self._is_final = is_final
+        self._cells: dict[Place, Deferred] = {}
+        self._open: set[int] = set()
         self.values: list[Value] = []
         self.positions: dict[Storage, int] = {}  # Of whole arrays.
         self.new_arrays: dict[int, Tracer] = {}
@@ -94,17 +106,35 @@ class Exporter:
     def getter(self, item: Any) -> Getter:
         found = list(within(item, lambda each: not self._is_real(each)))
         self._counts = Counter(id(each) for each in found if is_mutable(each) and not self._is_real(each))
-        self._whole = {each.storage for each in found if type(each) is Tracer and not each.lens}
+        arrays = {id(each): each for each in found if type(each) is Tracer}.values()
+        uses = Counter(each.storage for each in arrays)
+        self._whole = {each.storage for each in arrays if not each.lens or uses[each.storage] > 1}
+        if self._keeps_identity:
+            self._require_known_objects(found)
         get = self._add(item)
         is_shared = any(count > 1 for count in self._counts.values())
         return (lambda outputs: get([*outputs, {}])) if is_shared else get
+
+    def _require_known_objects(self, found: Sequence[Any]) -> None:
+        """A copy that stands for the caller's object, or for another result, would not be that object."""
+        trace = self._world.trace
+        leaving = {id(each) for each in found if is_mutable(each)}
+        for key in leaving & trace.linked_objects.keys():
+            _, lesson = trace.linked_objects[key]
+            twins = (each for other, (each, its) in trace.linked_objects.items() if its == lesson and other != key)
+            if lesson[0] == "objects" and any(id(each) in leaving or self._world.is_shadow(each) for each in twins):  # type: ignore[index]
+                trace.reconsider(lesson)
 
     def _is_real(self, item: Any) -> bool:
         return self._world.is_shadow(item) and not (self._shows_containers and is_kind(item, list | dict))
 
     def _add(self, item: Any) -> Getter:
         if id(item) not in self._getters:
+            if id(item) in self._open:
+                raise TracingError("objects that refer to each other cannot be made in a compiled function")
+            self._open.add(id(item))
             get = self._new_getter(item)
+            self._open.remove(id(item))
             if self._counts[key := id(item)] > 1:
                 get = _remembering(get, key)
             self._getters[key] = item, get
@@ -133,6 +163,9 @@ class Exporter:
             function, args, kwargs = map(self._add, (call.function, call.args, call.kwargs))
             return lambda outputs: function(outputs)(*args(outputs), **kwargs(outputs))
         world.fill(item)
+        world.trace.require_known_order(item)
+        if kind is set and any(map(world.source_of, within(tuple(item)))):
+            return self._add(Deferred(set, (tuple(item),)))
         if rows := rows_in(item):
             return self._rows(rows)
         if (found := take_apart(item)) is not None and (world.is_shadow(item) or not _is_foreign(world, item)):
@@ -143,7 +176,7 @@ class Exporter:
                 if kind is Refused
                 else f"a {class_of(item).__name__} cannot leave a compiled function; make it a list"
             )
-        return _constant(item)
+        return (lambda _: copy.copy(item)) if kind in (np.ndarray, bytearray) else _constant(item)
 
     def _option(self, item: Any) -> Getter:
         return item.refuse if type(item) is Refused else self._add(item)
@@ -156,18 +189,30 @@ class Exporter:
         if type(item) is TracedRange:
             return Deferred(range, (item.start, item.stop, item.step))
         if type(item) is Closure:
-            places = (item.cells[name] for name in item.code.co_freevars)
-            free = tuple(self._world.present(each) for each in places)
+            if not self._is_final and assigns_outside(item.code):
+                raise TracingError(f"{item.code.co_name} assigns to a variable of the function; return the new value")
+            free = tuple(self._cell(item.cells[name]) for name in item.code.co_freevars)
             return Deferred(
                 lambda *rest, code=item.code, module=item.module: _function(code, module, *rest),
                 (*item.defaults(), free),
             )
         return item if type(item) is Deferred else None
 
+    def _cell(self, place: Place) -> Any:
+        """Functions that share a variable still do."""
+        if shadow := self._world.shadows.get(id(place.owner)):
+            return Handle(self._world.slot(shadow.source))
+        cell = self._cells.setdefault(place, Deferred(_cell, (place.get(),)))
+        self._counts[id(cell)] = 2
+        return cell
+
     def _parts(self, outline: Any, parts: Sequence[Any]) -> Getter:
         order = list(range(len(parts)))
-        keys = outline.details[1] if outline.details[:1] and issubclass(outline.details[0], dict) else ()
-        if keys and len(set(map(type, keys))) == 1 and type(keys[0]) in (str, int):
+        if any(map(self._world.source_of, within(outline.keys))):
+            real_keys, values = self._add(outline.keys), self._add(tuple(parts))
+            bare = outline.with_keys(())
+            return lambda outputs: bare.with_keys(real_keys(outputs))(values(outputs))
+        if (keys := outline.keys) and len(set(map(type, keys))) == 1 and type(keys[0]) in (str, int):
             order.sort(key=keys.__getitem__)  # Donated arrays pair with results by key.
         getters = [get for _, get in sorted((at, self._add(parts[at])) for at in order)]
         if outline.details == (tuple,):
@@ -241,10 +286,22 @@ class Exporter:
                 self._world.trace.reconsider(lesson if not other.is_copy else None)
 
     def _rows(self, rows: Rows) -> Getter:
+        if self._keeps_identity and _has_arrays(rows.form):
+            self._require_no_listed_views()
         count = self.position(from_size(rows.count))
         columns = iter([self.position(narrow(each, 0, 0, rows.count)) for each in rows.columns])
         elements = self._elements(rows.form, columns)
         return lambda outputs: elements(outputs, int(outputs[count]))
+
+    def _require_no_listed_views(self) -> None:
+        """The arrays in such a list are copies, unless a lesson has said which of the caller's to keep apart."""
+        trace = self._world.trace
+        shared = [each for each in trace.listed.links if each in self._world.inputs.arrays]
+        if shared:
+            trace.reconsider(KEEP_ARGUMENTS)
+            raise trace.refusal(
+                "a list whose length depends on the run cannot return a view of the caller's array; put a .copy() in it"
+            )
 
     def _elements(self, form: forms.Form, columns: Iterator[int]) -> Callable[[Sequence[Any], int], list[Any]]:
         if isinstance(form, forms.Same):
@@ -268,6 +325,10 @@ class Exporter:
 
 def _is_array(item: Any) -> bool:
     return type(item) in (Choice, Recipe) or (type(item) is Tracer and not item.is_scalar)
+
+
+def _has_arrays(form: forms.Form) -> bool:
+    return isinstance(form, forms.Array) or any(map(_has_arrays, getattr(form, "forms", ())))
 
 
 def _finished(item: Any) -> Any:

@@ -5,6 +5,7 @@ Generated code has no flags to read. So where a result could have come of an err
 
 from __future__ import annotations
 
+import operator
 from contextvars import Context
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.numpy.flow.branching import fork
-from tensorweld.frontends.numpy.flow.items import Deferred, Handle, Special
-from tensorweld.frontends.numpy.flow.python_trace import Thrown, python_trace
+from tensorweld.frontends.numpy.flow.items import Special
+from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.lifting import as_value
-from tensorweld.frontends.numpy.outside.effects import effect, world
+from tensorweld.frontends.numpy.outside.effects import effect, raise_held, world
 from tensorweld.frontends.numpy.outside.reading import Reading
+from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, bool_, is_a
 from tensorweld.ir.shapes.types import TensorType
@@ -26,6 +28,7 @@ from tensorweld.runtime.function import OBJECTS
 # Changes whenever the modes do, and is far quicker to ask than `np.geterr`.
 state = np._core.umath._extobj_contextvar.get  # type: ignore[attr-defined]
 
+_WRAPPING = [getattr(operator, name) for name in "add sub mul iadd isub imul".split()]
 _DIVISIONS = (np.floor_divide, np.remainder, np.fmod, np.divmod)
 
 
@@ -66,15 +69,24 @@ class ErrorState(Special):
 
 def _suspects(function: Any, args: Any, result: Any, may_underflow: bool) -> Any:
     """Where the result may have come of an error, or None if it cannot have."""
-    if type(result) is not Tracer or result.lens or not any(type(each) is Tracer and not each.is_weak for each in args):
+    if type(result) is not Tracer or result.lens or result.is_weak or not holds_stand_in(args):
         return None
     if is_a(result.dtype, Category.INEXACT):
         is_tiny = np.abs(result) < np.finfo(result.dtype).tiny if may_underflow else False
         return ~np.isfinite(result) | is_tiny
+    if function in _WRAPPING:
+        exact = function(*(np.multiply(each, 1.0, dtype=float) for each in args))
+        return np.abs(exact - result) > 2.0 ** (8 * result.itemsize - 1)
     if function in _DIVISIONS:
         return np.equal(args[1], 0) | np.equal(args[1], -1)
     is_cast = function is np.astype and is_a(as_value(args[0]).dtype, Category.INEXACT)
     return ~(np.abs(args[0] - result) < 1) if is_cast and result.dtype != bool_ else None
+
+
+def check_scalar(function: Any, operands: Any, result: Any) -> None:
+    """Unlike the ufuncs, the operators of NumPy's integer scalars report an overflow."""
+    if function in _WRAPPING and type(result) is Tracer and result.is_scalar and result.dtype.kind in "iu":
+        check(function, operands, {}, result)
 
 
 def check(function: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -90,13 +102,10 @@ def check(function: Any, args: Any, kwargs: Any, result: Any) -> None:
                 return True
         return False
 
-    def raised(slot: int) -> None:
-        raise Thrown(Deferred(lambda error: error, (Handle(slot),), kind=FloatingPointError))
-
     def ask() -> None:
         slot = world().slot(None)
         (has_failed,) = effect("NumPy, for np.errstate", fails, (slot, *args), kwargs, [TensorType(bool_, ())])
-        fork(has_failed, lambda: raised(slot), lambda: None)
+        fork(has_failed, lambda: raise_held(slot, FloatingPointError), lambda: None)
 
     with trace.with_error_modes({}):
         suspects = _suspects(function, args, result, "under" in modes)

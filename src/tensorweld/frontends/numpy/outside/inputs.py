@@ -92,12 +92,13 @@ class Inputs:
             return Tracer(trace, param, is_weak=True)
         argument = given.then("asarray({0})")
         param = self._parameter(argument, label, TensorType(as_dtype(np.asarray(value).dtype), ())).param
-        trace.captured_arrays[param] = partial(self._pinned, argument, label)
+        trace.captured_arrays[param] = partial(self.pinned, argument, label)
         return Tracer(trace, param, is_scalar=True, is_weak=type(value) is complex)
 
-    def _pinned(self, argument: Source, label: Label) -> Array:
+    def pinned(self, argument: Source, label: Label) -> Array:
         snapshot = np.array(self._reading.value(argument), order="C")
         self._reading.guard(f"the contents of {label.name}", "{1}(asarray({0}), {2})", argument, same_bits, snapshot)
+        snapshot.flags.writeable = False
         return snapshot
 
     def column(self, argument: Source, label: Label) -> Value:
@@ -105,7 +106,7 @@ class Inputs:
         array = self._reading.value(argument)
         shape = (self._trace.builder.new_symbol(f"{label.name}.0", len(array)),)
         param = self._parameter(argument, label, TensorType(as_dtype(array.dtype), shape)).param
-        self._trace.captured_arrays[param] = partial(self._pinned, argument, label)
+        self._trace.captured_arrays[param] = partial(self.pinned, argument, label)
         return param
 
     def array(self, given: Source, label: Label) -> Tracer:
@@ -128,7 +129,7 @@ class Inputs:
                 storage = self._storage(self._parameter(argument, label, TensorType(dtype, shape)))
                 made = Tracer(trace, storage, is_row_major=is_row_major(array))
                 if label.port is None and type(array) is np.ndarray:
-                    trace.captured_arrays[storage.contents] = partial(self._pinned, argument, label)
+                    trace.captured_arrays[storage.contents] = partial(self.pinned, argument, label)
         self.givens[id(made)] = made, given
         return made
 

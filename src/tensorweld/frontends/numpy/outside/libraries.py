@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import dis
 import sys
 import sysconfig
 from functools import lru_cache
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 # Their results follow from their arguments, so they run once, while tracing.
 _PURE = frozenset(
     """abc argparse bisect builtins cmath collections contextlib copy dataclasses decimal einops enum fractions
-    functools heapq itertools math ml_dtypes numbers numpy operator opt_einsum optree re scipy statistics string
+    functools heapq itertools json math ml_dtypes numbers numpy operator opt_einsum optree re scipy statistics string
     tensorweld textwrap types typing""".split()
 )
 _IMPURE_PARTS = frozenset(["random", "io", "_npyio_impl", "datasets", "memmap"])
 _IMPURE_NAMES = frozenset(
-    """__import__ breakpoint chdir dir fromfile fromregex genfromtxt globals id input load loadtxt locals open print
-    printoptions rand random random_array redirect_stderr redirect_stdout rvs set_printoptions seterr seterrcall
+    """__import__ breakpoint chdir dir dump fromfile fromregex genfromtxt globals id input load loadtxt locals open
+    print printoptions rand random random_array redirect_stderr redirect_stdout rvs set_printoptions seterr seterrcall
     tofile""".split()
 )
 
@@ -32,8 +33,8 @@ def module_name(item: Any) -> str:
     name = getattr(item, "__module__", None) if callable(item) else None
     if isinstance(name, str):
         return name
-    owner = getattr(item, "__objclass__", None) or type(getattr(item, "__self__", item))
-    return str(owner.__module__)
+    owner = getattr(item, "__objclass__", None) or getattr(item, "__self__", item)
+    return str((owner if issubclass(type(owner), type) and owner is not item else type(owner)).__module__)
 
 
 def _package(name: str) -> str:
@@ -61,6 +62,18 @@ def is_pure(item: Any) -> bool:
         return False
     is_impure = not _IMPURE_PARTS.isdisjoint(name.split(".")) or getattr(item, "__name__", "") in _IMPURE_NAMES
     return _package(name) == "tensorweld" or not is_impure
+
+
+def assigns_outside(code: CodeType) -> bool:
+    """Whether it has a `global` or `nonlocal` that it assigns to."""
+    return any(
+        each.opname == "STORE_GLOBAL" or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+        for each in dis.get_instructions(code)
+    )
+
+
+def is_progress_bar(function: Any) -> bool:
+    return issubclass(type(function), type) and _package(function.__module__) == "tqdm"
 
 
 def title(function: Any) -> str:

@@ -7,9 +7,10 @@ part when that is first read, and takes all the writes. So tracing never changes
 from __future__ import annotations
 
 import collections
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial, partialmethod
 from types import BuiltinMethodType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -21,6 +22,7 @@ from tensorweld.frontends.numpy.flow.forms import Number
 from tensorweld.frontends.numpy.flow.items import (
     MISSING,
     UNTOUCHED,
+    Choice,
     Closure,
     Handle,
     HandleMethod,
@@ -28,11 +30,11 @@ from tensorweld.frontends.numpy.flow.items import (
     Rows,
     is_kind,
 )
-from tensorweld.frontends.numpy.flow.places import Attribute, Contents, Entry
+from tensorweld.frontends.numpy.flow.places import Attribute, Contents, Entry, Variable
 from tensorweld.frontends.numpy.flow.python_trace import PythonTrace
 from tensorweld.frontends.numpy.outside.inputs import Inputs, Label
 from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users
-from tensorweld.frontends.numpy.outside.reading import Reading, Source, fixed
+from tensorweld.frontends.numpy.outside.reading import Reading, Source, fixed, source
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.stand_in import StandIn
 from tensorweld.frontends.numpy.trace import Reconsider
@@ -48,6 +50,14 @@ _VALUE_PACKAGES = ("decimal", "fractions", "re", "datetime", "pathlib")
 _SINGLETONS = (type(None), type(Ellipsis), type(NotImplemented), bool, type, Enum, ModuleType)
 
 
+class Additions(Variable):
+    """The calls that add to a list or set of the caller's, when the run ends."""
+
+    def __init__(self, name: str, owner: Any) -> None:
+        super().__init__(name, ())
+        self.owner = owner
+
+
 @dataclass(eq=False)
 class Shadow:
     stand_in: Any
@@ -55,6 +65,11 @@ class Shadow:
     label: Label
     is_filled: bool = False
     is_sink: bool = False  # The run has appended to the real list, without the trace having seen its contents.
+    additions: Additions | None = None
+
+    @property
+    def adding_at_once(self) -> Hashable:
+        return "add at once", self.source
 
 
 def cell_value(cell: CellType) -> Any:
@@ -79,6 +94,21 @@ def _numbers(items: list[Any], kind: Any) -> Any:
 
 
 @lru_cache(maxsize=256)
+def _entries_of(cls: type) -> Any:
+    """One view for each class, so that equal readers have equal keys."""
+    return vars(cls)
+
+
+def _spelling(key: Any) -> Any:
+    return "key" if any(parts.is_plain(each) or type(each) is Closure for each in parts.within(key)) else key
+
+
+def _method(owner: Any, real: Any) -> Any:
+    is_of_container = type(real) is BuiltinMethodType and parts.is_mutable(owner)
+    return (parts.builtin_method if is_of_container else getattr)(owner, real.__name__)
+
+
+@lru_cache(maxsize=256)
 def _without_finalizer(cls: Any) -> Any:
     """A shadow must not close what the real object has open."""
     if not hasattr(cls, "__del__"):
@@ -91,6 +121,8 @@ class Shadows:
         self.trace, self.reading, self.inputs = trace, reading, inputs
         self.objects: list[Source | None] = []  # What the run needs of the caller's, besides arrays and numbers.
         self.shadows: dict[int, Shadow] = {}
+        self.compared: list[Any] = []  # The stand-ins that Python has hashed or compared, maybe by identity.
+        self.absent_names: dict[type, dict[str, None]] = {}  # What was looked for in the user's classes in vain.
         self._lifted: dict[Source, Any] = {}
         self._by_identity: dict[tuple[int, bool], tuple[Any, Source]] = {}
 
@@ -107,6 +139,31 @@ class Shadows:
         if id(item) in self.inputs.givens:
             return self.inputs.givens[id(item)][1]
         return self.shadows[id(item)].source if id(item) in self.shadows else None
+
+    def origin_of(self, item: Any) -> Source | None:
+        """Also for a number or a tuple, which only `is` could tell from an equal one."""
+        return self.source_of(item) or next((at for at, each in self._lifted.items() if each is item), None)
+
+    def source_for(self, key: Any) -> Source:
+        """How each call gets a key or an argument, which may stand for an object of the caller's."""
+        if (found := self.source_of(key)) is not None:
+            return found
+        if type(key) is tuple and any(map(self.source_of, parts.within(key))):
+            return source("(" + "".join(f"{{{at}}}, " for at in range(len(key))) + ")", *map(self.source_for, key))
+        return fixed(key)
+
+    def dict_of(self, owner: Any) -> dict[str, Any]:
+        entries = self.trace.dict_of(owner)
+        if (shadow := self.shadows.get(id(owner))) and id(entries) not in self.shadows:
+            self._shadow(shadow.source.then("{0}.__dict__"), shadow.label, entries)
+        return entries
+
+    def is_given(self, item: Any) -> bool:
+        return id(item) in self.inputs.givens
+
+    def is_new(self, place: Entry) -> bool:
+        real = self.reading.value(self.shadows[id(place.owner)].source)
+        return not dict.__contains__(real, self.reading.value(self.source_for(place.key)))
 
     def is_shadow(self, item: Any) -> bool:
         return id(item) in self.shadows
@@ -156,11 +213,14 @@ class Shadows:
         if has_own_arithmetic(value):
             self._guard_type(source, label)
             name = label.name
-            return Refused(f"{name} is a {kind.__name__}, which has arithmetic of its own; pass np.asarray({name}) in")
+            reason = f"{name} is a {kind.__name__}, which has arithmetic of its own; pass np.asarray({name}) in"
+            return Refused(reason, source)
         if (array := as_input(value)) is not None:
             if array.dtype.newbyteorder("=") in SHORT_NAMES or label.port:
                 return self.inputs.array(source, label)
             self._guard_type(source, label)
+            if kind is np.ndarray and not array.dtype.hasobject:  # Text and records, which only NumPy handles.
+                return self.inputs.pinned(source, label)
             return Refused(f"{label.name} is an array of {array.dtype}, which is not supported")
         if issubclass(kind, tuple) and hasattr(kind, "n_fields"):  # As `sys.float_info`.
             return self._guard_value(source, label.name)
@@ -186,12 +246,15 @@ class Shadows:
         if is_bound and (kind is BuiltinMethodType or not (is_users(value) or is_pure(value))):
             self._guard_value(source.then("{0}.__name__"), label.name)
             owner = part("__self__", label)
-            return HandleMethod(owner, value.__name__) if type(owner) is Handle else getattr(owner, value.__name__)
+            return HandleMethod(owner, value.__name__) if type(owner) is Handle else _method(owner, value)
         wrappers: dict[type, Any] = {
             MethodType: lambda: MethodType(part("__func__", label), part("__self__", Label("self"))),
             CompiledMethod: lambda: MethodType(part("__func__", label), part("__self__", Label("self"))),
             CompiledFunction: lambda: part("__wrapped__", label),
-            property: lambda: property(part("fget", label), part("fset", label)),
+            property: lambda: property(part("fget", label), part("fset", label), part("fdel", label)),
+            partialmethod: lambda: partialmethod(
+                part("func", label), *part("args", label), **self.filled(part("keywords", label))
+            ),
             cached_property: lambda: cached_property(part("func", label)),
             staticmethod: lambda: staticmethod(part("__func__", label)),
             classmethod: lambda: classmethod(part("__func__", label)),
@@ -245,6 +308,9 @@ class Shadows:
     def class_entry(self, cls: type, name: str) -> Entry:
         return self.trace.attribute(self._namespace(fixed(cls), cls.__name__), name)
 
+    def function_attributes(self, function: Closure) -> dict[str, Any]:
+        return self.lift(function.source.then("{0}.__dict__"), Label(function.code.co_name))  # type: ignore[no-any-return]
+
     def globals_of(self, module: dict[str, Any]) -> dict[str, Any]:
         source, label = fixed(module), Label("")
         return self._once(source, label, partial(self._shadow, source, label, {}))  # type: ignore[no-any-return]
@@ -256,6 +322,12 @@ class Shadows:
         if not is_open and not issubclass(kind, (dict, *_SEQUENCES)):
             return self._once(source, label, lambda: Handle(self.slot(source), kind, source))
         made = self._once(source, label, lambda: self._shadow(source, label, parts.blank(_without_finalizer(kind))))
+        if issubclass(kind, dict) and kind.__dictoffset__:
+            is_own = parts.is_own_namespace(value)
+            self.reading.guard(f"the type of {label.name}", "({0}.__dict__ is {0}) is {1}", source, is_own)
+            if is_own:
+                object.__setattr__(made, "__dict__", made)
+                self.trace.dict_of(made)
         if issubclass(kind, collections.defaultdict):
             made.default_factory = self._attribute(source, "default_factory", label)
         if issubclass(kind, collections.deque) and not self.shadows[id(made)].is_filled:
@@ -273,8 +345,8 @@ class Shadows:
             real, label = self.reading.value(shadow.source), shadow.label
             if not isinstance(place, Attribute):
                 getter = "{0}.get({1}, MISSING)" if type(real) is dict else "dict.get({0}, {1}, MISSING)"
-                source = shadow.source.then(getter, place.key)
-                label = label.item(place.key) if label.name else Label(place.key)
+                source = shadow.source.then(getter, self.source_for(place.key))
+                label = label.item(_spelling(place.key)) if label.name else Label(place.key)
             elif type(real) is CellType:
                 source, label = shadow.source.then("{1}({0})", cell_value), Label(place.key)
             else:
@@ -309,32 +381,56 @@ class Shadows:
                 with self.trace.builder.outermost():
                     Contents.replace(item, self._members(shadow, real))
         elif is_kind(item, dict):
-            keys, base = tuple(parts.dict_base(real).keys(real)), parts.dict_base(item)
-            if all(type(key) is str for key in keys):
-                self.reading.guard(f"the keys of {name}", "tuple({0}) == {1}", source, keys)
-            else:
-                self._guard_value(source.then("tuple({0})"), f"the keys of {name}")
-            for key in keys:
-                self.require_plain_key(key)
-                self.present(self.trace.item(item, key))
-            entries = {key: base.pop(item, key) for key in (*keys, *item) if dict.__contains__(item, key)}
-            base.update(item, entries)
-        else:
+            keys = self._keys(tuple(parts.dict_base(real).keys(real)), source.then("tuple({0})"), name)
+            places = self._complete(self.trace.item(item, key) for key in (*keys, *dict.keys(item)))
+            self._reorder(item, [each.key for each in places[: len(keys)] if not each.has_moved])
+        if type(item) not in (list, dict, set) and not parts.is_own_namespace(item):
             names = tuple(parts.own_attributes(real))
             self.reading.guard(
                 f"the attributes of {name}", "tuple({2}({0})) == {1}", source, names, parts.own_attributes
             )
-            for each in names:
-                self.present(self.trace.attribute(item, each))
+            self._complete(self.trace.attribute(item, each) for each in (*names, *parts.own_attributes(item)))
 
-    def require_plain_key(self, key: Any) -> None:
-        if any(parts.is_plain(each) or type(each) is Closure for each in parts.within(key)):
-            raise self.trace.refusal(f"a dict or set of the caller's cannot have a {type(key).__name__} as a key")
+    def _complete(self, places: Iterable[Entry]) -> list[Entry]:
+        """Gives them what the caller left there, on the paths that have not written them."""
+        for place in (found := list(places)):
+            if type(item := self.present(place)) is Choice and any(each is UNTOUCHED for each in item.options):
+                place.put(
+                    Choice(item.tag, tuple(self.original(place) if it is UNTOUCHED else it for it in item.options))
+                )
+        return found
+
+    @staticmethod
+    def _reorder(item: Any, first: list[Any]) -> None:
+        base = parts.dict_base(item)
+        entries = {key: base.pop(item, key) for key in (*first, *base.keys(item)) if dict.__contains__(item, key)}
+        for key, each in entries.items():
+            base.__setitem__(item, key, each)
+
+    def _keys(self, keys: tuple[Any, ...], listed: Source, name: str) -> tuple[Any, ...]:
+        """Objects and functions among them get their stand-ins."""
+        cause = f"the keys of {name}"
+        if all(type(key) is str for key in keys):
+            self.reading.guard(cause, "{0} == {1}", listed, keys)
+            return keys
+        if not any(parts.is_plain(each) or type(each) is FunctionType for each in parts.within(keys)):
+            return self._guard_value(listed, cause)  # type: ignore[no-any-return]
+        self.reading.guard(cause, "len({0}) == {1}", listed, len(keys))
+        return tuple(self._key(key, listed.then("{0}[{1}]", at), name) for at, key in enumerate(keys))
+
+    def _key(self, key: Any, source: Source, name: str) -> Any:
+        if type(key) is tuple:
+            return self._keys(key, source, name)
+        if type(key) is FunctionType or (parts.is_plain(key) and not parts.has_own_equality(key)):
+            self.compared.append(made := self.lift(source, Label(f"a key of {name}")))
+            return made
+        return self._guard_value(source, f"the keys of {name}")
 
     def _members(self, shadow: Shadow, real: Any) -> Any:
         source, label = shadow.source, shadow.label
         if is_kind(real, set):
-            self.require_plain_key(tuple(real))
+            if any(parts.is_plain(each) or type(each) is FunctionType for each in parts.within(tuple(real))):
+                return self._keys(tuple(real), source.then("tuple({0})"), label.name)
             return self._guard_value(source.then("frozenset({0})"), f"the members of {label.name}")
         may_grow = ("read", source) in self.trace.lessons or (len(real) > _LONG_LIST and not self.inputs.is_saving)
         kind = type(real[0]) if real else None
@@ -347,13 +443,22 @@ class Shadows:
         return [self.lift(source.then("{0}[{1}]", at), label.item(at)) for at in range(len(real))]
 
     def require_distinct(self, changed: list[Any]) -> None:
-        """A write to one object must not be one to another, which the trace took for a different one."""
+        """An object that is written or compared must not be another, which the trace took for a different one."""
         sinks = [each.stand_in for each in self.shadows.values() if each.is_sink]
-        reals = {id(each.stand_in): type(self.reading.value(each.source)) for each in self.shadows.values()}
-        for kind in dict.fromkeys(reals[id(each)] for each in (*changed, *sinks)):
-            sources = [each.source for each in self.shadows.values() if reals[id(each.stand_in)] is kind]
+        known = [source for _, source in self._by_identity.values()]
+        doubted = filter(None, map(self.source_of, (*changed, *sinks, *self.compared)))
+        for kind in dict.fromkeys(type(self.reading.value(each)) for each in doubted):
+            sources = [each for each in known if type(self.reading.value(each)) is kind]
             if len(sources) > 1 and any(each.template != "{0}" for each in sources):
                 identities = ", ".join(f"id({{{at}}})" for at in range(len(sources)))
                 self.reading.guard(
                     "which objects are the same", f"len({{{{{identities}}}}}) == {len(sources)}", *sources
                 )
+
+    def require_absences(self) -> None:
+        """A class that is as large as it was has got no attribute since, which is the quick test."""
+        for cls, names in self.absent_names.items():
+            template = "len({0}) == {1} or {0}.keys().isdisjoint({2})"
+            self.reading.guard(
+                f"the attributes of {cls.__name__}", template, _entries_of(cls), len(vars(cls)), tuple(names)
+            )

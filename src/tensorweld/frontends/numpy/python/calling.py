@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import heapq
 import inspect
+import typing
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +21,7 @@ from tensorweld.frontends.numpy.flow.items import (
     Closure,
     Deferred,
     HandleMethod,
+    Interpreted,
     Special,
     TracedRange,
     class_of,
@@ -29,7 +32,7 @@ from tensorweld.frontends.numpy.flow.places import Variable
 from tensorweld.frontends.numpy.flow.promoting import promoted
 from tensorweld.frontends.numpy.flow.python_trace import Ended, Thrown, python_trace
 from tensorweld.frontends.numpy.outside.effects import world
-from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users, module_name
+from tensorweld.frontends.numpy.outside.libraries import is_progress_bar, is_pure, is_users, module_name
 from tensorweld.frontends.numpy.python import (
     containers,
     impure,
@@ -58,8 +61,12 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any] | None = N
 
 def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unused: bool) -> Any:
     kind, owner = type(function), getattr(function, "__self__", None) if type(function) is BuiltinMethodType else None
+    if args and is_progress_bar(function):
+        return impure.with_progress(function, args, kwargs)
     if kind is Closure:
         return _call_closure(function, args, kwargs)
+    if kind is Interpreted:
+        return function.function(*args, **kwargs)
     if kind is MethodType:
         return call(function.__func__, (function.__self__, *args), kwargs, is_unused=is_unused)
     if kind is partial:
@@ -75,19 +82,27 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
         return impure.call_method(function, args, kwargs, is_unused)
     if (intrinsic := intrinsics.intrinsic_for(function)) is not None:
         return intrinsic(*args, **kwargs)
+    if is_kind(typing.get_origin(function), type):  # As `Stack[int]`.
+        return call(typing.get_origin(function), args, kwargs)
     if is_kind(owner, list | dict | set | deque):
         return containers.call_method(owner, function, args, kwargs)
     if is_kind(function, type) and issubclass(function, BaseException):
-        return Deferred(function, natives.frozen(args), natives.frozen(kwargs), function)
+        return Deferred(function, args, kwargs, function)
     if is_kind(function, type) and (is_users(function) or issubclass(function, tuple)):
-        return _instantiate(function, args, kwargs)
+        return instantiate(function, args, kwargs)
     if (method := objects.users_method(function, "__call__")) is not None:
         return call(method, args, kwargs)
     if is_kind(function, Special) or not callable(function):
         return natives.call(function, args, kwargs, is_operator=True)
     if not is_pure(function):
         return impure.call(function, args, kwargs, is_unused)
-    args = tuple(map(iteration.drained, args))
+    is_lazy = module_name(function) == "itertools" or function is heapq.merge
+    args = tuple(
+        iteration.pulled(each)
+        if is_lazy and type(each) in (iteration.Counted, iteration.Generator)
+        else iteration.drained(each)
+        for each in args
+    )
     if type(owner) is str and natives.holds_traced((args, kwargs)) and function.__name__ in ("format", "join"):
         return Deferred(function, natives.frozen(args), natives.frozen(kwargs))
     return _call_library(function, args, kwargs)
@@ -150,10 +165,14 @@ def _arguments(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 def _call_closure(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     definition: Definition | None = closure.definition or definition_of(closure.code, closure.module)
     arguments = _arguments(closure, args, kwargs)
+    if closure.code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        raise python_trace().refusal(
+            f"{closure.code.co_name} is `async`, which is not supported in a compiled function"
+        )
     if definition is None:
         return sourceless.call(closure, args, kwargs)
     if definition.is_generator:
-        return iteration.Generator(partial(_generate, closure, definition, arguments))
+        return iteration.as_iterator(iteration.Generator(partial(_generate, closure, definition, arguments)))
     return run_frame(Frame(closure, definition, arguments))
 
 
@@ -172,15 +191,20 @@ def run_frame(frame: Frame) -> Any:
 
 
 def _generate(
-    closure: Closure, definition: Definition, arguments: dict[str, Any], consumer: Frame, consume: Callable[[Any], None]
-) -> None:
+    closure: Closure,
+    definition: Definition,
+    arguments: dict[str, Any],
+    consumer: Frame | None,
+    consume: Callable[[Any], None],
+) -> Any:
     guarded = (each for each in ast.walk(definition.node) if isinstance(each, ast.Try | ast.With))
     if any(isinstance(each, ast.Yield | ast.YieldFrom) for block in guarded for each in ast.walk(block)):
         raise python_trace().refusal(f"{closure.code.co_name} yields inside a `try` or `with`, which is not supported")
     frame = Frame(closure, definition, arguments)
     frame.on_yield = consume
-    frame.stop_with(consumer)
-    run_frame(frame)
+    if consumer:
+        frame.stop_with(consumer)
+    return run_frame(frame)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -235,10 +259,15 @@ def _promoted_within(item: Any) -> Any:
 # The user's classes
 
 
-def _instantiate(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def instantiate(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *, is_by_type: bool = False) -> Any:
+    """With `is_by_type` it is `type.__call__`, whatever the metaclass has in its place."""
     if issubclass(cls, tuple) and module_name(cls.__new__).startswith("namedtuple_"):
         return natives.natively(lambda: cls(*args, **kwargs))
-    if type(cls).__call__ is not type.__call__ or not (parts.is_plain_class(cls) or issubclass(cls, dict | list)):
+    if type(hook := objects.class_entry(type(cls), "__call__")) is Closure and not is_by_type:
+        return call(hook, (cls, *args), kwargs)
+    if (type(cls).__call__ is not type.__call__ and not is_by_type) or not (
+        parts.is_plain_class(cls) or issubclass(cls, dict | list)
+    ):
         return natives.call(cls, args, kwargs)
     if type(new := objects.get_attribute(cls, "__new__")) is Closure:
         made = call(new, (cls, *args), kwargs)
@@ -262,6 +291,7 @@ def new_instance(cls: Any, *_: Any, **__: Any) -> Any:
 def _set_fields(made: Any, arguments: dict[str, Any]) -> None:
     """What a dataclass's generated `__init__` does."""
     fields = dataclasses.fields(made)
+    store = objects.store_attribute if made.__dataclass_params__.frozen else objects.set_attribute
     for field in fields:
         value = arguments.get(field.name, MISSING)
         is_made = field.default_factory is not dataclasses.MISSING
@@ -270,7 +300,7 @@ def _set_fields(made: Any, arguments: dict[str, Any]) -> None:
         elif value is MISSING and field.default is not dataclasses.MISSING:
             value = field.default
         if value is not MISSING:
-            objects.store_attribute(made, field.name, value)
+            store(made, field.name, value)
     if (after := objects.users_method(made, "__post_init__")) is not None:
         extras = list(arguments.items())[1:]
         call(after, tuple(item for name, item in extras if all(name != each.name for each in fields)))

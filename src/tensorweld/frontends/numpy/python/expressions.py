@@ -137,7 +137,7 @@ def _entries(frame: Frame, pairs: Any) -> list[tuple[Any, Any]]:
     entries: list[tuple[Any, Any]] = []
     for key, value in pairs:
         if key is None:
-            entries += calling.call(dict, (evaluate(frame, value),)).items()
+            entries += natives.settled_now(calling.call(dict, (evaluate(frame, value),))).items()
         else:
             entries.append(
                 (key if isinstance(key, str) else natives.as_key(evaluate(frame, key)), evaluate(frame, value))
@@ -192,19 +192,19 @@ def _collect(frame: Frame, node: ast.ListComp | ast.SetComp | ast.DictComp) -> A
 def _generator(frame: Frame, node: ast.GeneratorExp) -> Any:
     first = evaluate(frame, node.generators[0].iter)
 
-    def run(consumer: Frame, consume: Callable[[Any], None]) -> None:
+    def run(consumer: Frame | None, consume: Callable[[Any], None]) -> None:
         _comprehend(frame, node, first, lambda inner: consume(evaluate(inner, node.elt)), consumer)
 
-    return iteration.Generator(run)
+    return iteration.as_iterator(iteration.Generator(run))
 
 
-def _yield(frame: Frame, node: ast.Yield | ast.YieldFrom) -> None:
+def _yield(frame: Frame, node: ast.Yield | ast.YieldFrom) -> Any:
     assert frame.on_yield is not None
     item = None if node.value is None else evaluate(frame, node.value)
     if isinstance(node, ast.Yield):
-        frame.on_yield(item)
-    else:
-        iteration.for_each(frame, item, frame.on_yield, frame.site(node))
+        return frame.on_yield(item)
+    iteration.for_each(frame, item, frame.on_yield, frame.site(node))
+    return item.result if type(item) is iteration.Generator else None
 
 
 # Text
@@ -244,6 +244,8 @@ def call(frame: Frame, node: ast.Call, *, is_unused: bool = False) -> Any:
     entries = _entries(frame, ((each.arg, each.value) for each in node.keywords))
     if len(kwargs := dict(entries)) < len(entries):
         natives.throw(TypeError("a call got multiple values for one keyword argument"))
+    if function is globals and not args:
+        return frame.closure.namespace
     if function is super and not args:
         args = load(frame, "__class__"), load(frame, frame.definition.code.co_varnames[0])
     return calling.call(function, args, kwargs, is_unused=is_unused)

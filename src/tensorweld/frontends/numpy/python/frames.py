@@ -16,6 +16,8 @@ from tensorweld.frontends.numpy.flow.places import Place, Variable
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.outside.libraries import is_library
 from tensorweld.frontends.numpy.python.definitions import Definition
+from tensorweld.runtime.locations import user_location
+from tensorweld.support.errors import TensorweldError
 
 BREAK, CONTINUE, RETURN = "break", "continue", "return"
 
@@ -59,7 +61,6 @@ class Frame:
         self.stops: tuple[Place, ...] = (self.exit, trace.pending)
         self.exits: tuple[Place, ...] = (*self.stops, self.result)
         self.on_yield: Callable[[Any], None] | None = None
-        self.handled: list[Any] = []  # The exceptions whose handlers are running.
         self.line_number = 0
         self._caller = None if self.is_users else trace.site
 
@@ -87,6 +88,10 @@ class Frame:
                 return function(*args)
             trace.line = line_of(self.definition.code, self.closure.module, node.lineno)
             return trace.line(function, *args)
+        except TensorweldError as error:
+            if self.is_users and error.location is None:
+                error.location = trace.line(user_location)
+            raise
         finally:
             trace.line, trace.site, self.line_number = outer
 

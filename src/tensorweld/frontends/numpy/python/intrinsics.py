@@ -5,9 +5,11 @@ from __future__ import annotations
 import bisect
 import functools
 import heapq
+import inspect
 import itertools
 import math
 import operator
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,7 +20,9 @@ from tensorweld.frontends.numpy.flow import lists
 from tensorweld.frontends.numpy.flow.branching import as_bool, holds
 from tensorweld.frontends.numpy.flow.items import (
     MISSING,
+    Closure,
     Deferred,
+    Interpreted,
     TracedRange,
     class_of,
     is_kind,
@@ -29,12 +33,25 @@ from tensorweld.frontends.numpy.functions.scalars import conversions, loops, mat
 from tensorweld.frontends.numpy.lifting import as_dtype, as_size, is_python_int
 from tensorweld.frontends.numpy.outside import effects, float_errors
 from tensorweld.frontends.numpy.outside.effects import world
-from tensorweld.frontends.numpy.python import calling, iteration, natives, objects, operations, prelude, sourceless
+from tensorweld.frontends.numpy.outside.reading import fixed
+from tensorweld.frontends.numpy.python import (
+    calling,
+    containers,
+    iteration,
+    iterators,
+    natives,
+    objects,
+    operations,
+    outsiders,
+    prelude,
+    sourceless,
+)
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import TracedInt, Tracer, traced_int
 from tensorweld.ir.dtypes import SHORT_NAMES
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import less
+from tensorweld.ops.views import normalize_axis
 from tensorweld.support.errors import ShapeError
 
 Intrinsic = Callable[..., Any]
@@ -68,7 +85,13 @@ def _in_python(function: Any, *first: Any) -> Intrinsic:
 
 
 def _is_instance(item: Any, kinds: Any) -> Any:
-    return natives.natively(lambda: as_bool(holds(item, lambda each: issubclass(class_of(each), kinds))))
+    def test(each: Any) -> bool:
+        try:
+            return issubclass(class_of(each), kinds)
+        except TypeError:  # A protocol with attributes asks the instance.
+            return isinstance(natives.for_library(each), kinds)
+
+    return natives.natively(lambda: as_bool(holds(item, test)))
 
 
 def _type(*args: Any) -> Any:
@@ -98,6 +121,14 @@ def _text(function: Any) -> Intrinsic:
         method = next(filter(None, (objects.users_method(args[0], each) for each in names if args)), None)
         if method is not None and method.__func__.code.co_filename != "<string>":
             return calling.call(method, args[1:] if function is not format else (args[1:] or ("",)))
+        if (
+            function is format
+            and len(args) == 2
+            and is_kind(args[0], StandIn)
+            and class_of(args[0]) is not np.ndarray
+            and type(args[1]) is str
+        ):
+            natives.natively(lambda: format(class_of(args[0])(0), args[1]))  # For its error.
         if natives.holds_traced(args):
             return Deferred(function, natives.frozen(args), kwargs)
         return natives.call(function, args, kwargs)
@@ -130,15 +161,6 @@ def _extreme(is_max: bool, *items: Any, **options: Any) -> Any:
     return calling.call_prelude(prelude.extreme, is_max, items if len(items) > 1 else items[0], **options)
 
 
-def _next(iterator: Any, *default: Any) -> Any:
-    if type(iterator) in (iteration.Generator, iteration.Counted):
-        return calling.call_prelude(prelude.first, iterator, *default)
-    if objects.users_method(iterator, "__next__"):
-        return calling.call_prelude(prelude.first, calling.call_prelude(prelude.drain, iterator), *default)
-    natives.require_local(iterator)
-    return natives.call(next, (iterator, *default), is_operator=True)
-
-
 def _list(items: Any = ()) -> Any:
     if type(items) is list:
         return python_trace().born(list(world().filled(items)))
@@ -147,15 +169,10 @@ def _list(items: Any = ()) -> Any:
     return calling.call_prelude(prelude.to_list, items)
 
 
-def _sorted(items: Any, **options: Any) -> Any:
-    if type(items) is Tracer and items.ndim == 1 and not options:
-        return _list(natives.call(np.sort, (items,)))
-    return natives.call(sorted, (iteration.listed(items),), options, is_operator=True)
-
-
 def _dict(*args: Any, **kwargs: Any) -> Any:
     def made() -> Any:
-        source = natives.present_entries(args[0]).items() if args and is_kind(args[0], dict) else pairs
+        source = dict.items(natives.present_entries(args[0])) if args and is_kind(args[0], dict) else pairs
+        python_trace().require_known_order(args[0] if args else None)
         return python_trace().born({natives.as_key(key): item for key, item in source} | kwargs)
 
     if args and not is_kind(args[0], dict) and hasattr(class_of(args[0]), "keys"):
@@ -225,7 +242,7 @@ def _joining(function: Any) -> Intrinsic:
             return np.moveaxis(stacked, 0, axis).copy()
         if (function is np.vstack and stacked.ndim <= 2) or (function is np.hstack and stacked.ndim == 1):
             return stacked.reshape(stacked.shape[0], -1) if function is np.vstack and stacked.ndim == 1 else stacked
-        axis = int(stacked.ndim > 2) if function is np.hstack else int(axis) % (stacked.ndim - 1)
+        axis = int(stacked.ndim > 2) if function is np.hstack else normalize_axis(int(axis), stacked.ndim - 1)
         moved = np.moveaxis(stacked, 0, axis)
         merged = moved.shape[axis] * moved.shape[axis + 1]
         return moved.copy().reshape(*moved.shape[:axis], merged, *moved.shape[axis + 2 :])
@@ -241,7 +258,7 @@ def _joining(function: Any) -> Intrinsic:
 
 def _indices(*shape: Any) -> Any:
     sizes = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
-    return iteration.product(*map(_range, sizes)) if sizes else natives.call(np.ndindex, ())
+    return iterators.product(*map(_range, sizes)) if sizes else natives.call(np.ndindex, ())
 
 
 def _callback(function: Any, like: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -249,12 +266,12 @@ def _callback(function: Any, like: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _wraps(wrapped: Any, *_: Any, **__: Any) -> Any:
-    """Only the names change, which the program does not depend on."""
-    return partial(_same)
+    def named(wrapper: Any) -> Any:
+        for name in ("__name__", "__qualname__") if type(wrapper) is type(wrapped) is Closure else ():
+            setattr(wrapper, name, objects.get_attribute(wrapped, name))
+        return wrapper
 
-
-def _same(item: Any) -> Any:
-    return item
+    return Interpreted(named)
 
 
 @functools.cache
@@ -269,7 +286,7 @@ def _table() -> dict[int, Intrinsic]:
         delattr: lambda item, name: objects.set_attribute(item, name, MISSING),
         dict: _settling(_dict),
         divmod: partial(operations.operate, divmod),
-        enumerate: iteration.enumerated,
+        enumerate: iterators.enumerated,
         eval: partial(sourceless.evaluate, eval),
         exec: partial(sourceless.evaluate, exec),
         filter: _in_python(prelude.filtered),
@@ -278,31 +295,40 @@ def _table() -> dict[int, Intrinsic]:
         hasattr: _settling(_hasattr),
         int: _on_stand_ins(int, conversions.to_int, "__int__"),
         isinstance: _is_instance,
-        iter: _settling(
-            lambda items: (
-                items
-                if type(items) in (iteration.Generator, iteration.Counted)
-                else natives.call(iter, (tuple(iteration.listed(items)),))
-            )
-        ),
+        id: _settling(outsiders.identity),
+        iter: _settling(iterators.iterate),
         len: _settling(operations.length),
         list: _settling(_list),
         map: _in_python(prelude.mapped),
         max: partial(_extreme, True),
         min: partial(_extreme, False),
-        next: _settling(_next),
+        next: _settling(iterators.advance),
         range: _settling(_range),
-        reversed: iteration.backwards,
+        reversed: iterators.backwards,
         round: _settling(_round),
         setattr: lambda item, name, value: objects.set_attribute(item, natives.as_key(name), value),
         slice: slice,
-        sorted: _settling(_sorted),
+        sorted: containers.sorted_list,
         sum: _in_python(prelude.total),
         super: objects.Super,
         tuple: _settling(lambda items=(): tuple(iteration.listed(items))),
         type: _settling(_type),
         vars: _settling(objects.attributes_of),
-        zip: iteration.zipped,
+        zip: iterators.zipped,
+        dict.__getitem__: _settling(operations.get_entry),
+        dict.__setitem__: lambda owner, key, item: operations.with_options(
+            lambda it: operations.set_entry(owner, it, item), key
+        ),
+        type.__call__: lambda cls, /, *args, **kwargs: calling.instantiate(cls, args, kwargs, is_by_type=True),
+        operator.attrgetter: lambda *names: partial(
+            prelude.attributes_at, tuple(tuple(each.split(".")) for each in names)
+        ),
+        operator.itemgetter: lambda *keys: partial(prelude.entries_at, keys),
+        operator.methodcaller: lambda name, /, *args, **kwargs: partial(
+            prelude.method_result, name, args, python_trace().born(kwargs)
+        ),
+        os.getenv: lambda *args, **kwargs: outsiders.called(fixed(os.getenv), "getenv", args, kwargs),
+        inspect.signature: lambda function: natives.call(inspect.signature, (function,)),
         object.__getattribute__: objects.own_attribute,
         object.__init__: lambda *_: None,
         object.__new__: calling.new_instance,
@@ -318,15 +344,16 @@ def _table() -> dict[int, Intrinsic]:
         functools.partial: partial,
         functools.reduce: _in_python(prelude.fold),
         functools.wraps: _wraps,
-        itertools.count: iteration.endless,
-        itertools.product: _settling(iteration.product),
+        itertools.count: iterators.count_from,
+        itertools.cycle: iterators.cycled,
+        itertools.repeat: iterators.repeated,
+        itertools.product: _settling(iterators.product),
         math.prod: _in_python(prelude.product),
         np.errstate: float_errors.ErrorState.of,
         np.ndindex: _settling(_indices),
         operator.index: _on_stand_ins(operator.index, conversions.to_index),
-        _same: _same,
     }
-    table |= {each: _text(each) for each in (ascii, format, repr, str)}
+    table |= {each: _text(each) for each in (ascii, format, repr, str, np.array2string, np.array_repr, np.array_str)}
     table |= {each: _on_stand_ins(each, traced) for each, traced in math_module.MATH.items()}
     table |= {each: _or_natively(each, in_python) for each, in_python in loops.LOOPS.items()}
     table |= {each.type: _on_stand_ins(each.type, partial(conversions.to_scalar, each)) for each in SHORT_NAMES}

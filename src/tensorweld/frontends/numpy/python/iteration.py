@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import GeneratorType
@@ -11,7 +11,16 @@ from typing import Any
 
 from tensorweld.frontends.numpy.flow import lists
 from tensorweld.frontends.numpy.flow.branching import Flag, as_bool, both, for_each_option, narrowed
-from tensorweld.frontends.numpy.flow.items import MISSING, NOTHING, Choice, Special, TracedRange, is_kind, rows_in
+from tensorweld.frontends.numpy.flow.items import (
+    MISSING,
+    NOTHING,
+    Choice,
+    Special,
+    TracedRange,
+    class_of,
+    is_kind,
+    rows_in,
+)
 from tensorweld.frontends.numpy.flow.looping import repeat
 from tensorweld.frontends.numpy.flow.places import Variable
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
@@ -19,6 +28,7 @@ from tensorweld.frontends.numpy.lifting import as_size
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.python import calling, natives, objects, operations, prelude
 from tensorweld.frontends.numpy.python.frames import Frame
+from tensorweld.frontends.numpy.python.pausing import paused
 from tensorweld.frontends.numpy.tracer import Recipe, Tracer, traced_int
 from tensorweld.ir.graph.nodes import Region, Value
 from tensorweld.ir.shapes import symbolic
@@ -34,9 +44,10 @@ MOST_UNROLLED = 4096  # For a loop that cannot be compiled as one.
 class _Iterator(Special):
     is_used = False
     region: Region | None = None
+    lesson: Hashable = None
 
     def __post_init__(self) -> None:
-        self.region = python_trace().region
+        self.region, self.lesson = python_trace().region, ("pull", python_trace().site)
 
 
 @dataclass(eq=False)
@@ -52,12 +63,19 @@ class Counted(_Iterator):
 class Generator(_Iterator):
     """`run(frame, consume)` gives each item to the loop in that frame. So that loop's body runs inside ours."""
 
-    run: Callable[[Frame, Callable[[Any], None]], None]
+    run: Callable[[Frame | None, Callable[[Any], None]], Any]
     kind: type = GeneratorType
+    result: Any = None  # What it has returned.
+
+
+def as_iterator(made: Counted | Generator) -> Any:
+    """For the program to hold. One that turned out to be used in several steps is a real iterator."""
+    return pulled(made) if made.lesson in python_trace().lessons else made
 
 
 def _use(iterator: _Iterator) -> None:
     if iterator.is_used:
+        python_trace().reconsider(iterator.lesson)
         raise python_trace().refusal("an iterator can be used only once in a compiled function; make it a list")
     iterator.is_used = True
 
@@ -72,6 +90,13 @@ def range_length(start: Size, stop: Size, step: Size) -> Size:
     return -((start - stop) // step)
 
 
+def is_counted(item: Any) -> bool:
+    if type(item) is Choice:
+        return all(type(each) in (Tracer, Recipe) or rows_in(each) or each is NOTHING for each in item.options)
+    is_list = is_kind(item, list) and rows_in(world().filled(item)) is not None
+    return type(item) in (Counted, Recipe, Tracer, TracedRange, range) or is_list
+
+
 def counted(item: Any) -> Counted | None:
     """The item as a count, if it has one and its elements can be read in any order."""
     trace, kind = python_trace(), type(item)
@@ -82,7 +107,7 @@ def counted(item: Any) -> Counted | None:
         start, stop, step = map(as_size, (item.start, item.stop, item.step))
         count = natives.natively(lambda: traced_int(trace, range_length(start, stop, step)))
         return Counted(as_size(count), lambda at: traced_int(trace, start + step * at))
-    if _is_counted(item):
+    if is_counted(item):
         return Counted(
             as_size(operations.with_options(operations.length, item)),
             lambda at: operations.get_item(item, traced_int(trace, at)),
@@ -92,14 +117,14 @@ def counted(item: Any) -> Counted | None:
 
 def for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: Any) -> None:
     over = partial(_for_each, frame, body=body, site=site)
-    is_one_loop = type(iterable) is Choice and _is_counted(iterable)
+    is_one_loop = type(iterable) is Choice and is_counted(iterable)
     frame.while_running(partial(over, iterable) if is_one_loop else partial(for_each_option, iterable, over))
 
 
 def _for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: Any) -> None:
     if type(iterable) is Generator:
         _use(iterable)
-        iterable.run(frame, lambda item: frame.while_running(partial(body, item)))
+        iterable.result = iterable.run(frame, lambda item: frame.while_running(partial(body, item)))
     elif type(iterable) is list:
         _over_list(frame, iterable, body, site)
     elif (method := objects.users_method(iterable, "__iter__")) is not None:
@@ -108,6 +133,9 @@ def _for_each(frame: Frame, iterable: Any, body: Callable[[Any], None], site: An
         for_each(frame, calling.call_prelude(prelude.drain, iterator) if is_own else iterator, body, site)
     elif (found := counted(iterable)) is not None:
         _over_count(frame, found, body, site)
+    elif objects.users_method(iterable, "__getitem__") and not hasattr(class_of(iterable), "__iter__"):
+        items = (prelude.by_position, prelude.by_length)[hasattr(class_of(iterable), "__len__")]
+        for_each(frame, calling.call_prelude(items, iterable), body, site)
     else:
         _unrolled(frame, _native_items(iterable), body, site)
 
@@ -130,12 +158,14 @@ def _over_count(frame: Frame, items: Counted, body: Callable[[Any], None], site:
         known = trace.pin(symbolic.maximum(count, 0))
         with trace.copied(known):
             return _unrolled(frame, range(known), lambda at: body(items.at(at)), site)
+    if count is None and trace.decides(site):
+        return _unrolled(frame, itertools.count(), lambda at: body(items.at(at)), site)
 
     def iterate(position: Size) -> Flag:
         body(items.at(position))
         return frame.is_running()
 
-    with trace.unless_decided(site, count if may_unroll else None):
+    with trace.unless_decided(site, 0 if count is None else count if may_unroll else None):
         repeat(site, True, count, iterate, frame.exits)
 
 
@@ -214,8 +244,6 @@ def _native_items(iterable: Any) -> Iterator[Any]:
     trace = python_trace()
     if hasattr(type(iterable), "__next__"):
         natives.require_local(iterable)
-    elif objects.users_method(iterable, "__getitem__") and not is_kind(iterable, tuple | list | dict):
-        iterable = [operations.get_item(iterable, at) for at in range(int(operations.length(iterable)))]
     trace.world.fill(iterable)
     source = iterable if is_kind(iterable, tuple | list) else None
     iterator = (
@@ -225,6 +253,40 @@ def _native_items(iterable: Any) -> Iterator[Any]:
     )
     while (item := natives.natively(lambda: natives.adopted(next(iterator, MISSING)))) is not MISSING:
         yield item
+
+
+def pulled(iterable: Any) -> Iterator[Any]:
+    """A real iterator over it, which reads each item only when that is asked for."""
+    trace = python_trace()
+
+    def in_order(items: Counted) -> Iterator[Any]:
+        for position in (
+            itertools.count() if items.count is None else range(trace.pin(symbolic.maximum(items.count, 0)))
+        ):
+            trace.count_unrolled()
+            yield items.at(position)
+
+    def of_list(items: list[Any]) -> Iterator[Any]:
+        for position in itertools.count():
+            if position >= trace.pin(as_size(operations.length(items))):
+                return
+            yield operations.get_item(items, position)
+
+    if hasattr(type(iterable), "__next__") and not objects.users_method(iterable, "__next__"):
+        natives.require_local(iterable)
+        return iterable  # type: ignore[no-any-return]
+    if type(iterable) is Generator:
+        _use(iterable)
+        made: Iterator[Any] = paused(partial(iterable.run, None))
+    elif type(iterable) is list:
+        made = of_list(iterable)
+    elif (found := counted(iterable)) is not None:
+        made = in_order(found)
+    elif objects.users_method(iterable, "__iter__"):
+        return pulled(calling.call_prelude(prelude.going_through, iterable))
+    else:
+        made = iter(listed(iterable))
+    return trace.born(made)  # type: ignore[no-any-return]
 
 
 def drained(item: Any) -> Any:
@@ -265,70 +327,3 @@ def unpack(item: Any, count: int, star: int | None) -> Sequence[Any]:
 
     found = operations.with_options(parts, item)
     return [NOTHING] * count if found is NOTHING else found
-
-
-# What Python's own iterators are here
-
-
-def enumerated(iterable: Any, start: Any = 0) -> Any:
-    if (found := counted(iterable)) is None:
-        return calling.call_prelude(prelude.enumerated, iterable, start)
-    first = as_size(start)
-    return Counted(found.count, lambda at: (traced_int(python_trace(), first + at), found.at(at)), enumerate)
-
-
-def _indexable(iterable: Any) -> Counted:
-    if (found := counted(iterable)) is not None:
-        return found
-    items = iterable if type(iterable) in (list, tuple) else calling.call_prelude(prelude.to_list, iterable)
-    at = lambda position: operations.get_item(items, traced_int(python_trace(), position))  # noqa: E731
-    return Counted(as_size(operations.length(items)), at)
-
-
-def _is_counted(item: Any) -> bool:
-    if type(item) is Choice:
-        return all(type(each) in (Tracer, Recipe) or rows_in(each) or each is NOTHING for each in item.options)
-    is_list = is_kind(item, list) and rows_in(world().filled(item)) is not None
-    return type(item) in (Counted, Recipe, Tracer, TracedRange, range) or is_list
-
-
-def zipped(*iterables: Any, strict: bool = False) -> Any:
-    if not any(_is_counted(each) or type(each) is Choice for each in iterables):
-        return natives.call(
-            zip,
-            tuple(each if hasattr(each, "__next__") else tuple(listed(each)) for each in iterables),
-            {"strict": strict},
-        )
-    found = list(map(_indexable, iterables))
-    counts = [symbolic.maximum(each.count, 0) for each in found if each.count is not None]
-    for other in counts[1:] if strict else ():
-        message = ("zip() got ", counts[0], " and ", other, " values")
-        natives.natively(partial(python_trace().builder.require, equal(counts[0], other), ShapeError, *message))
-    return Counted(symbolic.minimum(*counts) if counts else None, lambda at: tuple(each.at(at) for each in found), zip)
-
-
-def backwards(iterable: Any) -> Any:
-    if (method := objects.users_method(iterable, "__reversed__")) is not None:
-        return calling.call(method, ())
-    if not _is_counted(iterable):
-        return natives.call(reversed, (tuple(listed(iterable)),))
-    found = _indexable(iterable)
-    return Counted(found.count, lambda at: found.at(found.count - 1 - at), reversed)  # type: ignore[operator]
-
-
-def product(*iterables: Any, repeat: int = 1) -> Any:
-    if not any(map(_is_counted, iterables)):
-        return natives.call(itertools.product, tuple(map(drained, iterables)), {"repeat": repeat})
-    found = list(map(_indexable, iterables)) * int(repeat)
-    counts = [symbolic.maximum(each.count, 0) for each in found]  # type: ignore[arg-type]
-
-    def at(position: Size) -> tuple[Any, ...]:
-        steps = (symbolic.product(counts[axis + 1 :]) for axis in range(len(counts)))
-        return tuple(each.at(position // step % count) for each, step, count in zip(found, steps, counts))
-
-    return Counted(symbolic.product(counts), at, itertools.product)
-
-
-def endless(start: Any = 0, step: Any = 1) -> Any:
-    first, stride = as_size(start), as_size(step)
-    return Counted(None, lambda at: traced_int(python_trace(), first + stride * at), itertools.count)

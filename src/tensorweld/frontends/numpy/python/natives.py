@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import BuiltinMethodType, MethodType
 from typing import Any, NoReturn
@@ -16,6 +18,7 @@ from tensorweld.frontends.numpy.flow.items import (
     MISSING,
     UNTOUCHED,
     Choice,
+    Closure,
     Deferred,
     Handle,
     Refused,
@@ -28,7 +31,8 @@ from tensorweld.frontends.numpy.flow.places import Contents, are_identical
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.lifting import as_size
 from tensorweld.frontends.numpy.outside.effects import world
-from tensorweld.frontends.numpy.outside.libraries import title
+from tensorweld.frontends.numpy.outside.libraries import is_users, title
+from tensorweld.frontends.numpy.python.unseen import watched_code
 from tensorweld.frontends.numpy.stand_in import CALLBACK_ADVICE, StandIn
 from tensorweld.frontends.numpy.trace import Undecided
 from tensorweld.frontends.numpy.tracer import TracedInt, Tracer
@@ -118,7 +122,9 @@ def present_entries(item: Any) -> Any:
 
 
 def keys_of(item: Any) -> tuple[Any, ...]:
-    return settled_now(natively(lambda: tuple(parts.dict_base(found := present_entries(item)).keys(found))))  # type: ignore[no-any-return]
+    keys = settled_now(natively(lambda: tuple(parts.dict_base(found := present_entries(item)).keys(found))))
+    python_trace().require_known_order(item)
+    return keys  # type: ignore[no-any-return]
 
 
 def for_library(item: Any, entered: set[int] | None = None) -> Any:
@@ -129,22 +135,34 @@ def for_library(item: Any, entered: set[int] | None = None) -> Any:
     if type(item) is Deferred:
         return item.function(*concretised(item.args), **concretised(item.kwargs))
     if type(item) is BuiltinMethodType and parts.is_mutable(item.__self__):
-        return getattr(for_library(item.__self__, entered), item.__name__)
+        return parts.builtin_method(for_library(item.__self__, entered), item.__name__)
     if type(item) is TracedRange:
         return range(item.start, item.stop, item.step)
     if type(item) is Handle:
         raise python_trace().refusal(f"a {item.kind.__name__} cannot be given to this function; {CALLBACK_ADVICE}")
     if is_kind(item, Special):
         item.refuse()
-    if parts.is_mutable(item):
+    if parts.is_mutable(original := item):
         if id(item) in entered:
             return item
         entered = entered | {id(item)}
         item = present_entries(item) if is_kind(item, dict) else world().filled(item)
         item = lists.unpacked(rows) if (rows := rows_in(item)) else item
-    if parts.is_plain(item):  # Most of what it holds is never used.
-        return rebuilt(item, lambda part: part if type(part) in (Handle, Refused) else for_library(part, entered))
-    return rebuilt(item, lambda part: for_library(part, entered))
+        python_trace().require_known_order(original)
+    if type(item) is Closure or parts.is_plain(item):
+        world().compared.append(original)
+    kept = (Handle, Refused) if parts.is_plain(item) else ()  # Most of what an object holds is never used.
+    return _standing_for(original, rebuilt(item, lambda it: it if type(it) in kept else for_library(it, entered)))
+
+
+def _standing_for(original: Any, copy: Any) -> Any:
+    if copy is not original and parts.is_mutable(original):
+        python_trace().originals[id(copy)] = copy, _original(original)
+    return copy
+
+
+def _original(item: Any) -> Any:
+    return python_trace().originals.get(id(item), (item, item))[1]
 
 
 def concretised(item: Any) -> Any:
@@ -152,7 +170,7 @@ def concretised(item: Any) -> Any:
 
     def plain(part: Any) -> Any:
         if type(part) not in (Tracer, TracedInt):
-            return rebuilt(part, plain)
+            return _standing_for(part, rebuilt(part, plain))
         if type(value := part.concrete()) is np.ndarray:
             value = np.array(value)
             value.flags.writeable = False  # A write would not reach the traced array.
@@ -170,8 +188,12 @@ def can_be_concretised(item: Any) -> bool:
 def as_key(item: Any) -> Any:
     if type(item) in (str, int):
         return item
-    is_object = parts.is_plain(item) and not parts.has_own_equality(item)
-    return item if is_object else settled_now(natively(lambda: _hashable(concretised(item))))
+    if type(item) is Closure or (parts.is_plain(item) and not parts.has_own_equality(item)):
+        world().compared.append(item)
+        return item
+    if type(item) is tuple:
+        return tuple(map(as_key, item))
+    return settled_now(natively(lambda: _hashable(concretised(item))))
 
 
 def _hashable(item: Any) -> Any:
@@ -179,16 +201,23 @@ def _hashable(item: Any) -> Any:
     return item
 
 
-def frozen(item: Any) -> Any:
-    """A copy that later writes do not reach."""
+def frozen(item: Any, entered: frozenset[int] = frozenset()) -> Any:
+    """A copy that later writes do not reach, for text that is made later."""
     if type(item) is Tracer and not item.is_scalar:
         return Tracer(item.origin, item.value)
     if type(item) is Choice:
-        return Choice(item.tag, tuple(map(frozen, item.options)))
-    if type(item) in (list, tuple, dict):
-        found: Any = parts.take_apart(world().filled(item))
-        return python_trace().born(found[0](list(map(frozen, found[1]))))
+        return Choice(item.tag, tuple(frozen(each, entered) for each in item.options))
+    is_shown = any(getattr(type(item), name) is not getattr(object, name) for name in ("__repr__", "__str__"))
+    if is_shown and (parts.is_mutable(item) or is_kind(item, tuple)) and id(item) not in entered:
+        return shallow_copy(item, lambda each: frozen(each, entered | {id(item)}))
     return item
+
+
+def shallow_copy(item: Any, change: Callable[[Any], Any] = lambda each: each) -> Any:
+    if (found := parts.take_apart(world().filled(item))) is None:
+        return frozen(item)
+    python_trace().require_known_order(item)
+    return python_trace().born(found[0](list(map(change, found[1]))))
 
 
 # From a library to the interpreter
@@ -197,7 +226,7 @@ def frozen(item: Any) -> Any:
 def adopted(item: Any) -> Any:
     """Its arrays become traced constants, which the program may write, and its containers are the program's own."""
     trace = python_trace()
-    if type(item) in _ATOMS or trace.is_born(item) or world().is_shadow(item):
+    if type(item) in _ATOMS or trace.is_born(item := _original(item)) or world().is_shadow(item):
         return item
     if type(item) is np.ndarray and item.dtype in SHORT_NAMES:
         with trace.at_user_line():
@@ -227,7 +256,7 @@ def _watching(given: Any, owner: Any) -> Iterator[None]:
             if is_changed := not are_identical(before, after := Contents(given, trace.region).get()):
                 Contents.replace(given, before)
         if is_changed:
-            trace.contents(owner).set(after)
+            trace.contents(owner).set(list(map(adopted, after)))
         return
     read, place_of = (dict.copy, trace.item) if is_kind(owner, dict) else (parts.own_attributes, trace.attribute)
     old = read(given)
@@ -239,7 +268,7 @@ def _watching(given: Any, owner: Any) -> Iterator[None]:
         for key in changed:
             place_of(given, key).put(old.get(key, MISSING))
     for key in changed:
-        place_of(owner, key).set(new.get(key, MISSING))
+        trace.assign(place_of(owner, key), adopted(new.get(key, MISSING)))
 
 
 def changing(owner: Any, action: Callable[[], Any]) -> Any:
@@ -259,7 +288,7 @@ def call(
     trace, kwargs = python_trace(), kwargs or {}
 
     def run(callee: Any, given: Any, named: Any) -> Any:
-        pairs = zip((_owner_of(callee), *given), (_owner_of(function), *map(settled, args)))
+        reached = {id(each): each for each in parts.within((_owner_of(callee), given, tuple(named.values())))}
         for each in (_owner_of(callee), *given):
             is_written = each is _owner_of(callee) or (
                 getattr(callee, "__module__", "") == "_operator" and "get" not in callee.__name__
@@ -268,11 +297,19 @@ def call(
                 type(each) in (np.ndarray, bytearray) and is_written and trace.is_born(each)
             ):
                 require_local(each)
+        if callee is operator.setitem and type(given[0]) is np.ndarray and not trace.is_born(given[0]):
+            raise trace.refusal(f"an array of {given[0].dtype} cannot be written in a compiled function")
         with ExitStack() as watches:
-            for each, owner in {id(each): (each, owner) for each, owner in pairs if parts.is_mutable(owner)}.values():
-                watches.enter_context(_watching(each, owner))
+            for each in filter(parts.is_mutable, reached.values()):
+                watches.enter_context(_watching(each, _original(each)))
+            if _may_reach_users_code(callee, reached.values()):
+                watches.enter_context(watched_code())
+            if any(type(each).__module__ == "decimal" for each in reached.values()):
+                world().reading.guard("decimal's context", "{0}() == {1}", _decimal_settings, _decimal_settings())
+            if trace.error_modes and not holds_traced((given, named)):
+                watches.enter_context(np.errstate(**trace.error_modes))  # type: ignore[arg-type]
             result = trace.line(callee, *given, **named)
-        return adopted(result)
+        return _linked(adopted(result), result, (args, kwargs))
 
     def passed(item: Any) -> Any:
         return item if type(item) is Handle and hasattr(function, "transforms") else for_library(item)
@@ -306,6 +343,27 @@ def call(
             raise
 
     return natively(action)
+
+
+def _linked(made: Any, result: Any, given: Any) -> Any:
+    """A read-only array may view the values that NumPy got, which later writes to the arguments would not reach."""
+    if type(result) is np.ndarray and type(made) is Tracer and not made.is_writable:
+        for each in parts.within(given):
+            if type(each) is Tracer and not each.is_scalar:
+                made.storage.link(each.storage, None)
+    return made
+
+
+def _decimal_settings() -> tuple[int, str]:
+    context = sys.modules["decimal"].getcontext()
+    return context.prec, context.rounding
+
+
+def _may_reach_users_code(callee: Any, items: Iterable[Any]) -> bool:
+    if type(callee) is np.ufunc and "O" in callee.types[0]:  # From `np.frompyfunc`.
+        return True
+    others = (each for each in (callee, *items) if type(each) not in (Tracer, TracedInt, int, float, tuple))
+    return any(is_users(each if is_kind(each, type) else type(each)) for each in others)
 
 
 def _owner_of(function: Any) -> Any:

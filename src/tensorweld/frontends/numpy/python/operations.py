@@ -25,6 +25,9 @@ from tensorweld.frontends.numpy.flow.items import (
     NOTHING,
     Choice,
     Deferred,
+    Handle,
+    HandleMethod,
+    Refused,
     TracedRange,
     class_of,
     is_kind,
@@ -33,10 +36,11 @@ from tensorweld.frontends.numpy.flow.items import (
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.functions.scalars.numbers import COMPARISONS, is_python_number
 from tensorweld.frontends.numpy.lifting import as_size, is_python_int
+from tensorweld.frontends.numpy.outside import float_errors
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.libraries import is_pure
 from tensorweld.frontends.numpy.outside.reading import Source, fixed
-from tensorweld.frontends.numpy.python import calling, iteration, natives, objects, prelude
+from tensorweld.frontends.numpy.python import calling, iteration, natives, objects, outsiders, prelude
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer, traced_int
 from tensorweld.ir.shapes import symbolic
@@ -108,10 +112,14 @@ def _is_same(left: Any, right: Any) -> Any:
         return False
     if class_of(left) is bool:
         return operate(operator.eq, left, right)
-    sources = [world().source_of(each) for each in (left, right)]
+    if class_of(left) is int:  # Which equal ints are one object is up to the interpreter.
+        return operate(operator.eq, left, right)
+    sources = [world().origin_of(each) for each in (left, right)]
     if sources[0] and sources[1]:
         return _guarded_identity(sources[0], sources[1])
     for source, other in zip(sources, (right, left)):
+        if source and type(other) is float:  # As `np.nan`.
+            return _guarded_identity(source, fixed(other))
         if source and parts.is_plain(other) and not python_trace().is_born(other):  # A library's sentinel.
             return _guarded_identity(source, fixed(other)) if is_pure(type(other)) else False
     if type(left) is type(right) is Tracer:
@@ -156,7 +164,10 @@ def _operate(function: Any, *operands: Any) -> Any:
         if all(isinstance(each, Sym) or abs(each) < 2**62 for each in sizes):
             return as_bool(trace.flag_of(COMPARISONS[function](*sizes)))
     if _NUMBERS.issuperset(map(type, operands)):
-        return natives.call(function, operands, is_operator=True)
+        result = natives.call(function, operands, is_operator=True)
+        if "over" in trace.error_modes:
+            with_options(partial(float_errors.check_scalar, function, operands), result)
+        return result
     if (found := _by_users_method(name, operands)) is not NotImplemented:
         return found
     first = operands[0]
@@ -177,6 +188,11 @@ def _by_users_method(name: str, operands: tuple[Any, ...]) -> Any:
     if len(operands) == 2 and name != "delitem" and not is_kind(operands[0], np.ndarray):
         is_deferred_to = type(operands[0]) is not Tracer or getattr(type(operands[1]), "__array_ufunc__", 0) is None
         tries += [(_MIRRORED.get(plain, f"r{plain}"), operands[::-1])] * is_deferred_to
+        first, second = map(class_of, operands)
+        if is_deferred_to and first is not second and issubclass(second, first):  # A subclass is asked first.
+            special = f"__{tries[-1][0]}__"
+            if plain in _MIRRORED or getattr(second, special, None) is not getattr(first, special, None):
+                tries[-2:] = tries[:-3:-1]
     for special, (owner, *others) in tries:
         method = objects.users_method(owner, f"__{special}__")
         if method is not None and (result := calling.call(method, tuple(others))) is not NotImplemented:
@@ -206,6 +222,8 @@ def contains(owner: Any, item: Any) -> Any:
 def _contains(owner: Any, item: Any) -> Any:
     if (method := objects.users_method(owner, "__contains__")) is not None:
         return as_bool(truth(calling.call(method, (item,))))
+    if type(owner) is Handle and outsiders.is_readable(owner):
+        return outsiders.result_of(HandleMethod(owner, "__contains__"), (item,), {})
     if type(owner) is Tracer:
         return as_bool(truth(natives.call(np.any, (operate(operator.eq, owner, item),))))
     if is_kind(owner, dict | set | frozenset) and _is_symbolic(item):
@@ -221,10 +239,7 @@ def _contains(owner: Any, item: Any) -> Any:
 
 
 def _place_of(owner: Any, key: Any) -> Any:
-    key = natives.as_key(key)
-    if world().is_shadow(owner):
-        world().require_plain_key(key)
-    return python_trace().item(owner, key)
+    return python_trace().item(owner, natives.as_key(key))
 
 
 def _entry(owner: Any, key: Any, if_missing: Callable[[], Any], if_present: Callable[[Any], Any]) -> Any:
@@ -272,12 +287,19 @@ def get_item(owner: Any, index: Any) -> Any:
 
 
 def _get_item(owner: Any, index: Any) -> Any:
+    if is_python_number(owner):
+        natives.throw(TypeError(f"{class_of(owner).__name__!r} object is not subscriptable"))
     if type(owner) is Tracer:
         return natives.call(operator.getitem, (owner, _as_index(index)), is_operator=True)
     if (method := objects.users_method(owner, "__getitem__")) is not None:
         return calling.call(method, (index,))
     if is_kind(owner, dict):
-        return entry_or(owner, index, partial(_missing_key, owner, index))
+        return get_entry(owner, index)
+    if type(owner) in (Handle, Refused) and outsiders.is_readable(owner):
+        return outsiders.entry(owner, index)
+    if is_kind(owner, list | tuple | deque) and class_of(index) is bool:
+        index = calling.call(int, (index,))
+    index = _as_index(index) if objects.users_method(index, "__index__") else index
     if is_kind(owner, deque) and type(index) is not slice:
         return _of_sequence(list(world().filled(owner)), index)
     if is_kind(owner, list | tuple):
@@ -292,7 +314,19 @@ def _get_item(owner: Any, index: Any) -> Any:
 _GRIDS = (type(np.mgrid), type(np.ogrid), type(np.r_), type(np.c_))
 
 
+def get_entry(owner: Any, key: Any) -> Any:
+    """`dict.__getitem__`."""
+    return entry_or(owner, key, partial(_missing_key, owner, key))
+
+
+def set_entry(owner: Any, key: Any, item: Any) -> None:
+    """`dict.__setitem__`."""
+    python_trace().assign(_place_of(owner, key), item)
+
+
 def _as_index(index: Any) -> Any:
+    if (method := objects.users_method(index, "__index__")) is not None:
+        return calling.call(method, ())
     if type(index) is tuple:
         return tuple(map(_as_index, index))
     rows = rows_in(world().filled(index)) if type(index) is list else None
@@ -344,7 +378,7 @@ def _set_item(owner: Any, index: Any, item: Any) -> None:
     if (method := objects.users_method(owner, "__setitem__")) is not None:
         calling.call(method, (index, item))
     elif is_kind(owner, dict):
-        _place_of(owner, index).set(item)
+        set_entry(owner, index, item)
     elif type(owner) is list and type(index) is not slice:
         is_listed = _is_symbolic(index) and all(map(_is_row, (item, *world().filled(owner))))
         if rows_in(world().filled(owner)) or is_listed:
@@ -352,6 +386,8 @@ def _set_item(owner: Any, index: Any, item: Any) -> None:
         else:
             natives.changing(owner, lambda: owner.__setitem__(natives.concretised(index), item))
     elif type(owner) is Tracer:
+        if python_trace().error_modes and type(item) is Tracer and not item.is_weak:
+            natives.call(OVERRIDES[np.astype], (item, owner.dtype))  # For the errors of the cast.
         with_options(
             lambda each: natives.call(operator.setitem, (owner, _as_index(index), each), is_operator=True),
             calling.as_array(item),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -102,6 +103,51 @@ def enumerated(items: Any, number: Any) -> Iterator[Any]:
         number += 1
 
 
+def going_through(items: Any) -> Iterator[Any]:
+    yield from items
+
+
+def by_position(items: Any) -> Iterator[Any]:
+    """How Python goes through an object that has only `__getitem__`."""
+    for position in itertools.count():
+        try:
+            item = items[position]
+        except IndexError:
+            return
+        yield item
+
+
+def by_length(items: Any) -> Iterator[Any]:
+    for position in range(len(items)):
+        yield items[position]
+
+
+def count_from(number: Any, step: Any) -> Iterator[Any]:
+    while True:
+        yield number
+        number += step
+
+
+def zipped_around(items: Any, before: Any, after: Any) -> Iterator[Any]:
+    """The two functions give the other iterables' items at a position, or None past their end."""
+    position = 0
+    if (left := before(position)) is not None:
+        for item in items:
+            if (right := after(position)) is None:
+                return
+            yield (*left, item, *right)
+            position += 1
+            if (left := before(position)) is None:
+                return
+
+
+def with_progress(items: Any, bar: Any) -> Iterator[Any]:
+    for item in items:
+        yield item
+        bar.update()
+    bar.close()
+
+
 def mapped(function: Any, *iterables: Any) -> Iterator[Any]:
     for items in zip(*iterables):
         yield function(*items)
@@ -173,6 +219,46 @@ def from_iterator(items: Any, dtype: Any, count: Any = -1) -> Any:
 
 def from_function(function: Any, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
     return function(*np.indices(shape, dtype), **kwargs)
+
+
+def in_order(items: Any, order_of: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    """`sorted`. Ties keep their order, also in reverse."""
+    items = list(items)
+    if reverse:
+        items.reverse()
+    ordered = [items[position] for position in order_of(items if key is None else [key(item) for item in items])]
+    if reverse:
+        ordered.reverse()
+    return ordered
+
+
+def picked(items: Any, positions: Any) -> list[Any]:
+    return [items[position] for position in positions]
+
+
+def attribute_at(item: Any, path: Any) -> Any:
+    for name in path:
+        item = getattr(item, name)
+    return item
+
+
+def attributes_at(paths: Any, item: Any) -> Any:
+    return attribute_at(item, paths[0]) if len(paths) == 1 else tuple(attribute_at(item, path) for path in paths)
+
+
+def entries_at(keys: tuple[Any, ...], item: Any) -> Any:
+    return item[keys[0]] if len(keys) == 1 else tuple(item[key] for key in keys)
+
+
+def method_result(name: str, args: Any, kwargs: Any, item: Any) -> Any:
+    return getattr(item, name)(*args, **kwargs)
+
+
+def property_or_hook(getter: Any, hook: Any, name: str) -> Any:
+    try:
+        return getter()
+    except AttributeError:
+        return hook(name)
 
 
 def has_attribute(item: Any, name: str) -> bool:

@@ -34,6 +34,8 @@ class _Crossing:
     def __init__(self) -> None:
         self._copies: dict[int, tuple[Any, Any, Any]] = {}  # The container, its copy, and what that first held.
         self._originals: dict[int, Any] = {}
+        self._proxies: dict[int, _Proxy] = {}
+        self.publish: Callable[[], None] = lambda: None  # Hands over the variables that the code has assigned.
 
     def shown(self, item: Any) -> Any:
         item = natives.settled_now(item)
@@ -50,7 +52,7 @@ class _Crossing:
             is_open = callable(item) or issubclass(kind, Special | ModuleType) or parts.is_mutable(item)
         if kind is RowSparse or issubclass(kind, StandIn) or not is_open:
             return natives.for_library(item) if kind is RowSparse else item
-        return _Proxy(item, self)
+        return self._proxies.setdefault(id(item), _Proxy(item, self))
 
     def _copy(self, item: Any) -> Any:
         if id(item) not in self._copies:
@@ -89,6 +91,7 @@ class _Crossing:
     def interpreted(self, action: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         trace = python_trace()
         try:
+            self.publish()
             return self.shown(action(*map(self.taken, args), **self.taken(kwargs)))
         except Thrown as thrown:
             trace.crossing_error = error = impure.real_error(thrown.error)
@@ -98,7 +101,13 @@ class _Crossing:
             raise
 
     def builtins(self) -> dict[str, Any]:
-        return vars(builtins) | {name: _Proxy(getattr(builtins, name), self) for name in _INTERPRETED_BUILTINS}
+        proxies = {name: _Proxy(getattr(builtins, name), self) for name in _INTERPRETED_BUILTINS}
+        return vars(builtins) | proxies | {"__import__": self._import}
+
+    def _import(self, *args: Any) -> Any:
+        module = __import__(*args)
+        is_users_line = type(args[1]) is _Globals and args[2] is None  # And not a library's, through C.
+        return self.shown(module) if is_users_line else module
 
 
 def _forwarded(action: Callable[..., Any]) -> Any:
@@ -125,6 +134,9 @@ class _Proxy:
     __bool__ = _forwarded(lambda item: bool(calling.call(bool, (item,))))
     __str__ = __repr__ = _forwarded(lambda item: calling.call(str, (item,)))
     __hash__ = _forwarded(id)
+    __contains__ = _forwarded(lambda item, part: bool(operations.contains(item, part)))
+    __enter__ = _forwarded(lambda item: calling.call(objects.get_attribute(item, "__enter__"), ()))
+    __exit__ = _forwarded(lambda item, *error: calling.call(objects.get_attribute(item, "__exit__"), error))
 
 
 def _define_operator(name: str) -> None:
@@ -184,15 +196,21 @@ def call(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     function = FunctionType(code, namespace, code.co_name, crossing.shown(positional), cells)
     function.__kwdefaults__ = {name: crossing.shown(each) for name, each in named.items()}
     given = crossing.shown(args), {name: crossing.shown(each) for name, each in kwargs.items()}
+
+    def publish() -> None:
+        for at, (place, cell) in enumerate(zip(places, cells)):
+            if (after := cell_value(cell)) is not held[at]:
+                held[at] = after
+                place.set(crossing.taken(after))
+        for name in namespace.keys() - {"__builtins__", "__name__"}:
+            python_trace().item(closure.namespace, name).set(crossing.taken(namespace.pop(name)))
+
+    crossing.publish = publish
     try:
         return _run(crossing, lambda: function(*given[0], **given[1]), bool(code.co_exceptiontable))
     finally:
         crossing.finish()
-        for place, cell, before in zip(places, cells, held):
-            if (after := cell_value(cell)) is not before:
-                place.set(crossing.taken(after))
-        for name in namespace.keys() - {"__builtins__", "__name__"}:
-            python_trace().item(closure.namespace, name).set(crossing.taken(namespace[name]))
+        publish()
 
 
 def evaluate(function: Any, code: Any, *namespaces: Any) -> Any:

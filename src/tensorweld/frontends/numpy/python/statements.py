@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tensorweld.frontends.numpy.flow.branching import Flag, for_each_option, fork, negated, unless_raising
-from tensorweld.frontends.numpy.flow.items import MISSING, Choice, Deferred, class_of
+from tensorweld.frontends.numpy.flow.items import MISSING, Choice, Deferred, class_of, is_kind, rows_in
 from tensorweld.frontends.numpy.flow.python_trace import Thrown, python_trace
 from tensorweld.frontends.numpy.outside import float_errors
+from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.python import calling, expressions, iteration, natives, objects, operations
 from tensorweld.frontends.numpy.python.frames import BREAK, CONTINUE, RETURN, Frame
 from tensorweld.frontends.numpy.python.liveness import always_jumps
@@ -202,24 +203,26 @@ def _instance(error: Any) -> Any:
     return error
 
 
-def _caused(error: BaseException, cause: BaseException | None) -> BaseException:
-    error.__cause__ = cause
+def _chained(error: BaseException, link: str, earlier: BaseException | None) -> BaseException:
+    setattr(error, link, earlier)
     return error
 
 
 def _raise(frame: Frame, node: ast.Raise) -> None:
     def throw(error: Any) -> None:
         error = _instance(error)
+        links = {"__context__": handled[-1]} if handled and handled[-1] is not error else {}
         if node.cause is not None:
-            cause = expressions.evaluate(frame, node.cause)
-            again = python_trace().world.again  # type: ignore[attr-defined]
-            error = Deferred(
-                _caused, (again(error), cause if cause is None else again(_instance(cause))), kind=class_of(error)
+            links["__cause__"] = (
+                None if (cause := expressions.evaluate(frame, node.cause)) is None else _instance(cause)
             )
+        for link, earlier in links.items():
+            error = Deferred(_chained, (world().again(error), link, world().again(earlier)), kind=class_of(error))
         natives.throw(error)
 
+    handled = python_trace().handled
     if node.exc is None:
-        error = frame.handled[-1] if frame.handled else RuntimeError("No active exception to reraise")
+        error = handled[-1] if handled else RuntimeError("No active exception to reraise")
     else:
         error = expressions.evaluate(frame, node.exc)
     unless_raising(partial(for_each_option, error, throw))
@@ -266,13 +269,13 @@ def _try_except(frame: Frame, node: ast.Try) -> None:
         if handler is None:
             natives.throw(error)
         frame.exit.set(None)
-        frame.handled.append(error)
+        python_trace().handled.append(error)
         if handler.name:
             frame.place(handler.name).set(error)
         try:
             run_block(frame, handler.body)
         finally:
-            frame.handled.pop()
+            python_trace().handled.pop()
         if handler.name:
             frame.place(handler.name).set(MISSING)
 
@@ -351,6 +354,15 @@ def _matches(frame: Frame, pattern: ast.pattern, subject: Any) -> Flag:
             if name:
                 fork(flag, partial(frame.place(name).set, subject), lambda: None)
             return flag
+        case ast.MatchSequence(patterns) if is_kind(subject, tuple | list) and not rows_in(world().filled(subject)):
+            star = next((at for at, each in enumerate(patterns) if isinstance(each, ast.MatchStar)), None)
+            if len(subject) != len(patterns) if star is None else len(subject) < len(patterns) - 1:
+                return False
+            flag = True
+            for inner, part in zip(patterns, iteration.unpack(subject, len(patterns), star)):
+                each = ast.MatchAs(None, inner.name) if isinstance(inner, ast.MatchStar) else inner
+                flag = operations.first_and(flag, partial(_matches, frame, each, part))
+            return flag
         case ast.MatchOr([first, *others]):
             rest = ast.MatchOr(others) if len(others) > 1 else others[0]
             fails = operations.first_and(
@@ -358,7 +370,7 @@ def _matches(frame: Frame, pattern: ast.pattern, subject: Any) -> Flag:
             )
             return negated(fails)
     raise UnsupportedError(
-        "`match` is supported for values, names and `|`; write other patterns with `if`", user_location()
+        "`match` is supported for values, names, tuples and `|`; write other patterns with `if`", user_location()
     )
 
 
