@@ -89,12 +89,13 @@ def test_a_forked_child_has_a_pool_of_its_own():
 def test_children_forked_while_other_threads_run_and_compile_can_do_both():
     script = """
 import functools, logging, warnings; warnings.simplefilter("ignore", DeprecationWarning)
-@functools.lru_cache(maxsize=0)  # So that it takes logging's lock while tracing.
-def fresh():
-    return tw.constant(np.array(time.time() + logging.getLogger("name").level))
+@functools.lru_cache(maxsize=1)  # So that it takes logging's lock while tracing.
+def fresh(now):
+    return tw.constant(np.array(now + logging.getLogger("name").level))
 def busy():
     while not done:
-        f(x), tw.jit(lambda x: x * fresh())(x[0])
+        now = time.time()
+        f(x), tw.jit(lambda x: x * fresh(now))(x[0])
 done = False
 (thread := threading.Thread(target=busy)).start()
 for number in range(10):

@@ -157,7 +157,7 @@ class _Attempt:
             return None
         except Thrown as thrown:
             has_work = (
-                trace.checker.check_indices_now()
+                (not is_kind(thrown.error, IndexError) and trace.checker.check_indices_now())
                 or trace.outside_writes
                 or any(Effect.ORDERED in node.effects for node in trace.builder.nodes)
             )

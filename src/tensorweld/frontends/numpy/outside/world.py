@@ -61,7 +61,7 @@ def _as_scalar(item: Any) -> Any:
 
 def _as_our_error(error: Any) -> dict[str, Any]:
     """A saved program has no Python, so there the nearest of our own errors takes an exception's place."""
-    kind: Any = class_of(error)
+    kind: type = class_of(error)
     if isinstance(error, errors.TensorweldError) and vars(errors).get(kind.__name__) is kind:
         return {"error": kind.__name__, "message": (error.message,)}
     nearest = next((each for each in _NEAREST_ERRORS if issubclass(kind, each.__bases__[1])), errors.ArgumentError)
