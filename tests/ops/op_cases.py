@@ -219,15 +219,21 @@ def _sorted_positions(x, _):
     return np.argsort(x.astype(float32) if is_narrow(x.dtype) else x, kind="stable")
 
 
-def _searched(side):
+def _searched(side, **options):
     def ordered(dtype):
         return np.repeat(in_float32(np.sort)(special_values(dtype)[::2]), 2)
 
     return Case(
         "search_sorted",
-        lambda op, x, _: op(creation.from_array(ordered(x.dtype)), x, right=side == "right"),
+        lambda op, x, _: op(creation.from_array(ordered(x.dtype)), x, right=side == "right", **options),
         lambda x, _: in_float32(lambda *arrays: np.searchsorted(*arrays, side))(ordered(x.dtype), x),
     )
+
+
+def _ninth_and_those_before(op, x, _):
+    order = op(x, creation.full((*x.shape[:2], 1), 8, int64))
+    front = indexing.take_along_axis(x, views.narrow(order, 2, 0, 9), 2)
+    return indexing.take_along_axis(front, REGISTRY["argsort"](front), 2)
 
 
 def _scattered(mode):
@@ -277,7 +283,15 @@ MOVING = [
     Case("lookup", lambda op, x, i: op(x, i & 1, padding=None), lambda x, i: x[i & 1], EXACT),
     *map(_scattered, ["set", "add", "multiply", "maximum", "minimum"]),
     Case("argsort", lambda op, x, _: op(x), _sorted_positions),
+    Case(
+        "at_ranks",
+        lambda op, x, i: op(x, views.broadcast_to(i * 5, (*x.shape[:2], *i.shape))),
+        lambda x, i: in_float32(np.sort)(x)[..., np.clip(i * 5, 0, 18)],
+    ),
+    Case("partition_order", _ninth_and_those_before, lambda x, _: in_float32(np.sort)(x)[..., :9]),
+    Case("gcd", lambda op, x, _: op(x, views.flip(x, 2)), lambda x, _: np.gcd(x, x[..., ::-1])),
     *map(_searched, ["left", "right"]),
+    _searched("right", is_gradual=True),
     _moved("true_positions", lambda x, _: indexing.nonzero(x)[1], lambda x, _: np.nonzero(x)[1]),
     _moved("literal", lambda x, _: creation.full_like(x, 1), lambda x, _: np.ones_like(x)),
     _moved(
@@ -543,6 +557,11 @@ BOXES = [
         "suppress_overlaps",
         _suppress_up_to_three,
         lambda _: np.array([[1, 0, 1, 1, 0], [0, 1, 0, 1, 1]], bool),
+    ),
+    Case(
+        "float_from_bits",
+        lambda op, x: op(REGISTRY["float_bits"](widened(x))),
+        lambda x: x.astype(np.promote_types(x.dtype, float32)),
     ),
     Case("float_bits", lambda op, x: op(x), lambda x: x.view(f"u{x.itemsize}")),
 ]

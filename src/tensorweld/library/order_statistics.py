@@ -10,7 +10,9 @@ from tensorweld.ops.creation import from_size, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.logic import equal, isnan
 from tensorweld.ops.reductions import argmax, reduce_sum, require_elements
+from tensorweld.ops.selection import at_ranks
 from tensorweld.ops.sequences import cumulative
+from tensorweld.ops.views import concat, narrow
 
 
 def median(rows: Value, *, averages: bool, skips_nan: bool = False) -> tuple[Value, Value]:
@@ -19,17 +21,19 @@ def median(rows: Value, *, averages: bool, skips_nan: bool = False) -> tuple[Val
     A row with NaN gives its first NaN. With `skips_nan`, only a row without any number does.
     """
     require_elements(rows, [rows.rank - 1], "a median")
-    order, count = ascending_order(rows), reduce_sum(astype(~isnan(rows), int64), axes=[-1])
+    count = reduce_sum(astype(~isnan(rows), int64), axes=[-1])
     ranks = [truncating_divide(each, 2) for each in (count - 1, count)]
     if not skips_nan:  # In a stable order, the first NaN comes just after the numbers.
         ranks = [select(count < from_size(rows.shape[-1]), count, rank) for rank in ranks]
-    lower, upper = (in_order(order, rank) for rank in ranks)
-    low = in_order(rows, lower)
+    order, both = ascending_order(rows), concat(*ranks, axis=-1)
+    # Unless the position is used, nothing needs the order of real numbers.
+    found = in_order(rows, in_order(order, both)) if is_a(rows.dtype, Category.COMPLEX) else at_ranks(rows, both)
+    (low, high), position = (narrow(found, rows.rank - 1, side, 1) for side in (0, 1)), in_order(order, ranks[0])
     if not averages:
-        return low, lower
-    total = widened(low) + widened(in_order(rows, upper))
+        return low, position
+    total = widened(low) + widened(high)
     mean = total / 2 if is_a(rows.dtype, Category.INEXACT) else truncating_divide(total, 2)
-    return select(equal(lower, upper), low, astype(mean, rows.dtype)), lower
+    return select(equal(*ranks), low, astype(mean, rows.dtype)), position
 
 
 def position_of_mode(rows: Value) -> Value:

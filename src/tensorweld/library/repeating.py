@@ -11,13 +11,15 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape, with_entry
+from tensorweld.library.elementwise.extremes import clip
+from tensorweld.library.padding import pad_axis
 from tensorweld.ops import views
-from tensorweld.ops.creation import positions, require_shape
+from tensorweld.ops.arithmetic import fmod
+from tensorweld.ops.creation import from_size, full, full_like, require_shape
 from tensorweld.ops.elementwise import astype
-from tensorweld.ops.indexing import take
+from tensorweld.ops.indexing import gather, scatter, take
 from tensorweld.ops.reductions import reduce_min, reduce_sum
 from tensorweld.ops.sequences import cumulative
-from tensorweld.ops.sorting import search_sorted
 from tensorweld.support.errors import ArgumentError, DTypeError
 
 
@@ -58,7 +60,15 @@ def repeat_each(x: Value, counts: Value, axis: int) -> Value:
     builder.require(at_least(least, 0), ArgumentError, "repeats must not be negative, got ", least)
     require_shape((total,))
     ends = cumulative(counts, axis=0, combiner="add")
-    return take(x, search_sorted(ends, positions((total,), 0), right=True), axis, wraps=False)
+    # An element's source is the number of runs that have ended before it.
+    endings = scatter(full((total + 1,), 0, int64), full_like(ends, 1), clip(ends, 0, from_size(total)), mode="add")
+    return take(x, cumulative(views.narrow(endings, 0, 0, total), axis=0, combiner="add"), axis, wraps=False)
+
+
+def cycled(vector: Value, turns: Value) -> Value:
+    """The elements at these positions in the vector repeated without end. An empty one gives zeros."""
+    length = symbolic.maximum(vector.shape[0], 1)
+    return gather(pad_axis(vector, 0, 0, length - vector.shape[0]), fmod(turns, from_size(length)))
 
 
 def roll(x: Value, shift: Size, axis: int | None) -> Value:

@@ -11,10 +11,12 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.kernel.loops import Combiner, identity_of
 from tensorweld.library.elementwise.complex_parts import squared_magnitude
 from tensorweld.library.elementwise.powers import quick_power
-from tensorweld.ops.arithmetic import maximum, truncating_divide
+from tensorweld.ops.arithmetic import maximum, sign, truncating_divide
 from tensorweld.ops.creation import number, positions
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.logic import equal, isfinite, isnan, not_equal
+from tensorweld.ops.markers import stop_gradient
+from tensorweld.ops.nn import log_of_weights
 from tensorweld.ops.reductions import count_along, mean, reduce_max, reduce_min, reduce_sum, require_elements
 from tensorweld.ops.sequences import cumulative, recurrence, shifted
 from tensorweld.ops.transcendental import exp, log
@@ -33,6 +35,19 @@ def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     peak = reduce_max(x, axes=axes)
     shift = select(isfinite(peak), peak, 0)  # Subtracting an infinite peak from itself would give NaN.
     return log(reduce_sum(exp(x - shift), axes=axes)) + shift
+
+
+def signed_log_sum_exp(x: Value, axes: Sequence[int], scales: Value | None = None) -> tuple[Value, Value]:
+    """The logarithm of the magnitude of `sum(scales * exp(x))`, and its sign. A scale of 0 beats even an infinity."""
+    if scales is None:
+        peak = reduce_max(x, axes=axes)
+        logarithm = select(isfinite(peak), log_of_weights(select(isfinite(peak), x - peak, 0), axes) + peak, peak)
+        return logarithm, select(isnan(peak), peak, astype(peak > -np.inf, x.dtype))
+    peak = stop_gradient(reduce_max(select(equal(scales, 0), -np.inf, x), axes=axes))
+    shift = select(isfinite(peak), peak, 0)
+    is_harmful = equal(scales, 0) & ~(x - shift <= 0)
+    total = reduce_sum(scales * exp(select(is_harmful, 0, x - shift)), axes=axes)
+    return log(abs(total)) + shift, sign(total)
 
 
 def _raised(x: Value, exponent: float) -> Value:

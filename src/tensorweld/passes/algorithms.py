@@ -1,4 +1,4 @@
-"""Picks the way to compute each convolution and Fourier transform that suits a target. Requires a simplified graph."""
+"""Picks the way to compute each convolution, transform and selection for a target. Requires a simplified graph."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from tensorweld.ops.creation import constant
 from tensorweld.ops.fourier import fourier
 from tensorweld.ops.images.convolution import conv, plain_conv
 from tensorweld.ops.images.winograd import winograd_conv
+from tensorweld.ops.selection import BY_SORTING
 from tensorweld.passes.exposure import are_subnormal, examined, has_exact_filter, visible
 
 
@@ -25,6 +26,7 @@ class Preferences:
     winograd: Callable[[int, int], bool] = lambda filters, channels: False
     avoids_subnormals: bool = False
     has_procedures: bool = False  # For Fourier transforms, and to call LAPACK.
+    selects_by_sorting: bool = False
 
 
 class _Chooser(Rewriter):
@@ -39,6 +41,9 @@ class _Chooser(Rewriter):
         if node.op is fourier and not self._preferences.has_procedures:
             with self.within_composite(fourier):
                 return [by_products(self.copies[node.operands[0]], **node.attributes)]
+        if node.op in BY_SORTING and self._preferences.selects_by_sorting:
+            with self.within_composite(node.op):
+                return [BY_SORTING[node.op](*(self.copies[each] for each in node.operands))]
         weight = node.operands[1].node if node.op is conv else None
         if weight is None or weight.op is not constant or node.result.dtype != float32:
             return super().copy_node(node)
@@ -75,5 +80,5 @@ def _has_exact_filter(weights: Constant) -> bool:
 
 
 def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
-    has_choice = any(node.op in (conv, fourier) for node in graph.walk())
+    has_choice = any(node.op in (conv, fourier, *BY_SORTING) for node in graph.walk())
     return _Chooser(graph, preferences).run() if has_choice else graph

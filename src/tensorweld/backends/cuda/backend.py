@@ -38,7 +38,7 @@ class _CudaBackend(Backend):
         from tensorweld.passes.algorithms import Preferences
         from tensorweld.plan.planning import Habits
 
-        return Tuning(Preferences(), Habits(Profit(checks_early=True), library_for))
+        return Tuning(Preferences(selects_by_sorting=True), Habits(Profit(checks_early=True), library_for))
 
     def compile(self, job: Job) -> Executable:
         """Kernels are generated later, when a call first needs them."""

@@ -313,11 +313,12 @@ class Function:
         lanes = max(register.lanes for register in registers)
         return [self.coerce(operand, registers[0].type.element).splat(lanes) for operand in operands]
 
-    def select(self, condition: Reg, if_true: Operand, if_false: Operand) -> Reg:
+    def select(self, condition: Reg, if_true: Operand, if_false: Operand, *, is_predictable: bool = True) -> Reg:
         first, second = self.unify(if_true, if_false)
         lanes = max(condition.lanes, first.lanes)
         first, second = first.splat(lanes), second.splat(lanes)
-        return self.emit(first.type, f"select {condition}, {first}, {second}")
+        hint = "" if is_predictable else ", !unpredictable !{}"  # Without it, x86 gets a branch where a load decides.
+        return self.emit(first.type, f"select {condition}, {first}, {second}{hint}")
 
     def min(self, left: Operand, right: Operand) -> Reg:
         """One instruction on most targets; gives `right` if either is NaN."""

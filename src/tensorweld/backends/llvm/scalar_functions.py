@@ -82,6 +82,7 @@ _FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "fmod": lambda a, b: math.FUNCTIONS["fmod"](a, b) if _is_float(a) else _integer_division(a, b)[1],
     "pow": _power,
     "bits": lambda a: a.view(Type("uint", a.type.bits)),
+    "from_bits": lambda a: a.view(Type("float", a.type.bits)),
     "negative": lambda a: -a,
     "absolute": abs,
     "maximum": _extreme(lambda a, b: a.fn.max(a, b)),
@@ -98,6 +99,7 @@ _FUNCTIONS: dict[str, Callable[..., Reg]] = {
     "left_shift": lambda a, b: _shift(a, b, left=True),
     "right_shift": lambda a, b: _shift(a, b, left=False),
     "select": lambda condition, a, b: a.fn.select(condition, a, b),
+    "unpredictable_select": lambda condition, a, b: a.fn.select(condition, a, b, is_predictable=False),
 }
 
 

@@ -23,19 +23,21 @@ from numpy import (
     uint64,
 )
 
-from tensorweld.frontends.numpy.functions import products
+from tensorweld.frontends.numpy.functions import overrides, products  # noqa: F401
 from tensorweld.frontends.numpy.functions.algebra import fft, linalg  # noqa: F401
-from tensorweld.frontends.numpy.functions.arrays import creation, grids, indexing, joining, shaping  # noqa: F401
+from tensorweld.frontends.numpy.functions.arrays import creation, indexing, joining, padding, shaping
 from tensorweld.frontends.numpy.functions.arrays.creation import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.arrays.indexing import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.arrays.joining import *  # noqa: F403
+from tensorweld.frontends.numpy.functions.arrays.padding import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.arrays.shaping import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.elementwise import operators, ufuncs  # noqa: F401
+from tensorweld.frontends.numpy.functions.elementwise import ufuncs
 from tensorweld.frontends.numpy.functions.elementwise.ufuncs import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.networks import sparse
 from tensorweld.frontends.numpy.functions.networks.sparse import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.products import *  # noqa: F403
-from tensorweld.frontends.numpy.functions.statistics import reductions, sorting
+from tensorweld.frontends.numpy.functions.statistics import quantiles, reductions, sorting
+from tensorweld.frontends.numpy.functions.statistics.quantiles import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.statistics.reductions import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.statistics.sorting import *  # noqa: F403
 
@@ -50,6 +52,8 @@ __all__ += creation.__all__
 __all__ += ufuncs.__all__
 __all__ += indexing.__all__
 __all__ += joining.__all__
+__all__ += padding.__all__
+__all__ += quantiles.__all__
 __all__ += products.__all__
 __all__ += shaping.__all__
 __all__ += sorting.__all__

@@ -18,13 +18,23 @@ from tensorweld.support.errors import UnsupportedError
 # The modules under `functions` fill it.
 OVERRIDES: dict[Any, Callable[..., Any]] = {}
 
+# Each is shown a function that has no override yet, and may define one.
+ON_DEMAND: list[Callable[[Any], None]] = []
+
 CALLBACK_ADVICE = "to call it in Python on purpose, write tw.callback(f, like, *args)"
 
 _OPERAND_TYPES = (int, float, complex, np.ndarray, np.generic, list, tuple, range)
 
 
+def has_override(function: Any) -> bool:
+    for adopt in ON_DEMAND:
+        if function not in OVERRIDES:
+            adopt(function)
+    return function in OVERRIDES
+
+
 def override_of(function: Any) -> Callable[..., Any]:
-    if function in OVERRIDES:
+    if has_override(function):
         return OVERRIDES[function]
     owner = getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc):

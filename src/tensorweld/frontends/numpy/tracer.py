@@ -30,12 +30,15 @@ from tensorweld.support.errors import DTypeError, ShapeError, TracingError, Unsu
 # ndarray's methods that are the `np.*` function of the same name, and those with arguments of their own.
 # fmt: off
 METHODS_LIKE_FUNCTIONS = (
-    "all", "any", "argmax", "argmin", "argsort", "clip", "cumprod", "cumsum", "diagonal", "dot", "max",
-    "mean", "min", "nonzero", "prod", "ravel", "repeat", "round", "searchsorted", "squeeze", "std", "sum",
-    "swapaxes", "take", "trace", "var",
+    "all", "any", "argmax", "argmin", "argpartition", "argsort", "choose", "clip", "cumprod", "cumsum", "diagonal",
+    "dot", "max", "mean", "min", "nonzero", "prod", "put", "ravel", "repeat", "round", "searchsorted", "squeeze",
+    "std", "sum", "swapaxes", "take", "trace", "var",
+)
+OTHER_METHODS = (
+    "astype", "byteswap", "compress", "conj", "conjugate", "copy", "fill", "flatten", "partition", "reshape", "sort",
+    "to_device", "transpose", "view",
 )
 # fmt: on
-OTHER_METHODS = ("astype", "conj", "conjugate", "copy", "fill", "flatten", "reshape", "sort", "transpose")
 
 _FOR_TRUTH = "only a function that has source code gets branches and loops, so use tw.where or tw.cond here"
 _FOR_NUMBER = "use NumPy's functions on it, or call Python on purpose with tw.callback(f, like, *args)"

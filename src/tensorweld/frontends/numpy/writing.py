@@ -12,7 +12,7 @@ from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import positions
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import UpdateMode, gather, scatter
 from tensorweld.ops.views import broadcast_to, reshape
 from tensorweld.support.errors import DTypeError, TracingError
@@ -64,13 +64,14 @@ def update(target: Tracer, coordinates: Sequence[Value], updates: Value, mode: U
     target.storage.write(scatter(base, updates, *coordinates, mode=mode))
 
 
-def store(name: str, result: Any, out: Any) -> Tracer:
-    """NumPy's `out=`, with its same_kind casting."""
+def store(name: str, result: Any, out: Any, where: Value | None = None) -> Tracer:
+    """NumPy's `out=` and `where=`, with its same_kind casting."""
     target, value = writable(out), as_value(result)
     if not np.can_cast(value.dtype, target.dtype, "same_kind"):
         raise DTypeError(
             f"the {value.dtype} result of {name} cannot be written into an array of {target.dtype}; "
             "cast it with astype, or bind the name to the result"
         )
-    overwrite(target, broadcast_to(astype(value, target.dtype), target.value.shape))
+    value = astype(value, target.dtype)
+    overwrite(target, broadcast_to(value if where is None else select(where, value, target.value), target.value.shape))
     return target

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from tensorweld.ir.dtypes import float64, int64
+from tensorweld.ir.dtypes import float64, int64, uint64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.library.elementwise.extremes import clip
 from tensorweld.ops.arithmetic import copysign, trunc
-from tensorweld.ops.bits import float_bits
+from tensorweld.ops.bits import float_bits, float_from_bits
 from tensorweld.ops.elementwise import astype, select
-from tensorweld.ops.logic import equal, isfinite, isinf, right_shift
+from tensorweld.ops.logic import equal, isfinite, isinf, left_shift, right_shift
 from tensorweld.ops.markers import stop_gradient
-from tensorweld.ops.transcendental import exp2
 
 _FRACTION_BITS = 52
 _EXPONENT_BIAS = 1022  # Of a fraction from 1/2 to 1.
@@ -18,8 +17,8 @@ _BEYOND_ANY_EXPONENT = 1100
 
 
 def power_of_two(exponent: Value) -> Value:
-    """A float64, from an integer that leaves it a normal number."""
-    return exp2(astype(exponent, float64))
+    """A float64, from an int64 that leaves it a normal number."""
+    return float_from_bits(left_shift(astype(exponent + (_EXPONENT_BIAS + 1), uint64), _FRACTION_BITS))
 
 
 def _scaled(x: Value, exponent: Value) -> Value:

@@ -23,7 +23,7 @@ from tensorweld.ops.arithmetic import add, copysign, floor, minimum, multiply, r
 from tensorweld.ops.creation import constant, full_like
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import take
-from tensorweld.ops.logic import equal, isinf, isnan
+from tensorweld.ops.logic import equal, isfinite, isinf, isnan
 from tensorweld.ops.markers import stop_gradient
 from tensorweld.ops.transcendental import exp, log, log1p, power, sin, tan
 
@@ -94,7 +94,7 @@ def log_gamma(x: Value) -> Value:
     stirling = (it.large - 0.5) * (logarithm - 1) + (math.log(math.tau) - 1) / 2 + _stirling_series(it.large)
     result = select(it.is_small, it.logarithm + select(it.divides, -logarithm, logarithm), stirling)
     mirrored = -log(abs(it.reflected * sin(_turn(it.reflected))) / math.pi) - result
-    return select(isinf(x), np.inf, select(it.is_reflected, mirrored, result))
+    return select(isinf(x) | is_pole(x), np.inf, select(it.is_reflected, mirrored, result))
 
 
 @in_float64
@@ -114,7 +114,7 @@ def gamma(x: Value) -> Value:
     result = select(it.is_reflected, select(_is_whole(x), np.nan, mirrored), first * second)
     is_listed = _is_whole(x) & (x >= 1) & (x <= _FACTORIALS.shape[0])
     listed = take(current_builder().emit(constant, data=_FACTORIALS), astype(select(is_listed, x - 1, 0), int64), 0)
-    return result + select(is_listed, listed - stop_gradient(result), 0)  # Which keeps the slope.
+    return select(is_listed, result + stop_gradient(listed - result), result)  # A sum keeps the slope.
 
 
 def gamma_sign(x: Value) -> Value:
@@ -124,7 +124,12 @@ def gamma_sign(x: Value) -> Value:
 
 @in_float64
 def reciprocal_gamma(x: Value) -> Value:
-    return select(is_pole(x) & (x < 0), 0, 1 / gamma(x))
+    """It passes smoothly through 0 at the poles of `gamma`."""
+    is_reflected, is_central = x < -0.5, abs(x) <= 0.5
+    other = gamma(select(is_reflected, -x, select(is_central, 1 + x, x)))
+    sine = sin(_turn(x))
+    mirrored = select(_is_odd(rint(x)), sine, -sine) * x / math.pi * other
+    return select(is_pole(x) & isinf(other), 0, select(is_reflected, mirrored, select(is_central, x, 1) / other))
 
 
 @in_float64
@@ -160,7 +165,8 @@ def log_beta(a: Value, b: Value) -> Value:
     series = _stirling_series(large) - _stirling_series(large + shift)
     difference = shift - (large - 0.5) * log1p(shift / large) - shift * log(large + shift) + series
     result = log_gamma(low) + select(is_large, difference, log_gamma(high) - log_gamma(low + high))
-    return select((is_pole(low) | is_pole(high)) & ~isnan(low + high), np.inf, result)
+    result = select(equal(high, np.inf) & isfinite(low), select(low > 0, -np.inf, full_like(low, np.inf)), result)
+    return select(is_pole(low) | is_pole(high), np.inf, result)
 
 
 @in_float64

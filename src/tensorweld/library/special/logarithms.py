@@ -69,12 +69,3 @@ def box_cox_of_logarithm(logarithm: Value, exponent: Value) -> Value:
     safe = select(is_flat, 1, exponent)
     limit = logarithm + select(isfinite(logarithm), logarithm * logarithm, 0) * exponent * 0.5
     return select(is_flat, limit, expm1(safe * logarithm) / safe)
-
-
-@in_float64
-def logarithm_of_box_cox(y: Value, exponent: Value) -> Value:
-    """The inverse of `box_cox_of_logarithm`."""
-    is_flat = equal(exponent, 0)
-    safe = select(is_flat, 1, exponent)
-    limit = y - select(isfinite(y), y, 0) * exponent * select(isfinite(y), y, 0) * 0.5
-    return select(is_flat, limit, log1p(safe * select(is_flat, 0, y)) / safe)

@@ -16,12 +16,16 @@ from tensorweld.frontends.numpy.promotion import apply, convert, in_common_dtype
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.ir.dtypes import DType, float64, part_dtype
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import conditions
 from tensorweld.ir.shapes.symbolic import Size, product
-from tensorweld.library.linalg import kronecker
+from tensorweld.library.guards import decided
+from tensorweld.library.linalg import cross, kronecker
+from tensorweld.library.padding import pad_axis
 from tensorweld.library.promotion import Operand
 from tensorweld.library.statistics import norm_along
 from tensorweld.ops import arithmetic, contractions, views
 from tensorweld.ops.elementwise import astype, conjugate, widened
+from tensorweld.ops.indexing import element_at
 from tensorweld.support.errors import ArgumentError, ShapeError
 
 __all__ = ["dot", "inner", "matmul", "outer", "tensordot", "trace", "vecdot", "vector_norm"]
@@ -85,20 +89,34 @@ def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
     return views.squeeze(contractions.matmul(rows, columns), [-2, -1])
 
 
-def _define_outer(ufunc: np.ufunc) -> None:
-    @array_function(ufunc.outer, name=f"{ufunc.__name__}.outer")
-    def implementation(a: Value, b: Value, /, **kwargs: Any) -> Any:
-        return OVERRIDES[ufunc](views.expand_dims(a, range(a.rank, a.rank + b.rank)), b, **kwargs)
+def _matrix_times_vector(matrices: Value, vectors: Value) -> Value:
+    if matrices.rank < 2 or vectors.rank < 1:
+        raise ShapeError(f"expected matrices and vectors, got ranks {matrices.rank} and {vectors.rank}")
+    return views.squeeze(apply(contractions.matmul, matrices, views.expand_dims(vectors, [-1])), [-1])
 
 
-for _ufunc in [each for each in OVERRIDES if isinstance(each, np.ufunc) and each.nin == 2 and not each.signature]:
-    _define_outer(_ufunc)
+if hasattr(np, "matvec"):  # From NumPy 2.2 on.
+    define_ufunc(np.matvec, lambda a, b: _matrix_times_vector(a.value, b.value))
+    define_ufunc(np.vecmat, lambda a, b: _matrix_times_vector(views.move_axis(b.value, -1, -2), conjugate(a.value)))
 
 
 @array_function(np.outer)
 def outer(a: Value, b: Value) -> Value:
     """The product of each element of `a` with each of `b`, as a matrix."""
     return apply(arithmetic.multiply, views.expand_dims(views.flatten(a), [1]), views.flatten(b))
+
+
+@array_function(np.cross, name="cross")
+def cross_product(
+    a: Value, b: Value, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Value:
+    """Vectors of two elements lie in a plane. Whether they have two becomes a guard."""
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    vectors = in_common_dtype(views.move_axis(a, axisa, -1), views.move_axis(b, axisb, -1))
+    are_planar = [bool(decided(conditions.equal(each.shape[-1], 2), likely=False)) for each in vectors]
+    result = cross(*(pad_axis(each, each.rank - 1, 0, int(it)) for each, it in zip(vectors, are_planar)), -1)
+    return element_at(result, result.rank - 1, 2) if all(are_planar) else views.move_axis(result, -1, axisc)
 
 
 @array_function(np.kron)

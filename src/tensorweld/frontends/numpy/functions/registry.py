@@ -20,7 +20,7 @@ import optree
 
 from tensorweld.backends.reference.interpreter import Interpreter
 from tensorweld.frontends.common.binding import Binder
-from tensorweld.frontends.numpy.lifting import LIFTS
+from tensorweld.frontends.numpy.lifting import LIFTS, as_value
 from tensorweld.frontends.numpy.row_sparse import FIELDS, RowSparse
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.strides import order_of_result
@@ -31,6 +31,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Sym
 from tensorweld.ops.creation import from_size
 from tensorweld.ops.sparse import is_sparse, parts
+from tensorweld.ops.views import conform
 from tensorweld.passes.decompose import expand_composites
 from tensorweld.support.errors import UnsupportedError
 
@@ -39,7 +40,11 @@ ArrayFunction = Callable[..., Any]
 
 _NOT_GIVEN = vars(np)["_NoValue"]  # What NumPy's own wrappers pass on for a missing argument.
 
-_OWN_LAYOUTS = ("einsum", "indexing")  # NumPy lays their results out in ways of their own.
+# NumPy lays their results out in ways of their own.
+_OWN_LAYOUTS = "delete einsum histogram2d histogramdd indexing nanpercentile nanquantile percentile quantile".split()
+
+# A later write would change which view they make, so it is the calls inside them that NumPy repeats.
+_VIEWS_BY_CONTENTS = ("real_if_close", "trim_zeros")
 
 # Keywords that any function takes, with the values for which they change nothing.
 _NEUTRAL_KEYWORDS: dict[str, tuple[Any, ...]] = {
@@ -57,7 +62,7 @@ _NEUTRAL_KEYWORDS: dict[str, tuple[Any, ...]] = {
 def array_function(
     *replaced: Any, name: str | None = None, takes_out: bool = False
 ) -> Callable[[Callable[..., Any]], ArrayFunction]:
-    """`replaced` are the NumPy functions that it overrides. With `takes_out`, it has a ufunc's `out=`."""
+    """`replaced` are the NumPy functions that it overrides. With `takes_out`, their `out=` casts as a ufunc's does."""
 
     def decorate(implementation: Callable[..., Any]) -> ArrayFunction:
         title = name or implementation.__name__
@@ -66,19 +71,23 @@ def array_function(
         def call(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             is_outermost = trace.builder.location is None or isinstance(replaced[0] if replaced else None, np.ufunc)
             with trace.at_user_line():
-                out = kwargs.pop("out", None) if takes_out else None
+                out = kwargs.pop("out", None) if replaced and "out" not in binder.parameters else None
                 bound = _bind(title, binder, args, kwargs)
                 result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))
                 if replaced and title not in _OWN_LAYOUTS:
                     _note_layout(
                         result, args, is_elementwise=isinstance(replaced[0], np.ufunc) and not replaced[0].signature
                     )
-                _note_views(result, function, replaced[0] if replaced else function, args, kwargs)
-                if replaced and is_outermost:
+                if title not in _VIEWS_BY_CONTENTS:
+                    _note_views(result, function, replaced[0] if replaced else function, args, kwargs)
+                if replaced and is_outermost and not _writes_itself(replaced[0], args, kwargs):
                     trace.after_call(replaced[0], args, kwargs, result)
                 if out is None:
                     return result
-                return store(title, result, out[0] if isinstance(out, tuple) else out)
+                target = out[0] if isinstance(out, tuple) else out
+                if not takes_out:
+                    _require_exact_fit(title, result, target)
+                return store(title, result, target)
 
         @functools.wraps(implementation)
         def function(*args: Any, **kwargs: Any) -> Any:
@@ -94,6 +103,19 @@ def array_function(
         return function
 
     return decorate
+
+
+def _writes_itself(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Such a call of a ufunc makes a plain one first, which is the one to check for errors."""
+    return isinstance(function, np.ufunc) and (len(args) > function.nin or kwargs.get("out") is not None)
+
+
+def _require_exact_fit(title: str, result: Any, out: Any) -> None:
+    """NumPy's functions differ in what they make of an `out` with another dtype."""
+    if type(result) is not Tracer or result.dtype != getattr(out, "dtype", None):
+        raise UnsupportedError(f"{title} supports out= only with the dtype of its result; assign the result instead")
+    shape = result.value.shape
+    conform(as_value(out), shape, f"{title} needs out= of shape ", shape, ", got ", as_value(out).shape)
 
 
 def _note_layout(result: Any, args: tuple[Any, ...], *, is_elementwise: bool) -> None:

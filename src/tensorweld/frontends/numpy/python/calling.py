@@ -48,7 +48,7 @@ from tensorweld.frontends.numpy.python import (
 from tensorweld.frontends.numpy.python.definitions import Definition, definition_of
 from tensorweld.frontends.numpy.python.frames import Frame
 from tensorweld.frontends.numpy.row_sparse import RowSparse
-from tensorweld.frontends.numpy.stand_in import OVERRIDES
+from tensorweld.frontends.numpy.stand_in import OVERRIDES, has_override
 from tensorweld.runtime.function import CompiledFunction
 
 _MOST_RECURSIONS_ON_DATA = 12
@@ -121,7 +121,7 @@ def _call_library(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     is_ours = module_name(function).startswith("tensorweld")
     if type(wrapped) is FunctionType and is_users(wrapped) and not is_ours:
         return impure.call_wrapper(function, wrapped, args, kwargs)
-    if type(function).__hash__ is not None and function in OVERRIDES:
+    if type(function).__hash__ is not None and has_override(function):
         args = tuple(each if type(each) is range else as_array(each) for each in args)
         if natives.holds_traced((args, kwargs)):
             function = Overridden(function)

@@ -29,6 +29,7 @@ from tensorweld.frontends.numpy.flow.items import (
     rows_in,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
+from tensorweld.frontends.numpy.functions.arrays.callbacks import CALLBACKS
 from tensorweld.frontends.numpy.functions.scalars import conversions, loops, math_module
 from tensorweld.frontends.numpy.lifting import as_dtype, as_size, is_python_int
 from tensorweld.frontends.numpy.outside import effects, float_errors
@@ -355,7 +356,7 @@ def _table() -> dict[int, Intrinsic]:
     }
     table |= {each: _text(each) for each in (ascii, format, repr, str, np.array2string, np.array_repr, np.array_str)}
     table |= {each: _on_stand_ins(each, traced) for each, traced in math_module.MATH.items()}
-    table |= {each: _or_natively(each, in_python) for each, in_python in loops.LOOPS.items()}
+    table |= {each: _or_natively(each, in_python) for each, in_python in (loops.LOOPS | CALLBACKS).items()}
     table |= {each.type: _on_stand_ins(each.type, partial(conversions.to_scalar, each)) for each in SHORT_NAMES}
     table |= {
         each: _to_array(each) for each in (np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
@@ -371,7 +372,9 @@ _kept: list[Any] = []  # So that no id in the table is ever another object's.
 
 
 def _or_natively(function: Any, in_python: Any) -> Intrinsic:
-    def intrinsic(*args: Any) -> Any:
-        return calling.call_prelude(in_python, *args) if natives.holds_traced(args) else natives.call(function, args)
+    def intrinsic(*args: Any, **kwargs: Any) -> Any:
+        if natives.holds_traced((args, kwargs)):
+            return calling.call_prelude(in_python, *args, **kwargs)
+        return natives.call(function, args, kwargs)
 
     return intrinsic

@@ -7,11 +7,11 @@ from tensorweld.frontends.paddle.arguments import Axes, Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, DType, float32, float64, int64, is_a
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library import ordering
+from tensorweld.library.histograms import count_beyond
 from tensorweld.library.scattering import scatter_reduce
 from tensorweld.ops import arithmetic, indexing, logic, views
 from tensorweld.ops.creation import from_size, full, full_like, positions
@@ -43,12 +43,6 @@ def unique_consecutive(x: Value, *, axis: Axes = (), dtype: DType) -> tuple[Valu
     differs = views.flatten(reduce_max(logic.not_equal(x, shifted(x, along, 0)), axes=others))
     firsts, inverse, counts = ordering.runs(differs | logic.equal(positions(differs.shape, 0), 0))
     return indexing.picked(x, firsts, along), astype(inverse, dtype), astype(counts, dtype)
-
-
-def count_beyond(indices: Value) -> Size:
-    """One more than the greatest of a vector of indices, or 0 if there is none."""
-    greatest = views.reshape(reduce_max(astype(indices, int64), axes=[0]), shape=())
-    return current_builder().define_size(arithmetic.maximum(greatest, -1) + 1, "bins", lower=None)
 
 
 def _totals(bins: Value, count: Size, weights: Value) -> Value:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.paddle.old_names import old
-from tensorweld.frontends.paddle.operators.counting import count_beyond
 from tensorweld.frontends.paddle.table import operator
 from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.histograms import count_beyond
 from tensorweld.library.scattering import Reduction, reduce_segments
 from tensorweld.ops import arithmetic, indexing, views
 from tensorweld.ops.creation import full_like

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.numpy.functions.arrays.shaping import is_column_major
+from tensorweld.frontends.numpy.functions.failing import fail, fail_if
 from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
 from tensorweld.frontends.numpy.lifting import (
     active_trace,
@@ -13,6 +15,7 @@ from tensorweld.frontends.numpy.lifting import (
     as_size,
     as_tracer,
     as_value,
+    is_sequence,
 )
 from tensorweld.frontends.numpy.promotion import convert, in_common_dtype
 from tensorweld.frontends.numpy.row_sparse import RowSparse
@@ -29,10 +32,12 @@ from tensorweld.ir.shapes.types import Shape
 from tensorweld.library import diagonals, repeating
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import creation, elementwise, logic, views
-from tensorweld.ops.arithmetic import ceil, floor, maximum
+from tensorweld.ops.arithmetic import ceil, floor, maximum, sign
 from tensorweld.ops.creation import from_size, positions, require_shape
 from tensorweld.ops.elementwise import select
-from tensorweld.support.errors import ArgumentError, DTypeError
+from tensorweld.ops.markers import stop_gradient
+from tensorweld.ops.transcendental import log10
+from tensorweld.support.errors import ArgumentError, DTypeError, UnsupportedError
 
 # fmt: off
 __all__ = [
@@ -92,30 +97,50 @@ def asfortranarray(x: Any, /, dtype: DType | None = None) -> Any:
     return array(x, dtype, copy=None, order="F", ndmin=1)
 
 
-@array_function()
+@array_function(np.from_dlpack)
 def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Any:
     """An array over the memory of any DLPack producer."""
     return asarray(x, copy=copy)
 
 
+@array_function(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None) -> Any:
+    made = asarray(a, dtype)
+    fail_if(~logic.isfinite(made.value), ArgumentError, "the array must not contain infinities or NaN")
+    return made
+
+
+@array_function(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    names = [requirements] if isinstance(requirements, str) and "_" in requirements else requirements or ()
+    flags = {"C" if name.upper().startswith("CONT") else name[0].upper() for name in names}
+    if not flags <= set("ACEF") or flags >= set("CF"):
+        raise UnsupportedError(f"require supports the flags A, E, and one of C and F, got {requirements!r}")
+    return array(a, dtype, copy=None, order=next(iter(flags & set("CF")), "K"))
+
+
 @array_function(np.astype, np.ndarray.astype)
-def astype(x: Any, /, dtype: DType, *, copy: bool = True) -> Any:
+def astype(x: Any, /, dtype: DType, *, casting: Any = "unsafe", copy: bool = True) -> Any:
     """The elements in another dtype."""
     if isinstance(x, RowSparse):
         return x.astype(dtype)
     x = as_tracer(x)
+    if casting != "unsafe" and not np.can_cast(x.dtype, dtype, casting):
+        fail(DTypeError, f"cannot cast {x.dtype} to {dtype} by the rule {casting!r}")
     if not copy and dtype == x.dtype:
         return x
     return Tracer(x.origin, convert(x, dtype), is_scalar=x.is_scalar, is_row_major=x.is_row_major)
 
 
 @array_function(np.copy)
-def copy(x: Tracer, /) -> Tracer:
-    return _fresh(x.value, is_row_major=x.is_row_major)
+def copy(x: Tracer, /, order: str = "K") -> Any:
+    return _fresh(x.value, is_row_major=x.is_row_major) if order == "K" else _copy_method(asarray(x), order)
 
 
 @array_function(np.ndarray.copy, name="copy")
-def _copy_method(x: Tracer, /) -> Tracer:
+def _copy_method(x: Tracer, /, order: str = "C") -> Any:
+    if is_column_major(order, x):
+        return _copy_method(x.T).T
     return Tracer(x.origin, x.value, is_scalar=x.is_scalar, is_row_major=True)
 
 
@@ -136,6 +161,11 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
 def can_cast(source: Any, to: DType, casting: Any = "safe") -> bool:
     """Whether a cast from an array or dtype loses nothing."""
     return np.can_cast(_plain_example(source), to, casting)
+
+
+@array_function(np.common_type)
+def common_type(*arrays: Tracer) -> Any:
+    return np.common_type(*(np.empty(0, each.dtype) for each in arrays))
 
 
 @array_function(np.iscomplexobj)
@@ -250,9 +280,15 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: DType | None =
 
 @array_function(np.linspace)
 def linspace(
-    start: Operand, stop: Operand, num: Size = 50, endpoint: bool = True, *, dtype: DType | None = None
-) -> Tracer:
-    """`num` evenly spaced values, along a new first axis if the ends are arrays."""
+    start: Operand,
+    stop: Operand,
+    num: Size = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DType | None = None,
+    axis: int = 0,
+) -> Any:
+    """`num` evenly spaced values, along a new axis if the ends are arrays."""
     require_shape((num,))
     first, last, _ = in_common_dtype(start, stop, 1.0)
     first, last = views.broadcast_together(first, last)
@@ -264,15 +300,44 @@ def linspace(
         result = select(logic.equal(index, intervals), last, result)
     if dtype is not None and is_a(dtype, Category.INTEGER):
         result = floor(result)
-    return _fresh(elementwise.astype(result, dtype or result.dtype), is_row_major=first.rank == 0)
+    points = _fresh(
+        views.move_axis(elementwise.astype(result, dtype or result.dtype), 0, axis), is_row_major=first.rank == 0
+    )
+    return (points, select(from_size(num - endpoint) > 0, step, np.nan)) if retstep else points
 
 
 @array_function(np.logspace)
 def logspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: DType | None = None
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: DType | None = None,
+    axis: int = 0,
 ) -> Any:
-    powers = np.power(base, linspace(start, stop, num, endpoint))
+    if is_sequence(base):
+        start, stop, base = np.broadcast_arrays(*map(as_tracer, (start, stop, base)))
+    powers = np.moveaxis(np.power(base, linspace(start, stop, num, endpoint)), 0, axis)
     return astype(powers, dtype or powers.dtype, copy=False)
+
+
+@array_function(np.geomspace)
+def geomspace(
+    start: Value, stop: Value, num: Size = 50, endpoint: bool = True, dtype: DType | None = None, axis: int = 0
+) -> Value:
+    first, last = (
+        elementwise.astype(each, np.result_type(start.dtype, stop.dtype, dtype or float64, float64))
+        for each in (start, stop)
+    )
+    fail_if(logic.equal(first, 0) | logic.equal(last, 0), ArgumentError, "a geometric sequence cannot include zero")
+    direction = stop_gradient(sign(first))
+    points = as_value(logspace(log10(first / direction), log10(last / direction), num, endpoint)) * direction
+    index = positions(points.shape, 0)
+    if endpoint:
+        points = select(logic.equal(index, from_size(num - 1)), last, points)
+    points = select(logic.equal(index, 0), first, points)
+    return views.move_axis(elementwise.astype(points, dtype or points.dtype), 0, axis)
 
 
 @array_function(np.meshgrid)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from tensorweld.frontends.numpy.functions.failing import fail
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.functions.scalars.conversions import stored
-from tensorweld.frontends.numpy.lifting import active_trace, as_operand, as_value
+from tensorweld.frontends.numpy.lifting import active_trace, as_value
 from tensorweld.frontends.numpy.promotion import common_dtype, convert
 from tensorweld.frontends.numpy.selection import Selection
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
@@ -18,6 +19,7 @@ from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.frontends.numpy.writing import overwrite, update, writable
 from tensorweld.ir.dtypes import Category, DType, bool_, int64, is_a
 from tensorweld.ir.graph.nodes import REGISTRY, Value
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.promotion import Operand
 from tensorweld.library.scattering import as_assigned
 from tensorweld.ops import indexing
@@ -45,7 +47,7 @@ def _combined(old: Value, new: Value, mode: UpdateMode) -> Value:
     return new if mode == "set" else REGISTRY[mode](old, new)
 
 
-def _write(target: Tracer, index: Any, updates: Value, mode: UpdateMode) -> None:
+def write(target: Tracer, index: Any, updates: Value, mode: UpdateMode) -> None:
     x = target.value
     selection = Selection(x, index)
     mask = selection.only_mask
@@ -55,7 +57,7 @@ def _write(target: Tracer, index: Any, updates: Value, mode: UpdateMode) -> None
         overwrite(target, _combined(x, as_assigned(updates, x.shape), mode))
     elif x.rank == 0:
         single = Tracer(target.origin, reshape(x, shape=(1,)))
-        _write(single, (0, *(index if isinstance(index, tuple) else (index,))), updates, mode)
+        write(single, (0, *(index if isinstance(index, tuple) else (index,))), updates, mode)
         overwrite(target, reshape(single.value, shape=()))
     else:
         coordinates = selection.coordinates()
@@ -68,9 +70,7 @@ def _assign(x: Any, index: Any, value: Any) -> None:
     is_own_view = isinstance(value, Tracer) and value.storage is target.storage
     # `x[i] += v` has written through the view already, and then assigns that view to itself.
     if not (is_own_view and value.value is Selection(target.value, index).read(target.value)):
-        _write(
-            target, index, stored(value, target.dtype, is_by_position=Selection(target.value, index).is_basic), "set"
-        )
+        write(target, index, stored(value, target.dtype, is_by_position=Selection(target.value, index).is_basic), "set")
 
 
 def _same_kind(name: str, value: Operand, dtype: DType) -> Value:
@@ -84,7 +84,7 @@ def _same_kind(name: str, value: Operand, dtype: DType) -> Value:
 def _updated(x: Value, index: Any, value: Operand, mode: UpdateMode) -> Tracer:
     result = Tracer(active_trace(), x)
     updates = convert(value, x.dtype) if mode == "set" else _same_kind(f"an indexed {mode}", value, x.dtype)
-    _write(result, index, updates, mode)
+    write(result, index, updates, mode)
     return result
 
 
@@ -135,17 +135,13 @@ def at(x: Any, /) -> Indexer:
 OVERRIDES["at"] = at
 
 
-def _define_ufunc_at(mode: UpdateMode) -> None:
-    @array_function(getattr(np, mode).at, name=f"{mode}.at")
-    def implementation(x: Any, index: Any, value: Any) -> None:
-        target = writable(x)
-        _write(target, index, _same_kind(f"{mode}.at", as_operand(value), target.dtype), mode)
-
-
-_define_ufunc_at("add")
-_define_ufunc_at("multiply")
-_define_ufunc_at("minimum")
-_define_ufunc_at("maximum")
+def within(index: Value, extent: Size, mode: str) -> Value:
+    """int64 indices, wrapped or clipped into an axis. The mode "raise" leaves them for the caller to check."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ArgumentError(f"expected mode to be 'raise', 'wrap' or 'clip', got {mode!r}")
+    if mode == "raise":
+        return index
+    return remainder(index, from_size(extent)) if mode == "wrap" else minimum(maximum(index, 0), from_size(extent - 1))
 
 
 @array_function(np.take)
@@ -156,11 +152,8 @@ def take(x: Value, indices: Any, axis: int | None = None, *, mode: str = "raise"
     index = as_value(indices)
     if index.dtype == bool_ or (isinstance(indices, list | tuple) and not indices):
         index = astype(index, int64)
-    if mode not in ("raise", "wrap", "clip"):
-        raise ArgumentError(f"expected mode to be 'raise', 'wrap' or 'clip', got {mode!r}")
-    if mode != "raise" and is_a(index.dtype, Category.INTEGER):
-        index, extent = astype(index, int64), from_size(x.shape[normalize_axis(axis, x.rank)])
-        index = remainder(index, extent) if mode == "wrap" else minimum(maximum(index, 0), extent - 1)
+    if is_a(index.dtype, Category.INTEGER):
+        index = within(astype(index, int64), x.shape[normalize_axis(axis, x.rank)], mode)
     return indexing.take(x, index, axis, check=indexing.check_every_index)
 
 
@@ -173,9 +166,9 @@ def take_along_axis(x: Value, indices: Value, axis: int | None = -1) -> Value:
 
 
 @array_function(np.put_along_axis)
-def put_along_axis(x: Any, indices: Value, values: Operand, axis: int) -> None:
-    target = writable(x)
-    axis = normalize_axis(axis, target.ndim)
+def put_along_axis(x: Any, indices: Value, values: Operand, axis: int | None) -> None:
+    target = writable(x) if axis is not None else writable(x).viewed(flatten)
+    axis = normalize_axis(axis or 0, target.ndim)
     checked = indexing.check_every_index(indices, extent=target.value.shape[axis])
     update(target, indexing.along_axis(target.value, checked, axis), convert(values, target.dtype), "set")
 
@@ -194,6 +187,13 @@ def fill(x: Any, value: Any) -> None:
 
 
 @array_function(np.copyto)
-def copyto(destination: Any, source: Operand) -> None:
-    target = writable(destination)
-    _write(target, ..., _same_kind("copyto", source, target.dtype), "set")
+def copyto(dst: Any, src: Operand, casting: str = "same_kind", where: Value | None = None) -> None:
+    target = writable(dst)
+    if (
+        casting not in ("same_kind", "unsafe")
+        and not src.is_weak
+        and not np.can_cast(src.value.dtype, target.dtype, casting)
+    ):  # type: ignore[arg-type]
+        fail(DTypeError, f"cannot cast {src.value.dtype} to {target.dtype} by the rule {casting!r}")
+    new = convert(src, target.dtype) if casting == "unsafe" else _same_kind("copyto", src, target.dtype)
+    write(target, ..., new if where is None else select(where, new, target.value), "set")

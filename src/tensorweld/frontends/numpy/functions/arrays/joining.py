@@ -1,4 +1,4 @@
-"""Functions that arrange the elements of arrays in a new one: joining, repeating, shifting and padding."""
+"""Functions that arrange the elements of arrays in a new one: joining, repeating and shifting."""
 
 from __future__ import annotations
 
@@ -7,33 +7,28 @@ from typing import Any
 import numpy as np
 
 from tensorweld.frontends.numpy.functions.arrays.shaping import diagonal, with_rank_at_least
+from tensorweld.frontends.numpy.functions.failing import fail
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.lifting import Axes, as_items, as_shape, as_size, as_value, is_sequence
+from tensorweld.frontends.numpy.lifting import Axes, active_trace, as_size, as_value, is_sequence
 from tensorweld.frontends.numpy.promotion import apply, convert, promote
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import DType, bool_
-from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.conditions import any_equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape, with_entry
 from tensorweld.library import diagonals, repeating
-from tensorweld.library.padding import SOURCES
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import views
-from tensorweld.ops.creation import from_size, full, positions, require_shape
-from tensorweld.ops.elementwise import astype
-from tensorweld.ops.indexing import picked
+from tensorweld.ops.creation import from_size
 from tensorweld.ops.views import normalize_axis
-from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
+from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError
 
 __all__ = [
     "concat",
     "diag",
     "diff",
     "hstack",
-    "pad",
     "repeat",
     "roll",
     "stack",
@@ -81,7 +76,7 @@ def hstack(arrays: list[Value], /, *, dtype: DType | None = None) -> Value:
     return _joined([with_rank_at_least(1, each) for each in arrays], int(arrays[0].rank > 1), dtype)
 
 
-@array_function(np.vstack)
+@array_function(np.vstack, *[np.row_stack] if hasattr(np, "row_stack") else [])
 def vstack(arrays: list[Value], /, *, dtype: DType | None = None) -> Value:
     """Joins along axis 0, with vectors as rows."""
     return _joined([with_rank_at_least(2, each) for each in arrays], 0, dtype)
@@ -95,6 +90,32 @@ def dstack(arrays: list[Value], /) -> Value:
 @array_function(np.column_stack)
 def column_stack(arrays: list[Value], /) -> Value:
     return _joined([each if each.rank > 1 else with_rank_at_least(2, each).T for each in arrays], 1, None)
+
+
+def _depth(item: Any) -> int:
+    if type(item) is tuple:
+        fail(DTypeError, "block takes lists, and no tuples")
+    if type(item) is not list:
+        return 0
+    if len(depths := set(map(_depth, item))) != 1:
+        fail(ArgumentError, "block needs lists that are not empty, nested to one depth")
+    return depths.pop() + 1
+
+
+def _ranks(item: Any) -> list[int]:
+    return [rank for each in item for rank in _ranks(each)] if type(item) is list else [as_value(item).rank]
+
+
+@array_function(np.block)
+def block(arrays: Any) -> Tracer:
+    rank = max(depth := _depth(arrays), *_ranks(arrays))
+
+    def joined(item: Any, depth: int) -> Value:
+        if depth:
+            return _joined([joined(each, depth - 1) for each in item], -depth, None)
+        return views.expand_dims(value := as_value(item), range(rank - value.rank))
+
+    return Tracer(active_trace(), joined(arrays, depth))
 
 
 @array_function(np.append)
@@ -133,47 +154,6 @@ def roll(x: Value, /, shift: Shape, axis: Axes | None = None) -> Value:
     return x
 
 
-# Padding
-
-
-def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:
-    """A (before, after) pair for each axis, from anything that broadcasts to those."""
-    rows = as_items(given) if is_sequence(given) else [given]
-    rows = [as_items(row) for row in rows] if is_sequence(rows[0]) else [rows]
-    if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
-        raise ShapeError(f"expected {name} as a number, a pair, or a pair for each of {rank} axes, got {given}")
-    return [[row[0], row[-1]] for row in (rows * rank)[:rank]]
-
-
-def _margin(x: Value, axis: int, start: Size, size: Size, mode: str) -> Value:
-    """The elements at these positions beyond an end of the axis."""
-    builder, length = current_builder(), x.shape[axis]
-    has_source = any_equal((size, 0), (symbolic.minimum(length, 1), 1))
-    builder.require(has_source, ShapeError, f"cannot pad the empty axis {axis} with mode={mode!r}")
-    return picked(x, SOURCES[mode](positions((size,), 0, start), from_size(length)), axis)
-
-
-@array_function(np.pad)
-def pad(x: Value, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
-    """Extends each axis, with mode "constant", "edge", "reflect", "symmetric" or "wrap"."""
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
-        raise UnsupportedError(f"pad has modes constant, edge, reflect, symmetric and wrap, got {mode!r}")
-    fills = _pairs("constant_values", constant_values, x.rank)
-    for axis, widths in enumerate(_pairs("pad_width", pad_width, x.rank)):
-        before, after = as_shape(widths)
-        require_shape((before, after))
-        margins = [
-            full(with_entry(x.shape, axis, size), astype(as_value(fill), x.dtype), x.dtype)
-            if mode == "constant"
-            else _margin(x, axis, start, size, mode)
-            for start, size, fill in zip((-before, x.shape[axis]), (before, after), fills[axis])
-            if size != 0
-        ]
-        margins.insert(before != 0, x)
-        x = views.concat(*margins, axis=axis) if len(margins) > 1 else x
-    return x
-
-
 # Triangles, diagonals and differences
 
 
@@ -204,6 +184,11 @@ def diag(x: Any, /, k: Size = 0) -> Any:
     if vector.rank != 1:
         raise ShapeError(f"diag needs an array of rank 1 or 2, got rank {vector.rank}")
     return diagonals.diagonal_matrices(vector, k)
+
+
+@array_function(np.diagflat)
+def diagflat(v: Value, k: Size = 0) -> Value:
+    return diagonals.diagonal_matrices(views.flatten(v), k)
 
 
 @array_function(np.diff)

@@ -19,10 +19,12 @@ from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library import diagonals
+from tensorweld.library.guards import require_between
+from tensorweld.library.signals import sliding_windows
 from tensorweld.ops import views
 from tensorweld.ops.creation import full, require_shape
 from tensorweld.ops.views import normalize_axes, normalize_axis
-from tensorweld.support.errors import ArgumentError, ShapeError
+from tensorweld.support.errors import ArgumentError, ShapeError, UnsupportedError
 
 # fmt: off
 __all__ = [
@@ -36,9 +38,22 @@ __all__ = [
 # Reshaping
 
 
+def is_column_major(order: str | None, x: Tracer) -> bool:
+    """Whether `order=` asks for that. "A" and "K" follow the array's own layout, which must then be known."""
+    if order not in (None, "C", "F", "A", "K"):
+        raise ArgumentError(f"expected order to be 'C', 'F', 'A' or 'K', got {order!r}")
+    if order in (None, "C") or x.ndim < 2 or (order != "F" and is_contiguous(x)):
+        return order == "F"
+    if order != "F" and not is_contiguous(x.T):
+        raise UnsupportedError(f"order={order!r} needs an array that is known to be contiguous; give 'C' or 'F'")
+    return order == "F" or not is_contiguous(x, x.origin.decide)
+
+
 @array_function(np.reshape)
-def reshape(x: Tracer, /, shape: Shape, *, copy: bool | None = None) -> Tracer:
+def reshape(x: Tracer, /, shape: Shape, order: str | None = "C", *, copy: bool | None = None) -> Any:
     """The same elements in another shape, of which one size may be -1."""
+    if is_column_major(order, x):
+        return reshape(x.T, shape[::-1], copy=copy).T
     result = views.reshape_to(x.value, shape)
     if copy or x.is_scalar:
         return Tracer(x.origin, result, is_scalar=x.is_scalar and not shape, is_row_major=True)
@@ -47,14 +62,14 @@ def reshape(x: Tracer, /, shape: Shape, *, copy: bool | None = None) -> Tracer:
 
 
 @array_function(np.ndarray.reshape, name="reshape")
-def _reshape_method(x: Any, *shape: Any, copy: bool | None = None) -> Any:
-    return reshape(x, shape[0] if len(shape) == 1 else shape, copy=copy)
+def _reshape_method(x: Any, *shape: Any, order: Any = "C", copy: bool | None = None) -> Any:
+    return reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 @array_function(np.ravel)
-def ravel(x: Tracer, /) -> Tracer:
-    """The elements in row-major order."""
-    return rearranged(x, views.flatten, is_contiguous, is_row_major=True)
+def ravel(x: Tracer, /, order: str | None = "C") -> Tracer:
+    """The elements as a vector."""
+    return rearranged(x.T if is_column_major(order, x) else x, views.flatten, is_contiguous, is_row_major=True)
 
 
 @array_function()
@@ -64,8 +79,8 @@ def flat(x: Tracer, /) -> Tracer:
 
 
 @array_function(np.ndarray.flatten)
-def flatten(x: Tracer, /) -> Tracer:
-    return Tracer(x.origin, views.flatten(x.value), is_row_major=True)
+def flatten(x: Tracer, /, order: str | None = "C") -> Tracer:
+    return Tracer(x.origin, views.flatten((x.T if is_column_major(order, x) else x).value), is_row_major=True)
 
 
 @array_function(np.expand_dims)
@@ -145,6 +160,23 @@ def moveaxis(x: Tracer, /, source: Axes, destination: Axes) -> Any:
     return permute_dims(x, [moved[axis] if axis in moved else next(others) for axis in range(x.ndim)])
 
 
+@array_function(np.rollaxis)
+def rollaxis(a: Tracer, axis: int, start: int = 0) -> Any:
+    if not -a.ndim <= start <= a.ndim:
+        raise ShapeError(f"start {start} is out of range for rank {a.ndim}")
+    axis, before = normalize_axis(axis, a.ndim), start + a.ndim if start < 0 else start
+    return moveaxis(a, axis, before - (axis < before))
+
+
+@array_function(np.rot90)
+def rot90(m: Tracer, k: int = 1, axes: Axes = (0, 1)) -> Any:
+    if len(axes) != 2:
+        raise ShapeError(f"rot90 needs two axes, got {axes}")
+    first, second = normalize_axes(axes, m.ndim)
+    turned = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return swapaxes(turned, first, second) if k % 2 else turned
+
+
 @array_function(np.flip)
 def flip(x: Tracer, /, axis: Axes | None = None) -> Tracer:
     """Reverses the order along these axes, or all of them."""
@@ -160,6 +192,24 @@ array_function(np.fliplr, name="fliplr")(lambda x: flip(x, 1))
 def diagonal(x: Tracer, /, offset: Size = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     """A diagonal of the matrices over two axes, as a new last axis."""
     return x.viewed(partial(diagonals.diagonal, offset=offset, axes=(axis1, axis2)), is_writable=False)
+
+
+@array_function(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Tracer, window_shape: Shape, axis: Axes | None = None, *, writeable: bool = False) -> Tracer:
+    axes = range(x.ndim) if axis is None else [normalize_axis(each, x.ndim) for each in axis]
+    if len(axes) != len(window_shape):
+        raise ShapeError(f"expected a window size for each of {len(axes)} axes, got {len(window_shape)}")
+    if writeable:
+        raise UnsupportedError("windows that overlap cannot be written to; write to the array itself")
+
+    def windows(value: Value) -> Value:
+        for each, size in zip(axes, window_shape):
+            message = ("expected a window of at most ", value.shape[each], f" elements along axis {each}, got ", size)
+            require_between(size, 0, value.shape[each], ShapeError, *message)
+            value = sliding_windows(value, each, size)
+        return value
+
+    return x.viewed(windows, is_writable=False)
 
 
 # Broadcasting
@@ -179,7 +229,7 @@ def broadcast_arrays(*arrays: Tracer) -> tuple[Any, ...]:
     return tuple(broadcast_to(array, shape) for array in arrays)
 
 
-@array_function()
+@array_function(np.broadcast_shapes)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that these broadcast to."""
     return views.broadcast_shapes(*(full(shape, False, bool_) for shape in ((), *shapes)))
@@ -228,6 +278,11 @@ def vsplit(x: Tracer, /, indices_or_sections: Any) -> Any:
     return split(x, indices_or_sections, normalize_axis(1, x.ndim) - 1)
 
 
+@array_function(np.dsplit)
+def dsplit(x: Tracer, /, indices_or_sections: Any) -> Any:
+    return split(x, indices_or_sections, 2)
+
+
 @array_function(np.unstack)
 def unstack(x: Tracer, /, *, axis: int = 0) -> tuple[Any, ...]:
     """The slices along an axis, whose size becomes a guard."""
@@ -237,6 +292,7 @@ def unstack(x: Tracer, /, *, axis: int = 0) -> tuple[Any, ...]:
 # Questions about the type
 
 array_function(np.shape, name="shape")(lambda x: as_tracer(x).shape)
+array_function(np.iterable, name="iterable")(lambda y: isinstance(y, list | tuple) or as_tracer(y).ndim > 0)
 array_function(np.ndim, name="ndim")(lambda x: as_tracer(x).ndim)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tensorweld.frontends.numpy.lifting import (
     active_trace,
     as_operand,
     as_tracer,
+    as_value,
     is_beyond_64_bits,
     is_python_int,
 )
@@ -41,6 +43,7 @@ from tensorweld.library.elementwise.rounding import round_to_decimals
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like
+from tensorweld.ops.divisors import gcd
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.support.errors import ArgumentError, DTypeError
 
@@ -68,28 +71,40 @@ def _in_dtype(name: str, compute: Callable[..., Any], operands: list[Operand], d
     raise DTypeError(f"{name} cannot compute in dtype={dtype} from {sources[0]}; cast with astype")
 
 
+def _stored(name: str, result: Any, out: Any, where: Any) -> Any:
+    """Without `out`, NumPy leaves whatever its memory held at the places that `where` excludes. Here that is 0."""
+    if where is True:
+        return result if out is None else store(name, result, out)
+    if (mask := as_value(where)).dtype != bool_:
+        raise DTypeError(f"expected where= to be bool, got {mask.dtype}")
+    return select(mask, as_value(result), 0) if out is None else store(name, result, out, mask)
+
+
 def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
     """`compute` gets the operands before promotion."""
     name = ufunc.__name__
 
-    def implementation(*operands: Any, dtype: DType | None = None) -> Any:
-        if len(operands) == ufunc.nin + 1 and ufunc.nout == 1:
-            result = OVERRIDES[ufunc](*operands[:-1], dtype=dtype)
-            return result if operands[-1] is None else store(name, result, operands[-1])
-        if len(operands) != ufunc.nin:
+    def implementation(*operands: Any, out: Any = None, where: Any = True, dtype: DType | None = None) -> Any:
+        given = operands[ufunc.nin :] or (out if isinstance(out, tuple) else (out,))
+        if len(operands) < ufunc.nin or len(given) > ufunc.nout:
             raise ArgumentError(f"{name} takes {ufunc.nin} operands, got {len(operands)}")
-        lifted = [as_operand(each) for each in operands]
-        return compute(*lifted) if dtype is None else _in_dtype(name, compute, lifted, dtype)
+        if where is True and all(each is None for each in given):
+            lifted = [as_operand(each) for each in operands[: ufunc.nin]]
+            return compute(*lifted) if dtype is None else _in_dtype(name, compute, lifted, dtype)
+        results = OVERRIDES[ufunc](*operands[: ufunc.nin], dtype=dtype)
+        pairs = zip_longest(results if ufunc.nout > 1 else [results], given)
+        stored = tuple(_stored(name, result, target, where) for result, target in pairs)
+        return stored if ufunc.nout > 1 else stored[0]
 
     implementation.__doc__ = f"`np.{name}`, elementwise."
-    return array_function(ufunc, name=name, takes_out=ufunc.nout == 1)(implementation)
+    return array_function(ufunc, name=name)(implementation)
 
 
 def _op(op: Op) -> ArrayFunction:
     return define_ufunc(getattr(np, op.name), lambda *operands: apply(op, *operands))
 
 
-def _composite(ufunc: np.ufunc, formula: Callable[..., Any]) -> ArrayFunction:
+def composite(ufunc: np.ufunc, formula: Callable[..., Any]) -> ArrayFunction:
     """`formula` gets values of the dtypes in which the ufunc computes."""
     return define_ufunc(ufunc, lambda *operands: formula(*map(convert, operands, loop_dtypes(ufunc, operands))))
 
@@ -120,23 +135,31 @@ def _heaviside(x: Value, at_zero: Value) -> Value:
     return select(logic.equal(x, 0), at_zero, select(logic.isnan(x), x, astype(x > 0, x.dtype)))
 
 
+def _lcm(a: Value, b: Value) -> Value:
+    unsigned = np.dtype(f"u{a.dtype.itemsize}")
+    first, second = (astype(arithmetic.absolute(each), unsigned) for each in (a, b))
+    return astype(arithmetic.truncating_divide(first, gcd(first, second)) * second, a.dtype)
+
+
 def _logaddexp2(a: Value, b: Value) -> Value:
     gap = select(logic.equal(a, b), 0, -arithmetic.absolute(a - b))
     return arithmetic.maximum(a, b) + transcendental.log1p(transcendental.exp2(gap)) * (1 / math.log(2))
 
 
-positive = _composite(np.positive, lambda x: x)
-square = _composite(np.square, lambda x: x * x)
-reciprocal = _composite(np.reciprocal, _reciprocal)
-_composite(np.fabs, arithmetic.absolute)
-_composite(np.fmax, passing_over_nan(arithmetic.maximum))
-_composite(np.fmin, passing_over_nan(arithmetic.minimum))
-_composite(np.divmod, lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.remainder(a, b)))
-_composite(np.heaviside, _heaviside)
-_composite(np.float_power, transcendental.power)
-_composite(np.logaddexp2, _in_float32(_logaddexp2))
-OVERRIDES[np.radians] = _composite(np.deg2rad, _in_float32(lambda x: x * (math.pi / 180)))
-OVERRIDES[np.degrees] = _composite(np.rad2deg, _in_float32(lambda x: x * (180 / math.pi)))
+positive = composite(np.positive, lambda x: x)
+square = composite(np.square, lambda x: x * x)
+reciprocal = composite(np.reciprocal, _reciprocal)
+composite(np.fabs, arithmetic.absolute)
+composite(np.fmax, passing_over_nan(arithmetic.maximum))
+composite(np.fmin, passing_over_nan(arithmetic.minimum))
+composite(np.divmod, lambda a, b: (arithmetic.floor_divide(a, b), arithmetic.remainder(a, b)))
+composite(np.gcd, gcd)
+composite(np.lcm, _lcm)
+composite(np.heaviside, _heaviside)
+composite(np.float_power, transcendental.power)
+composite(np.logaddexp2, _in_float32(_logaddexp2))
+OVERRIDES[np.radians] = composite(np.deg2rad, _in_float32(lambda x: x * (math.pi / 180)))
+OVERRIDES[np.degrees] = composite(np.rad2deg, _in_float32(lambda x: x * (180 / math.pi)))
 
 
 # Roots, powers and trigonometry
@@ -298,11 +321,18 @@ def round(x: Value, /, decimals: int = 0) -> Value:
     return astype(round_to_decimals(astype(x, float64) if is_a(x.dtype, Category.INTEGER) else x, decimals), x.dtype)
 
 
+@array_function(np.fix, takes_out=True)
+def fix(x: Any) -> Any:
+    return trunc(x)
+
+
 @array_function(np.nan_to_num)
-def nan_to_num(x: Value, /, *, nan: Any = 0.0, posinf: Operand | None = None, neginf: Operand | None = None) -> Value:
+def nan_to_num(
+    x: Tracer, /, copy: bool = True, nan: Any = 0.0, posinf: Operand | None = None, neginf: Operand | None = None
+) -> Any:
     """Replaces NaN and the infinities, which by default become the largest finite numbers."""
     if not issubclass(x.dtype.type, np.inexact):
-        return x
+        return x.value if copy or x.is_scalar else x
     largest = float(np.finfo(x.dtype).max)
 
     def replaced(part: Value) -> Value:
@@ -310,7 +340,8 @@ def nan_to_num(x: Value, /, *, nan: Any = 0.0, posinf: Operand | None = None, ne
         result = select(logic.equal(part, np.inf), convert(posinf or largest, part.dtype), result)
         return select(logic.equal(part, -np.inf), convert(neginf or -largest, part.dtype), result)
 
-    return on_each_part(x, replaced)
+    result = on_each_part(x.value, replaced)
+    return result if copy or x.ndim == 0 else store("nan_to_num", result, x)
 
 
 # Complex numbers
@@ -357,6 +388,25 @@ array_function(np.ndarray.imag, name="imag")(lambda z, value: _assign_part(z, va
 @array_function(np.ndarray.conj, np.ndarray.conjugate, name="conj")
 def _conj_method(x: Tracer, /) -> Any:
     return conj(x) if is_a(x.dtype, Category.COMPLEX) else x
+
+
+@array_function(np.iscomplex)
+def iscomplex(x: Any) -> Any:
+    return not_equal(imag(x), 0)
+
+
+@array_function(np.isreal)
+def isreal(x: Any) -> Any:
+    return imag(x) == 0
+
+
+@array_function(np.real_if_close)
+def real_if_close(a: Tracer, tol: Any = 100) -> Any:
+    """The dtype of its result depends on the data, so what follows it is compiled for both."""
+    if not is_a(a.dtype, Category.COMPLEX):
+        return np.asarray(a, like=a)
+    bound = np.finfo(a.dtype).eps * tol if tol > 1 else tol
+    return np.asarray(real(a) if np.all(abs(imag(a)) < bound) else a, like=a)
 
 
 @array_function(np.angle)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.frontends.common.axes import finished, merged_last, reduced_shape
+from tensorweld.frontends.common.axes import finished
 from tensorweld.frontends.numpy.functions.arrays.shaping import moveaxis
+from tensorweld.frontends.numpy.functions.failing import fail_if
 from tensorweld.frontends.numpy.functions.registry import ArrayFunction, array_function
+from tensorweld.frontends.numpy.functions.scalars.numbers import weak
 from tensorweld.frontends.numpy.functions.statistics.complex_products import complex_cumprod, complex_prod
 from tensorweld.frontends.numpy.lifting import Axes, active_trace, as_value
 from tensorweld.frontends.numpy.promotion import apply, convert
@@ -18,11 +20,8 @@ from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, DType, bool_, float64, int64, is_a, part_dtype, uint64
 from tensorweld.ir.graph.nodes import Op, Value
 from tensorweld.ir.kernel.loops import Combiner
-from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.types import with_entry
-from tensorweld.library import order_statistics
 from tensorweld.library.elementwise.complex_parts import squared_magnitude
-from tensorweld.library.padding import pad_axis
 from tensorweld.library.promotion import Operand
 from tensorweld.ops import arithmetic, logic, reductions, views
 from tensorweld.ops.creation import full, full_like
@@ -30,12 +29,12 @@ from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
 from tensorweld.ops.transcendental import sqrt
-from tensorweld.support.errors import ArgumentError, DTypeError
+from tensorweld.support.errors import ArgumentError, DivisionByZeroError, DTypeError
 
 # fmt: off
 __all__ = [
     "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod",
-    "cumulative_sum", "max", "mean", "median", "min", "prod", "std", "sum", "var",
+    "cumulative_sum", "max", "mean", "min", "prod", "std", "sum", "var",
 ]
 # fmt: on
 
@@ -67,7 +66,7 @@ def _accumulator(x: Value, dtype: DType | None) -> Value:
     return x if dtype is None else astype(x, dtype)
 
 
-def _masked(x: Value, where: Value | None, identity: Any) -> Value:
+def masked(x: Value, where: Value | None, identity: Any) -> Value:
     if where is None:
         return x
     if where.dtype != bool_:
@@ -90,7 +89,7 @@ def _total(name: str, op: Op, combine: Op, identity: int, *replaced: Any) -> Arr
         where: Value | None = None,
     ) -> Value:
         axes = reduced_axes(x, axis)
-        result = over_axes(op, _masked(_accumulator(x, dtype), where, identity), axes)
+        result = over_axes(op, masked(_accumulator(x, dtype), where, identity), axes)
         return finished(combine(result, convert(initial, result.dtype)) if initial else result, axes, keepdims)
 
     implementation.__doc__ = f"`np.{name}` over these axes, or all of them."
@@ -121,7 +120,7 @@ def _extreme(name: str, op: Op, combine: Op, *replaced: Any) -> ArrayFunction:
                 raise ArgumentError(f"{name} needs initial= to go with where=")
             reductions.require_elements(x, axes, name)
         start = None if initial is None else convert(initial, x.dtype)
-        x = _masked(x, where, start)
+        x = masked(x, where, start)
         result = _complex_extreme(op, x, axes) if is_a(x.dtype, Category.COMPLEX) else over_axes(op, x, axes)
         return finished(result if start is None else combine(result, start), axes, keepdims)
 
@@ -134,7 +133,7 @@ def _truth(name: str, op: Op, identity: bool) -> ArrayFunction:
         x: Value, /, axis: Axes | None = None, *, keepdims: bool = False, where: Value | None = None
     ) -> Value:
         axes = reduced_axes(x, axis)
-        return finished(over_axes(op, _masked(astype(x, bool_), where, identity), axes), axes, keepdims)
+        return finished(over_axes(op, masked(astype(x, bool_), where, identity), axes), axes, keepdims)
 
     implementation.__doc__ = f"Whether {name} of the elements along these axes are non-zero."
     return array_function(getattr(np, name), name=name)(implementation)
@@ -142,6 +141,14 @@ def _truth(name: str, op: Op, identity: bool) -> ArrayFunction:
 
 def _position(op: Op) -> ArrayFunction:
     def implementation(x: Value, /, axis: int | None = None, *, keepdims: bool = False) -> Value:
+        if is_a(x.dtype, Category.COMPLEX):
+            best = _complex_extreme(
+                reduce_max if op is reductions.argmax else reduce_min,
+                x,
+                reduced_axes(x, None if axis is None else (axis,)),
+            )
+            is_best = logic.equal(x, best) | logic.isnan(x)
+            x = is_best if op is reductions.argmax else ~is_best
         if axis is None or x.rank == 0:
             return views.reshape(op(views.flatten(x), axis=axis or 0), shape=(1,) * x.rank * keepdims)
         return finished(op(x, axis=axis), (axis,), keepdims)
@@ -170,14 +177,21 @@ def ptp(x: Value, /, axis: Axes | None = None, *, keepdims: bool = False) -> Any
 
 
 @array_function(np.array_equal)
-def array_equal(a: Tracer, b: Tracer, /) -> Any:
-    return a.shape == b.shape and Tracer(active_trace(), all(a == b).value, is_weak=True)
+def array_equal(a: Tracer, b: Tracer, /, equal_nan: bool = False) -> Any:
+    return a.shape == b.shape and weak(all((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b))
+
+
+@array_function(np.array_equiv)
+def array_equiv(a1: Tracer, a2: Tracer) -> Any:
+    sizes = zip(reversed(a1.shape), reversed(a2.shape))
+    clashes = [(left, right) for left, right in sizes if left != right and left != 1 and right != 1]
+    return not clashes and weak(all(a1 == a2))
 
 
 # Means and spreads
 
 
-def _averaged(x: Value, dtype: DType | None) -> Value:
+def averaged(x: Value, dtype: DType | None) -> Value:
     """`x` in the dtype of its mean."""
     if dtype is not None and not is_a(dtype, Category.INEXACT):
         raise DTypeError(f"a mean is taken in a float or complex dtype, got dtype={dtype}")
@@ -187,7 +201,7 @@ def _averaged(x: Value, dtype: DType | None) -> Value:
 def _counted(x: Value, axes: Axes, where: Value | None) -> Value:
     if where is None:
         return count_along(x, axes)
-    return over_axes(reduce_sum, _masked(full_like(x, 1, int64), where, 0), axes)
+    return over_axes(reduce_sum, masked(full_like(x, 1, int64), where, 0), axes)
 
 
 def _divided(total: Value, count: Value) -> Value:
@@ -195,7 +209,7 @@ def _divided(total: Value, count: Value) -> Value:
 
 
 def _mean(x: Value, axes: Axes, where: Value | None) -> Value:
-    return _divided(over_axes(reduce_sum, _masked(x, where, 0), axes), _counted(x, axes, where))
+    return _divided(over_axes(reduce_sum, masked(x, where, 0), axes), _counted(x, axes, where))
 
 
 @array_function(np.mean)
@@ -209,7 +223,7 @@ def mean(
     where: Value | None = None,
 ) -> Value:
     """The mean over these axes, or all of them."""
-    x, axes = _averaged(x, dtype), reduced_axes(x, axis)
+    x, axes = averaged(x, dtype), reduced_axes(x, axis)
     return finished(astype(_mean(widened(x), axes, where), x.dtype), axes, keepdims)
 
 
@@ -225,9 +239,9 @@ def _spread(name: str, finish: Callable[[Value], Value]) -> ArrayFunction:
         keepdims: bool = False,
         where: Value | None = None,
     ) -> Value:
-        x, axes = _averaged(x, dtype), reduced_axes(x, axis)
+        x, axes = averaged(x, dtype), reduced_axes(x, axis)
         wide = widened(x)
-        squares = squared_magnitude(_masked(wide - _mean(wide, axes, where), where, 0))
+        squares = squared_magnitude(masked(wide - _mean(wide, axes, where), where, 0))
         count = _counted(x, axes, where)
         if lost := correction or ddof:
             count = arithmetic.maximum(apply(arithmetic.subtract, count, lost), 0)
@@ -242,25 +256,28 @@ var, std = _spread("var", lambda variance: variance), _spread("std", flat_at_zer
 
 
 @array_function(np.average)
-def average(x: Tracer, /, axis: Axes | None = None, weights: Tracer | None = None, *, keepdims: bool = False) -> Any:
+def average(
+    x: Tracer,
+    /,
+    axis: Axes | None = None,
+    weights: Tracer | None = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Any:
     if weights is None:
-        return mean(x, axis, keepdims=keepdims)
+        result = as_value(mean(x, axis, keepdims=keepdims))
+        count = astype(count_along(x.value, reduced_axes(x.value, axis)), result.dtype)
+        return (result, views.broadcast_to(count, result.shape)) if returned else result
     dtype = np.result_type(x.dtype, weights.dtype, *([float64] if is_a(x.dtype, Category.BITS) else []))
     axes = reduced_axes(x.value, axis if weights.ndim != x.ndim else None)
     shape, given = tuple(x.value.shape[each] for each in axes), astype(weights.value, dtype)
     given = views.conform(given, shape, "expected weights of shape ", shape, ", got ", given.shape)
     scale = moveaxis(views.expand_dims(given, range(len(axes), x.ndim)), range(len(axes)), axes)
-    return sum(x * scale, axis, keepdims=keepdims) / sum(scale, axis, keepdims=keepdims)
-
-
-@array_function(np.median)
-def median(x: Value, /, axis: Axes | None = None, *, keepdims: bool = False) -> Value:
-    """The middle value over these axes, or the mean of the middle two. NaN wins."""
-    axes = reduced_axes(x, axis)
-    rows = _averaged(merged_last(x, axes), None)
-    rows = pad_axis(rows, rows.rank - 1, 0, 1 - symbolic.minimum(rows.shape[-1], 1), np.nan)  # For an empty row.
-    value, _ = order_statistics.median(rows, averages=True)
-    return views.reshape(value, shape=reduced_shape(x, axes, keepdims))
+    total = as_value(sum(scale, axis, keepdims=keepdims))
+    fail_if(logic.equal(total, 0), DivisionByZeroError, "the weights sum to zero")
+    result = as_value(sum(x * scale, axis, keepdims=keepdims)) / total
+    return (result, views.broadcast_to(total, result.shape)) if returned else result
 
 
 # Passing over NaN
@@ -271,7 +288,7 @@ def _define_nan_skipping(function: ArrayFunction) -> None:
 
     @array_function(getattr(np, name), name=name)
     def implementation(x: Value, /, *args: Any, where: Value | None = None, **kwargs: Any) -> Any:
-        is_number = _masked(~logic.isnan(x), where, False)
+        is_number = masked(~logic.isnan(x), where, False)
         if function not in (max, min):
             return function(x, *args, where=is_number, **kwargs)
         if not is_a(x.dtype, Category.INEXACT):
@@ -286,10 +303,28 @@ for _function in (sum, prod, mean, var, std, max, min):
     _define_nan_skipping(_function)
 
 
+def _define_nan_skipping_position(function: ArrayFunction, worst: float) -> None:
+    name = f"nan{function.__name__}"
+
+    @array_function(getattr(np, name), name=name)
+    def implementation(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        if is_a(a.dtype, Category.INEXACT):
+            fail_if(as_value(all(logic.isnan(a), axis)), ArgumentError, f"{name} found a slice with only NaN")
+        return function(_with_nan_as(a, worst), axis, keepdims=keepdims)
+
+
+def _with_nan_as(x: Value, number: float) -> Value:
+    return select(logic.isnan(x), number, x) if is_a(x.dtype, Category.INEXACT) else x
+
+
+_define_nan_skipping_position(argmax, -np.inf)
+_define_nan_skipping_position(argmin, np.inf)
+
+
 # Running totals
 
 
-def _running(x: Value, axis: int, combiner: Combiner) -> Value:
+def running(x: Value, axis: int, combiner: Combiner) -> Value:
     along = partial(cumulative, axis=views.normalize_axis(axis, x.rank))
     if combiner == "add" or not is_a(x.dtype, Category.COMPLEX):
         return along(x, combiner=combiner)
@@ -301,7 +336,7 @@ def _running(x: Value, axis: int, combiner: Combiner) -> Value:
 def _flattening(name: str, combiner: Combiner) -> ArrayFunction:
     def implementation(x: Value, /, axis: int | None = None, dtype: DType | None = None) -> Value:
         x = views.flatten(x) if axis is None or x.rank == 0 else x
-        return _running(_accumulator(x, dtype), axis or 0, combiner)
+        return running(_accumulator(x, dtype), axis or 0, combiner)
 
     implementation.__doc__ = f"`np.{name}`: the running total along an axis, or of the flattened array."
     return array_function(getattr(np, name), name=name)(implementation)
@@ -329,23 +364,11 @@ cumulative_sum = _cumulative("cumulative_sum", cumsum, 0)
 cumulative_prod = _cumulative("cumulative_prod", cumprod, 1)
 
 
-# The methods of ufuncs
+@array_function(np.nancumsum)
+def nancumsum(a: Value, axis: Any = None, dtype: Any = None) -> Any:
+    return cumsum(_with_nan_as(a, 0), axis, dtype)
 
 
-def _define_methods(ufunc: np.ufunc, reduction: ArrayFunction, combiner: Combiner) -> None:
-    @array_function(ufunc.reduce, name=f"{ufunc.__name__}.reduce")
-    def reduce(x: Value, /, axis: Any = 0, **kwargs: Any) -> Any:
-        return reduction(x, axis, **kwargs)
-
-    @array_function(ufunc.accumulate, name=f"{ufunc.__name__}.accumulate")
-    def accumulate(x: Value, /, axis: int = 0, dtype: DType | None = None) -> Value:
-        own = None if reduction in (sum, prod) else bool_ if reduction in (all, any) else x.dtype
-        return _running(_accumulator(x, dtype or own), axis, combiner)
-
-
-_define_methods(np.add, sum, "add")
-_define_methods(np.multiply, prod, "multiply")
-_define_methods(np.maximum, max, "maximum")
-_define_methods(np.minimum, min, "minimum")
-_define_methods(np.logical_or, any, "maximum")
-_define_methods(np.logical_and, all, "minimum")
+@array_function(np.nancumprod)
+def nancumprod(a: Value, axis: Any = None, dtype: Any = None) -> Any:
+    return cumprod(_with_nan_as(a, 1), axis, dtype)

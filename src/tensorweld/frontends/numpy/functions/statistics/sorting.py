@@ -8,12 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
+from tensorweld.frontends.numpy.lifting import active_trace
 from tensorweld.frontends.numpy.promotion import in_common_dtype
+from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.frontends.numpy.writing import overwrite, writable
+from tensorweld.ir.dtypes import Category, complex64, complex128, is_a
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library import ordering
+from tensorweld.library.padding import pad_axis
+from tensorweld.library.splitting import split
 from tensorweld.ops import indexing, logic, sorting, views
+from tensorweld.ops.creation import from_size
+from tensorweld.ops.elementwise import astype
 from tensorweld.ops.views import flatten
 from tensorweld.support.errors import ArgumentError, ShapeError
 
@@ -48,6 +56,26 @@ def _sort_in_place(x: Any, /, axis: int = -1, kind: Any = None, *, stable: Any =
     overwrite(writable(x), sort(x, axis).value)
 
 
+@array_function(np.sort_complex)
+def sort_complex(a: Value) -> Value:
+    is_small = is_a(a.dtype, Category.INTEGER) and a.dtype.itemsize <= 2
+    dtype = a.dtype if is_a(a.dtype, Category.COMPLEX) else complex64 if is_small else complex128
+    return astype(ordering.sort(a, -1)[0], dtype)
+
+
+@array_function(np.lexsort)
+def lexsort(keys: list[Value], axis: int = -1) -> Value:
+    """The last key counts most. Each sort is stable, so it keeps the order that the ones before it made."""
+    shape = keys[0].shape
+    first, *others = (
+        views.move_axis(views.conform(key, shape, "all keys need the same shape"), axis, -1) for key in keys
+    )
+    order = ordering.ascending_order(first)
+    for key in others:
+        order = ordering.in_order(order, ordering.ascending_order(ordering.in_order(key, order)))
+    return views.move_axis(order, -1, axis)
+
+
 class TopK(NamedTuple):
     values: Any
     indices: Any
@@ -80,6 +108,15 @@ def argwhere(x: Value, /) -> Value:
     return indexing.nonzero_rows(x)
 
 
+def _as_real_keys(a: Value, b: Value) -> tuple[Value, Value]:
+    """Complex numbers are replaced by their ranks among both arrays."""
+    if not is_a(a.dtype, Category.COMPLEX):
+        return a, b
+    ranks = ordering.distinct_values(views.concat(flatten(a), flatten(b), axis=0), equal_nan=True).inverse
+    first, second = split(ranks, [symbolic.product(each.shape) for each in (a, b)], 0)
+    return views.reshape(first, shape=a.shape), views.reshape(second, shape=b.shape)
+
+
 @array_function(np.searchsorted)
 def searchsorted(x: Value, v: Value, side: str = "left", sorter: Value | None = None) -> Value:
     """Where each of `v` would be inserted to keep the vector `x` sorted."""
@@ -88,17 +125,20 @@ def searchsorted(x: Value, v: Value, side: str = "left", sorter: Value | None = 
     if x.rank != 1:
         raise ShapeError(f"searchsorted needs a sorted array of rank 1, got rank {x.rank}")
     x, v = in_common_dtype(x if sorter is None else indexing.take(x, sorter, 0, wraps=False), v)
-    return sorting.search_sorted(x, v, right=side == "right")
+    return sorting.search_sorted(*_as_real_keys(x, v), right=side == "right")
 
 
 @array_function(np.isin)
-def isin(x: Value, test_elements: Value, /, assume_unique: Any = False, invert: bool = False) -> Value:
+def isin(
+    x: Value, test_elements: Value, /, assume_unique: Any = False, invert: bool = False, *, kind: Any = None
+) -> Any:
     """Whether each element of `x` is among the others."""
-    x, wanted = in_common_dtype(x, flatten(test_elements))
+    keys, wanted = _as_real_keys(*in_common_dtype(x, flatten(test_elements)))
     ordered = ordering.in_order(wanted, ordering.ascending_order(wanted))
-    first, beyond = (sorting.search_sorted(ordered, x, right=right) for right in (False, True))
-    found = (first < beyond) & ~logic.isnan(x)
-    return ~found if invert else found
+    first = sorting.search_sorted(ordered, keys, right=False)
+    is_equal = logic.equal(indexing.gather(pad_axis(ordered, 0, 0, 1), first), keys)
+    found = is_equal & (first < from_size(ordered.shape[0])) & ~logic.isnan(x)
+    return Tracer(active_trace(), ~found if invert else found)
 
 
 # Distinct values
@@ -150,9 +190,19 @@ def unique(
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
+    axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: Any = True,
 ) -> Any:
+    """With an axis, the size of a slice becomes a guard."""
+    if axis is None or (x.rank == 1 and axis in (0, -1)):
+        found = _distinct(x, equal_nan)
+    else:
+        groups = ordering.distinct_slices(
+            x, axis := views.normalize_axis(axis, x.rank), equal_nan=False, is_sorted=True
+        )
+        found = indexing.picked(x, groups.firsts, axis), *groups
     wanted = (True, return_index, return_inverse, return_counts)
-    results = tuple(result for result, is_wanted in zip(_distinct(x, equal_nan), wanted) if is_wanted)
+    results = tuple(result for result, is_wanted in zip(found, wanted) if is_wanted)
     return results if len(results) > 1 else results[0]

@@ -1,0 +1,1 @@
+"""Numerical methods on sampled functions: calculus, signals and polynomials."""

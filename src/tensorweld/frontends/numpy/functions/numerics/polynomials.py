@@ -1,0 +1,139 @@
+"""Polynomials as vectors of coefficients, with the highest power first."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorweld.frontends.common.axes import at_least_vector
+from tensorweld.frontends.numpy.functions.arrays.creation import arange
+from tensorweld.frontends.numpy.functions.failing import fail
+from tensorweld.frontends.numpy.functions.numerics.signals import convolve
+from tensorweld.frontends.numpy.functions.registry import array_function
+from tensorweld.frontends.numpy.lifting import as_tracer, as_value
+from tensorweld.frontends.numpy.promotion import apply, in_common_dtype
+from tensorweld.frontends.numpy.tracer import Tracer
+from tensorweld.ir.dtypes import bool_, float64, int64
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.library.contents import as_sizes
+from tensorweld.library.padding import pad_axis
+from tensorweld.ops.arithmetic import add, subtract
+from tensorweld.ops.control import scan_along
+from tensorweld.ops.creation import from_size, full, number, positions, require_shape
+from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.indexing import element_at, gather, scatter
+from tensorweld.ops.logic import equal
+from tensorweld.ops.reductions import reduce_min
+from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, flip, narrow
+from tensorweld.support.errors import ArgumentError, DTypeError, IndexingError, ShapeError
+
+_MOST_UNROLLED_TERMS = 32
+
+
+def _vector(p: Value) -> Value:
+    if p.rank > 1:
+        raise ShapeError(f"expected a vector of coefficients, got rank {p.rank}")
+    return at_least_vector(p)
+
+
+@array_function(np.polyval)
+def polyval(p: Value, x: Value) -> Value:
+    """By Horner's rule. A short polynomial of a fixed length is unrolled, so that it fuses."""
+    p, x = in_common_dtype(p, x)
+    if p.rank == 0:
+        fail(DTypeError, "expected a sequence of coefficients")
+    start, count = full(broadcast_shapes(x, full(p.shape[1:], 0, x.dtype)), 0, x.dtype), p.shape[0]
+    if not isinstance(count, int) or count > _MOST_UNROLLED_TERMS:
+        return scan_along(current_builder(), [start], [p], lambda total, term: [total * x + term], count)[0]
+    terms = (element_at(p, 0, each) for each in range(count))
+    return reduce(lambda total, term: total * x + term, terms, start)
+
+
+@array_function(np.vander)
+def vander(x: Value, N: Size | None = None, increasing: bool = False) -> Value:
+    if x.rank != 1:
+        raise ShapeError(f"vander needs a vector, got rank {x.rank}")
+    require_shape(shape := (x.shape[0], x.shape[0] if N is None else N))
+    bases = expand_dims(astype(x, np.promote_types(x.dtype, int64)), [1])
+    powers = as_value(np.multiply.accumulate(as_tracer(select(equal(positions(shape, 1), 0), 1, bases)), 1))
+    return powers if increasing else flip(powers, 1)
+
+
+def _aligned(a: Value, b: Value) -> list[Value]:
+    vectors = in_common_dtype(_vector(a), _vector(b))
+    length = symbolic.maximum(*(each.shape[0] for each in vectors))
+    return [conform(pad_axis(each, 0, length - each.shape[0], 0), (length,)) for each in vectors]
+
+
+@array_function(np.polyadd)
+def polyadd(a1: Value, a2: Value) -> Value:
+    return add(*_aligned(a1, a2))
+
+
+@array_function(np.polysub)
+def polysub(a1: Value, a2: Value) -> Value:
+    return subtract(*_aligned(a1, a2))
+
+
+def _from_first(p: Value, counts: Value) -> Value:
+    """From the first coefficient that counts, or else the last."""
+    length = p.shape[0]
+    first = reduce_min(select(counts, positions((length,), 0), from_size(length - 1)), axes=[0])
+    start = symbolic.minimum(symbolic.maximum(as_sizes(first, "zeros")[0], 0), length - 1)
+    return narrow(p, 0, start, length - start)
+
+
+def _not_empty(p: Value) -> Value:
+    return pad_axis(p, 0, 1 - symbolic.minimum(p.shape[0], 1), 0)
+
+
+@array_function(np.polymul)
+def polymul(a1: Value, a2: Value) -> Any:
+    factors = (_not_empty(_vector(each)) for each in (a1, a2))
+    return convolve(*(_from_first(each, astype(each, bool_)) for each in factors))
+
+
+@array_function(np.polydiv)
+def polydiv(u: Value, v: Value) -> tuple[Value, Value]:
+    """Leading coefficients of the remainder that are within 1e-8 of zero are dropped."""
+    rest, divisor = in_common_dtype(*(apply(add, _vector(each), 0.0) for each in (u, v)))
+    (length,), (count,) = rest.shape, divisor.shape
+    scale = 1 / element_at(divisor, 0, 0)
+    current_builder().require(at_least(length, 1), IndexingError, "polydiv needs a dividend that is not empty")
+    steps = symbolic.maximum(length - count + 1, 0)
+
+    def step(rest: Value, position: Value) -> list[Value]:
+        factor = scale * gather(rest, position)
+        return [scatter(rest, -(factor * divisor), position + positions((count,), 0), mode="add"), factor]
+
+    rest, quotient = scan_along(current_builder(), [rest], [positions((steps,), 0)], step, steps)
+    return _not_empty(quotient), _from_first(rest, ~(abs(rest) <= 1e-8))
+
+
+def _order(m: int) -> range:
+    if m < 0:
+        fail(ArgumentError, f"expected an order of 0 or more, got {m}")
+    return range(m)
+
+
+@array_function(np.polyder)
+def polyder(p: Tracer, m: int = 1) -> Any:
+    for _ in _order(m):
+        lower = p[:-1]
+        p = lower * (lower.shape[0] - arange(lower.shape[0]))
+    return p
+
+
+@array_function(np.polyint)
+def polyint(p: Tracer, m: int = 1, k: Value | None = None) -> Any:
+    constants = broadcast_to(number(0, float64) if k is None else k, (m,)) if k is None or k.shape in ((), (1,)) else k
+    for each in _order(m):
+        integral = p / (p.shape[0] - arange(p.shape[0]))
+        p = np.concatenate([integral, as_tracer(expand_dims(element_at(constants, 0, each), [0]))])
+    return p
