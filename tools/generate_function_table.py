@@ -1,12 +1,17 @@
 """Writes docs/functions.md from the functions that the Python front end registers."""
 
 import inspect
+import math
 import textwrap
 from pathlib import Path
 
 import numpy as np
 
 import tensorweld as tw
+from tensorweld.frontends.numpy.functions.arrays.callbacks import CALLBACKS
+from tensorweld.frontends.numpy.functions.elementwise import special
+from tensorweld.frontends.numpy.functions.scalars.loops import LOOPS
+from tensorweld.frontends.numpy.functions.scalars.math_module import MATH
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.tracer import METHODS_LIKE_FUNCTIONS, OTHER_METHODS
 
@@ -17,11 +22,17 @@ INTRODUCTION = """\
 
 Everything here works on traced values and means what it does in NumPy 2. The `tw.*` names also work on plain
 arrays outside `jit`. Any other `np.*` call on a traced value raises `UnsupportedError` with its name, and so
-does a keyword that is not listed, except for those that change nothing, such as `out=None` and `order="C"`.
+does a keyword that is not listed, except for those that change nothing, such as `order="C"`.
+Any of them takes an `out=` keyword with the dtype and shape of its result.
 [`tw.callback`](interface.md#constants-and-callbacks) calls such a function in Python.
 [Coming from NumPy](numpy.md) has the rules, and the exceptions to them.
 
 `python tools/generate_function_table.py` writes this page from the code.
+"""
+
+LEFT_OUT_INTRODUCTION = """\
+These are refused on the contents of an argument. Those that compute from values alone still run on what is known while
+compiling.
 """
 
 ATTRIBUTES = (
@@ -29,6 +40,7 @@ ATTRIBUTES = (
     "at",
     "device",
     "dtype",
+    "flat",
     "imag",
     "itemsize",
     "mT",
@@ -39,15 +51,17 @@ ATTRIBUTES = (
     "size",
 )
 
-# The title of each module's section.
+# The title of the section that lists these modules' functions.
 TITLES = {
-    "creation": "Creation and conversion",
-    "ufuncs": "Elementwise",
+    "creation grids": "Creation and conversion",
+    "choosing representation special ufuncs": "Elementwise",
     "reductions": "Reductions and running totals",
+    "correlation histograms quantiles": "Quantiles, histograms and covariances",
     "shaping": "Views",
-    "joining": "Joining, repeating and padding",
-    "indexing": "Indexing",
-    "sorting": "Sorting and searching",
+    "editing joining padding": "Joining, repeating, padding and editing",
+    "index_arrays indexing putting": "Indexing",
+    "sets sorting": "Sorting, searching and sets",
+    "calculus polynomials signals": "Calculus, signals and polynomials",
     "products": "Products and norms",
     "linalg": "Linear algebra",
     "fft": "Fourier transforms",
@@ -56,11 +70,37 @@ TITLES = {
     "sparse": "Sums and norms that take a RowSparse",
 }
 
+STRIDE_TRICKS = "np.lib.stride_tricks", np.lib.stride_tricks
+
+# These are compiled too, but have no entry in the table of overrides.
+INTERPRETED = "errstate fromfunction fromiter ndenumerate ndindex vectorize"
+ON_TYPES = "dtype finfo iinfo isdtype isscalar issubdtype mintypecode promote_types"
+
+# All other public names of NumPy that can be called, apart from its scalar types, by reason.
+LEFT_OUT = {
+    "They read or write files or raw memory": """frombuffer fromfile fromregex fromstring genfromtxt load loadtxt memmap
+        save savetxt savez savez_compressed ndarray.ctypes ndarray.data ndarray.dump ndarray.dumps ndarray.tobytes
+        ndarray.tofile""",
+    "They make text": """array2string array_repr array_str base_repr binary_repr format_float_positional
+        format_float_scientific typename""",
+    "They are for dates, records or arrays of objects, which have no compiled dtype": """busday_count busday_offset
+        busdaycalendar datetime_as_string datetime_data frompyfunc is_busday isnat recarray ndarray.getfield
+        ndarray.setfield""",
+    "They ask about or change an array's memory, which the compiler lays out as it likes": """isfortran may_share_memory
+        shares_memory lib.stride_tricks.as_strided ndarray.base ndarray.flags ndarray.resize ndarray.setflags
+        ndarray.strides""",
+    "They make objects with arithmetic of their own": "asmatrix bmat matrix poly1d",
+    "They are iterators or types with hidden state; write a loop": "broadcast flatiter nditer nested_iters ufunc",
+    "Their result is a plan or a dtype that follows from values": "einsum_path min_scalar_type",
+    "They are about NumPy's own settings and build": """get_include get_printoptions getbufsize geterr geterrcall info
+        printoptions set_printoptions setbufsize seterr seterrcall show_config show_runtime test""",
+}
+
 
 def numpy_names():
     """From each override to the `np.*` names that lead to it."""
     names = {}
-    for prefix, module in (("np", np), ("np.linalg", np.linalg), ("np.fft", np.fft)):
+    for prefix, module in (("np", np), ("np.linalg", np.linalg), ("np.fft", np.fft), STRIDE_TRICKS):
         for name, function in sorted(vars(module).items()):
             if callable(function) and not name.startswith("_") and function in OVERRIDES:
                 names.setdefault(OVERRIDES[function], []).append(f"{prefix}.{name}")
@@ -84,35 +124,43 @@ def sections():
         if inspect.isfunction(function := getattr(tw, name)):
             ours.setdefault(function, []).append(f"tw.{name}")
     numpys = numpy_names()  # Only now, since using tw's names is what imports and registers some of them.
-    rows = {module: [] for module in TITLES}
+    rows = {module: [] for modules in TITLES for module in modules.split()}
     for function in ours | numpys:
-        module = "products" if function is tw.matmul else function.__module__.rpartition(".")[2]
+        module = "products" if function is tw.matmul else getattr(function, "__module__", "").rpartition(".")[2]
         if module in rows:
             own, theirs = ours.get(function, []), numpys.get(function, [])
             row = f"| {quoted(own)} | {quoted(theirs)} | `{parameters(function)}` |"
             rows[module].append(((own or theirs)[0].rpartition(".")[2], row))
-    for module, title in TITLES.items():
-        table = "\n".join(row for _, row in sorted(rows[module]))
+    for modules, title in TITLES.items():
+        table = "\n".join(row for _, row in sorted(row for module in modules.split() for row in rows[module]))
         yield f"## {title}\n\n| tensorweld | NumPy | Parameters |\n|---|---|---|\n{table}\n"
 
 
 def methods():
-    ufuncs = sorted({key for key in OVERRIDES if isinstance(key, np.ufunc)}, key=lambda each: each.__name__)
+    interpreted = [*INTERPRETED.split(), *(each.__name__ for each in CALLBACKS)]
+    scipys = [*special.FORMULAS, "psi", *(each.__name__ for each in special.FUNCTIONS)]
     listed = {
-        "Array methods": quoted(sorted([*METHODS_LIKE_FUNCTIONS, *OTHER_METHODS])),
+        "Array methods": quoted(sorted([*METHODS_LIKE_FUNCTIONS, *OTHER_METHODS, "item", "tolist"])),
         "Array attributes": quoted(ATTRIBUTES),
-        **{
-            f"`ufunc.{method}`": quoted(each.__name__ for each in ufuncs if getattr(each, method) in OVERRIDES)
-            for method in ("reduce", "accumulate", "at")
-        },
-        "`ufunc.outer`": "every elementwise ufunc of two operands above",
+        "Methods of every elementwise ufunc": quoted(["accumulate", "at", "outer", "reduce", "reduceat"]),
+        "Functions of NumPy's that loop, or call yours": quoted(sorted(interpreted)),
+        "Questions about types": quoted(ON_TYPES.split()),
+        "`scipy.special`, for real numbers": quoted(sorted(scipys)),
+        "`math`, with Python's exceptions": quoted(
+            sorted(each.__name__ for each in (*MATH, *LOOPS, math.dist, math.prod))
+        ),
     }
     items = (textwrap.fill(f"- {key}: {text}.", 110, subsequent_indent="  ") for key, text in listed.items())
-    return "## Methods\n\n" + "\n".join(items) + "\n"
+    return "## Methods, SciPy and `math`\n\n" + "\n".join(items) + "\n"
+
+
+def left_out():
+    rows = "\n".join(f"| {quoted(names.split())} | {reason}. |" for reason, names in LEFT_OUT.items())
+    return f"## Left out\n\n{LEFT_OUT_INTRODUCTION}\n| `np.*` | Why |\n|---|---|\n{rows}\n"
 
 
 def page():
-    return "\n".join([INTRODUCTION, *sections(), methods()])
+    return "\n".join([INTRODUCTION, *sections(), methods(), left_out()])
 
 
 if __name__ == "__main__":

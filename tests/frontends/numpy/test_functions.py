@@ -243,3 +243,25 @@ def test_a_hashed_size_is_guarded(device):
 def test_the_table_of_functions_is_current():
     generator = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "generate_function_table.py"))
     assert generator["PAGE"].read_text() == generator["page"](), "run tools/generate_function_table.py"
+
+
+def test_every_public_callable_of_numpy_is_compiled_or_listed():
+    generator = runpy.run_path(str(Path(__file__).parents[3] / "tools" / "generate_function_table.py"))
+    page = generator["page"]()
+    compiled, left_out = page.split("## Left out")
+    assert not [name for name in " ".join(generator["LEFT_OUT"].values()).split() if f"`np.{name}`" in compiled]
+    functions = [name for name in np.__all__ if callable(getattr(np, name)) and not name.startswith("_")]
+    is_scalar_type = {
+        name: isinstance(it := getattr(np, name), type) and issubclass(it, np.generic) for name in functions
+    }
+    unlisted = [name for name in functions if not is_scalar_type[name] and f"`np.{name}`" not in page]
+    others = " ".join(
+        [generator["INTERPRETED"], generator["ON_TYPES"], *(each.__name__ for each in generator["CALLBACKS"])]
+    )
+    assert not [name for name in unlisted if name not in others.split() and f"`{name}`" not in left_out]
+    # NumPy 2.1 still has some names that only raise, and `tostring`.
+    members = {name for name in dir(np.ndarray) if not name.startswith("_") and hasattr(np.ones((1, 1)), name)}
+    methods = compiled.split("## Methods")[1].split("- Methods of")[0]
+    assert not [
+        name for name in members - {"tostring"} if f"`{name}`" not in methods and f"`ndarray.{name}`" not in left_out
+    ]

@@ -252,13 +252,11 @@ def test_a_pinned_int_outlives_its_trace():
         ("[1, 2][x.argmax()]", tw.TracingError, r"tw.asarray\(table\)\[i\]"),
         ("1 if x[x > 0].size > 2 else 2", tw.TracingError, "tw.where"),
         ("np.array2string(x)", tw.UnsupportedError, "np.array2string is not supported"),
-        ("np.gcd(x.astype(int), n)", tw.UnsupportedError, "np.gcd is not supported"),
-        ("np.subtract.reduce(x)", tw.UnsupportedError, "np.subtract.reduce is not supported"),
-        ("x.view(np.int32)", tw.UnsupportedError, "ndarray.view is not supported"),
-        ("x.reshape(-1, order='F')", tw.UnsupportedError, "reshape does not support order="),
-        ("np.sum(x, out=x)", tw.UnsupportedError, "sum does not support out="),
-        ("np.add(x, 1, where=x > 0, out=x * 2)", tw.UnsupportedError, "add does not support where="),
-        ("np.pad(x, 1, 'mean')", tw.UnsupportedError, "got 'mean'"),
+        ("x.tobytes()", tw.UnsupportedError, "ndarray.tobytes is not supported"),
+        ("np.sort(x, order='name')", tw.UnsupportedError, "sort does not support order="),
+        ("np.sum(x, 0, out=x[0].astype(int))", tw.UnsupportedError, "out= only with the dtype of its result"),
+        ("np.sum(x, out=x)", tw.ShapeError, r"sum needs out= of shape \(\), got \(3, 4\)"),
+        ("np.pad(x, 1, 'reflect', reflect_type='odd')", tw.UnsupportedError, "got 'reflect' and 'odd'"),
     ],
 )
 def test_errors_name_the_line_and_what_came(source, error, message):

@@ -287,6 +287,12 @@ def test_a_write_is_refused_where_a_view_of_another_dtype_would_miss_it():
         tw.jit(function)(grid(2))
 
 
+@pytest.mark.parametrize("ask", [lambda z: np.shares_memory(z, z[0]), lambda z: z.T.strides, lambda z: z[0].base])
+def test_questions_about_memory_are_not_asked_of_a_copy(ask):
+    with pytest.raises(tw.TracingError, match="is about memory"):
+        tw.jit(lambda: ask(np.zeros((2, 3))))()
+
+
 def test_functions_that_call_the_users():
     def function(x, z):
         return (
@@ -300,6 +306,30 @@ def test_functions_that_call_the_users():
 
     cases = [(grid(2, 3, 4), sample("c16", (2,))), (abs(grid(3, 2, 1)), floats(1, 2) + 1e-20j)]
     assert_like_python(function, cases, "reference", programs=1)
+
+
+@np.vectorize
+def folded(a, b):
+    return a - b if a > b else b / 2
+
+
+def test_vectorize():
+    def function(x, y):
+        return folded(x, y), np.vectorize(lambda a: divmod(a, 2), otypes=[int, np.float32])(x)
+
+    cases = [(grid(2, 3), floats(0, 1, -1)), (grid(1, 1), floats(2)), (grid(0, 1), floats(2))]
+    assert_like_python(function, cases, "reference")
+
+
+def test_roots_and_fits():
+    def function(p, x, y):
+        fits = np.polyfit(x, y, 2, w=abs(x), cov=True), np.polyfit(x, np.c_[y, x], 1, full=True)[:4]
+        return np.sort_complex(np.roots(p)).round(9), np.roots(p).dtype, np.poly(np.roots(p)), np.poly(x), fits
+
+    compiled = tw.jit(function, device="reference")
+    for p in (floats(0, 1, -3, 2, 0), floats(1, 0, 4), floats(2, 1)):
+        given = p, grid(7), grid(7) ** 3 + 1
+        assert_same(compiled(*given), function(*given), tolerance=1e-9)
 
 
 DIFFERENTIABLE = """

@@ -16,7 +16,19 @@ from tensorweld.ir.graph.nodes import Node, Op, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
-from tensorweld.ops import contractions, indexing, markers, nn, reductions, sequences, sorting, sparse, views
+from tensorweld.ops import (
+    contractions,
+    divisors,
+    indexing,
+    markers,
+    nn,
+    reductions,
+    selection,
+    sequences,
+    sorting,
+    sparse,
+    views,
+)
 from tensorweld.ops.creation import positions
 from tensorweld.ops.custom_derivatives import afresh
 from tensorweld.ops.einsum.op import einsum
@@ -134,6 +146,7 @@ _RULES: dict[Op, Rule] = {
             *(nn.gelu, nn.tanh_gelu, nn.sigmoid, nn.silu, nn.softsign, nn.softmax, nn.log_softmax),
             *(sequences.cumulative, sequences.recurrence, sequences.segmented_recurrence),
             *(reductions.argmax, reductions.argmin, sorting.argsort, sorting.search_sorted),
+            *(selection.at_ranks, selection.partition_order, divisors.gcd),
             *(elimination.lu, elimination.pivot_order, elimination.determinant, elimination.log_determinant),
             *(elimination.cholesky, orthogonal.householder, orthogonal.householder_product, orthogonal.qr),
             *(spectral.eigh, spectral.eig, spectral.svd, spectral.pseudoinverse, fourier),

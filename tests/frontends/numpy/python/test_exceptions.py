@@ -221,7 +221,7 @@ def test_errstate_around_a_call():
 def test_a_refusal_is_not_swallowed():
     def function(x):
         try:
-            return np.histogram_bin_edges(x)
+            return np.min_scalar_type(x[0])
         except Exception:
             return x
 

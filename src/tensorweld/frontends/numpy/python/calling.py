@@ -31,6 +31,7 @@ from tensorweld.frontends.numpy.flow.items import (
 from tensorweld.frontends.numpy.flow.places import Variable
 from tensorweld.frontends.numpy.flow.promoting import promoted
 from tensorweld.frontends.numpy.flow.python_trace import Ended, Thrown, python_trace
+from tensorweld.frontends.numpy.functions.arrays.callbacks import vectorized
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.libraries import is_progress_bar, is_pure, is_users, module_name
 from tensorweld.frontends.numpy.python import (
@@ -92,6 +93,8 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
         return instantiate(function, args, kwargs)
     if (method := objects.users_method(function, "__call__")) is not None:
         return call(method, args, kwargs)
+    if class_of(function) is np.vectorize and natives.holds_traced(args) and not kwargs and _is_elementwise(function):
+        return call_prelude(vectorized, function, *args)
     if is_kind(function, Special) or not callable(function):
         return natives.call(function, args, kwargs, is_operator=True)
     if not is_pure(function):
@@ -106,6 +109,12 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
     if type(owner) is str and natives.holds_traced((args, kwargs)) and function.__name__ in ("format", "join"):
         return Deferred(function, natives.frozen(args), natives.frozen(kwargs))
     return _call_library(function, args, kwargs)
+
+
+def _is_elementwise(vectorised: Any) -> bool:
+    """Whether an `np.vectorize` just calls its function on each element."""
+    options = (objects.get_attribute(vectorised, name) for name in ("signature", "excluded", "cache"))
+    return all(operations.truth(each) is False for each in options)
 
 
 def as_array(item: Any) -> Any:

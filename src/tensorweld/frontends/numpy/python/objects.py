@@ -28,6 +28,7 @@ from tensorweld.frontends.numpy.flow.items import (
     is_kind,
 )
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
+from tensorweld.frontends.numpy.functions.arrays.memory import MEMORY_ATTRIBUTES, refuse_question
 from tensorweld.frontends.numpy.functions.arrays.shaping import flat
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.inputs import Label
@@ -159,6 +160,8 @@ def stand_in_has(item: Any, name: str) -> bool:
 def _of_stand_in(item: Any, name: str) -> Any:
     if not stand_in_has(item, name):
         _missing(item, name)
+    if name in MEMORY_ATTRIBUTES:
+        refuse_question(f"ndarray.{name}")
     if name == "flat" and type(item) is Tracer:
         return natives.call(flat, (item,))
     if name in ("real", "imag"):

@@ -54,6 +54,26 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     return result
 
 
+def vectorized(function: Any, *args: Any) -> Any:
+    """A call of an `np.vectorize`. Without `otypes`, one more call on the first elements gives the dtypes."""
+    arrays = np.broadcast_arrays(*[np.asarray(each) for each in args])
+    columns, size = [each.ravel() for each in arrays], arrays[0].size
+    if function.otypes is not None:
+        dtypes = [np.dtype(each) for each in function.otypes]
+    elif size == 0:
+        raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+    else:
+        first = function.pyfunc(*[each[0] for each in columns])
+        dtypes = [np.asarray(each).dtype for each in (first if isinstance(first, tuple) else (first,))]
+    results = [np.zeros(size, dtype) for dtype in dtypes]
+    for position in range(size):
+        found = function.pyfunc(*[each[position].item() for each in columns])
+        for result, element in zip(results, found if len(results) > 1 else (found,)):
+            result[position] = element
+    shaped = tuple([each.reshape(arrays[0].shape) for each in results])
+    return shaped if len(shaped) > 1 else shaped[0]
+
+
 def mask_indices(n: Any, mask_func: Any, k: Any = 0) -> Any:
     return np.nonzero(mask_func(np.ones((n, n), int), k) != 0)
 

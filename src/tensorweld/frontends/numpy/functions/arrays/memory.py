@@ -1,14 +1,16 @@
-"""Functions that read an array's bytes as something else. All devices are little-endian."""
+"""Functions of an array's memory. All devices are little-endian."""
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tensorweld.frontends.numpy.functions.failing import fail
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.lifting import as_dtype
+from tensorweld.frontends.numpy.lifting import active_trace, as_dtype
+from tensorweld.frontends.numpy.stand_in import OVERRIDES
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.frontends.numpy.writing import store
 from tensorweld.ir.dtypes import Category, DType, is_a, is_narrow, part_dtype
@@ -23,6 +25,17 @@ from tensorweld.ops.logic import left_shift, right_shift
 from tensorweld.ops.reductions import reduce_sum
 from tensorweld.ops.views import conform, expand_dims, flatten, flip, reshape, squeeze
 from tensorweld.support.errors import ArgumentError, UnsupportedError
+
+MEMORY_ATTRIBUTES = ("base", "ctypes", "data", "flags", "resize", "setflags", "strides")
+
+
+def refuse_question(name: str, *_: Any, **__: Any) -> NoReturn:
+    """Even of an array whose contents are known, since NumPy would be asked about a copy."""
+    raise active_trace().refusal(f"{name} is about memory, which the compiler lays out as it likes; use it outside")
+
+
+for _function in (np.isfortran, np.may_share_memory, np.shares_memory, np.lib.stride_tricks.as_strided):
+    OVERRIDES[_function] = partial(refuse_question, f"np.{_function.__name__}")
 
 
 def _unsigned(size: int) -> DType:

@@ -15,21 +15,22 @@ from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.lifting import as_tracer, as_value
 from tensorweld.frontends.numpy.promotion import apply, in_common_dtype
 from tensorweld.frontends.numpy.tracer import Tracer
-from tensorweld.ir.dtypes import bool_, float64, int64
+from tensorweld.ir.dtypes import Category, bool_, float64, int64, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes import symbolic
+from tensorweld.ir.shapes import conditions, symbolic
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.contents import as_sizes
 from tensorweld.library.padding import pad_axis
-from tensorweld.ops.arithmetic import add, subtract
+from tensorweld.ops.arithmetic import add, real, subtract
 from tensorweld.ops.control import scan_along
 from tensorweld.ops.creation import from_size, full, number, positions, require_shape
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import element_at, gather, scatter
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import reduce_min
+from tensorweld.ops.sequences import shifted
 from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, flip, narrow
 from tensorweld.support.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 
@@ -137,3 +138,63 @@ def polyint(p: Tracer, m: int = 1, k: Value | None = None) -> Any:
         integral = p / (p.shape[0] - arange(p.shape[0]))
         p = np.concatenate([integral, as_tracer(expand_dims(element_at(constants, 0, each), [0]))])
     return p
+
+
+# Roots and fits. NumPy gives real results where it can, so what follows them may be compiled for both dtypes.
+
+
+@array_function(np.poly)
+def poly(seq_of_zeros: Tracer) -> Any:
+    zeros = np.linalg.eigvals(seq_of_zeros) if seq_of_zeros.ndim == 2 else as_tracer(_vector(seq_of_zeros.value))
+    if zeros.shape[0] == 0:
+        return 1.0
+    are_conjugates = is_a(zeros.dtype, Category.COMPLEX) and bool(np.all(np.sort(zeros) == np.sort(zeros.conj())))
+    given = astype(zeros.value, zeros.dtype if zeros.dtype.char in "fdFD" else float64)
+    one = astype(equal(positions((given.shape[0] + 1,), 0), 0), given.dtype)
+    (product,) = scan_along(
+        current_builder(), [one], [given], lambda p, zero: [p - zero * shifted(p, 0, 0)], given.shape[0]
+    )
+    return real(product) if are_conjugates else product
+
+
+@array_function(np.roots)
+def roots(p: Value) -> Any:
+    """They are the eigenvalues of the companion matrix, and a 0 for each trailing zero."""
+    given = _not_empty(_vector(p))
+    whole = _from_first(given, astype(given, bool_))
+    backwards = flip(whole, 0)
+    inner = as_tracer(flip(_from_first(backwards, astype(backwards, bool_)), 0))
+    degree, top = inner.shape[0] - 1, -1.0 * inner[1:] / inner[:1]
+    rows = arange(degree)[:, None]
+    found = np.linalg.eigvals(np.where(rows == 0, top, rows == arange(degree) + 1))
+    return pad_axis(found.value, 0, 0, whole.shape[0] - inner.value.shape[0])
+
+
+@array_function(np.polyfit)
+def polyfit(
+    x: Tracer, y: Tracer, deg: Size, rcond: Any = None, full: bool = False, w: Tracer | None = None, cov: Any = False
+) -> Any:
+    builder, count = current_builder(), x.value.shape[:1]
+    builder.require(at_least(deg, 0), ArgumentError, "expected a degree of 0 or more, got ", deg)
+    if x.ndim != 1 or y.ndim not in (1, 2) or (w is not None and w.ndim != 1):
+        fail(DTypeError, "polyfit needs vectors x and w, and a vector or matrix y")
+    builder.require(at_least(count[0], 1), DTypeError, "polyfit needs at least one point")
+    for each in (y, x if w is None else w):
+        builder.require(conditions.equal(each.value.shape[0], count[0]), DTypeError, "x, y and w need one length")
+    x, y = x + 0.0, y + 0.0
+    rcond = x.shape[0] * np.finfo(x.dtype).eps if rcond is None else rcond
+    powers, targets = vander(x, deg + 1), y.T
+    if w is not None:
+        powers, targets = powers * w[:, None], (targets * (w + 0.0)).astype(y.dtype)
+    scale = np.sqrt((powers * powers).sum(0))  # Columns of one length make a better conditioned problem.
+    powers = powers / scale
+    scaled, residuals, rank, singular_values = np.linalg.lstsq(powers, targets.T, rcond)
+    coefficients = (scaled.T / scale).T
+    if full or not cov:
+        return (coefficients, residuals, rank, singular_values, rcond) if full else coefficients
+    factor = 1
+    if cov != "unscaled":
+        builder.require(at_least(count[0], deg + 2), ArgumentError, "a covariance needs more points than coefficients")
+        factor = residuals / (x.shape[0] - powers.shape[1])
+    covariances = np.linalg.inv(powers.T @ powers) / np.outer(scale, scale)
+    return coefficients, (covariances if y.ndim == 1 else covariances[:, :, None]) * factor
