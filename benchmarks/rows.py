@@ -49,6 +49,10 @@ class Row:
         generator = np.random.default_rng(0)
         return {name: array.draw(generator) for name, array in self.inputs.items()}
 
+    def comparable(self, output: Any) -> np.ndarray:
+        """What the contestants must agree on."""
+        return np.asarray(output)
+
     def footprint(self, output: Output) -> int:
         """The bytes that a call has to read and write."""
         return sum(array.nbytes for array in [*self.draw_inputs().values(), output])

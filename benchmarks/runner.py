@@ -68,7 +68,7 @@ class Runner:
             return FirstRun(self._gradients(row.without_dropout()), seconds, figures)
         # Without weights, the figure would only show the size of each library.
         figures = self._model_memory(row) if type(row) is Model else {}
-        return FirstRun(np.asarray(output), seconds, figures)
+        return FirstRun(row.comparable(output), seconds, figures)
 
     def _new_processes(self, row: Start, _: object, threads: int) -> Callable[[], np.ndarray]:
         return partial(result_of_new_process, self._contestant, row, threads)

@@ -6,6 +6,7 @@ from functools import partial
 
 from benchmarks import kernel_rows, model_files
 from benchmarks.kernel_rows import floats, integers, kernel
+from benchmarks.numerical_rows import FFT_ROWS, LINALG_ROWS
 from benchmarks.rows import Array, Decoding, Gradients, Model, Module, Start, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
@@ -234,6 +235,8 @@ SUITES = [
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
     Suite("square", "Matmul alone, of square matrices", ("tensorweld", "numpy"), MATMUL_ROWS),
+    Suite("fft", "`np.fft` alone", ("tensorweld", "numpy"), FFT_ROWS),
+    Suite("linalg", "`np.linalg` alone", ("tensorweld", "numpy"), LINALG_ROWS),
     Suite("overhead", "A tiny call", COMPILERS, [TINY_CALL]),
     Suite("start", "From a new process to the first result", RUNTIMES, STARTS),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),

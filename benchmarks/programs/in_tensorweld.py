@@ -39,6 +39,10 @@ def einsum(*operands, equation):
     return tw.einsum(equation, *operands)
 
 
+def numpy_function(*arrays, module, name):
+    return getattr(getattr(np, module), name)(*arrays)
+
+
 def total(x, *, axis):
     return np.sum(x, axis=axis)
 

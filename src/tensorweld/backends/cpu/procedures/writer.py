@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Self
@@ -82,6 +82,10 @@ class Writer:
             body(replace(self, fn=fn, context=fn.params[0]), *tree.unflatten(fn.params[1:]), **options)
             fn.ret()
         self.fn.call(name, VOID, *given)
+
+    def if_all_is_well(self) -> AbstractContextManager[None]:
+        """Skips what would work on the garbage that is left where memory has run out."""
+        return self.fn.when(self.fn.word(self.context, Context.STATUS).eq(Status.OK))
 
     @contextmanager
     def scratch(self, *byte_counts: Reg) -> Iterator[list[Reg]]:

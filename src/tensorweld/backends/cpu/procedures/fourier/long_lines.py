@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tensorweld.backends.cpu.procedures.fourier.points import Fourier, Point
 from tensorweld.backends.cpu.procedures.fourier.roots import SplitRoots, fill_roots, table_bytes
-from tensorweld.backends.cpu.procedures.fourier.sweeps import Lines, Sweep, run_sweep
+from tensorweld.backends.cpu.procedures.fourier.sweeps import Lines, Plan, Sweep, run_sweep
 from tensorweld.backends.llvm.builder import BOOL, F64, I64, Reg, Variable
 
 
@@ -56,8 +56,8 @@ def transform_line(code: Fourier, grid: Grid, source: Lines, spare: Reg, target:
         return line._replace(group_stride=line.step, step=line.step * length)
 
     down = Sweep(across(source, columns), across(middle, columns), columns, one, rows, rows)
-    run_sweep(code, down, grid.column_roots, "complex", grid.turns)
+    run_sweep(code, down, Plan.plain(grid.column_roots, rows), "complex", grid.turns)
     along = Sweep(
         middle._replace(group_stride=middle.step * columns), across(target, rows), rows, one, columns, columns
     )
-    run_sweep(code, along, grid.row_roots, "complex")
+    run_sweep(code, along, Plan.plain(grid.row_roots, columns), "complex")

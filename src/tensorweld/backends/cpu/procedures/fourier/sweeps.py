@@ -12,6 +12,7 @@ from tensorweld.backends.cpu.procedures.fourier.roots import SplitRoots
 from tensorweld.backends.llvm.builder import I8, Reg, ceil_div
 
 WORK_PER_POINT = 24
+_AHEAD = 8  # The processor does not prefetch down a column by itself.
 
 
 class Lines(NamedTuple):
@@ -33,6 +34,19 @@ class Sweep(NamedTuple):
     group: Reg  # The lines in one.
     size: Reg
     kept: Reg  # How many points of each result are written.
+
+
+class Plan(NamedTuple):
+    """How a tray is transformed: by passes of length `padded`, and as a convolution if there is a chirp."""
+
+    roots: Reg
+    padded: Reg
+    chirp: Reg
+    response: Reg
+
+    @classmethod
+    def plain(cls, roots: Reg, size: Reg) -> Plan:
+        return cls(roots, size, *[roots.fn.const(0, roots.type)] * 2)
 
 
 def item_bytes(code: Fourier, form: str) -> tuple[int, int]:
@@ -75,34 +89,57 @@ def _lanes_of(code: Fourier, sweep: Sweep, first: Reg) -> list[tuple[Reg, Reg, R
     return lanes
 
 
+def _transformed(code: Fourier, tray: Reg, spare: Reg, size: Reg, plan: Plan) -> Reg:
+    fn = code.fn
+
+    def change(points: Reg, count: Reg, table: Reg, how: Callable[[Point, Point], Point]) -> None:
+        with fn.loop(0, count) as position:
+            code.put(how(code.take(points, position), code.entry(table, position)), points, position)
+
+    def convolved() -> Reg:
+        change(tray, size, plan.chirp, Point.times)
+        fn.fill(code.at(tray, size * code.lanes), 0, (plan.padded - size) * code.point_bytes)
+        spectrum = transform_tray(code, tray, spare, plan.roots, plan.padded)
+        change(spectrum, plan.padded, plan.response, lambda point, factor: point.times(factor).conjugate())
+        result = transform_tray(code, spectrum, fn.select(spectrum.eq(tray), spare, tray), plan.roots, plan.padded)
+        change(result, size, plan.chirp, lambda point, factor: point.conjugate().times(factor))
+        return result
+
+    return fn.choose(
+        plan.chirp.ne(0), tray.type, convolved, lambda: transform_tray(code, tray, spare, plan.roots, size)
+    )
+
+
 def _some_trays(
-    code: Fourier, start: Reg, stop: Reg, sweep: Sweep, roots: Reg, turns: SplitRoots, *, form: str
+    code: Fourier, start: Reg, stop: Reg, sweep: Sweep, plan: Plan, turns: SplitRoots, *, form: str
 ) -> None:
     fn, size = code.fn, sweep.size
     # The gap keeps the two trays out of each other's cache sets.
-    with code.scratch(*[(size + 5) * code.point_bytes] * 2) as (tray, spare), fn.loop(start, stop) as number:
+    with code.scratch(*[(plan.padded + 5) * code.point_bytes] * 2) as (tray, spare), fn.loop(start, stop) as number:
         lanes = _lanes_of(code, sweep, number * code.lanes)
         sources, targets = (
             [lines.start(group, member, item) for _, group, member in lanes]
             for lines, item in zip((sweep.source, sweep.target), item_bytes(code, form))
         )
         with fn.loop(0, size) as position:
+            fn.prefetch(sources[0].offset((position + _AHEAD) * sweep.source.step, I8), 3)
             code.put(read_point(code, sweep.source, sources, position, size, form), tray, position)
-        result = transform_tray(code, tray, spare, roots, size)
+        result = _transformed(code, tray, spare, size, plan)
         if form == "complex":
             with fn.when(turns.fine.ne(0)), fn.loop(1, size) as position:
                 turn = turns.at(code, [line * position for line, _, _ in lanes])
                 code.put(code.take(result, position).times(turn), result, position)
         with fn.loop(0, sweep.kept) as position:
+            fn.prefetch(targets[0].offset((position + _AHEAD) * sweep.target.step, I8), 3)
             write_point(code, sweep.target, targets, position, size, form, partial(code.take, result))
 
 
-def _sweep(code: Fourier, sweep: Sweep, roots: Reg, turns: SplitRoots, *, form: str) -> None:
-    work = sweep.size * (WORK_PER_POINT * code.lanes // 2)
-    code.share(ceil_div(sweep.lines, code.lanes), work, partial(_some_trays, form=form), sweep, roots, turns)
+def _sweep(code: Fourier, sweep: Sweep, plan: Plan, turns: SplitRoots, *, form: str) -> None:
+    work = plan.padded * (WORK_PER_POINT * code.lanes // 2)
+    code.share(ceil_div(sweep.lines, code.lanes), work, partial(_some_trays, form=form), sweep, plan, turns)
 
 
-def run_sweep(code: Fourier, sweep: Sweep, roots: Reg, form: str, turns: SplitRoots | None = None) -> None:
+def run_sweep(code: Fourier, sweep: Sweep, plan: Plan, form: str, turns: SplitRoots | None = None) -> None:
     """With `turns`, each result is multiplied by the root whose exponent is its line's number times its position."""
-    nowhere = code.fn.const(0, roots.type)
-    code.subroutine(_sweep, sweep, roots, turns or SplitRoots(nowhere, nowhere, sweep.size), form=form)
+    nowhere = code.fn.const(0, plan.roots.type)
+    code.subroutine(_sweep, sweep, plan, turns or SplitRoots(nowhere, nowhere, sweep.size), form=form)

@@ -1,10 +1,7 @@
 """Picks an algorithm for the sizes of each call.
 
-| The length | The lines | Algorithm |
-|---|---|---|
-| Has only small factors | Are short, or many and fit the cache | One sweep |
-| Has only small factors | Are few or long | Each is folded into a grid |
-| Has a large prime factor | | Bluestein's: each is a convolution with a chirp, at a padded length that has none |
+Lines that are short, or many and fit the cache, take one sweep. Any other is folded into a grid. If the length
+has a large prime factor, both ways compute Bluestein's convolution with a chirp, at a padded length that has none.
 """
 
 from __future__ import annotations
@@ -22,6 +19,7 @@ from tensorweld.backends.cpu.procedures.fourier.roots import fill_chirp, fill_ro
 from tensorweld.backends.cpu.procedures.fourier.sweeps import (
     WORK_PER_POINT,
     Lines,
+    Plan,
     Sweep,
     item_bytes,
     read_point,
@@ -34,7 +32,7 @@ from tensorweld.ir.dtypes import complex64
 from tensorweld.ir.kernel.libraries import Procedure
 
 # Columns stay in a sweep for longer, since one at a time would use a fraction of each cache line.
-_LONGEST_SWEPT_ROW, _LONGEST_SWEPT_COLUMN = 4096, 65536
+_LONGEST_SWEPT_ROW, _LONGEST_SWEPT_COLUMN = 8192, 65536
 _SHORTEST_FORKED = 8192
 _ODD_PARTS_OF_PADDING = (1, 3, 5, 9, 15)
 
@@ -135,13 +133,22 @@ def _by_chirps(code: Fourier, sweep: Sweep, form: str) -> None:
             scale = (1 / padded.to(F64)).to(code.part)
             target = plain_line(code, response)._replace(factors=Point(scale, scale))
             transform_line(code, grid, plain_line(code, wrapped), wrapped, target)
-        _for_each_line(code, sweep, padded, form, one_line, grid, chirp, response)
+        code.fn.either(
+            _suits_a_sweep(code, sweep, padded),
+            partial(_by_one_sweep, code, sweep, form, padded, chirp, response),
+            partial(_for_each_line, code, sweep, padded, form, one_line, grid, chirp, response),
+        )
 
 
-def _by_one_sweep(code: Fourier, sweep: Sweep, form: str) -> None:
-    with code.scratch(table_bytes(code, sweep.size)) as (roots,):
-        fill_roots(code, roots, sweep.size)
-        run_sweep(code, sweep, roots, form)
+def _suits_a_sweep(code: Fourier, sweep: Sweep, padded: Reg) -> Reg:
+    longest = code.fn.select(sweep.group >= code.lanes, code.fn.const(_LONGEST_SWEPT_COLUMN, I64), _LONGEST_SWEPT_ROW)
+    return (padded <= LARGEST_RADIX + 1) | ((sweep.lines >= code.lanes) & (padded <= longest))
+
+
+def _by_one_sweep(code: Fourier, sweep: Sweep, form: str, padded: Reg, *tables: Reg) -> None:
+    with code.scratch(table_bytes(code, padded)) as (roots,):
+        fill_roots(code, roots, padded)
+        run_sweep(code, sweep, Plan(roots, padded, *tables) if tables else Plan.plain(roots, padded), form)
 
 
 def write(fn: Function, target: Target, procedure: Procedure) -> None:
@@ -164,10 +171,9 @@ def write(fn: Function, target: Target, procedure: Procedure) -> None:
         Lines(at, length * group * item, group * item, Point(by, by * sign)) for at, length, item, by in ends
     )
     sweep = Sweep(reading, writing, count, group, size, kept)
-    longest = fn.select(group >= code.lanes, fn.const(_LONGEST_SWEPT_COLUMN, I64), _LONGEST_SWEPT_ROW)
-    is_swept = (size <= LARGEST_RADIX + 1) | ((count >= code.lanes) & (size <= longest))
+    ways = partial(_by_one_sweep, code, sweep, form, size), partial(_by_grids, code, sweep, form)
     fn.either(
         is_smooth(size),
-        lambda: fn.either(is_swept, partial(_by_one_sweep, code, sweep, form), partial(_by_grids, code, sweep, form)),
+        lambda: fn.either(_suits_a_sweep(code, sweep, size), *ways),
         partial(_by_chirps, code, sweep, form),
     )

@@ -86,6 +86,10 @@ class Lapack(Writer):
         with self.scratch(length * self.dtype.itemsize, *byte_counts) as (work, *others):
             yield [work, length, *others]
 
+    def conjugate(self, length: Reg, vector: Reg) -> None:
+        if self.is_complex:
+            self.call("lacgv", length, vector, 1)
+
     def largest_magnitude(self, matrix: Matrix, rows: Reg, columns: Reg) -> Reg:
         """NaN if any element is."""
         return self.call("lange", "M", rows, columns, matrix, self.slot(), result=self.part)

@@ -9,6 +9,7 @@ from tensorweld.backends.cpu.procedures.lapack.panels import SMALLEST_BLOCKED, b
 from tensorweld.backends.llvm.builder import Reg
 
 _MANY_ELEMENTS = 8192  # LAPACK takes reflections one at a time until there are 128, which is slow for long ones.
+_MOST_JOINED = 128
 
 
 class Reflections(NamedTuple):
@@ -66,25 +67,31 @@ def geqrf(code: Lapack, a: Reg, taus: Reg, count: Reg, rows: Reg, columns: Reg) 
     code.for_each_matrix(count, rows * columns * size, factor_qr, arrays, rows, columns, forks=size >= SMALLEST_BLOCKED)
 
 
-def reflect(code: Lapack, by: Reflections, target: Matrix, columns: Reg, *, is_identity: bool) -> None:
-    """Multiplies the target by the product of the reflections. Those leave an identity's earlier columns alone."""
+def _join_panel(code: Lapack, start: Reg, width: Reg, by: Reflections, triangles: Matrix) -> None:
+    vectors, triangle = code.corner(by.vectors, start, start), code.corner(triangles, 0, start)
+    code.call("larft", "F", "C", by.rows - start, width, vectors, code.at(by.taus, start), triangle)
 
-    def join(inner: Lapack, start: Reg, width: Reg, by: Reflections, triangles: Matrix) -> None:
-        vectors, triangle = inner.corner(by.vectors, start, start), inner.corner(triangles, 0, start)
-        inner.call("larft", "F", "C", by.rows - start, width, vectors, inner.at(by.taus, start), triangle)
 
+def _reflect(code: Lapack, by: Reflections, target: Matrix, columns: Reg, *, adjoint: bool, is_identity: bool) -> None:
     def apply(inner: Lapack, first: Reg, count: Reg, by: Reflections, triangles: Matrix, target: Matrix) -> None:
         fn, step = inner.fn, triangles.stride
         stop = fn.min(by.steps, first + count) if is_identity else by.steps
         with fn.loop(0, stop, step) as done:
-            start = (stop - 1) // step * step - done
+            start, turn = (done, inner.adjoint) if adjoint else ((stop - 1) // step * step - done, "N")
             block = inner.corner(target, start, first)
-            _reflect_block(inner, start, fn.min(step, by.steps - start), by, triangles, block, count, "N")
+            _reflect_block(inner, start, fn.min(step, by.steps - start), by, triangles, block, count, turn)
 
-    step = code.fn.min(block_width(by.steps), 128)
+    step = code.fn.min(block_width(code.fn.min(by.steps, columns)), _MOST_JOINED)
     with code.scratch(step * by.steps * code.dtype.itemsize) as (address,):
-        in_blocks(code, 0, by.steps, step, join, by, triangles := Matrix(address, step))
+        in_blocks(code, 0, by.steps, step, _join_panel, by, triangles := Matrix(address, step))
         in_blocks(code, 0, columns, block_width(columns), apply, by, triangles, target)
+
+
+def reflect(
+    code: Lapack, by: Reflections, target: Matrix, columns: Reg, *, adjoint: bool = False, is_identity: bool = False
+) -> None:
+    """Multiplies the target by the product of the reflections. Each leaves an identity's earlier columns alone."""
+    code.subroutine(_reflect, by, target, columns, adjoint=adjoint, is_identity=is_identity)
 
 
 def _form_q(code: Lapack, vectors: Reg, taus: Reg, result: Reg, rows: Reg, size: Reg, columns: Reg) -> None:

@@ -1,4 +1,4 @@
-"""Eigenvalues, singular values and least squares, by the drivers that NumPy calls."""
+"""Eigenvalues, singular values and least squares, by the drivers that NumPy calls unless the matrix is large."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from tensorweld.backends.cpu.procedures.lapack.calls import WORD, Arrays, Lapack, Matrix
-from tensorweld.backends.llvm.builder import I64, Reg
+from tensorweld.backends.cpu.procedures.lapack.large_spectra import (
+    is_large,
+    large_eigh,
+    large_least_squares,
+    large_svd,
+    needs_no_scaling,
+)
+from tensorweld.backends.llvm.builder import BOOL, I64, Reg
 
 _ITERATIONS = 10  # About how many times the work of an elimination these take.
 
@@ -37,14 +44,23 @@ def _eigh(code: Lapack, address: Reg, values: Reg, failure: Reg, size: Reg, *, l
         rest = *code.if_complex(real_work, reals), integer_work, integers, failure
         code.call("syevd", "V" if vectors else "N", "L" if lower else "U", size, a, values, work, length, *rest)
 
-    with code.workspace(call, reals * (code.part.bytes * code.is_complex), integers * WORD) as given:
-        call(*given)
+    def by_driver() -> None:
+        with code.workspace(call, reals * (code.part.bytes * code.is_complex), integers * WORD) as given:
+            call(*given)
+
+    def is_in_range() -> Reg:
+        return needs_no_scaling(code, code.call("lansy", "M", "L", size, a, code.slot(), result=code.part))
+
+    if not lower:
+        return by_driver()
+    is_shared = code.fn.choose(is_large(size, size), BOOL, is_in_range, lambda: code.fn.const(False, BOOL))
+    code.fn.either(is_shared, lambda: large_eigh(code, a, size, values, failure, vectors=vectors), by_driver)
 
 
 def syevd(code: Lapack, a: Reg, values: Reg, failures: Reg, count: Reg, size: Reg, lower: int, vectors: int) -> None:
     arrays = (a, size * size * code.dtype.itemsize), (values, size * code.part.bytes), (failures, WORD)
     body = partial(_eigh, lower=lower, vectors=vectors)
-    code.for_each_matrix(count, size * size * size * _ITERATIONS, body, arrays, size)
+    code.for_each_matrix(count, size * size * size * _ITERATIONS, body, arrays, size, forks=is_large(size, size))
 
 
 def geev(code: Lapack, a: Reg, values: Reg, basis: Reg, failures: Reg, count: Reg, size: Reg, vectors: int) -> None:
@@ -105,17 +121,21 @@ def _svd(
         )
         code.call("gesdd", job, rows, columns, a, values, u, vh, work, length, *rest)
 
+    def by_driver() -> None:
+        with code.workspace(call, reals * (code.part.bytes * code.is_complex), size * 8 * WORD) as given:
+            call(*given)
+
+    def by_steps() -> None:
+        bases = [] if vectors == "none" else [u, vh]
+        large_svd(code, a, rows, columns, values, failure, *bases, is_full=vectors == "full")
+
     if vectors == "full":
         with fn.when(size.eq(0)):
             for basis, side in ((u, rows), (vh, columns)):
                 code.call("laset", "A", side, side, 0.0, 1.0, basis)
     results = zip((values, left, right), _svd_byte_counts(code, rows, columns, vectors))
-    with (
-        _if_finite(code, a, rows, columns, failure, *results),
-        fn.when(size > 0),
-        code.workspace(call, reals * (code.part.bytes * code.is_complex), size * 8 * WORD) as given,
-    ):
-        call(*given)
+    with _if_finite(code, a, rows, columns, failure, *results) as peak, fn.when(size > 0):
+        fn.either(is_large(rows, columns) & needs_no_scaling(code, peak), by_steps, by_driver)
 
 
 def gesdd(
@@ -124,7 +144,9 @@ def gesdd(
     results = zip((values, u, vh), _svd_byte_counts(code, rows, columns, vectors))
     arrays: Arrays = [(a, rows * columns * code.dtype.itemsize), *results, (failures, WORD)]
     work = rows * columns * code.fn.min(rows, columns) * _ITERATIONS
-    code.for_each_matrix(count, work, partial(_svd, vectors=vectors), arrays, rows, columns)
+    code.for_each_matrix(
+        count, work, partial(_svd, vectors=vectors), arrays, rows, columns, forks=is_large(rows, columns)
+    )
 
 
 def _least_squares(code: Lapack, b: Reg, cutoff: Reg, address: Reg, solutions: Reg, *rest: Reg) -> None:
@@ -139,11 +161,16 @@ def _least_squares(code: Lapack, b: Reg, cutoff: Reg, address: Reg, solutions: R
         rest = work, length, *code.if_complex(real_work), integer_work, failure
         code.call("gelsd", rows, columns, padded, a, x, values, cutoff, rank, *rest)
 
-    with _if_finite(code, a, rows, columns, failure) as peak, fn.when(size > 0):
+    def by_driver() -> None:
         call(code.number(0.0), fn.const(-1, I64), reals := code.number(0.0), integers := code.slot())
         real_bytes = (fn.load(code.part, reals) * 1.01).to(I64) * code.part.bytes
         with code.workspace(call, real_bytes, fn.load(I64, integers) * WORD) as given:
             call(*given)
+
+    with _if_finite(code, a, rows, columns, failure) as peak, fn.when(size > 0):
+        is_in_range = needs_no_scaling(code, peak) & needs_no_scaling(code, code.largest_magnitude(x, rows, padded))
+        by_steps = partial(large_least_squares, code, a, x, rows, size, padded, cutoff, values, rank, failure)
+        fn.either(is_large(rows, columns) & (rows >= columns) & is_in_range, by_steps, by_driver)
     with fn.when(~(peak < math.inf)):
         fn.store(fn.const(1, I64), failure)
 
