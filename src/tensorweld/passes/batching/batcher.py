@@ -47,8 +47,8 @@ class _Batcher(Unnester):
         self._variation, self._varying, self._count = variation, variation.values, count
 
     def one_at_a_time(self, nodes: Sequence[Node], needed: set[Value]) -> None:
-        own = [node for node in nodes if self._variation.reaches(node)]
-        self.copy_nodes(node for node in nodes if node not in own)
+        own = [node for node in nodes if node in self._variation.singly]
+        self.copy_nodes(node for node in nodes if node not in self._variation.singly)
         made = [each for node in own for each in node.results]
         read = (each for node in own for each in (*node.operands, *node.captured()))
         rows = [each for each in dict.fromkeys(read) if each in self._varying and each not in made]

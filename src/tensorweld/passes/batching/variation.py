@@ -30,6 +30,10 @@ class Variation:
         self.singly: set[Node] = set()
         self._body = body
         self._visit(body)
+        # Whatever lies within a span goes with it, and so all of its results become stacks.
+        while more := set(filter(self.reaches, (body.nodes[at] for span in self.spans() for at in span))) - self.singly:
+            self.singly |= more
+            self._visit(body)
 
     def reaches(self, node: Node) -> bool:
         return node in self.singly or not self.values.isdisjoint(node.inputs())
