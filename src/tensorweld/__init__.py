@@ -9,6 +9,8 @@ import typing as _typing
 
 import ml_dtypes as _ml_dtypes  # noqa: F401  (Programs count on NumPy knowing bfloat16 from here on.)
 
+__array_api_version__ = "2025.12"
+
 if _typing.TYPE_CHECKING:
     from tensorweld._public import *  # noqa: F403
 else:
@@ -16,6 +18,8 @@ else:
     def __getattr__(name):
         if name in ("load", "Model"):
             module = _importlib.import_module("tensorweld._loading")
+        elif name == "__array_namespace_info__":
+            return _importlib.import_module("tensorweld.frontends.numpy.inspection").NamespaceInfo
         elif name != "__all__" and (
             name.startswith("_") or _os.path.isdir(_os.path.join(_os.path.dirname(__file__), name))
         ):

@@ -1,6 +1,8 @@
 """All that `tensorweld` exports."""
 
 import tensorweld.distributed as distributed
+import tensorweld.fft as fft
+import tensorweld.linalg as linalg
 import tensorweld.nn as nn
 import tensorweld.optim as optim
 import tensorweld.random as random
@@ -24,6 +26,7 @@ from tensorweld.runtime.models.model import Model
 from tensorweld.support.errors import (
     AllocationError,
     ArgumentError,
+    AxisError,
     DeviceError,
     DivisionByZeroError,
     DTypeError,
@@ -43,6 +46,7 @@ from tensorweld.training.array_files import load_arrays, save_arrays
 __all__ = [
     "AllocationError",
     "ArgumentError",
+    "AxisError",
     "CompiledFunction",
     "DTypeError",
     "DeviceArray",
@@ -68,9 +72,11 @@ __all__ = [
     "custom_vjp",
     "distributed",
     "einsum",
+    "fft",
     "grad",
     "jit",
     "jvp",
+    "linalg",
     "load",
     "load_arrays",
     "nn",

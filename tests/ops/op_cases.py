@@ -134,8 +134,12 @@ UNARY = [
     *(case for name in ["exp", "log", "log2", "log10", "angle"] for case in real_and_complex(name)),
     *(case for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"] for case in real_and_complex(name)),
     *real_and_complex("exp2", where=_has_accurate_angle),
-    *(direct(name, None, ROUNDED) for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"]),
-    *(direct(name, None, ROUNDED) for name in ["cbrt", "expm1", "log1p"]),
+    *(case for name in ["asin", "acos", "atan", "asinh", "acosh", "atanh"] for case in real_and_complex(name)),
+    *real_and_complex("expm1"),
+    *real_and_complex(
+        "log1p", where=lambda z: ~(abs(z) < 0.5) & (np.isfinite(abs(z)) | ~np.isfinite(z))
+    ),  # NumPy's loses digits.
+    direct("cbrt", None, ROUNDED),
     *(direct(name, np.copy) for name in ["watch", "stop_gradient", "distinct"]),
     direct("rsqrt", lambda x: 1 / np.sqrt(x), ROUNDED),
     direct("erf", np.vectorize(math.erf), ROUNDED),

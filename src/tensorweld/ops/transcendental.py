@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,80 @@ def _over_i(z: Parts) -> Parts:
     return Parts(z.imag, -z.real)
 
 
+def _complex_expm1(z: Parts) -> Parts:
+    half_sine = sin(z.imag * 0.5)
+    return Parts(expm1(z.real) * cos(z.imag) - 2 * half_sine * half_sine, exp(z.real) * sin(z.imag))
+
+
+def _complex_log1p(z: Parts) -> Parts:
+    far = _complex_log(Parts(z.real + 1, z.imag))
+    near = log1p(z.real * (z.real + 2) + z.imag * z.imag) * 0.5
+    return Parts(select((abs(z.real) < 0.25) & (abs(z.imag) < 0.25), near, far.real), far.imag)
+
+
+# The inverse functions follow Kahan, "Branch cuts for complex elementary functions". Far out they are logarithms.
+
+
+def _is_far(z: Parts) -> Value:
+    return (abs(z.real) > 1e9) | (abs(z.imag) > 1e9)
+
+
+def _inverse_sine_and_cosine(z: Parts) -> tuple[Value, Value, Value]:
+    """The real parts of `asin` and of `acos`, and the imaginary part of `asin`, which `acos` negates."""
+    below, above = _complex_sqrt(Parts(1 - z.real, -z.imag)), _complex_sqrt(Parts(1 + z.real, z.imag))
+    is_far, is_imaginary = _is_far(z), equal(z.real, 0)
+    across = select(is_far, abs(z.imag), below.real * above.real - below.imag * above.imag)
+    half_turn = atan2(select(is_far, abs(z.imag), below.real), select(is_far, z.real, above.real))
+    logarithm = log(hypot(z.real * 0.5, z.imag * 0.5)) + 2 * _LN2
+    height = select(is_far, logarithm, asinh(below.real * above.imag - below.imag * above.real))
+    return (
+        select(is_imaginary, z.real, atan2(z.real, across)),
+        select(is_imaginary, math.pi / 2, select(is_far, half_turn, 2 * half_turn)),
+        copysign(height, z.imag),
+    )
+
+
+def _complex_asin(z: Parts) -> Parts:
+    real, _, imag = _inverse_sine_and_cosine(z)
+    return Parts(real, imag)
+
+
+def _complex_acos(z: Parts) -> Parts:
+    _, real, imag = _inverse_sine_and_cosine(z)
+    return Parts(real, -imag)
+
+
+def _complex_acosh(z: Parts) -> Parts:
+    _, turn, height = _inverse_sine_and_cosine(z)
+    return Parts(abs(height), copysign(turn, z.imag))
+
+
+def _complex_atanh(z: Parts) -> Parts:
+    x, y, is_far = abs(z.real), abs(z.imag), _is_far(z)
+    near = log1p(4 * x / ((1 - x) * (1 - x) + y * y)) * 0.25
+    at_pole = (log(hypot(2, y)) - log(y)) * 0.5  # The square of `y` may underflow.
+    length = hypot(x * 0.5, y * 0.5)
+    far = select(isinf(length), 0, x * 0.25 / length / length)
+    real = select(equal(x, 0), x, select(is_far, far, select(equal(x, 1) & (y < 0.5), at_pole, near)))
+    turn = select(
+        is_far & equal(length, length) & equal(y, y), math.pi / 2, atan2(2 * y, (1 - x) * (1 + x) - y * y) * 0.5
+    )
+    return Parts(copysign(real, z.real), copysign(turn, z.imag))
+
+
+def _across_the_diagonal(function: Callable[[Parts], Parts]) -> Callable[[Parts], Parts]:
+    """Exchanging the parts turns `asin` into `asinh`, and `atanh` into `atan`."""
+    return lambda z: Parts(*reversed(function(Parts(z.imag, z.real))))
+
+
+def _inverse_root(x: Value) -> Value:
+    return 1 / sqrt(x) if is_a(x.dtype, Category.COMPLEX) else rsqrt(x)
+
+
+def _asinh_slope(_: Value, x: Value) -> Value:
+    return _inverse_root(1 + x * x) if is_a(x.dtype, Category.COMPLEX) else 1 / hypot(x, 1)
+
+
 def _in_float64(function: Any) -> Any:
     return lambda x: np.asarray(np.frompyfunc(function, 1, 1)(x), np.float64).astype(x.dtype)
 
@@ -152,23 +227,23 @@ rsqrt = _function("rsqrt", lambda y, x: y * y * y * -0.5, lambda x: 1 / np.sqrt(
 cbrt = _function("cbrt", lambda y, x: 1 / (y * y * 3))
 exp: Op = _function("exp", lambda y, x: y, cost=12, on_complex=_complex_exp)
 exp2 = _function("exp2", lambda y, x: y * _LN2, cost=12, on_complex=lambda z: _complex_exp(_scaled(z, _LN2)))
-expm1 = _function("expm1", lambda y, x: exp(x))
+expm1: Op = _function("expm1", lambda y, x: exp(x), on_complex=_complex_expm1)
 log: Op = _function("log", lambda y, x: 1 / x, on_complex=_complex_log)
 log2 = _function("log2", lambda y, x: 1 / _LN2 / x, on_complex=lambda z: _scaled(_complex_log(z), 1 / _LN2))
 log10 = _function("log10", lambda y, x: 1 / _LN10 / x, on_complex=lambda z: _scaled(_complex_log(z), 1 / _LN10))
-log1p: Op = _function("log1p", lambda y, x: 1 / (1 + x))
+log1p: Op = _function("log1p", lambda y, x: 1 / (1 + x), on_complex=_complex_log1p)
 sinh: Op = _function("sinh", lambda y, x: cosh(x), on_complex=_complex_sinh)
 cosh: Op = _function("cosh", lambda y, x: sinh(x), on_complex=_complex_cosh)
 tanh: Op = _function("tanh", lambda y, x: 1 - y * y, on_complex=_complex_tanh)
 sin: Op = _function("sin", lambda y, x: cos(x), on_complex=lambda z: _over_i(_complex_sinh(_times_i(z))))
 cos: Op = _function("cos", lambda y, x: -sin(x), on_complex=lambda z: _complex_cosh(_times_i(z)))
 tan: Op = _function("tan", lambda y, x: 1 + y * y, on_complex=lambda z: _over_i(_complex_tanh(_times_i(z))))
-asin = _function("asin", lambda y, x: rsqrt((1 - x) * (1 + x)))
-acos = _function("acos", lambda y, x: -rsqrt((1 - x) * (1 + x)))
-atan = _function("atan", lambda y, x: 1 / (1 + x * x))
-asinh = _function("asinh", lambda y, x: 1 / hypot(x, 1))
-acosh = _function("acosh", lambda y, x: rsqrt(x - 1) * rsqrt(x + 1))
-atanh = _function("atanh", lambda y, x: 1 / ((1 - x) * (1 + x)))
+asin = _function("asin", lambda y, x: _inverse_root((1 - x) * (1 + x)), on_complex=_complex_asin)
+acos = _function("acos", lambda y, x: -_inverse_root((1 - x) * (1 + x)), on_complex=_complex_acos)
+atan = _function("atan", lambda y, x: 1 / (1 + x * x), on_complex=_across_the_diagonal(_complex_atanh))
+asinh: Op = _function("asinh", _asinh_slope, on_complex=_across_the_diagonal(_complex_asin))
+acosh = _function("acosh", lambda y, x: _inverse_root(x - 1) * _inverse_root(x + 1), on_complex=_complex_acosh)
+atanh = _function("atanh", lambda y, x: 1 / ((1 - x) * (1 + x)), on_complex=_complex_atanh)
 atan2: Op = _function("atan2", _atan2_slopes, jumps=True)
 erf = _function("erf", lambda y, x: exp_nonpositive(-(x * x)) * (2 / math.sqrt(math.pi)), _in_float64(math.erf))
 erfc = _function("erfc", lambda y, x: exp(-(x * x)) * (-2 / math.sqrt(math.pi)), _in_float64(math.erfc), cost=40)

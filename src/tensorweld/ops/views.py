@@ -22,7 +22,7 @@ from tensorweld.ir.shapes.conditions import Condition, any_equal, at_least, equa
 from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.ir.shapes.types import Index, Shape, TensorType, offset_of, row_major_strides, unravel, with_entry
 from tensorweld.ops.parts import each_part
-from tensorweld.support.errors import DTypeError, ShapeError
+from tensorweld.support.errors import AxisError, DTypeError, ShapeError
 
 
 def _view(name: str, kind: Kind = Kind.INJECTIVE, *, reference: Any, **rest: Any) -> Op:
@@ -31,7 +31,7 @@ def _view(name: str, kind: Kind = Kind.INJECTIVE, *, reference: Any, **rest: Any
 
 def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
-        raise ShapeError(f"axis {axis} is out of range for rank {rank}")
+        raise AxisError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 

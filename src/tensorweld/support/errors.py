@@ -46,6 +46,10 @@ class ShapeError(TensorweldError, ValueError):
     """Ranks, axes or sizes do not fit together."""
 
 
+class AxisError(ShapeError, np.exceptions.AxisError):
+    """An array has no such axis. As in NumPy, it is an IndexError too."""
+
+
 class DTypeError(TensorweldError, TypeError):
     """An operation does not take this dtype."""
 

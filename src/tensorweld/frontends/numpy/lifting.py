@@ -18,6 +18,7 @@ from tensorweld.frontends.numpy.tracer import TracedInt, Tracer
 from tensorweld.ir import dtypes
 from tensorweld.ir.dtypes import Category, DType, complex128, float64, int64, is_a, uint64
 from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size, Sym
@@ -25,7 +26,7 @@ from tensorweld.ir.shapes.types import Shape
 from tensorweld.library.contents import as_sizes
 from tensorweld.library.promotion import Operand
 from tensorweld.library.splitting import stack
-from tensorweld.ops.creation import from_size, number
+from tensorweld.ops.creation import constant, from_size, number
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.sparse import row_sparse
 from tensorweld.runtime.arguments import as_array, is_array
@@ -119,6 +120,8 @@ def as_tracer(item: Any) -> Tracer:
     value = as_value(item)
     if isinstance(item, StandIn | Value | np.generic) or not is_array(item):
         return Tracer(active_trace(), value, is_scalar=value.rank == 0, is_row_major=not isinstance(item, Value))
+    if value.op is not constant and not active_trace().copies_constants:  # A view of one element is a view too.
+        value = constant(data=Constant(np.asarray(as_array(item), value.dtype)))
     storage = Storage(active_trace(), value, _PLAIN_ARRAY_REFUSAL, is_callers=True)
     return Tracer(active_trace(), storage, is_row_major=as_array(item).flags.c_contiguous)
 

@@ -1,6 +1,8 @@
 """The array API standard's namespace, with tensorweld's additions. `tensorweld` itself exports all of it."""
 
 from math import e, inf, nan, pi
+from types import ModuleType
+from typing import Any
 
 from ml_dtypes import bfloat16, finfo
 from numpy import (
@@ -10,7 +12,6 @@ from numpy import (
     float16,
     float32,
     float64,
-    iinfo,
     int8,
     int16,
     int32,
@@ -40,6 +41,8 @@ from tensorweld.frontends.numpy.functions.statistics import quantiles, reduction
 from tensorweld.frontends.numpy.functions.statistics.quantiles import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.statistics.reductions import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.statistics.sorting import *  # noqa: F403
+from tensorweld.frontends.numpy.inspection import iinfo
+from tensorweld.frontends.numpy.stand_in import OVERRIDES
 
 # fmt: off
 __all__ = [
@@ -59,3 +62,8 @@ __all__ += shaping.__all__
 __all__ += sorting.__all__
 __all__ += sparse.__all__
 __all__ += reductions.__all__
+
+
+def overrides_in(module: ModuleType) -> dict[str, Any]:
+    """Our functions for those of a module of NumPy's, by name."""
+    return {name: OVERRIDES[it] for name in module.__all__ if (it := getattr(module, name)) in OVERRIDES}

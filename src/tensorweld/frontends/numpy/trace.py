@@ -76,7 +76,7 @@ class Trace:
         self.sweeps = 0  # How many backward passes may go over what is traced here.
         self.promotes_results = False  # Whether the next function of the user's is called by `transformed`.
         self._knowable: dict[Symbol, bool] = {}
-        self._copies_constants = copies_constants
+        self.copies_constants = copies_constants
         self._constants: dict[tuple[Region, int], tuple[Array, Value]] = {}
 
     @contextmanager
@@ -138,7 +138,7 @@ class Trace:
     def constant(self, array: Array) -> Value:
         """The array's present contents. An array that is used twice, unchanged, is held once."""
         dtype = as_dtype(array.dtype)
-        if not self._copies_constants:
+        if not self.copies_constants:
             return from_array(np.asarray(array, dtype))
         key = hash((array.__array_interface__["data"][0], array.shape, array.strides, dtype))
         snapshot = np.array(array, dtype, order="C")

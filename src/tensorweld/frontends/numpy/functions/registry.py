@@ -46,6 +46,8 @@ _OWN_LAYOUTS = "delete einsum histogram2d histogramdd indexing nanpercentile nan
 # A later write would change which view they make, so it is the calls inside them that NumPy repeats.
 _VIEWS_BY_CONTENTS = ("real_if_close", "trim_zeros")
 
+_TAKING_A_DEVICE = "arange asarray astype empty eye fftfreq from_dlpack full linspace ones rfftfreq zeros".split()
+
 # Keywords that any function takes, with the values for which they change nothing.
 _NEUTRAL_KEYWORDS: dict[str, tuple[Any, ...]] = {
     "casting": ("same_kind",),
@@ -98,7 +100,7 @@ def array_function(
                 return _run_now(trace, call(trace, args, kwargs))
 
         function.__name__ = function.__qualname__ = title
-        vars(function)["__signature__"] = _public_signature(binder.signature, takes_out)
+        vars(function)["__signature__"] = _public_signature(title, binder.signature, takes_out)
         OVERRIDES.update(dict.fromkeys(replaced, function))
         return function
 
@@ -150,11 +152,15 @@ def in_a_trace(function: Callable[..., Any]) -> Callable[..., Any]:
     return traced
 
 
-def _public_signature(signature: inspect.Signature, takes_out: bool) -> inspect.Signature:
+def _public_signature(title: str, signature: inspect.Signature, takes_out: bool) -> inspect.Signature:
     """For `help`. The annotations describe what the implementation gets, not what users pass."""
     parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-    out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-    return inspect.Signature(parameters + [out] * takes_out)
+    keywords = ["out"] * takes_out + ["device"] * (
+        title.removesuffix("_like") in _TAKING_A_DEVICE and "device" not in signature.parameters
+    )
+    return inspect.Signature(
+        parameters + [inspect.Parameter(each, inspect.Parameter.KEYWORD_ONLY, default=None) for each in keywords]
+    )
 
 
 def _is_neutral(keyword: str, argument: Any) -> bool:

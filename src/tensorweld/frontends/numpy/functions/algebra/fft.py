@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.lifting import Axes, as_axes, as_size, as_tracer, is_sequence
-from tensorweld.ir.dtypes import Category, complex64, float64, is_a
+from tensorweld.ir.dtypes import Category, DType, complex64, float64, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import equal
@@ -123,19 +123,20 @@ def ifftshift(x: Value, axes: Axes | None = None) -> Value:
     return _shifted(x, axes, -1)
 
 
-def _frequencies(bins: Value, count: Size, spacing: Any) -> Any:
+def _frequencies(bins: Value, count: Size, spacing: Any, dtype: DType | None) -> Any:
     current_builder().require(~equal(count, 0), DivisionByZeroError, "float division by zero")
-    return as_tracer(bins) * (1.0 / (as_tracer(from_size(count)) * spacing))
+    frequencies = as_tracer(bins) * (1.0 / (as_tracer(from_size(count)) * spacing))
+    return frequencies if dtype is None else frequencies.astype(dtype)
 
 
 @array_function(np.fft.fftfreq)
-def fftfreq(n: Size, d: Any = 1.0) -> Any:
+def fftfreq(n: Size, d: Any = 1.0, *, dtype: DType | None = None) -> Any:
     require_shape([n])
     bins = positions([n], 0)
-    return _frequencies(select(bins < from_size((n + 1) // 2), bins, bins - from_size(n)), n, d)
+    return _frequencies(select(bins < from_size((n + 1) // 2), bins, bins - from_size(n)), n, d, dtype)
 
 
 @array_function(np.fft.rfftfreq)
-def rfftfreq(n: Size, d: Any = 1.0) -> Any:
+def rfftfreq(n: Size, d: Any = 1.0, *, dtype: DType | None = None) -> Any:
     require_shape([n])
-    return _frequencies(positions([n // 2 + 1], 0), n, d)
+    return _frequencies(positions([n // 2 + 1], 0), n, d, dtype)
