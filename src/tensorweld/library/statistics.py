@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from tensorweld.ir.dtypes import Category, int64, is_a, part_dtype
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.kernel.loops import Combiner, identity_of
+from tensorweld.library.diagonals import is_in_triangle
 from tensorweld.library.elementwise.complex_parts import squared_magnitude
 from tensorweld.library.elementwise.powers import quick_power
+from tensorweld.library.padding import pad_axis
 from tensorweld.ops.arithmetic import maximum, sign, truncating_divide
-from tensorweld.ops.creation import number, positions
-from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.creation import from_size, number, positions
+from tensorweld.ops.elementwise import astype, conjugate, select
 from tensorweld.ops.logic import equal, isfinite, isnan, not_equal
 from tensorweld.ops.markers import stop_gradient
+from tensorweld.ops.memory_order import dense
 from tensorweld.ops.nn import log_of_weights
 from tensorweld.ops.reductions import count_along, mean, reduce_max, reduce_min, reduce_sum, require_elements
 from tensorweld.ops.sequences import cumulative, recurrence, shifted
 from tensorweld.ops.transcendental import exp, log
-from tensorweld.ops.views import flip, move_axis
+from tensorweld.ops.views import concat, flip, move_axis, narrow
+
+_STRIPS = 4  # They do 5/8 of the whole product's work.
 
 
 def truncated_mean(x: Value, axes: Sequence[int]) -> Value:
@@ -91,3 +98,18 @@ def running_log_sum_exp(x: Value, axis: int) -> Value:
 
     sums = recurrence(relative(shifted(peaks, x.rank - 1, -np.inf)), relative(rows))
     return move_axis(log(sums) + peaks, -1, axis)
+
+
+def hermitian_product(left: Value, right: Value) -> Value:
+    """`left @ conj(right).T`, of one shape, where that is its own adjoint. Most of one half is skipped."""
+    count = left.shape[0]
+    bounds = [count * strip // _STRIPS for strip in range(_STRIPS + 1)]
+    left, right = dense(left), dense(conjugate(right))
+    strips = (
+        pad_axis(
+            matmul(narrow(left, 0, start, stop - start), move_axis(narrow(right, 0, 0, stop), 0, 1)), 1, 0, count - stop
+        )
+        for start, stop in pairwise(bounds)
+    )
+    lower = concat(*strips, axis=0)
+    return select(is_in_triangle(lower.shape, from_size(0), upper=False), lower, conjugate(move_axis(lower, 0, 1)))

@@ -15,6 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import tensorweld as tw
 
+pytestmark = pytest.mark.uncached  # The formulas are under test, and a second run would add nothing.
+
 ONE_PROGRAM = """
     np.bincount(u), np.bincount([2, 0], [p, 1])
     np.bincount(u, minlength=n * 3), np.bincount(b.ravel()), np.bincount(i.ravel())
@@ -202,7 +204,6 @@ def assert_outcomes_agree(source):
     return compiled.compile_count - failures
 
 
-@pytest.mark.uncached
 @pytest.mark.filterwarnings("ignore::tensorweld.RetraceWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("lines", batches(ONE_PROGRAM, 4))
 def test_one_program_serves_all_sizes(lines):
@@ -210,7 +211,6 @@ def test_one_program_serves_all_sizes(lines):
         assert assert_outcomes_agree(source) <= 1, source
 
 
-@pytest.mark.uncached
 @pytest.mark.filterwarnings("ignore::tensorweld.RetraceWarning")
 @pytest.mark.parametrize("lines", batches(SEVERAL_PROGRAMS, 2))
 def test_structure_that_depends_on_sizes(lines):
@@ -218,7 +218,6 @@ def test_structure_that_depends_on_sizes(lines):
         assert_outcomes_agree(source)
 
 
-@pytest.mark.uncached
 @pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
 @pytest.mark.parametrize("lines", batches(COMPILED, 1))
 def test_compiled(lines, device):
@@ -264,6 +263,40 @@ def test_errors_of_the_data_can_be_caught():
 
     cases = [(floats(1, 2, 3), 50.0), (floats(-1, 2), 50.0), (floats(1, 2), 101.0)]
     assert_like_python(function, cases, "reference", programs=1)
+
+
+def test_where_keeps_excluded_elements_from_raising():
+    def function(a, b, least):
+        with np.errstate(all="raise"):
+            return np.divide(a, b, out=np.zeros_like(a), where=b > least)
+
+    assert_like_python(function, [(floats(1, 0), floats(2, 0), each) for each in (0.0, -1.0)], "reference", programs=1)
+
+
+def test_a_bad_axis_is_numpys_error():
+    def function(x):
+        try:
+            return x.sum(2)
+        except np.exceptions.AxisError:
+            return x
+
+    assert_like_python(function, [(grid(2, 2),)], "reference")
+
+
+def test_the_namespace_has_the_standards_extensions():
+    def function(x):
+        xp = x.__array_namespace__()
+        return (
+            xp.linalg.solve(x, x[0]),
+            xp.fft.rfft(x),
+            xp.iinfo(xp.int8).max,
+            xp.asin(x * 1j),
+            xp.zeros(2, device="cpu"),
+        )
+
+    assert_like_python(function, [(grid(2, 2),)], "reference")
+    assert tw.__array_namespace_info__().devices() == ("cpu",)
+    assert np.shares_memory(tw.reshape(x := np.ones(1), ()), x)
 
 
 def test_views_see_writes_and_copies_do_not():

@@ -13,6 +13,8 @@ from scipy import special
 import tensorweld as tw
 from tensorweld.frontends.numpy.functions.elementwise.special import FORMULAS
 
+pytestmark = pytest.mark.uncached  # The formulas are under test, and a second run would add nothing.
+
 ENDS = [0.0, -0.0, 0.5, 1, 2, -1, -3, 25, 171, 172, -170.5, 1e-300, np.inf, -np.inf, np.nan]
 ORDINARY = np.concatenate([sample("f8", (200,)) * 3, sample("f8", (50,), 1) * 20, np.linspace(0.003, 1.997, 100)])
 TAILS = np.concatenate(
@@ -43,7 +45,6 @@ def test_every_ufunc():
     assert_like_scipy(list(FORMULAS), "reference")
 
 
-@pytest.mark.uncached
 @pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
 def test_compiled(device):
     assert_like_scipy(["gamma", "ndtri"], device)

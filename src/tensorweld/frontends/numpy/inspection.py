@@ -12,8 +12,11 @@ def iinfo(dtype: Any, /) -> Any:
     return np.iinfo(dtype.dtype if isinstance(dtype, np.ndarray | np.generic) else dtype)
 
 
-class NamespaceInfo(np.__array_namespace_info__):
+class NamespaceInfo:
     """Results are NumPy's arrays, so they have its dtypes and its one device."""
 
-    def devices(self) -> Any:
-        return tuple(super().devices())
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np.__array_namespace_info__(), name)
+
+    def devices(self) -> tuple[str, ...]:
+        return tuple(np.__array_namespace_info__().devices())

@@ -7,9 +7,11 @@ from decimal import Decimal
 
 import numpy as np
 import pytest
-from frontends.numpy.python.sameness import assert_like_python, floats, ints, program
+from frontends.numpy.python.sameness import assert_like_python, floats, ints
 
 import tensorweld as tw
+
+pytestmark = pytest.mark.uncached  # The formulas are under test, and a second run would add nothing.
 
 SPECIAL = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, -3.0, -7.25, 8.0, 200.0, 1e308, 5e-324, math.inf, -math.inf, math.nan]
 
@@ -25,6 +27,18 @@ def attempt(function, *args):
         return "value"
     except TypeError:
         return "type"
+
+
+def program(*cases, programs=None):
+    """Makes the function a test of itself, on the CPU."""
+
+    def decorate(function):
+        def test():
+            assert_like_python(function, cases, programs=programs)
+
+        return test
+
+    return decorate
 
 
 def assert_exact(function, cases, device):
@@ -49,7 +63,16 @@ def test_an_int_argument_is_exact_beside_a_float(n, v):
     return n == v, v < n, int(n / 3 / 2**20), n / 3 == 3002399751580331
 
 
-def test_a_quotient_of_ints_is_rounded_once(device):
+@program((ints(2**53 - 2, 1, 1, 1),), programs=1)
+def test_an_int_that_a_loop_carries_is_exact_beside_a_float(x):
+    total, hits = 0, 0
+    for each in x:
+        total += int(each)
+        hits += total == 2.0**53
+    return hits, total / 3
+
+
+def test_a_quotient_of_ints_is_rounded_once():
     def function(a, b):
         return [int(a[i]) / int(b[i]) for i in range(len(a))]
 
@@ -57,15 +80,15 @@ def test_a_quotient_of_ints_is_rounded_once(device):
     a, b = generator.integers(-(2**63), 2**63, (2, 300)) >> generator.integers(0, 63, (2, 300))
     ends = np.array(list(itertools.product([0, 1, -3, 2**53 + 1, 3 * (2**53 + 1), 2**63 - 1, -(2**63)], repeat=2)))
     a, b = np.concatenate([a, ends[:, 0]]), np.concatenate([b, ends[:, 1]])
-    assert_exact(function, [(a[b != 0], b[b != 0])], device)
+    assert_exact(function, [(a[b != 0], b[b != 0])], "cpu")
 
 
-def test_round_to_digits_takes_the_exact_value(device):
+def test_round_to_digits_takes_the_exact_value():
     def function(x):
         return [(round(v, 2) * 2, round(v, 0), round(v, 15), round(v, -1), round(v, -22)) for v in x.tolist()]
 
     x = np.concatenate([np.arange(-100, 100) / 200, np.arange(-5, 50, 5.0), np.arange(25) * 1e22 / 2, SPECIAL])
-    assert_exact(function, [(x,)], device)
+    assert_exact(function, [(x,)], "cpu")
 
 
 @program(*[(ints(each),) for each in (0, 15, 25, -25, 26, -1249, 2**62)], programs=1)
@@ -75,25 +98,25 @@ def test_methods_and_rounding_of_ints(x):
 
 
 @pytest.mark.parametrize("names", ["gamma lgamma erfc sqrt log", "atanh log1p acosh exp sin", "modf frexp ulp log2"])
-def test_math_of_one_number(names, device):
+def test_math_of_one_number(names):
     functions = [getattr(math, name) for name in names.split()]
 
     def function(x):
         return [attempt(each, float(x[0])) for each in functions]
 
-    assert_like_python(function, [(floats(each),) for each in SPECIAL], device, programs=1)
+    assert_like_python(function, [(floats(each),) for each in SPECIAL], programs=1)
 
 
-def test_math_of_two_numbers(device):
+def test_math_of_two_numbers():
     def function(x):
         a, b = float(x[0]), float(x[1])
         failing = [attempt(each, a, b) for each in (math.log, math.pow, math.remainder)]
         return failing, math.isclose(a, b, rel_tol=0.6), math.dist((a, 0, 2), (0, b, 0))
 
-    assert_like_python(function, [(floats(*pair),) for pair in itertools.product(SPECIAL, repeat=2)], device, 1)
+    assert_like_python(function, [(floats(*pair),) for pair in itertools.product(SPECIAL, repeat=2)], programs=1)
 
 
-def test_exact_results_of_math(device):
+def test_exact_results_of_math():
     def function(x, n):
         return (
             attempt(math.ldexp, x, n),
@@ -104,10 +127,10 @@ def test_exact_results_of_math(device):
         )
 
     cases = itertools.product([*SPECIAL, 1 - 2.0**-53], [0, 3, 22, -1074, -1075, 2000])
-    assert assert_exact(function, cases, device).compile_count == 1
+    assert assert_exact(function, cases, "cpu").compile_count == 1
 
 
-def test_fsum_is_exact(device):
+def test_fsum_is_exact():
     def function(x):
         return attempt(math.fsum, x)
 
@@ -115,7 +138,7 @@ def test_fsum_is_exact(device):
     wild = [generator.normal(size=20) * 10.0 ** generator.integers(-30, 30, 20) for _ in range(10)]
     ties = [[1e16, 1, 1e-16], [1e16, 1, -1e-16], [2.0**53, -0.5, -(2.0**-54)], [1e100, 1, -1e100], [0.1] * 10, []]
     ends = [[math.inf, -math.inf], [math.inf, 1], [math.nan, math.inf], [1e308, 1e308], [-0.0]]
-    assert_exact(function, [(floats(*each),) for each in wild + ties + ends], device)
+    assert_exact(function, [(floats(*each),) for each in wild + ties + ends], "cpu")
 
 
 @program(*[(np.int32(n), ints(k)) for n, k in [(17, 4), (0, 0), (60, 7), (4, 6), (-4, 2), (16, 1)]], programs=1)

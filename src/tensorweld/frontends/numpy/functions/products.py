@@ -115,7 +115,8 @@ def cross_product(
         axisa = axisb = axisc = axis
     vectors = in_common_dtype(views.move_axis(a, axisa, -1), views.move_axis(b, axisb, -1))
     are_planar = [bool(decided(conditions.equal(each.shape[-1], 2), likely=False)) for each in vectors]
-    result = cross(*(pad_axis(each, each.rank - 1, 0, int(it)) for each, it in zip(vectors, are_planar)), -1)
+    left, right = (pad_axis(each, each.rank - 1, 0, int(is_planar)) for each, is_planar in zip(vectors, are_planar))
+    result = cross(left, right, -1)
     return element_at(result, result.rank - 1, 2) if all(are_planar) else views.move_axis(result, -1, axisc)
 
 

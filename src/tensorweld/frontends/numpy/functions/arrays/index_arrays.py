@@ -17,7 +17,7 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library.diagonals import is_in_triangle
-from tensorweld.ops.arithmetic import truncating_divide
+from tensorweld.ops.arithmetic import fmod, truncating_divide
 from tensorweld.ops.creation import from_size, positions, require_shape
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.indexing import nonzero
@@ -46,11 +46,11 @@ def _integers(index: Value) -> Value:
 @array_function(np.unravel_index)
 def unravel_index(indices: Value, shape: Shape, order: str = "C") -> tuple[Value, ...]:
     require_shape(shape)
-    rest, found = _checked(_integers(indices), symbolic.product(shape)), {}
-    for axis in _by_significance(len(shape), order):
-        quotient = truncating_divide(rest, from_size(shape[axis]))
-        found[axis], rest = rest if len(found) == len(shape) - 1 else rest - quotient * from_size(shape[axis]), quotient
-    return tuple(found[axis] for axis in range(len(shape)))
+    axes, found = _by_significance(len(shape), order), [_checked(_integers(indices), symbolic.product(shape))]
+    for axis in axes[:-1]:
+        rest, extent = found.pop(), from_size(shape[axis])
+        found += [fmod(rest, extent), truncating_divide(rest, extent)]
+    return tuple(found[axes.index(axis)] for axis in range(len(shape)))
 
 
 @array_function(np.ravel_multi_index)
@@ -69,7 +69,7 @@ def ravel_multi_index(multi_index: list[Value], dims: Shape, mode: Any = "raise"
 @array_function(np.ix_)
 def ix_(*args: Any) -> tuple[Any, ...]:
     def line(axis: int, given: Any) -> Any:
-        vector = as_tracer(given)
+        vector: Any = as_tracer(given)
         if vector.ndim != 1:
             raise ShapeError(f"ix_ needs vectors, got rank {vector.ndim}")
         vector = np.flatnonzero(vector) if vector.dtype == bool_ else vector

@@ -187,13 +187,13 @@ def fill(x: Any, value: Any) -> None:
 
 
 @array_function(np.copyto)
-def copyto(dst: Any, src: Operand, casting: str = "same_kind", where: Value | None = None) -> None:
+def copyto(dst: Any, src: Operand, casting: Any = "same_kind", where: Value | None = None) -> None:
     target = writable(dst)
     if (
         casting not in ("same_kind", "unsafe")
         and not src.is_weak
         and not np.can_cast(src.value.dtype, target.dtype, casting)
-    ):  # type: ignore[arg-type]
+    ):
         fail(DTypeError, f"cannot cast {src.value.dtype} to {target.dtype} by the rule {casting!r}")
     new = convert(src, target.dtype) if casting == "unsafe" else _same_kind("copyto", src, target.dtype)
     write(target, ..., new if where is None else select(where, new, target.value), "set")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,12 @@ from tensorweld.support.errors import ShapeError, UnsupportedError
 
 __all__ = ["pad"]
 
-_STATISTICS = {"maximum": np.max, "mean": np.mean, "median": np.median, "minimum": np.min}
+_STATISTICS: dict[str, Callable[..., Any]] = {
+    "maximum": np.max,
+    "mean": np.mean,
+    "median": np.median,
+    "minimum": np.min,
+}
 
 
 def _pairs(name: str, given: Any, rank: int) -> list[list[Any]]:

@@ -100,9 +100,9 @@ def _reduce(
     ufunc: np.ufunc, x: Value, axis: Axes | None, keepdims: bool, initial: Operand | None, where: Value | None
 ) -> Any:
     if ufunc in _REDUCTIONS:
-        start = {} if initial is None else {"initial": initial}
+        options = {} if initial is None else {"initial": initial}
         return astype(
-            as_value(OVERRIDES[_REDUCTIONS[ufunc]](x, axis, keepdims=keepdims, where=where, **start)), x.dtype
+            as_value(OVERRIDES[_REDUCTIONS[ufunc]](x, axis, keepdims=keepdims, where=where, **options)), x.dtype
         )
     axes, has_identity = reductions.reduced_axes(x, axis), ufunc.identity is not None
     if len(axes) > 1 and not has_identity:

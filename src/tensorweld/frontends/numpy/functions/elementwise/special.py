@@ -122,8 +122,8 @@ def logsumexp(
     x, *scales = (at_least_vector(widened(_real("logsumexp", each))) for each in broadcast_together(*values))
     axes = reduced_axes(x, axis)
     logarithm, sign = signed_log_sum_exp(x, axes, *scales)
-    results = (logarithm, sign) if return_sign else (select(sign < 0, np.nan, logarithm),)
-    results = tuple(finished(astype(each, values[0].dtype), axes, keepdims) for each in results)
+    wanted = [logarithm, sign] if return_sign else [select(sign < 0, np.nan, logarithm)]
+    results = tuple(finished(astype(each, values[0].dtype), axes, keepdims) for each in wanted)
     return results if return_sign else results[0]
 
 

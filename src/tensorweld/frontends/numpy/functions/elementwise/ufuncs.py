@@ -71,13 +71,23 @@ def _in_dtype(name: str, compute: Callable[..., Any], operands: list[Operand], d
     raise DTypeError(f"{name} cannot compute in dtype={dtype} from {sources[0]}; cast with astype")
 
 
-def _stored(name: str, result: Any, out: Any, where: Any) -> Any:
-    """Without `out`, NumPy leaves whatever its memory held at the places that `where` excludes. Here that is 0."""
-    if where is True:
-        return result if out is None else store(name, result, out)
+def _mask(where: Any) -> Value:
     if (mask := as_value(where)).dtype != bool_:
         raise DTypeError(f"expected where= to be bool, got {mask.dtype}")
-    return select(mask, as_value(result), 0) if out is None else store(name, result, out, mask)
+    return mask
+
+
+def _harmless(operand: Any, mask: Value | None) -> Any:
+    """The elements that `where=` excludes become 1, so that they raise no error and put no NaN in a derivative."""
+    is_kept = mask is None or as_operand(operand).is_weak
+    return operand if is_kept else as_tracer(select(mask, as_value(operand), 1))
+
+
+def _stored(name: str, result: Any, out: Any, mask: Value | None) -> Any:
+    """Without `out`, NumPy leaves whatever its memory held at the places that the mask excludes. Here that is 0."""
+    if out is not None:
+        return store(name, result, out, mask)
+    return result if mask is None else select(mask, as_value(result), 0)
 
 
 def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
@@ -91,9 +101,10 @@ def define_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> ArrayFunction:
         if where is True and all(each is None for each in given):
             lifted = [as_operand(each) for each in operands[: ufunc.nin]]
             return compute(*lifted) if dtype is None else _in_dtype(name, compute, lifted, dtype)
-        results = OVERRIDES[ufunc](*operands[: ufunc.nin], dtype=dtype)
+        mask = None if where is True else _mask(where)
+        results = OVERRIDES[ufunc](*(_harmless(each, mask) for each in operands[: ufunc.nin]), dtype=dtype)
         pairs = zip_longest(results if ufunc.nout > 1 else [results], given)
-        stored = tuple(_stored(name, result, target, where) for result, target in pairs)
+        stored = tuple(_stored(name, result, target, mask) for result, target in pairs)
         return stored if ufunc.nout > 1 else stored[0]
 
     implementation.__doc__ = f"`np.{name}`, elementwise."

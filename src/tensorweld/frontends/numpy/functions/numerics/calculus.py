@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorweld.frontends.numpy.functions.failing import fail, fail_if
 from tensorweld.frontends.numpy.functions.registry import array_function
-from tensorweld.frontends.numpy.lifting import Axes, as_operand, as_tracer, is_sequence
+from tensorweld.frontends.numpy.lifting import Axes, as_operand, as_tracer, as_value, is_sequence
 from tensorweld.frontends.numpy.promotion import apply, common_dtype, in_common_dtype
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, bool_, float64, is_a
@@ -100,7 +100,9 @@ def gradient(f: Value, *varargs: Any, axis: Axes | None = None, edge_order: int 
 def trapezoid(y: Value, x: Tracer | None = None, dx: Any = 1.0, axis: int = -1) -> Any:
     axis = normalize_axis(axis, y.rank)
     if x is not None:
-        dx = np.diff(x, axis=axis - y.rank) if x.ndim > 1 else expand_dims(np.diff(x).value, range(1, y.rank - axis))
+        dx = (
+            np.diff(x, axis=axis - y.rank) if x.ndim > 1 else expand_dims(as_value(np.diff(x)), range(1, y.rank - axis))
+        )
     sums = slice_axis(y, axis, 1, None) + slice_axis(y, axis, None, -1)
     return np.sum(as_tracer(apply(multiply, dx, sums)) / 2.0, axis - y.rank)
 

@@ -31,7 +31,7 @@ from tensorweld.ops.indexing import element_at, gather, scatter
 from tensorweld.ops.logic import equal
 from tensorweld.ops.reductions import reduce_min
 from tensorweld.ops.sequences import shifted
-from tensorweld.ops.views import broadcast_shapes, broadcast_to, conform, expand_dims, flip, narrow
+from tensorweld.ops.views import broadcast_shapes, broadcast_to, concat, conform, expand_dims, flip, narrow
 from tensorweld.support.errors import ArgumentError, DTypeError, IndexingError, ShapeError
 
 _MOST_UNROLLED_TERMS = 32
@@ -132,11 +132,11 @@ def polyder(p: Tracer, m: int = 1) -> Any:
 
 
 @array_function(np.polyint)
-def polyint(p: Tracer, m: int = 1, k: Value | None = None) -> Any:
+def polyint(p: Tracer, m: int = 1, k: Value | None = None) -> Tracer:
     constants = broadcast_to(number(0, float64) if k is None else k, (m,)) if k is None or k.shape in ((), (1,)) else k
     for each in _order(m):
         integral = p / (p.shape[0] - arange(p.shape[0]))
-        p = np.concatenate([integral, as_tracer(expand_dims(element_at(constants, 0, each), [0]))])
+        p = as_tracer(apply(concat, integral, expand_dims(element_at(constants, 0, each), [0]), axis=0))
     return p
 
 
@@ -149,7 +149,7 @@ def poly(seq_of_zeros: Tracer) -> Any:
     if zeros.shape[0] == 0:
         return 1.0
     are_conjugates = is_a(zeros.dtype, Category.COMPLEX) and bool(np.all(np.sort(zeros) == np.sort(zeros.conj())))
-    given = astype(zeros.value, zeros.dtype if zeros.dtype.char in "fdFD" else float64)
+    given = astype(as_value(zeros), zeros.dtype if zeros.dtype.char in "fdFD" else float64)
     one = astype(equal(positions((given.shape[0] + 1,), 0), 0), given.dtype)
     (product,) = scan_along(
         current_builder(), [one], [given], lambda p, zero: [p - zero * shifted(p, 0, 0)], given.shape[0]
@@ -167,7 +167,7 @@ def roots(p: Value) -> Any:
     degree, top = inner.shape[0] - 1, -1.0 * inner[1:] / inner[:1]
     rows = arange(degree)[:, None]
     found = np.linalg.eigvals(np.where(rows == 0, top, rows == arange(degree) + 1))
-    return pad_axis(found.value, 0, 0, whole.shape[0] - inner.value.shape[0])
+    return pad_axis(as_value(found), 0, 0, whole.shape[0] - inner.value.shape[0])
 
 
 @array_function(np.polyfit)

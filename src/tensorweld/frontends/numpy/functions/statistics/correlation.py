@@ -11,12 +11,14 @@ import numpy as np
 from tensorweld.frontends.numpy.functions.failing import fail_if
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.lifting import as_tracer, as_value
+from tensorweld.frontends.numpy.promotion import in_common_dtype
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import DType, float64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.elementwise.complex_parts import on_each_part
 from tensorweld.library.elementwise.extremes import clip
+from tensorweld.library.statistics import hermitian_product
 from tensorweld.ops.arithmetic import rint
 from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype, select
@@ -58,7 +60,7 @@ def cov(
     given = {"m": m} if y is None else {"m": m, "y": y}
     dtype = dtype or np.result_type(float64, *(each.dtype for each in given.values()))
     rows = np.concatenate([_variables(name, each, dtype, rowvar) for name, each in given.items()])
-    count, lost = rows.value.shape[1], as_tracer(from_size(int(not bias) if ddof is None else ddof))
+    count, lost = as_value(rows).shape[1], as_tracer(from_size(int(not bias) if ddof is None else ddof))
     named = {"fweights": fweights, "aweights": aweights}
     factors = {name: _weights(name, each, count) for name, each in named.items() if each is not None}
     if factors:
@@ -69,7 +71,7 @@ def cov(
     else:
         weighted = centred = rows - rows.mean(1, keepdims=True)
         freedom = rows.shape[1] - lost
-    products = centred @ weighted.T.conj()
+    products = as_tracer(hermitian_product(*in_common_dtype(centred, weighted)))
     return np.squeeze((products * np.divide(1, np.maximum(freedom, 0))).astype(products.dtype))
 
 
