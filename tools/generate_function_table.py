@@ -73,7 +73,7 @@ TITLES = {
 STRIDE_TRICKS = "np.lib.stride_tricks", np.lib.stride_tricks
 
 # These are compiled too, but have no entry in the table of overrides.
-INTERPRETED = "errstate fromfunction fromiter ndenumerate ndindex vectorize"
+INTERPRETED = "array2string array_repr array_str errstate fromfunction fromiter ndenumerate ndindex vectorize"
 ON_TYPES = "dtype finfo iinfo isdtype isscalar issubdtype mintypecode promote_types"
 
 # All other public names of NumPy that can be called, apart from its scalar types, by reason.
@@ -81,8 +81,7 @@ LEFT_OUT = {
     "They read or write files or raw memory": """frombuffer fromfile fromregex fromstring genfromtxt load loadtxt memmap
         save savetxt savez savez_compressed ndarray.ctypes ndarray.data ndarray.dump ndarray.dumps ndarray.tobytes
         ndarray.tofile""",
-    "They make text": """array2string array_repr array_str base_repr binary_repr format_float_positional
-        format_float_scientific typename""",
+    "They make text": "base_repr binary_repr format_float_positional format_float_scientific typename",
     "They are for dates, records or arrays of objects, which have no compiled dtype": """busday_count busday_offset
         busdaycalendar datetime_as_string datetime_data frompyfunc is_busday isnat recarray ndarray.getfield
         ndarray.setfield""",
@@ -143,7 +142,7 @@ def methods():
         "Array methods": quoted(sorted([*METHODS_LIKE_FUNCTIONS, *OTHER_METHODS, "item", "tolist"])),
         "Array attributes": quoted(ATTRIBUTES),
         "Methods of every elementwise ufunc": quoted(["accumulate", "at", "outer", "reduce", "reduceat"]),
-        "Functions of NumPy's that loop, or call yours": quoted(sorted(interpreted)),
+        "Functions of NumPy's that loop, make text or call yours": quoted(sorted(interpreted)),
         "Questions about types": quoted(ON_TYPES.split()),
         "`scipy.special`, for real numbers": quoted(sorted(scipys)),
         "`math`, with Python's exceptions": quoted(

@@ -251,7 +251,7 @@ def test_a_pinned_int_outlives_its_trace():
         ("1 if x.sum() > 0 else 2", tw.TracingError, "tw.where"),
         ("[1, 2][x.argmax()]", tw.TracingError, r"tw.asarray\(table\)\[i\]"),
         ("1 if x[x > 0].size > 2 else 2", tw.TracingError, "tw.where"),
-        ("np.array2string(x)", tw.UnsupportedError, "np.array2string is not supported"),
+        ("np.min_scalar_type(x)", tw.UnsupportedError, "np.min_scalar_type is not supported"),
         ("x.tobytes()", tw.UnsupportedError, "ndarray.tobytes is not supported"),
         ("np.sort(x, order='name')", tw.UnsupportedError, "sort does not support order="),
         ("np.sum(x, 0, out=x[0].astype(int))", tw.UnsupportedError, "out= only with the dtype of its result"),
