@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks import kernel_rows, model_files
 from benchmarks.kernel_rows import floats, integers, kernel
 from benchmarks.numerical_rows import FFT_ROWS, LINALG_ROWS
-from benchmarks.rows import Array, Decoding, Gradients, Model, Module, Start, Steps, Suite
+from benchmarks.rows import Array, Decoding, Gradients, Kernel, Model, Module, Start, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
@@ -222,6 +222,17 @@ FURTHER_ROWS = [
     kernel("distance to the nearest of 200 points 20000x3", "nearest", x=floats(20_000, 3), centres=floats(200, 3)),
 ]
 
+
+def loop_gradient(name: str, loss: str, first: Array, size: int, **constants: int) -> Kernel:
+    return kernel(name, "loop_gradient", first=first, second=Array((size,), "float64"), loss=loss, **constants)
+
+
+LOOP_GRADIENT_ROWS = [
+    loop_gradient("GARCH likelihood, 100,000 steps", "garch", Array((3,), "float64", 0.5, 0.8), 100_000),
+    loop_gradient("soft time warping 300x300", "soft_warping", Array((300,), "float64"), 300),
+    loop_gradient("Burgers' equation, 500 steps of 4,096", "burgers", Array((4096,), "float64"), 4096, steps=500),
+]
+
 SUITES = [
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, loaded once for all sizes", RUNTIMES, MODEL_ROWS),
     # A suite for each file, so that each is measured in processes that have loaded no other.
@@ -241,6 +252,7 @@ SUITES = [
     Suite("start", "From a new process to the first result", RUNTIMES, STARTS),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),
     Suite("training", "Transformer encoder layer with dropout", COMPILERS, [encoder(8, 128)]),
+    Suite("backward", "Gradients of plain loops, beside `jax.lax.scan`", ("tensorweld", "jax"), LOOP_GRADIENT_ROWS),
     *(Suite("further", f"{row.name}, as PyTorch exports it", RUNTIMES, [row]) for row in FURTHER_MODELS),
     Suite("further", "Further fused expressions", COMPILERS, FURTHER_ROWS),
 ]

@@ -20,6 +20,8 @@ def prepare_gradients(row, inputs):
 def prepare(row, inputs, threads):
     if isinstance(row, Gradients):
         return prepare_gradients(row, inputs)
+    if any(array.dtype == "float64" for array in inputs.values()):  # No suite mixes precisions.
+        jax.config.update("jax_enable_x64", True)
     function = jax.jit(row.function(in_jax))
     arguments = [jax.numpy.array(array) for array in inputs.values()]
     if row.takes_key:

@@ -3,6 +3,8 @@
 import jax
 import jax.numpy as jnp
 
+from benchmarks.programs import scanned_losses
+
 
 def rms_norm(x, weight):
     return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6) * weight
@@ -104,3 +106,7 @@ def encoder_layer(x, weights, key, *, heads, p):
 
 def encoder_loss(leaves, cotangent, key, *, heads, p):
     return jnp.sum(encoder_layer(leaves["x"], leaves, key, heads=heads, p=p) * cotangent)
+
+
+def loop_gradient(*arrays, loss, **constants):
+    return jax.grad(getattr(scanned_losses, loss))(*arrays, **constants)

@@ -3,6 +3,7 @@
 import numpy as np
 
 import tensorweld as tw
+from benchmarks.programs import looped_losses
 
 
 def rms_norm(x, weight):
@@ -140,3 +141,7 @@ def encoder_layer(x, weights, key, *, heads, p):
 
 def encoder_loss(leaves, cotangent, key, *, heads, p):
     return np.sum(encoder_layer(leaves["x"], leaves, key, heads=heads, p=p) * cotangent)
+
+
+def loop_gradient(*arrays, loss, **constants):
+    return tw.grad(getattr(looped_losses, loss))(*arrays, **constants)

@@ -45,6 +45,8 @@ from tensorweld.ops.views import (
     normalize_axis,
     reshape,
     squeeze,
+    strided_slice,
+    transpose,
 )
 from tensorweld.support.errors import DTypeError, IndexingError, ShapeError, TensorweldError
 
@@ -339,17 +341,35 @@ def is_distinct(index: Value) -> bool:
     return index.op is distinct
 
 
+def _counted_axis(index: Value) -> int | None:
+    """The axis along which the index never repeats, if it is the same along all others."""
+    node = index.node
+    if node is None:
+        return None
+    if node.op is iota:
+        return 0 if isinstance(step := node.attributes["step"], int) and step != 0 else None
+    long_axes = [axis for axis, size in enumerate(index.shape) if size != 1]
+    if len(long_axes) == 1 and is_distinct(index):
+        return long_axes[0]
+    if node.op not in (assume, broadcast, gather, reshape, strided_slice, transpose):
+        return None
+    source = node.operands[0]
+    if (axis := _counted_axis(source)) is None:
+        return None
+    if node.op is gather:
+        return _counted_axis(node.operands[1 + axis])
+    if node.op is transpose:
+        return int(node.attributes["order"].index(axis))
+    if node.op is reshape:
+        before = [each for each, size in enumerate(source.shape) if size != 1]
+        keeps_axes = [source.shape[each] for each in before] == [index.shape[each] for each in long_axes]
+        return long_axes[before.index(axis)] if keeps_axes and axis in before else None
+    return None if node.op is broadcast and source.shape[axis] != index.shape[axis] else axis
+
+
 def cannot_collide(indices: Sequence[Value]) -> bool:
     """Whether some index never repeats along each axis of the updates, as in a write to a slice."""
-    counted: set[int] = set()
-    for index in indices:
-        column = index.node.operands[0] if index.node and index.op is broadcast else index
-        source = column.node.operands[0] if column.node and column.op is reshape else column
-        step = source.node.attributes["step"] if source.node and source.op is iota else 0
-        long_axes = [axis for axis, size in enumerate(column.shape) if size != 1]
-        is_whole = all(column.shape[axis] == index.shape[axis] for axis in long_axes)
-        if len(long_axes) == 1 and is_whole and ((isinstance(step, int) and step != 0) or is_distinct(column)):
-            counted.update(long_axes)
+    counted = set(map(_counted_axis, indices))
     return all(size == 1 or axis in counted for axis, size in enumerate(indices[0].shape))
 
 

@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 import pytest
-
-import tensorweld as tw
 from frontends.numpy.looped_losses import arguments, differenced
 from frontends.numpy.python.random_programs import function_from
+
+import tensorweld as tw
 
 HEAD = """
 def function(x, a):

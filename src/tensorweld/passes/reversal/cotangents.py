@@ -17,7 +17,7 @@ import numpy as np
 from tensorweld.ir.dtypes import DType, float32, is_narrow
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Node, Value
-from tensorweld.ir.shapes.symbolic import Size, is_nonnegative, product
+from tensorweld.ir.shapes.symbolic import Size, free, is_nonnegative, product
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.arithmetic import add, truncating_divide
 from tensorweld.ops.creation import from_size, full_like, positions
@@ -28,7 +28,6 @@ from tensorweld.ops.sparse import add_n, is_sparse, parts, to_dense
 from tensorweld.ops.views import assume, reshape, strided_slice, transpose
 
 _MOST_TINY_ELEMENTS = 16  # An array this small is cheaper to handle whole than in parts.
-_WIDEST_MARGIN = 8  # A slice that leaves out no more than this, as a stencil's does, is nearly its whole operand.
 
 # Each element of their result is one of their first operand, and they are cheap to take of `positions`.
 PICKING_OPS = strided_slice, gather, reshape, transpose, assume
@@ -80,23 +79,14 @@ def pick_of(node: Node, gradient: Value) -> Pick | None:
     """The share of a node that reads only a part of its operand."""
     if node.op is gather:
         return Pick(gradient, node.operands[1:])
-    if node.op is not strided_slice or _is_nearly_whole(node):
-        return None
     given = current_builder().resolve_attributes(node)
+    # The dense gradient of a tiny array fuses, and keeps it in registers.
+    if node.op is not strided_slice or (is_tiny(node.operands[0].type) and not free(*given["starts"])):
+        return None
     moves = enumerate(zip(given["starts"], given["steps"]))
     if all(size == 1 for size in gradient.shape):
         return Pick(reshape(gradient, shape=()), list(map(from_size, given["starts"])))
     return Pick(gradient, [positions(gradient.shape, axis, *move) for axis, move in moves])
-
-
-def _is_nearly_whole(node: Node) -> bool:
-    (x,), given = node.operands, node.attributes
-    if not set(given["steps"]) <= {1} or not all(isinstance(start, int) for start in given["starts"]):
-        return False
-    return is_tiny(x.type) or all(
-        size == extent or (size != 1 and is_nonnegative(_WIDEST_MARGIN + size - extent))
-        for size, extent in zip(node.result.shape, x.shape)
-    )
 
 
 def overwritten(total: Value, indices: Sequence[Value]) -> tuple[Value, Value]:

@@ -27,14 +27,17 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.nodes import Node, Region, Value, sizes_in
 from tensorweld.ir.graph.op import Effect, Kind
-from tensorweld.ir.shapes.symbolic import Symbol, free
+from tensorweld.ir.shapes.symbolic import Symbol, free, is_nonnegative
+from tensorweld.ir.shapes.types import Shape
 from tensorweld.ops.control import cond, loop
+from tensorweld.ops.creation import literal
 from tensorweld.ops.custom_derivatives import checkpoint
 from tensorweld.ops.indexing import scatter
 from tensorweld.passes.reversal.cotangents import PICKING_OPS, is_tiny
 from tensorweld.passes.reversal.tidying import known_count, resized_in
 
 Item: TypeAlias = Value | Symbol
+_WIDEST_MARGIN = 8  # Of the elements that a stencil leaves out along an axis.
 ENTRY = -1  # The position of what a region starts with.
 
 
@@ -66,6 +69,18 @@ def _read_by(node: Node) -> Iterator[Item]:
         yield from sorted(free(*sizes_in(current_builder().resolve(tuple(each.attributes.values())))), key=str)
 
 
+def _is_a_choice(node: Node) -> bool:
+    """Whether it is a branch that only picks among scalars, as `min` does."""
+    is_empty = all(each.op is literal for region in node.regions for each in region.nodes)
+    return node.op is cond and is_empty and not any(each.rank for each in node.results)
+
+
+def _is_nearly_all(part: Shape, whole: Shape) -> bool:
+    """Saving the whole is then no dearer than saving the part, and nothing has to be undone."""
+    margins = (is_nonnegative(_WIDEST_MARGIN + size - extent) for size, extent in zip(part, whole))
+    return len(part) == len(whole) and 1 not in part and all(margins)
+
+
 def _chains_to(value: Value, region: Region) -> Iterator[list[Value]]:
     """Each way in which updates that can be undone make the value from one that none of the region's nodes makes."""
     chain = [value]
@@ -78,6 +93,7 @@ def _chains_to(value: Value, region: Region) -> Iterator[list[Value]]:
             yield from (earlier + chain for root in roots for earlier in _chains_to(root, region))
             return
         is_update = node.op is scatter and node.attributes["mode"] in ("set", "add")
+        is_update = is_update and not _is_nearly_all(node.operands[1].shape, value.shape)
         if not is_update and not (node.op is loop and _carried_chain(node, at)):
             return
         chain = [value := node.operands[at], *chain]
@@ -148,9 +164,9 @@ class Frame:
 
     def _note_roughness(self, node: Node) -> None:
         """A *rough* value may round otherwise when it is recomputed, since a sum's order depends on its kernel."""
-        if node.op not in (cond, loop):
-            floats = [each for each in node.operands if is_a(each.dtype, Category.INEXACT)]
-            is_exact = node.op.kind in (Kind.ELEMENTWISE, Kind.BROADCAST, Kind.INJECTIVE)
+        if node.op not in (cond, loop) or _is_a_choice(node):
+            floats = [each for each in node.inputs() if is_a(each.dtype, Category.INEXACT)]
+            is_exact = node.op is cond or node.op.kind in (Kind.ELEMENTWISE, Kind.BROADCAST, Kind.INJECTIVE)
             if floats and (not is_exact or not self._rough.isdisjoint(floats)):
                 self._rough.update(node.results)
 
@@ -228,7 +244,8 @@ class Frame:
             return False
         # An index or a condition must be the very one that the forward pass had.
         is_fragile = value in self._rough and not is_a(value.dtype, Category.INEXACT)
-        return not (is_fragile or value.op in (cond, loop, checkpoint) or value.node.op.effect is Effect.ORDERED)
+        is_costly = value.op in (cond, loop, checkpoint) and not _is_a_choice(value.node)
+        return not (is_fragile or is_costly or value.node.op.effect is Effect.ORDERED)
 
     def _is_better_saved(self, value: Value, time: int) -> bool:
         """Whether it is a part of an array that would otherwise be saved whole, or restored for a few elements."""

@@ -26,7 +26,7 @@ from tensorweld.passes.prune import find_sources, source_of
 def replace_node(node: Node, build: Callable[[], Sequence[Value]]) -> list[Node]:
     """Gives the nodes that now stand in its place. Its results and sizes live on, as names for the new ones."""
     builder = current_builder()
-    with builder.replacing(node) as built:
+    with builder.replacing(node) as built, builder.at(node.location):
         values = build()
         for at, axis, symbol in node.attributes.get("defines", ()):
             builder.emit_node(define_size, [from_size(values[at].shape[axis])], {"symbol": symbol})
