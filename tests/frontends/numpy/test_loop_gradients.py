@@ -74,7 +74,7 @@ def test_a_scalar_loop_takes_linear_time_and_memory():
     def loss(x, order):
         c, table = x.copy(), x.reshape(-1, 2).T
         for i in range(1, len(x)):
-            c[i] = c[i - 1] / 2 + x[order[i]] * table[1][i // 2]
+            c[i] = c[i - 1] / 2 + x[order[i]] * (table[1][i // 2] if table[0][0] < 99 else 0.0)
             if i % 2:
                 for j in range(i - 1, i + 1):
                     c[np.array([j, j])] = c[j] * c[j : j + 1].sum() ** 0
@@ -106,6 +106,30 @@ def test_a_write_is_undone_instead_of_storing_the_array():
     tensor = torch.tensor(x, requires_grad=True)
     tensor.cumprod(0).sum().backward()
     np.testing.assert_allclose(tw.jit(tw.grad(loss))(x), tensor.grad.numpy(), 1e-9)
+
+
+def test_a_pullback_that_is_called_again_uses_the_same_tapes():
+    def both(x, a):
+        y, z = x, x
+        for i in range(len(x)):
+            for j in range(i):
+                y, z = np.sin(y * a[i, j]), np.cos(z * a[j, i])
+        return y, z
+
+    def rows(x, a):
+        _, pull = tw.vjp(lambda x: both(x, a)[0], x)
+        return [pull(row)[0] for row in (a[0], a[1], a[2])]
+
+    def one_and_then_the_other(x, a):
+        _, pull = tw.vjp(lambda x: both(x, a), x)
+        return pull((a[0], 0 * x))[0], pull((0 * x, a[1]))[0]
+
+    x, a = arguments(3)
+    slopes = differenced(both, (x, a), (np.ones(3), 0))
+    compiled = tw.jit(rows)
+    np.testing.assert_allclose(compiled(x, a), slopes[0] * a, 1e-6)
+    assert str(compiled.explain(x, a)).count("loop at") == 3 + 3 * 2
+    np.testing.assert_allclose(tw.jit(one_and_then_the_other, device="reference")(x, a), slopes * a[:2], 1e-6)
 
 
 def test_draws_and_prints_happen_once(device, capsys):

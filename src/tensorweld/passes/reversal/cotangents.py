@@ -8,7 +8,7 @@ then added in place to the total that the backward loop carries.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -87,6 +87,23 @@ def pick_of(node: Node, gradient: Value) -> Pick | None:
     if all(size == 1 for size in gradient.shape):
         return Pick(reshape(gradient, shape=()), list(map(from_size, given["starts"])))
     return Pick(gradient, [positions(gradient.shape, axis, *move) for axis, move in moves])
+
+
+def behind_views(values: Iterable[Value]) -> tuple[list[Value], list[Node]]:
+    """The arrays that the values are views of, and the nodes in between, in an order in which they can run.
+
+    A view costs nothing, but a total for its gradient would be as large as it is. So a region adds to the array's.
+    """
+    arrays: dict[Value, None] = {}
+    views: dict[Node, None] = {}
+    for value in values:
+        chain = []
+        while (node := value.node) and node.op in PICKING_OPS and node.op is not gather and not is_tiny(value.type):
+            chain.append(node)
+            value = node.operands[0]
+        arrays[value] = None
+        views |= dict.fromkeys(reversed(chain))
+    return list(arrays), list(views)
 
 
 def overwritten(total: Value, indices: Sequence[Value]) -> tuple[Value, Value]:

@@ -10,10 +10,12 @@ Either way, nothing is allocated inside the loop itself.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from tensorweld.ir.dtypes import bool_, int64
-from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.builder import Builder, current_builder
 from tensorweld.ir.graph.nodes import Node, Region, Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least
@@ -202,8 +204,22 @@ def _answers_from_python(body: Region) -> list[Node]:
     return [node for node in body.walk() if node.op is python_call and not read.isdisjoint(node.results)]
 
 
-def record(root: Frame) -> tuple[Track, dict[Tape, Value]]:
-    """Replaces the frame's loop, and gives the layout of its tapes with their contents."""
+@dataclass(frozen=True)
+class Recording:
+    track: Track
+    tapes: dict[Tape, Value]
+
+
+_RECORDINGS: WeakKeyDictionary[Builder, dict[Node | None, Recording]] = WeakKeyDictionary()
+
+
+def recording_of(node: Node) -> Recording | None:
+    """If the node is a loop that `record` has made."""
+    return _RECORDINGS.get(current_builder(), {}).get(node) if node.op is loop else None
+
+
+def record(root: Frame) -> Recording:
+    """Replaces the frame's loop."""
     answers = _answers_from_python(root.region)
     track = lay_out(root, is_generous=bool(answers))
     tapes = [each for each in track.state() if isinstance(each, Tape)]
@@ -225,4 +241,5 @@ def record(root: Frame) -> tuple[Track, dict[Tape, Value]]:
 
     if tapes:
         replace_node(root.owner, build)
-    return track, filled
+        _RECORDINGS.setdefault(current_builder(), {})[filled[tapes[0]].node] = Recording(track, filled)
+    return Recording(track, filled)

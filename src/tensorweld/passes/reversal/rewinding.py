@@ -18,13 +18,15 @@ from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.indexing import scatter
 from tensorweld.ops.views import narrow, reshape, respell
 from tensorweld.passes.reversal.frames import ENTRY, Draft, Frame, Item, is_drafted, symbols_in
+from tensorweld.passes.reversal.recording import Recording
 from tensorweld.passes.reversal.tapes import Cursor, Entry, Tape, Track, row_of
 from tensorweld.passes.reversal.tidying import known_count
 
 
-def rewind(track: Track, tapes: Mapping[Tape, Value], drafted: Node) -> Sequence[Value]:
-    """The results of the node whose region is the draft for the track's loop."""
-    return _Rewinder(tapes, None, 0).through_loop(track.frame, track, drafted)[: len(drafted.results)]
+def rewind(recording: Recording, drafted: Node) -> Sequence[Value]:
+    """The results of the node whose region is the draft for the recorded loop."""
+    track = recording.track
+    return _Rewinder(recording.tapes, None, 0).through_loop(track.frame, track, drafted)[: len(drafted.results)]
 
 
 def _is_in_a_shape(counter: Symbol, frame: Frame, draft: Draft) -> bool:

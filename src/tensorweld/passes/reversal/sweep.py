@@ -26,9 +26,17 @@ from tensorweld.ops.markers import watch
 from tensorweld.ops.sparse import is_sparse
 from tensorweld.ops.views import conform, respell
 from tensorweld.passes.reversal.activity import flowing, spread
-from tensorweld.passes.reversal.cotangents import PICKING_OPS, Cotangents, Pick, overwritten, pick_of, summing_dtype
+from tensorweld.passes.reversal.cotangents import (
+    PICKING_OPS,
+    Cotangents,
+    Pick,
+    behind_views,
+    overwritten,
+    pick_of,
+    summing_dtype,
+)
 from tensorweld.passes.reversal.frames import ENTRY, Draft, Frame
-from tensorweld.passes.reversal.recording import record
+from tensorweld.passes.reversal.recording import Recording, record, recording_of
 from tensorweld.passes.reversal.rewinding import rewind
 from tensorweld.passes.reversal.tidying import resized_in, tidied, without_scans
 from tensorweld.support.errors import Location, UnsupportedError
@@ -84,6 +92,8 @@ class Sweep:
                     self._step(node, is_tidy)
 
     def _step(self, node: Node, is_tidy: bool) -> None:
+        if (earlier := recording_of(node)) and self._by_recording(earlier):
+            return
         if node.op in (loop, scan) and not is_tidy:
             expanded = without_scans(node)
             spread(nodes := expanded or tidied(node), self.active)
@@ -204,19 +214,33 @@ class Sweep:
     # Loops
 
     def _through_loop(self, node: Node) -> None:
-        drafted, receivers = self._draft_loop(node)
+        drafted, receivers = self._served(frame := Frame(node.regions[0], node, None, {}))
+        self._credit_all(receivers, rewind(record(frame), drafted))
+
+    def _by_recording(self, recording: Recording) -> bool:
+        """For a pullback that is called again. Says whether the tapes from the first time have all that it needs."""
+        if self.cotangents.in_place or any(each in self.cotangents for each in recording.tapes.values()):
+            return False
+        frame = recording.track.frame
+        spread([frame.owner], self.active)
+        drafted, receivers = self._served(frame)
+        if is_enough := recording.track.covers_its_frame():
+            self._credit_all(receivers, rewind(recording, drafted))
+        return is_enough
+
+    def _served(self, frame: Frame) -> tuple[Node, list[Value]]:
+        drafted, receivers = self._draft_loop(frame.owner)
         current_builder().prune(draft := drafted.regions[0])
         assert isinstance(draft, Draft)
-        frame = Frame(node.regions[0], node, None, {})
         frame.serve(draft)
-        self._credit_all(receivers, rewind(*record(frame), drafted))
+        return drafted, receivers
 
     def _draft_loop(self, node: Node) -> tuple[Node, list[Value]]:
         """It carries the cotangents of the carried values, and the totals of the captured. Also gives those values."""
         (body,), builder = node.regions, current_builder()
         reached = flowing(node, (each for each in node.results if each in self.cotangents), self.active)
         followed = [at for at, each in enumerate(body.params) if each in reached or node.results[at] in reached]
-        captured = [each for each in node.captured() if each in reached]
+        captured, views = behind_views(each for each in node.captured() if each in reached)
         initials = [self.cotangents.dense(node.results[at]) for at in followed]
         totals = [
             full_like(each, 0, summing_dtype(each)) if (total := self.cotangents.take(each)) is None else total
@@ -229,7 +253,7 @@ class Sweep:
             sums = [builder.parameter(None, each.type) for each in totals]
             inner = _Drafting(self.active, Cotangents(in_place=True))
             inner._credit_all([*captured, *(body.results[at] for at in followed)], [*sums, *ends])
-            inner.fill(draft, body, [*(body.params[at] for at in followed), *captured], [*ends, *sums])
+            inner.fill(draft, body, views, [*(body.params[at] for at in followed), *captured], [*ends, *sums])
         receivers = [*(node.operands[at] for at in followed), *captured]
         return _drafted(node, [*initials, *totals], [draft], receivers), receivers
 
@@ -255,7 +279,16 @@ def _is_worth_hiding(value: Value) -> bool:
 class _Drafting(Sweep):
     """Over a region inside a loop, whose values are gone by the time of the backward pass."""
 
-    def fill(self, draft: Draft, region: Region, wanted: Sequence[Value], before: Sequence[Value | None]) -> None:
+    def fill(
+        self,
+        draft: Draft,
+        region: Region,
+        views: Sequence[Node],
+        wanted: Sequence[Value],
+        before: Sequence[Value | None],
+    ) -> None:
+        """`views` lie outside the region, between it and what is `wanted`."""
+
         def note(time: int) -> None:
             draft.times |= dict.fromkeys(draft.nodes[len(draft.times) :], time)
 
@@ -263,6 +296,7 @@ class _Drafting(Sweep):
         for position in reversed(range(len(region.nodes))):
             self.run([region.nodes[position]], is_tidy=True)
             note(position)
+        self.run(views)
         draft.results = self._totals(wanted, before)
         note(ENTRY)
 
@@ -271,7 +305,7 @@ class _Drafting(Sweep):
         self._credit_all(receivers, current_builder().insert(drafted))
 
     def _through_cond(self, node: Node) -> None:
-        builder, given, wanted = current_builder(), self._given(node), self._reached(node)
+        builder, given, (wanted, views) = current_builder(), self._given(node), behind_views(self._reached(node))
         totals, drafts = [self.cotangents.take(each) for each in wanted], [Draft() for _ in node.regions]
         for region, draft in zip(node.regions, drafts):
             with builder.region(draft):
@@ -279,5 +313,5 @@ class _Drafting(Sweep):
                 inner._credit_all(wanted, totals)
                 for at, cotangent in given.items():
                     inner.credit(region.results[at], respell(cotangent, region.results[at].shape))
-                inner.fill(draft, region, wanted, totals)
+                inner.fill(draft, region, views, wanted, totals)
         self._credit_all(wanted, builder.insert(_drafted(node, [], drafts, wanted)))

@@ -89,6 +89,12 @@ class Track:
             yield from _with_starts(track.cursor)
             yield from track.state()
 
+    def covers_its_frame(self) -> bool:
+        """Whether it has a tape for all that is saved, which a later draft may have added to."""
+        inner = (each for frames in self.frame.inner.values() for each in frames if _saves(each))
+        is_covered = all(each in self.inner and self.inner[each].covers_its_frame() for each in inner)
+        return is_covered and self.tapes.keys() >= set(_entries(self.frame))
+
 
 def _with_starts(cursor: Cursor | None) -> Iterator[Tape | Cursor]:
     if cursor and cursor.starts:
