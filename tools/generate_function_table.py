@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorweld as tw
+from tensorweld.frontends.numpy.functions.algebra.scipys import LINALG
 from tensorweld.frontends.numpy.functions.arrays.callbacks import CALLBACKS
 from tensorweld.frontends.numpy.functions.elementwise import special
 from tensorweld.frontends.numpy.functions.scalars.loops import LOOPS
@@ -145,6 +146,8 @@ def methods():
         "Functions of NumPy's that loop, make text or call yours": quoted(sorted(interpreted)),
         "Questions about types": quoted(ON_TYPES.split()),
         "`scipy.special`, for real numbers": quoted(sorted(scipys)),
+        "`scipy.linalg`": quoted(each.__name__ for each in LINALG),
+        "`scipy.fft`": "all that `np.fft` has, and " + quoted(["hfft2", "hfftn", "ihfft2", "ihfftn"]),
         "`math`, with Python's exceptions": quoted(
             sorted(each.__name__ for each in (*MATH, *LOOPS, math.dist, math.prod))
         ),

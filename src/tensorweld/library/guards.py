@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import Condition, at_least, equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.library.contents import as_sizes
-from tensorweld.ops.reductions import reduce_max
+from tensorweld.ops import logic
+from tensorweld.ops.elementwise import astype
+from tensorweld.ops.reductions import reduce_max, reduce_sum
 from tensorweld.support.errors import ShapeError, TensorweldError
 
 
@@ -35,3 +38,13 @@ def divided_evenly(size: Size, parts: Size, *message: Any) -> Size:
 def largest_size(counts: Value, name: str) -> Size:
     """The largest element of an integer tensor."""
     return as_sizes(reduce_max(counts, axes=range(counts.rank)), name)[0]
+
+
+def count_of(flags: Value) -> Size:
+    """How many are not 0."""
+    counts = astype(logic.not_equal(flags, 0), int64)
+    return as_sizes(reduce_sum(counts, axes=range(flags.rank)) if flags.rank else counts, "count")[0]
+
+
+def require_none(flags: Value, error: type[TensorweldError], message: str) -> None:
+    current_builder().require(equal(count_of(flags), 0), error, message)

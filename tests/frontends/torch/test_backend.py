@@ -264,8 +264,8 @@ def test_freezing_leaves_training_alone():
 
 
 def with_missing_ops(x):
-    y = torch.linalg.inv(x @ x.T + torch.eye(len(x)))
-    return (torch.linalg.inv(y * 2).T + torch.special.bessel_j0(x)).sum(0)
+    y = torch.linalg.matrix_exp(-x @ x.T)
+    return (torch.linalg.matrix_exp(y * 2).T + torch.special.bessel_j0(x)).sum(0)
 
 
 def test_a_missing_op_runs_in_pytorch_with_one_warning(monkeypatch):
@@ -276,12 +276,15 @@ def test_a_missing_op_runs_in_pytorch_with_one_warning(monkeypatch):
         for size in (3, 4, 5):
             assert_close(compiled(x := torch.randn(size, size)), with_missing_ops(x), rtol=1e-3, atol=1e-3)
     messages = sorted(str(each.message) for each in caught if each.category is tw.FallbackWarning)
-    assert [each.split()[3] for each in messages] == ["aten.linalg_inv_ex.default", "aten.special_bessel_j0.default"]
+    assert [each.split()[3] for each in messages] == [
+        "aten.linalg_matrix_exp.default",
+        "aten.special_bessel_j0.default",
+    ]
     assert "test_backend.py:" in messages[0]
 
 
 def test_strict_mode_lists_the_missing_ops():
-    with pytest.raises(Exception, match=r"(?s)linalg_inv_ex.default: test_backend.py:\d+ and 1 more.*bessel_j0"):
+    with pytest.raises(Exception, match=r"(?s)linalg_matrix_exp.default: test_backend.py:\d+ and 1 more.*bessel_j0"):
         strictly(with_missing_ops)(torch.randn(3, 3))
 
 

@@ -25,7 +25,6 @@ from numpy import (
 )
 
 from tensorweld.frontends.numpy.functions import overrides, products  # noqa: F401
-from tensorweld.frontends.numpy.functions.algebra import fft, linalg  # noqa: F401
 from tensorweld.frontends.numpy.functions.arrays import creation, indexing, joining, padding, shaping
 from tensorweld.frontends.numpy.functions.arrays.creation import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.arrays.indexing import *  # noqa: F403

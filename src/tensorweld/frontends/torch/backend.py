@@ -28,8 +28,8 @@ _Call = Callable[..., Any]
 
 # PyTorch can decompose these too, though they are in its core set or beside it.
 _FURTHER_DECOMPOSED = (
-    "addmv bucketize dist exponential hardtanh isneginf ldexp linalg_vector_norm narrow_copy "
-    "new_empty_strided normal permute_copy tril_indices triu_indices unbind_copy uniform view_copy "
+    "addmv bucketize cauchy dist exponential geometric hardtanh isneginf ldexp linalg_vector_norm log_normal "
+    "narrow_copy new_empty_strided normal permute_copy tril_indices triu_indices unbind_copy uniform view_copy "
     "as_strided_copy rrelu_with_noise_backward _addmm_activation batch_norm_backward".split()
 )
 

@@ -29,6 +29,7 @@ from tensorweld.frontends.torch.tensors import as_array, as_tensor, reflagged
 from tensorweld.frontends.torch.translator import Translator
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.dispatch import Dispatcher
+from tensorweld.support.errors import LinAlgError
 
 _Reader = Callable[[Any, list[torch.Tensor]], Any]  # It keeps any copy that it makes alive in the list.
 
@@ -71,6 +72,8 @@ class Piece:
             results = iter(self._dispatcher.call(None, arrays))
         except _RefusedError as error:
             refused = error.nodes
+        except LinAlgError as error:
+            raise torch.linalg.LinAlgError(str(error)) from None
         else:
             return [write(results, arguments) for write in self._writers]
         users = {name_of(node): [f"{place_of(node)}, where {reason}"] for node, reason in refused.items()}

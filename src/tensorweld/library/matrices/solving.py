@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.symbolic import product
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size, minimum, product
 from tensorweld.ir.shapes.types import Shape, with_entry
 from tensorweld.library.matrices.checks import matrices, raise_if_any, square, with_batch
 from tensorweld.ops import logic, views
@@ -29,7 +31,9 @@ from tensorweld.ops.linalg.matrices import (
     transposed,
     upper_triangle,
 )
+from tensorweld.ops.linalg.orthogonal import householder_product
 from tensorweld.ops.reductions import reduce_min
+from tensorweld.support.errors import ShapeError
 
 
 def _solved(a: Value, b: Value, solver: Callable[[Shape, Value], Value]) -> Value:
@@ -143,3 +147,15 @@ def solve_with_cholesky(factor: Value, b: Value, *, upper: bool) -> Value:
         return solve_adjoint(repeated, triangular_solve(repeated, sides, lower=True, unit=False), lower=True)
 
     return _solved(lower, b, solver)
+
+
+def product_of_reflections(vectors: Value, taus: Value, columns: Size) -> Value:
+    """The first columns of Q, from what the op `householder` gives, or from the first of those reflections."""
+    rows, count, builder = vectors.shape[-2], taus.shape[-1], current_builder()
+    for condition in (at_least(minimum(vectors.shape[-1], columns), count), at_least(rows, columns)):
+        builder.require(
+            condition, ShapeError, "cannot form ", columns, " columns from ", count, " reflections in ", vectors.shape
+        )
+    vectors = columns_of(vectors, 0, count)
+    taus = views.conform(taus, (*vectors.shape[:-2], shorter_side(vectors)), "expected a tau for each reflection")
+    return householder_product(vectors, taus, columns=columns)

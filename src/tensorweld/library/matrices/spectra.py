@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from tensorweld.ir.dtypes import float64, int64
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.shapes import symbolic
 from tensorweld.library.matrices.checks import matrices, raise_if_any, square
 from tensorweld.library.ordering import ascending_order, in_order
 from tensorweld.ops import arithmetic, logic, views
+from tensorweld.ops.creation import from_size
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.linalg import spectral
 from tensorweld.ops.linalg.matrices import adjoint, as_column, as_row, hermitian_from, results_of
-from tensorweld.ops.reductions import reduce_max
+from tensorweld.ops.reductions import reduce_max, reduce_sum
 
 
 def _converged(results: Sequence[Value], subject: str) -> Sequence[Value]:
@@ -57,6 +62,15 @@ def svd(a: Value, *, full: bool = False, hermitian: bool = False) -> Singular:
 def largest_of(values: Value) -> Value:
     """Of each matrix's singular values, or 0 if it has none. Their axis stays."""
     return arithmetic.maximum(reduce_max(values, axes=[values.rank - 1]), 0)
+
+
+def size_times(a: Value, epsilon: float | np.floating[Any]) -> Value:
+    """The usual relative tolerance."""
+    return astype(from_size(symbolic.maximum(*a.shape[-2:])), float64) * float(epsilon)
+
+
+def rank_of(significant: Value) -> Value:
+    return views.squeeze(reduce_sum(astype(significant, int64), axes=[significant.rank - 1]), [-1])
 
 
 def are_significant(values: Value, relative: Value, absolute: Value | None = None) -> Value:

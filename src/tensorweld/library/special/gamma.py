@@ -28,7 +28,7 @@ from tensorweld.ops.markers import stop_gradient
 from tensorweld.ops.transcendental import exp, log, log1p, power, sin, tan
 
 # The Bernoulli numbers by index. With these, Stirling's series is exact in float64 from `_STIRLING_START` on.
-_BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
+BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _STIRLING_START = 10
 _FACTORIALS = Constant(np.array([float(math.factorial(each)) for each in range(171)]))  # All that float64 holds.
 _BEYOND_FLOAT64 = 200  # From here on the function is infinite, and its reflection 0.
@@ -53,7 +53,7 @@ def _turn(x: Value) -> Value:
 
 def _stirling_series(x: Value) -> Value:
     inverse = 1 / x
-    return polynomial(inverse * inverse, [each / (index * (index - 1)) for index, each in _BERNOULLI.items()]) * inverse
+    return polynomial(inverse * inverse, [each / (index * (index - 1)) for index, each in BERNOULLI.items()]) * inverse
 
 
 class _Reduced(NamedTuple):
@@ -138,7 +138,7 @@ def digamma(x: Value) -> Value:
     positive, turn = select(x < 0, 1 - x, x), _turn(select(x < 0, x, 0.25))
     is_small = positive < _STIRLING_START
     far = select(is_small, positive + _STIRLING_START, positive)
-    series = polynomial(1 / (far * far), [each / index for index, each in _BERNOULLI.items()]) / (far * far)
+    series = polynomial(1 / (far * far), [each / index for index, each in BERNOULLI.items()]) / (far * far)
     steps = reduce(add, (1 / (positive + step) for step in range(1, _STIRLING_START)), 1 / positive)
     result = log(far) - 0.5 / far - series - select(is_small, steps, 0)
     return select(x < 0, select(equal(turn, 0), np.nan, result - math.pi / tan(turn)), result)

@@ -1,4 +1,4 @@
-"""Small linear algebra."""
+"""Products of vectors and of several matrices, and traces."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from tensorweld.ir.shapes import conditions
 from tensorweld.library import linalg
 from tensorweld.library.diagonals import diagonal
 from tensorweld.library.elementwise.scaling import scaled
-from tensorweld.library.matrices import solving
 from tensorweld.ops import views
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.ops.reductions import reduce_sum
@@ -72,12 +71,6 @@ def trace(x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value
     return reduced(reduce_sum, diagonal(x, offset, (axis1, axis2)), (-1,))
 
 
-@operator("det")
-def determinant(x: Value) -> Value:
-    return solving.determinant(x)
-
-
 old("mv", y="Vec")
 old("cross", axis="dim")
 old("trace", x="Input")
-old("determinant", "det", x="Input")

@@ -8,11 +8,14 @@ from tensorweld.frontends.torch.table import Context, Number, as_value, operator
 from tensorweld.ir.dtypes import Category, DType, bool_, float32, float64, int64, is_a, is_narrow, part_dtype
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, Sym
-from tensorweld.library import distributions, ranges
-from tensorweld.ops import arithmetic, random, views
+from tensorweld.library import distributions, ordering, ranges
+from tensorweld.library.guards import require_none
+from tensorweld.ops import arithmetic, logic, random, views
 from tensorweld.ops.creation import full, full_like, positions
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.support.errors import UnsupportedError
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.transcendental import log
+from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 
 @operator(
@@ -109,6 +112,16 @@ def permutation(n: Size, context: Context) -> Value:
 def bernoulli(x: Value, context: Context, p: Number | None = None) -> Value:
     chance = widened(x) if p is None else as_value(p, p.dtype if isinstance(p, Value) else float32)
     return random.bernoulli(context.keys.new(None), x.shape, chance)
+
+
+@operator("multinomial", draws=True)
+def multinomial(x: Value, num_samples: Size, replacement: bool, context: Context) -> Value:
+    weights, key = astype(x, float64), context.keys.new(None)
+    is_bad = ~(weights >= 0) | logic.isinf(weights) | logic.equal(reduce_sum(weights, axes=[x.rank - 1]), 0)
+    require_none(is_bad, ArgumentError, "expected finite weights that are not negative, and not all 0")
+    if replacement:
+        return distributions.categorical(key, log(weights), num_samples)
+    return ordering.top_k(log(weights) + distributions.gumbel(key, x.shape), num_samples)[1]
 
 
 @operator("native_dropout", draws=True)

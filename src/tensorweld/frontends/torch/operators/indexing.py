@@ -106,6 +106,13 @@ def take_flat(x: Value, index: Value) -> Value:
     return indexing.take(views.flatten(x), index, 0)
 
 
+@operator("put")
+def put_flat(x: Value, index: Value, source: Value, accumulate: bool) -> Value:
+    return views.reshape(
+        index_put(views.flatten(x), [views.flatten(index)], views.flatten(source), accumulate), shape=x.shape
+    )
+
+
 @operator("index_reduce")
 def reduce_rows(x: Value, dim: int, index: Value, source: Value, reduce: str | None, include_self: bool) -> Value:
     axis, rows = axis_of(x, dim), at_least_vector(x)
@@ -142,6 +149,12 @@ def masked_select(x: Value, mask: Value) -> Value:
 @operator("nonzero")
 def nonzero(x: Value) -> Value:
     return indexing.nonzero_rows(x)
+
+
+@operator("nonzero_static")
+def first_nonzero(x: Value, size: Size, fill_value: int) -> Value:
+    padded = views.concat(indexing.nonzero_rows(x), full((size, x.rank), fill_value, int64), axis=0)
+    return views.narrow(padded, 0, 0, size)
 
 
 @operator("repeat_interleave.Tensor")

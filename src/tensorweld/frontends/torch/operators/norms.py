@@ -7,12 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorweld.frontends.torch.table import Number, as_value, axes_of, operator
-from tensorweld.ir.dtypes import DType
+from tensorweld.ir.dtypes import DType, uint8
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.library.elementwise.scaling import affine
 from tensorweld.library.networks import norms
 from tensorweld.ops import logic, nn, views
+from tensorweld.ops.creation import full
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.reductions import count_along, reduce_max
 from tensorweld.ops.transcendental import rsqrt
@@ -83,3 +84,18 @@ def training_batch_norm(
         for old, new in zip(running, (centre, variance * count / (count - 1)))
     )
     return [*batch_norm(x, weight, bias, centre, variance, eps), *updated]
+
+
+@operator("_batch_norm_with_update_functional")
+def updating_batch_norm(
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    running_mean: Value,
+    running_var: Value,
+    momentum: Number,
+    eps: Number,
+) -> Sequence[Value]:
+    """Its fourth result is cuDNN's scratch memory."""
+    *results, mean, variance = training_batch_norm(x, weight, bias, True, momentum, eps, running_mean, running_var)
+    return *results, full([0], 0, uint8), mean, variance

@@ -19,7 +19,7 @@ from tensorweld.library import order_statistics, ordering, statistics
 from tensorweld.library.elementwise.complex_parts import squared_magnitude
 from tensorweld.ops import arithmetic, logic, reductions, sorting, views
 from tensorweld.ops.elementwise import astype, select, widened
-from tensorweld.ops.indexing import element_position
+from tensorweld.ops.indexing import check_index, element_position, take_along_axis
 from tensorweld.ops.reductions import mean, reduce_max, reduce_min, reduce_prod, reduce_sum
 from tensorweld.ops.sequences import cumulative
 from tensorweld.support.errors import UnsupportedError
@@ -73,7 +73,7 @@ def norm(x: Value, ord: Any, dim: _Dims, keepdim: bool, dtype: DType) -> Value:
 # Along one axis
 
 
-def _along(function: Callable[..., Any], x: Value, dim: int, keepdim: bool = True) -> Any:
+def along_one_axis(function: Callable[..., Any], x: Value, dim: int, keepdim: bool = True) -> Any:
     """`function(x, axis)` gives a value or a tuple of them, which keep the axis. A scalar counts as a vector."""
     axis = axis_of(x, dim)
     given = function(at_least_vector(x), axis)
@@ -88,15 +88,15 @@ def _define_extreme(name: str, position_of: Op, extreme: Op, combiner: Combiner)
     def position(x: Value, dim: int | None, keepdim: bool) -> Any:
         if dim is None:
             return views.reshape(position_of(views.flatten(x), axis=0), shape=(1,) * x.rank * keepdim)
-        return _along(lambda x, axis: position_of(x, axis=axis), x, dim, keepdim)
+        return along_one_axis(lambda x, axis: position_of(x, axis=axis), x, dim, keepdim)
 
     @operator(f"{name}.dim")
     def with_position(x: Value, dim: int, keepdim: bool) -> Any:
-        return _along(lambda x, axis: (extreme(x, axes=[axis]), position_of(x, axis=axis)), x, dim, keepdim)
+        return along_one_axis(lambda x, axis: (extreme(x, axes=[axis]), position_of(x, axis=axis)), x, dim, keepdim)
 
     @operator(f"cum{name}")
     def running(x: Value, dim: int) -> Any:
-        return _along(partial(statistics.running_extreme, combiner=combiner), x, dim)
+        return along_one_axis(partial(statistics.running_extreme, combiner=combiner), x, dim)
 
 
 _define_extreme("max", reductions.argmax, reduce_max, "maximum")
@@ -113,7 +113,7 @@ def _define_running(name: str, combiner: Combiner) -> None:
     @operator(name)
     def translate(x: Value, dim: int, dtype: DType, context: Context) -> Any:
         x = _as_running_total(astype(x, dtype), context)
-        return _along(lambda x, axis: cumulative(x, axis=axis, combiner=combiner), x, dim)
+        return along_one_axis(lambda x, axis: cumulative(x, axis=axis, combiner=combiner), x, dim)
 
 
 _define_running("cumsum", "add")
@@ -122,32 +122,38 @@ _define_running("cumprod", "multiply")
 
 @operator("logcumsumexp")
 def running_log_sum_exp(x: Value, dim: int, context: Context) -> Any:
-    return _along(statistics.running_log_sum_exp, _as_running_total(x, context), dim)
+    return along_one_axis(statistics.running_log_sum_exp, _as_running_total(x, context), dim)
 
 
 @operator("sort", ignores="stable")
 def sort(x: Value, dim: int, descending: bool) -> Any:
-    return _along(partial(ordering.sort, descending=descending), x, dim)
+    return along_one_axis(partial(ordering.sort, descending=descending), x, dim)
 
 
 @operator("topk", ignores="sorted")
 def top_k(x: Value, k: Size, dim: int, largest: bool) -> Any:
-    return _along(lambda x, axis: tuple(ordering.top_k(x, k, axis, largest=largest)), x, dim)
+    return along_one_axis(lambda x, axis: tuple(ordering.top_k(x, k, axis, largest=largest)), x, dim)
 
 
 @operator("kthvalue")
 def kth_smallest(x: Value, k: Size, dim: int, keepdim: bool) -> Any:
-    return _along(lambda x, axis: ordering.at_rank(x, element_position(x, axis, k - 1), axis), x, dim, keepdim)
+    return along_one_axis(lambda x, axis: ordering.at_rank(x, element_position(x, axis, k - 1), axis), x, dim, keepdim)
 
 
-def _middle(x: Value, axis: int) -> tuple[Value, ...]:
-    found = order_statistics.median(views.move_axis(x, axis, -1), averages=False)
-    return tuple(views.move_axis(each, -1, axis) for each in found)
+def _define_median(name: str, *, skips_nan: bool) -> None:
+    def middle(x: Value, axis: int) -> tuple[Value, ...]:
+        found = order_statistics.median(views.move_axis(x, axis, -1), averages=False, skips_nan=skips_nan)
+        return tuple(views.move_axis(each, -1, axis) for each in found)
+
+    @operator(name)
+    def translate(x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+        if dim is None:
+            return along_one_axis(middle, views.flatten(x), 0, False)[0]
+        return along_one_axis(middle, x, dim, keepdim)
 
 
-@operator("median")
-def median(x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _along(_middle, views.flatten(x), 0, False)[0] if dim is None else _along(_middle, x, dim, keepdim)
+_define_median("median", skips_nan=False)
+_define_median("nanmedian", skips_nan=True)
 
 
 @operator("searchsorted", "bucketize", ignores="out_int32")
@@ -158,10 +164,13 @@ def search_sorted(
     side: str | None = None,
     sorted_sequence: Value | None = None,
     boundaries: Value | None = None,
+    sorter: Value | None = None,
 ) -> Value:
     ordered = boundaries if sorted_sequence is None else sorted_sequence
     assert ordered is not None
     if boundaries is not None and boundaries.rank != 1:
         raise UnsupportedError("its boundaries are no vector")
+    if sorter is not None:
+        ordered = take_along_axis(ordered, sorter, -1, check=partial(check_index, wraps=False))
     dtype = common_dtype(context)
     return sorting.search_sorted(astype(ordered, dtype), as_value(x, dtype), right=right or side == "right")

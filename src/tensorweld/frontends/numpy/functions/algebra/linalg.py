@@ -12,7 +12,7 @@ from tensorweld.frontends.numpy.functions.arrays import shaping
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.lifting import Axes, as_tracer, as_value
 from tensorweld.frontends.numpy.promotion import in_common_dtype
-from tensorweld.ir.dtypes import Category, DType, complex64, complex128, float32, float64, int32, int64, is_a, is_narrow
+from tensorweld.ir.dtypes import Category, DType, complex64, complex128, float32, float64, int32, is_a, is_narrow
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
@@ -21,8 +21,9 @@ from tensorweld.ir.shapes.symbolic import Size, product
 from tensorweld.library import linalg
 from tensorweld.library.contents import as_sizes
 from tensorweld.library.elementwise.complex_parts import squared_magnitude
+from tensorweld.library.guards import count_of
 from tensorweld.library.matrices import powers, solving, spectra
-from tensorweld.library.matrices.checks import count_of, matrices, raise_if_any, square
+from tensorweld.library.matrices.checks import matrices, raise_if_any, square
 from tensorweld.library.matrices.solving import Factored
 from tensorweld.ops import arithmetic, logic, views
 from tensorweld.ops.contractions import matmul
@@ -122,7 +123,7 @@ def lstsq(a: Value, b: Value, rcond: Value | None = None) -> Any:
     a, (rows, columns) = precision.raised(a), a.shape
     sides = views.conform(precision.raised(sides), (rows, sides.shape[1]))
     cutoff = (
-        _scaled_by_size(a, np.finfo(float64).eps) if rcond is None else views.reshape_to(astype(rcond, float64), ())
+        spectra.size_times(a, np.finfo(float64).eps) if rcond is None else views.reshape_to(astype(rcond, float64), ())
     )
     x, values, rank = spectra.least_squares(a, sides, cutoff)
     squares = views.flatten(reduce_sum(squared_magnitude(sides - matmul(a, x)), axes=[0]))
@@ -210,10 +211,6 @@ def svdvals(x: Value, /) -> Any:
 # What follows from singular values
 
 
-def _scaled_by_size(a: Value, epsilon: Any) -> Value:
-    return astype(from_size(symbolic.maximum(*a.shape[-2:])), float64) * float(epsilon)
-
-
 @array_function(np.linalg.pinv)
 def pinv(a: Value, rcond: Value | None = None, hermitian: bool = False, *, rtol: Any = _NO_TOLERANCE) -> Value:
     if rcond is not None and rtol is not _NO_TOLERANCE:
@@ -221,7 +218,7 @@ def pinv(a: Value, rcond: Value | None = None, hermitian: bool = False, *, rtol:
     a, precision = _in_double(matrices(a) if a.rank < 2 else a)
     if rcond is None:
         rcond = (
-            _scaled_by_size(a, precision.epsilon)
+            spectra.size_times(a, precision.epsilon)
             if rtol is None
             else as_value(1e-15 if rtol is _NO_TOLERANCE else rtol)
         )
@@ -236,10 +233,10 @@ def matrix_rank(A: Value, tol: Value | None = None, hermitian: bool = False, *, 
         return symbolic.minimum(symbolic.maximum(count_of(A), 0), 1)
     values = svd(A, compute_uv=False, hermitian=hermitian).value
     if tol is None:
-        counted = spectra.are_significant(values, _scaled_by_size(A, Precision(A).epsilon) if rtol is None else rtol)
+        counted = spectra.are_significant(values, spectra.size_times(A, Precision(A).epsilon) if rtol is None else rtol)
     else:
         counted = logic.less(*in_common_dtype(as_column(tol), values))
-    return views.squeeze(reduce_sum(astype(counted, int64), axes=[counted.rank - 1]), [-1])
+    return spectra.rank_of(counted)
 
 
 @array_function(np.linalg.cond)
