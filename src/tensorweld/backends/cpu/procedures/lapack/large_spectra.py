@@ -27,7 +27,7 @@ def is_large(rows: Reg, columns: Reg) -> Reg:
 
 def needs_no_scaling(code: Lapack, peak: Reg) -> Reg:
     """The drivers scale a matrix whose squares could leave the range of floats, so it is left to them."""
-    least = float(np.finfo(code.dtype).tiny) ** 0.25
+    least: float = float(np.finfo(code.dtype).tiny) ** 0.25
     return (peak > least) & (peak < 1 / least)
 
 
