@@ -167,7 +167,7 @@ STANDARD = """\
 `tensorweld` is the namespace that `x.__array_namespace__()` gives for a traced array, with `linalg` and `fft`. It
 passes 1,354 of the 1,383 tests of array-api-tests (commit 55fcc60, version 2025.12, 20 examples each). NumPy 2.4 fails
 the other 29 too, and its results are kept so that a function means the same with and without `tw.jit`. They are about
-`floor_divide` at infinities, special values of a complex `expm1`, real results of `eig`, and the types in `finfo`.
+`floor_divide` at infinities, special values of complex functions, real results of `eig`, and the types in `finfo`.
 """
 
 
