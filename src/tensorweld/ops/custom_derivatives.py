@@ -12,7 +12,6 @@ from tensorweld.ir.graph.contracts import NATURAL, Contract, Needs
 from tensorweld.ir.graph.nodes import Op
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.shapes.types import TensorType
-from tensorweld.ops.parts import each_part
 
 
 def _annotation(name: str) -> Op:
@@ -34,15 +33,3 @@ custom_vjp = _annotation("custom_vjp")
 checkpoint = _annotation("checkpoint")
 
 ANNOTATIONS = custom_vjp, checkpoint
-
-# Its operand, under a name that no pass sees through. So what is computed from it is not merged with an earlier result.
-afresh = Op(
-    name="afresh",
-    kind=Kind.INJECTIVE,
-    contract=Contract(1),
-    infer=lambda x: x,
-    reference=lambda x: x,
-    lower=lambda lowering, node, index: lowering.read(node.operands[0], index),
-    derivative=lambda gradient, *_: gradient,
-    on_parts=each_part,
-)

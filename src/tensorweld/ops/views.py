@@ -79,6 +79,17 @@ distinct = _view(
 )
 
 
+# Its operand, under a name that no pass sees through. So what is computed from it is not merged with an earlier result.
+afresh = _view(
+    "afresh",
+    contract=Contract(1),
+    derivative=lambda gradient, *_: gradient,
+    lower=_lower_identity,
+    infer=lambda x: x,
+    reference=lambda x: x,
+)
+
+
 def conform(x: Value, shape: Sequence[Size], *message: Any) -> Value:
     """`x` with exactly this shape. `message` is for when the sizes differ."""
     if x.rank != len(shape):

@@ -114,6 +114,8 @@ def test_a_pullback_that_is_called_again_uses_the_same_tapes():
         for i in range(len(x)):
             for j in range(i):
                 y, z = np.sin(y * a[i, j]), np.cos(z * a[j, i])
+        for row in a:
+            z = z + row * y
         return y, z
 
     def rows(x, a):
@@ -134,7 +136,9 @@ def test_a_pullback_that_is_called_again_uses_the_same_tapes():
 
 def test_draws_and_prints_happen_once(device, capsys):
     def walk(scale, generator):
-        position = 0.0
+        if scale <= 0:
+            return 0.0
+        position = scale * generator.normal()
         while abs(position) < 3:
             position = position * 0.9 + scale * generator.normal()
         return position

@@ -89,6 +89,17 @@ def test_axes_and_nesting(wrap):
     assert_same(wrap(mapped)({"w": w, "b": bs}, xs, shift=shifts), wanted)
 
 
+def test_an_object_is_read_by_each_call():
+    class Layer:
+        def __call__(self, x):
+            return self.w @ x
+
+    layer, xs = Layer(), sample("f8", (2, 3))
+    compiled = tw.jit(lambda xs: (tw.vmap(layer)(xs), tw.grad(layer)(xs[0])), device="reference")
+    for layer.w in sample("f8", (2, 3), seed=1):
+        assert_same(compiled(xs), (xs @ layer.w, layer.w))
+
+
 def test_a_batch_is_one_product_and_not_a_loop():
     def network(w, x):
         for _ in range(len(x)):

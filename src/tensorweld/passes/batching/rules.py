@@ -30,7 +30,6 @@ from tensorweld.ops import (
     views,
 )
 from tensorweld.ops.creation import positions
-from tensorweld.ops.custom_derivatives import afresh
 from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.fourier import fourier
 from tensorweld.ops.images import convolution, pooling, sliding
@@ -142,7 +141,7 @@ _RULES: dict[Op, Rule] = {
     **dict.fromkeys(
         (
             *(views.assume, views.broadcast, views.concat, views.reshape, views.strided_slice, views.transpose),
-            *(markers.stop_gradient, afresh, dense, indexing.complete, sliding.windows, contractions.attend),
+            *(markers.stop_gradient, views.afresh, dense, indexing.complete, sliding.windows, contractions.attend),
             *(nn.gelu, nn.tanh_gelu, nn.sigmoid, nn.silu, nn.softsign, nn.softmax, nn.log_softmax),
             *(sequences.cumulative, sequences.recurrence, sequences.segmented_recurrence),
             *(reductions.argmax, reductions.argmin, sorting.argsort, sorting.search_sorted),

@@ -199,14 +199,17 @@ def _in_two_rounds(track: Track, tapes: Sequence[Tape]) -> list[Value]:
     return list(repeat(initials, one_round, 2, resized)[skipped:])
 
 
-def _answers_from_python(body: Region) -> list[Node]:
+def answers_from_python(body: Region) -> list[Node]:
     read = {*body.results, *(each for node in body.nodes for each in node.inputs())}
     return [node for node in body.walk() if node.op is python_call and not read.isdisjoint(node.results)]
 
 
 @dataclass(frozen=True)
 class Recording:
+    """`results` are those that stand for the old loop's."""
+
     track: Track
+    results: Sequence[Value]
     tapes: dict[Tape, Value]
 
 
@@ -220,7 +223,7 @@ def recording_of(node: Node) -> Recording | None:
 
 def record(root: Frame) -> Recording:
     """Replaces the frame's loop."""
-    answers = _answers_from_python(root.region)
+    answers = answers_from_python(root.region)
     track = lay_out(root, is_generous=bool(answers))
     tapes = [each for each in track.state() if isinstance(each, Tape)]
     strategy: Callable[[Track, Sequence[Tape]], list[Value]] = _in_stretches if track.cursor else _at_once
@@ -232,14 +235,10 @@ def record(root: Frame) -> Recording:
                 f"it cannot use a result of {answers[0].attributes['label']}; make that call before the loop",
                 answers[0].location,
             )
-    filled: dict[Tape, Value] = {}
-
-    def build() -> list[Value]:
-        results = strategy(track, tapes)
-        filled.update(zip(tapes, results[len(root.owner.results) :]))
-        return results
-
-    if tapes:
-        replace_node(root.owner, build)
-        _RECORDINGS.setdefault(current_builder(), {})[filled[tapes[0]].node] = Recording(track, filled)
-    return Recording(track, filled)
+    if not tapes:
+        return Recording(track, root.owner.results, {})
+    _, results = replace_node(root.owner, partial(strategy, track, tapes))
+    width = len(root.owner.results)
+    recording = Recording(track, results[:width], dict(zip(tapes, results[width:])))
+    _RECORDINGS.setdefault(current_builder(), {})[results[-1].node] = recording
+    return recording

@@ -6,22 +6,22 @@ hand, the loop is made to record what the draft reads, and the draft is built wi
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tensorweld.ir.dtypes import is_narrow
 from tensorweld.ir.graph.builder import current_builder
-from tensorweld.ir.graph.copying import Copier, Unnester
+from tensorweld.ir.graph.copying import Unnester
 from tensorweld.ir.graph.nodes import Node, Region, Value
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.control import branch, cond, loop, scan
 from tensorweld.ops.creation import full_like
-from tensorweld.ops.custom_derivatives import afresh, checkpoint, custom_vjp
-from tensorweld.ops.effects import HOST_OPS, python_call
+from tensorweld.ops.custom_derivatives import checkpoint, custom_vjp
+from tensorweld.ops.effects import python_call
 from tensorweld.ops.elementwise import astype, widened
-from tensorweld.ops.indexing import cannot_collide, complete, scatter
+from tensorweld.ops.indexing import cannot_collide, scatter
 from tensorweld.ops.markers import watch
 from tensorweld.ops.sparse import is_sparse
 from tensorweld.ops.views import conform, respell
@@ -36,40 +36,11 @@ from tensorweld.passes.reversal.cotangents import (
     summing_dtype,
 )
 from tensorweld.passes.reversal.frames import ENTRY, Draft, Frame
-from tensorweld.passes.reversal.recording import Recording, record, recording_of
+from tensorweld.passes.reversal.recording import Recording, answers_from_python, record, recording_of
+from tensorweld.passes.reversal.replaying import Replayer
 from tensorweld.passes.reversal.rewinding import rewind
-from tensorweld.passes.reversal.tidying import resized_in, tidied, without_scans
+from tensorweld.passes.reversal.tidying import as_one_iteration, resized_in, tidied, without_scans
 from tensorweld.support.errors import Location, UnsupportedError
-
-
-class _Replayer(Copier):
-    """Leaves out the returns to Python and the checks of unread indices, which the forward pass has made already."""
-
-    def copy_node(self, node: Node) -> Sequence[Value]:
-        if node.op is not custom_vjp:
-            return super().copy_node(node)
-        whole = Copier(self.builder)  # Its region has not run yet.
-        whole.copies, whole.symbols = self.copies, self.symbols
-        return whole.copy_node(node)
-
-    def inline(self, region: Region, arguments: Sequence[Value]) -> list[Value]:
-        read = {*region.results, *(each for node in region.nodes for each in _read_by(node))}
-        for node in region.nodes:
-            if node.op in HOST_OPS and not read.isdisjoint(node.results):
-                raise UnsupportedError(
-                    f"a gradient cannot flow through a branch or a checkpoint that uses a result of "
-                    f"{node.attributes['label']}, since the backward pass would have to call Python again",
-                    node.location,
-                )
-        kept = [node for node in region.nodes if node.op not in (*HOST_OPS, complete)]
-        return super().inline(replace(region, nodes=kept), arguments)
-
-
-def _read_by(node: Node) -> Iterator[Value]:
-    """Its inputs, but for those that only go to Python."""
-    for each in Region(nodes=[node]).walk():
-        yield from () if each.op in HOST_OPS else each.operands
-        yield from (result for region in each.regions for result in region.results)
 
 
 class Sweep:
@@ -94,7 +65,10 @@ class Sweep:
     def _step(self, node: Node, is_tidy: bool) -> None:
         if (earlier := recording_of(node)) and self._by_recording(earlier):
             return
-        if node.op in (loop, scan) and not is_tidy:
+        if node.op is cond and not is_tidy and any(map(answers_from_python, node.regions)):
+            spread(nodes := as_one_iteration(node), self.active)  # A loop saves them, where a branch would ask again.
+            self.run(nodes)
+        elif node.op in (loop, scan) and not is_tidy:
             expanded = without_scans(node)
             spread(nodes := expanded or tidied(node), self.active)
             self.run(nodes, is_tidy=not expanded)
@@ -167,11 +141,10 @@ class Sweep:
     def _replay(self, region: Region, given: dict[int, Value], wanted: Sequence[Value], *, is_afresh: bool) -> None:
         """Builds the region again, and walks back over the copy."""
         builder = current_builder()
-        copier, nodes = _Replayer(builder), builder.open_regions[-1].nodes
+        copier, nodes = Replayer(builder), builder.open_regions[-1].nodes
         start = len(nodes)
         if is_afresh:
-            captured = Node(checkpoint, (), {}, (region,), None).captured()
-            copier.copies |= {each: afresh(each) for each in captured if _is_worth_hiding(each)}
+            copier.hide_inputs_of(region)
         own = [watch(each) for each in copier.copies_of(wanted)]
         copier.copies.update(zip(wanted, own))
         results = copier.inline(region, [])
@@ -221,9 +194,12 @@ class Sweep:
         """For a pullback that is called again. Says whether the tapes from the first time have all that it needs."""
         if self.cotangents.in_place or any(each in self.cotangents for each in recording.tapes.values()):
             return False
-        frame = recording.track.frame
+        frame, as_before = recording.track.frame, Sweep(self.active, Cotangents(in_place=False))
         spread([frame.owner], self.active)
-        drafted, receivers = self._served(frame)
+        for old, new in zip(frame.owner.results, recording.results):
+            if new in self.cotangents:
+                as_before.credit(old, respell(self.cotangents.dense(new), old.shape))
+        drafted, receivers = as_before._served(frame)
         if is_enough := recording.track.covers_its_frame():
             self._credit_all(receivers, rewind(recording, drafted))
         return is_enough
@@ -269,11 +245,6 @@ def _drafted(node: Node, operands: Sequence[Value], drafts: Sequence[Draft], rec
 def _may_write_twice(node: Node) -> bool:
     is_write = node.op is scatter and node.attributes["mode"] == "set" and not is_narrow(node.result.dtype)
     return is_write and not cannot_collide(node.operands[2:])
-
-
-def _is_worth_hiding(value: Value) -> bool:
-    """Constants must stay visible, so that they are folded and packed."""
-    return not is_sparse(value) and not (value.node and not value.node.operands and not value.node.regions)
 
 
 class _Drafting(Sweep):

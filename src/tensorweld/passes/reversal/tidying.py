@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorweld.ir.dtypes import int64
+from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.graph.builder import Builder, current_builder
 from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.copying import Copier
@@ -16,15 +16,15 @@ from tensorweld.ir.graph.nodes import Node, Region, Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size, Symbol
 from tensorweld.ops.control import branch, cond, loop, repeat, scan
-from tensorweld.ops.creation import from_size, literal, number, uniform_value
+from tensorweld.ops.creation import from_size, full, literal, number, uniform_value
 from tensorweld.ops.elementwise import select
 from tensorweld.ops.logic import equal
 from tensorweld.ops.views import assume
 from tensorweld.passes.prune import find_sources, source_of
 
 
-def replace_node(node: Node, build: Callable[[], Sequence[Value]]) -> list[Node]:
-    """Gives the nodes that now stand in its place. Its results and sizes live on, as names for the new ones."""
+def replace_node(node: Node, build: Callable[[], Sequence[Value]]) -> tuple[list[Node], Sequence[Value]]:
+    """Gives the nodes that now stand in its place, and what was built. Its results and sizes live on as other names."""
     builder = current_builder()
     with builder.replacing(node) as built, builder.at(node.location):
         values = build()
@@ -33,7 +33,7 @@ def replace_node(node: Node, build: Callable[[], Sequence[Value]]) -> list[Node]
         for old, new in zip(node.results, values):
             old.node = Node(assume, (new,), {"shape": old.shape}, (), node.location, (old,))
             builder.insert(old.node)
-    return built.nodes
+    return built.nodes, values
 
 
 def known_count(node: Node) -> Size | None:
@@ -58,13 +58,11 @@ class Reshaper(Copier):
 
 class _ScanExpander(Copier):
     def copy_node(self, node: Node) -> Sequence[Value]:
-        if node.op is not scan:
+        if node.op is not scan or not node.results:
             return super().copy_node(node)
         with self.builder.region():  # The copy is only there to be decomposed.
-            copy = super().copy_node(node)[0].node if node.results else None
-        if copy is None:
-            return super().copy_node(node)
-        assert scan.decompose is not None
+            copy = super().copy_node(node)[0].node
+        assert copy is not None and scan.decompose is not None
         results: Sequence[Value] = scan.decompose(*copy.operands, **copy.attributes, regions=copy.regions)
         return results
 
@@ -125,9 +123,23 @@ def without_scans(node: Node) -> list[Node] | None:
     """Replaces a node that is a scan or holds one, and gives the new nodes."""
     if not any(each.op is scan and each.results for each in Region(nodes=[node]).walk()):
         return None
-    return replace_node(node, lambda: _ScanExpander(current_builder()).copy_node(node))
+    return replace_node(node, lambda: _ScanExpander(current_builder()).copy_node(node))[0]
 
 
 def tidied(node: Node) -> list[Node]:
     """Replaces a loop without scans, and gives the new nodes."""
-    return replace_node(node, lambda: _Tidier(current_builder(), node).copy_node(node))
+    return replace_node(node, lambda: _Tidier(current_builder(), node).copy_node(node))[0]
+
+
+def as_one_iteration(node: Node) -> list[Node]:
+    """Replaces a branch by a loop that runs it once, and gives the new nodes."""
+
+    def build() -> Sequence[Value]:
+        copier, resized = Copier(current_builder()), resized_in(node)
+        initials = [
+            full([0 if (at, axis) in resized else size for axis, size in enumerate(each.shape)], 0, each.dtype)
+            for at, each in enumerate(node.results)
+        ]
+        return repeat([number(True, bool_), *initials], lambda _, go, *__: [go, *copier.copy_node(node)], 1)[1:]
+
+    return replace_node(node, build)[0]

@@ -260,7 +260,9 @@ class PythonTrace(Trace):
     # What `Trace` leaves open
 
     def seen(self, function: Any) -> Any:
-        return self.world.seen(function)
+        found = self.world.seen(function)
+        is_object = self.world.is_shadow(found) or (self.is_born(found) and type(found) is not Closure)
+        return (lambda *args, **kwargs: self.call_back(found, args, kwargs)) if is_object else found
 
     def after_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         if self.error_modes:

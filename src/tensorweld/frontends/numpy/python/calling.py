@@ -255,7 +255,7 @@ def call_back(closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         trace.crossing_error = error = impure.real_error(thrown.error)
         raise error from None
     except Ended:
-        raise trace.refusal(f"{closure.code.co_name} raises on every path") from None
+        raise trace.refusal(f"{getattr(closure, '__name__', 'the function')} raises on every path") from None
     finally:
         trace.pending, trace.handlers, trace.promotes_results = outer
 
