@@ -104,6 +104,7 @@ def test_options(calls):
     ("call", "a"),
     [
         (linalg.inv, np.array([[1, 2], [2, 4]])),
+        (linalg.inv, np.arange(16).reshape(4, 4)),
         (linalg.inv, np.ones((2, 30, 30))),
         (linalg.inv, np.ones((2, 3))),
         (linalg.det, np.ones(3)),

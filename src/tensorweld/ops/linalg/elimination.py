@@ -138,14 +138,17 @@ def _reference_lu(a: Array) -> tuple[Array, Array, Array]:
     pivots = np.zeros((*a.shape[:-2], min(rows, columns)), int64)
     order = np.broadcast_to(np.arange(rows), a.shape[:-1]).copy()
     for index in np.ndindex(a.shape[:-2]):
-        work = factors[index]
+        work, products = factors[index], np.zeros((rows, columns), a.dtype)  # Summed apart, as in the kernel.
         for step in range(min(rows, columns)):
             below = work[step:, step]
+            below -= products[step:, step]
             pivots[index][step] = best = step + int(np.argmax(abs(below.real) + abs(below.imag)))
-            for swapped in (work, order[index]):
+            for swapped in (work, products, order[index]):
                 swapped[[step, best]] = swapped[[best, step]]
-            below[1:] /= below[0] or 1
-            work[step + 1 :, step + 1 :] -= np.outer(below[1:], work[step, step + 1 :])
+            work[step, step + 1 :] -= products[step, step + 1 :]
+            reciprocal = 1 / below[0]
+            below[1:] = below[1:] * reciprocal if np.isfinite(reciprocal) else below[1:] / (below[0] or 1)
+            products[step + 1 :, step + 1 :] += np.outer(below[1:], work[step, step + 1 :])
     return factors, pivots, order
 
 
@@ -290,7 +293,8 @@ def _signed_pivots(factors: Value, pivots: Value) -> Value:
 
 
 def _sign_and_logarithm(terms: Value) -> tuple[Value, Value]:
-    sign = _row_products(arithmetic.sign(terms))
+    signs = arithmetic.sign(terms)
+    sign = _row_products(signs if is_complex(terms) else select(logic.isnan(terms), 1, signs))
     return select(logic.equal(sign, 0), 0, sign), _row_sums(log(abs(terms)))
 
 

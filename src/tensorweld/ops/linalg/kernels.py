@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.nodes import Node
 from tensorweld.ir.kernel import scalar
 from tensorweld.ir.kernel.loops import Order
-from tensorweld.ir.kernel.scalar import SizeValue
+from tensorweld.ir.kernel.scalar import Expr, SizeValue
 from tensorweld.ir.lowering import KernelWriter
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import Index
@@ -17,15 +19,28 @@ from tensorweld.ops.linalg.scalars import Cell, MatrixCode, Number, Work, each_m
 
 
 def lower_lu(writer: KernelWriter, node: Node) -> None:
+    """It rounds as OpenBLAS does, so that the same small matrices turn out exactly singular.
+
+    That is, it subtracts each element's products as one sum, and multiplies by the pivot's reciprocal.
+    """
     (a,) = node.operands
     rows, columns = a.shape[-2:]
     with each_matrix(writer, node) as (code, _):
         work, pivots, order = code.copy_into(node.results[0], a), *map(code.work, node.results[1:])
+
+        def eliminate(row: Size, column: Size, steps: Size) -> None:
+            total = Cell(code, Number.of(0, a.dtype))
+            for earlier in code.span(0, steps):
+                total.set(total.value + work[row, earlier] * work[earlier, column])
+            work[row, column] -= total.value
+
         for (row,) in code.indices(rows):
             order[row] = Number.of_size(row)
         for step in code.span(0, shorter_side(a)):
+            eliminate(step, step, step)
             largest, best = Cell(code, Number((work[step, step].magnitude,))), Cell(code, Number.of_size(step))
             for row in code.span(step + 1, rows):
+                eliminate(row, step, step)
                 size = Number((work[row, step].magnitude,))
                 is_larger = writer.variable(size.real > largest.value.real)
                 best.set(best.value.unless(is_larger, Number.of_size(row)))
@@ -34,11 +49,19 @@ def lower_lu(writer: KernelWriter, node: Node) -> None:
             code.swap(order, step, best.value.real, rows)
             for column in code.span(0, columns):
                 code.swap(work, step, best.value.real, rows, column)
-            divisor = code.held(work[step, step].unless(is_zero(largest.value.real), Number.of(1, a.dtype)))
-            for row in code.span(step + 1, rows):
-                work[row, step] = factor = code.held(work[row, step] / divisor)
-                for column in code.span(step + 1, columns):
-                    work[row, column] -= factor * work[step, column]
+            for column in code.span(step + 1, columns):
+                eliminate(step, column, step)
+            _divide_below(code, work, step, rows, largest.value.real)
+
+
+def _divide_below(code: MatrixCode, work: Work, step: Size, rows: Size, pivot_size: Expr) -> None:
+    """A subnormal pivot has no reciprocal, so its column is scaled up first."""
+    limits, pivot = np.finfo(pivot_size.dtype), work[step, step]
+    is_subnormal = pivot_size < float(limits.tiny)
+    scale = code.writer.variable(scalar.select(is_subnormal, pivot.like(1 / limits.eps).real, pivot.like(1).real))
+    reciprocal = code.held((pivot * scale).unless(is_zero(pivot_size), pivot.like(1)).reciprocal)
+    for row in code.span(step + 1, rows):
+        work[row, step] = work[row, step] * scale * reciprocal
 
 
 def lower_pivot_order(writer: KernelWriter, node: Node) -> None:

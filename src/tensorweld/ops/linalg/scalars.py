@@ -61,6 +61,17 @@ class Number:
         first, *rest = (scalar.apply("absolute", each) for each in self.parts)
         return sum(rest, first)
 
+    @property
+    def reciprocal(self) -> Number:
+        """By Smith's method, in which no square can overflow."""
+        if len(self.parts) == 1:
+            return Number((1 / self.real,))
+        is_tall = scalar.apply("absolute", self.parts[1]) > scalar.apply("absolute", self.real)
+        large, small = self.unless(is_tall, Number(self.parts[::-1])).parts
+        ratio = small / large
+        first = 1 / (large * (1 + ratio * ratio))
+        return Number((first, ratio * first)).unless(is_tall, Number((ratio * first, first))).conjugate
+
     def like(self, real: Expr | float) -> Number:
         """A real number, with as many parts as this one."""
         first = real if isinstance(real, Expr) else scalar.literal(real, self.real.dtype)
@@ -75,9 +86,9 @@ class Number:
     def __sub__(self, other: Number) -> Number:
         return Number(tuple(left - right for left, right in zip(self.parts, other.parts)))
 
-    def __mul__(self, other: Number) -> Number:
-        if len(self.parts) == 1:
-            return Number((self.real * other.real,))
+    def __mul__(self, other: Number | Expr) -> Number:
+        if isinstance(other, Expr) or len(other.parts) == 1:
+            return Number(tuple(each * (other if isinstance(other, Expr) else other.real) for each in self.parts))
         (a, b), (c, d) = self.parts, other.parts
         return Number((a * c - b * d, a * d + b * c))
 
