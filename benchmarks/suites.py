@@ -6,11 +6,13 @@ from functools import partial
 
 from benchmarks import kernel_rows, model_files
 from benchmarks.kernel_rows import floats, integers, kernel
+from benchmarks.loop_rows import ARRAY_LOOP_ROWS, SCALAR_LOOP_ROWS
 from benchmarks.numerical_rows import FFT_ROWS, LINALG_ROWS
 from benchmarks.rows import Array, Decoding, Gradients, Kernel, Model, Module, Start, Steps, Suite
 
 RUNTIMES = ("tensorweld", "onnxruntime", "openvino")
 COMPILERS = ("tensorweld", "torch", "inductor", "jax")
+LOOP_RUNNERS = ("tensorweld", "numpy", "numba", "numba_parallel")
 SPARSE_TRAINERS = ("tensorweld", "torch", "paddle")
 PADDLE_RUNTIMES = ("tensorweld", "paddle_inference", "paddle_onednn")
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -246,6 +248,8 @@ SUITES = [
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
     Suite("square", "Matmul alone, of square matrices", ("tensorweld", "numpy"), MATMUL_ROWS),
+    Suite("scalars", "Loops over scalars", LOOP_RUNNERS, SCALAR_LOOP_ROWS),
+    Suite("arrays", "Loops over arrays", LOOP_RUNNERS, ARRAY_LOOP_ROWS),
     Suite("fft", "`np.fft` alone", ("tensorweld", "numpy"), FFT_ROWS),
     Suite("linalg", "`np.linalg` alone", ("tensorweld", "numpy"), LINALG_ROWS),
     Suite("overhead", "A tiny call", COMPILERS, [TINY_CALL]),

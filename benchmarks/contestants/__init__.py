@@ -49,6 +49,8 @@ CONTESTANTS = {
     "inductor": Contestant("Inductor", "torch"),
     "jax": Contestant("JAX", "jax"),
     "numpy": Contestant("NumPy", "numpy"),
+    "numba": Contestant("Numba", "numba"),
+    "numba_parallel": Contestant("Numba, parallel", "numba"),
     "llama_cpp": Contestant("llama.cpp", "llama.cpp", native_program="llama/bin/llama-server"),
     "paddle": Contestant("Paddle", "paddlepaddle", environment="paddle"),
     "paddle_inference": Contestant("Paddle Inference", "paddlepaddle", environment="paddle"),

@@ -1,6 +1,7 @@
 """Programs that return to Python in the middle of a run."""
 
 import _thread
+import re
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +29,7 @@ from tensorweld.ops.indexing import take
 from tensorweld.ops.markers import watch
 from tensorweld.ops.views import flip, narrow, reshape, transpose
 from tensorweld.passes.autodiff import pullback
-from tensorweld.plan.steps import Repeat, Unwind
+from tensorweld.plan.steps import Nest, Unwind
 from tensorweld.runtime.dispatch import Dispatcher
 from tensorweld.support.errors import Location
 
@@ -218,7 +219,7 @@ def test_unwinding_adds_nothing_to_a_loop_but_its_test():
     for handed_over in (None, state):
         dispatcher = compiled(filling(handed_over), donated={0: 0})
         dispatcher.call(None, [np.zeros((3, 2)), np.array(3)])
-        (loop,) = (step for step in dispatcher.latest.executable.plan.steps if isinstance(step, Repeat))
+        (loop,) = (step.loop for step in dispatcher.latest.executable.plan.steps if isinstance(step, Nest))
         steps = [step for step in loop.bodies[0].steps if not isinstance(step, Unwind)]
         bodies.append(Counter(getattr(step, "kernel", type(step)) for step in steps))
     assert bodies[0] == bodies[1]
@@ -300,8 +301,9 @@ def test_an_explanation_shows_the_structure(device):
         return filling(state)(x, stop)
 
     text = compiled(program, device).prepare(None, [np.zeros((3, 2)), np.array(3)])[0].explain()
-    assert text.loops == ("loop at f.py:2, at most x0.0 times", "loop, at most x0.0 times")
+    heads = [each.partition(" (")[0] for each in text.loops]
+    assert heads == ["loop at f.py:2, at most x0.0 times", "loop, at most x0.0 times"]
     assert (text.branches, text.effects) == (("branch at f.py:3",), ("return to Python for print at f.py:4",))
     if device != "reference":
-        assert "\n    branch at f.py:3:\n        return to Python for print at f.py:4\n\n        [" in text
+        assert re.search(r"\n( +)branch at f.py:3:?\n\1    return to Python for print at f.py:4\n", text)
         assert text.count("on an error in 1 place") == 1

@@ -21,7 +21,7 @@ from tensorweld.ir.shapes.symbolic import Size, Sym, substitute
 from tensorweld.ir.text.printer import print_graph
 from tensorweld.ops.views import assume, broadcast, reshape
 from tensorweld.plan.counting import operation_count, traffic_bytes
-from tensorweld.plan.steps import Allocate, Launch, LibraryCall, Plan
+from tensorweld.plan.steps import Allocate, Launch, LibraryCall, Nest, Plan
 from tensorweld.support.errors import UnsupportedError
 
 _PROFILE_SECONDS = 0.3
@@ -79,6 +79,8 @@ class Profile(_Report):
 
 
 def _kind(launch: Launch) -> str:
+    if isinstance(launch, Nest):
+        return "nest"
     for leaf in leaves(launch.kernel.body):
         if isinstance(leaf, Contraction | Attention):
             return "matmul" if isinstance(leaf, Contraction) else "attention"
@@ -165,7 +167,7 @@ def profile(traced: Traced, executable: Executable, arguments: Sequence[Any]) ->
         )
     sizes = traced.interface.bind(arguments) or {}
 
-    run_once = set(plan.steps)
+    run_once = {step for step in plan.steps if not isinstance(step, Nest)}
 
     def rate(launch: Launch, count: Callable[[Launch], Size], seconds: float) -> float | None:
         known = substitute(count(launch), sizes)

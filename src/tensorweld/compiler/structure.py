@@ -9,7 +9,7 @@ from tensorweld.ir.graph.nodes import Graph
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops.control import cond
 from tensorweld.ops.effects import python_call, unwind
-from tensorweld.plan.steps import CallHost, Fork, Launch, Plan, Repeat, Unwind
+from tensorweld.plan.steps import CallHost, Fork, Launch, Nest, Plan, Repeat, Step, Unwind
 from tensorweld.support.errors import Location
 
 _INDENT = "    "
@@ -37,8 +37,9 @@ class Structure:
                 found._add_effect(node.location, node.attributes["label"])
         return found
 
-    def _add_loop(self, location: Location | None, limit: Size | None) -> str:
-        self.loops.append(f"loop{_at(location)}{'' if limit is None else f', at most {limit} times'}")
+    def _add_loop(self, location: Location | None, limit: Size | None, way: str = "") -> str:
+        count = "" if limit is None else f", at most {limit} times"
+        self.loops.append(f"loop{_at(location)}{count}{f' ({way})' if way else ''}")
         return self.loops[-1]
 
     def _add_branch(self, location: Location | None) -> str:
@@ -51,6 +52,7 @@ class Structure:
 
     def outline(self, plan: Plan, kernels: Mapping[Launch, Sequence[str]]) -> list[str]:
         """Each kernel's lines, nested under its loops and branches. Those are noted on the way."""
+        self._sites = plan.sites
         lines = list(self._lines(plan, kernels, ""))
         if count := sum(site.op_name == unwind.name for site in plan.sites):
             hidden = sum(len(step.bodies[0].launches) for step in plan.walk() if isinstance(step, Unwind))
@@ -59,17 +61,40 @@ class Structure:
             lines += ["", f"on an error in {places}, the state goes back to Python{rest}"]
         return lines
 
+    def _within_nest(self, steps: Sequence[Step], ways: Mapping[Repeat, str], indent: str) -> Iterator[str]:
+        for step in steps:
+            if isinstance(step, CallHost):
+                site = self._sites[step.site]
+                native = site.call and site.call.native
+                lines = [f"call {native}{_at(site.location)}"] if native else self._host_call(step)
+                yield from (indent + each for each in lines)
+            elif isinstance(step, Fork | Repeat):
+                yield indent + (
+                    self._add_loop(step.location, step.limit, ways[step])
+                    if isinstance(step, Repeat)
+                    else self._add_branch(step.location)
+                )
+                yield from self._within_nest(
+                    [each for body in step.bodies for each in body.steps], ways, indent + _INDENT
+                )
+
+    def _host_call(self, step: CallHost) -> list[str]:
+        site = self._sites[step.site]
+        return (
+            [self._add_effect(site.location, site.call.label)] if site.call and site.op_name == python_call.name else []
+        )
+
     def _lines(self, plan: Plan, kernels: Mapping[Launch, Sequence[str]], indent: str) -> Iterator[str]:
         for step in plan.steps:
             if isinstance(step, Launch):
                 yield from ("", *(indent + line for line in kernels[step]))
+                if isinstance(step, Nest):
+                    yield from self._within_nest([step.loop], step.ways, indent + _INDENT)
             elif isinstance(step, CallHost):
-                site = plan.sites[step.site]
-                if site.call and site.op_name == python_call.name:
-                    yield from ("", indent + self._add_effect(site.location, site.call.label))
+                yield from (line for each in self._host_call(step) for line in ("", indent + each))
             elif isinstance(step, Fork | Repeat):
                 head = (
-                    self._add_loop(step.location, step.limit)
+                    self._add_loop(step.location, step.limit, step.way)
                     if isinstance(step, Repeat)
                     else self._add_branch(step.location)
                 )

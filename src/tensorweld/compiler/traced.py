@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,6 +43,7 @@ class Traced:
     donated: Mapping[int, int] = field(default_factory=dict)
     checks_donations: bool = True  # Unless its front end has guarded that they can be overwritten.
     host: Callable[[int, list[Array]], Sequence[Array]] | None = None  # What its steps that need Python call.
+    around: Callable[[], AbstractContextManager[object]] = nullcontext  # For each run that has a host.
     pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
     steady_sizes: Sequence[Symbol] = ()  # Numbers that seldom change, and that a variant does well to assume.
     steady_floats: Sequence[int] = ()  # Likewise, by their positions among the parameters.

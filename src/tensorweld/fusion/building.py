@@ -37,6 +37,7 @@ from tensorweld.ir.kernel.scalar import (
     Load,
     Local,
     SizeValue,
+    Substitution,
     as_index,
     known_side,
     literal,
@@ -56,6 +57,7 @@ class BoundKernel:
     kernel: Kernel
     values: tuple[Value, ...]
     sizes: tuple[Size, ...]
+    places: Callable[[], list[tuple[Value, Index]]]  # The elements that it reads and writes, in the graph's sizes.
 
 
 def build_kernel(
@@ -69,7 +71,10 @@ def build_kernel(
     values = {buffer: value for value, buffer in lowering.buffers.items()}
     meanings: dict[Size, Size] = {symbol: size for size, symbol in lowering.passed_sizes.items()}
     return BoundKernel(
-        kernel, tuple(values[each] for each in buffers), tuple(meanings.get(each, each) for each in sizes)
+        kernel,
+        tuple(values[each] for each in buffers),
+        tuple(meanings.get(each, each) for each in sizes),
+        lambda: [(value, Substitution(meanings)(index)) for value, index in lowering.places],
     )
 
 
@@ -103,6 +108,7 @@ class _GroupLowering:
         self._strides = strides
         self._site_of = site_of
         self.buffers: dict[Value, Buffer] = {}
+        self.places: dict[tuple[Value, Index], None] = {}
         self._scratch: dict[Buffer, Size] = {}
         self.passed_sizes: dict[Size, Symbol] = {}
         self._elements: dict[tuple[Value, Index], Expr] = {}
@@ -149,6 +155,7 @@ class _GroupLowering:
         """Where an element lives. A complex one is two neighbouring reals, and this is the first."""
         if value not in self.buffers:
             self.buffers[value] = self._names.buffer(part_dtype(value.dtype))
+        self.places[value, index] = None
         offset = offset_of(index, self._strides.get(value) or row_major_strides(value.shape))
         return Load(self.buffers[value], offset * (2 if is_a(value.dtype, Category.COMPLEX) else 1))
 

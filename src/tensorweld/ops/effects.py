@@ -23,7 +23,12 @@ def _read_only(array: Array) -> Array:
 
 
 def _reference_python_call(
-    *operands: Array, number: int, label: str, types: Sequence[TensorType], location: Location | None = None
+    *operands: Array,
+    number: int,
+    label: str,
+    types: Sequence[TensorType],
+    location: Location | None = None,
+    native: str = "",
 ) -> tuple[Array, ...]:
     shapes = [tuple(map(int, each.shape)) for each in types]  # type: ignore[arg-type]
     return tuple(map(np.array, call_host(number, label, list(map(_read_only, operands)), shapes, location)))
@@ -38,11 +43,12 @@ def _reference_unwind(
 
 
 # Gives its operands to `HOST`, whose results have `types`. `label` names it in reports.
+# If the host would only pass them on to a C function of NumPy's generators, `native` names that.
 python_call = Op(
     name="python_call",
     kind=Kind.OPAQUE,
     contract=None,
-    infer=lambda *_, number, label, types: tuple(types),
+    infer=lambda *_, types, **__: tuple(types),
     reference=_reference_python_call,
     effect=Effect.ORDERED,
 )
@@ -60,9 +66,11 @@ unwind: Op = Op(
 HOST_OPS = python_call, unwind
 
 
-def call_python(number: int, label: str, operands: Sequence[Value], types: Sequence[TensorType]) -> tuple[Value, ...]:
+def call_python(
+    number: int, label: str, operands: Sequence[Value], types: Sequence[TensorType], native: str = ""
+) -> tuple[Value, ...]:
     """The sizes in `types` must be known before the call."""
-    attributes = {"number": number, "label": label, "types": tuple(types)}
+    attributes = {"number": number, "label": label, "types": tuple(types)} | ({"native": native} if native else {})
     return current_builder().emit_node(python_call, operands, attributes)
 
 

@@ -13,11 +13,14 @@ from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.hints import Sizes
 from tensorweld.ir.shapes.symbolic import Symbol, free
 from tensorweld.ir.shapes.types import TensorType
+from tensorweld.ops.control import loop, scan
 from tensorweld.ops.creation import from_size, number, size_value
 from tensorweld.ops.elementwise import cast
 from tensorweld.ops.transcendental import power
 from tensorweld.ops.views import broadcast, reshape
 from tensorweld.support.errors import TensorweldError
+
+_LONG_LOOP, _LONGEST_TINY_AXIS = 64, 6
 
 
 class _Specialiser(Rewriter):
@@ -53,7 +56,8 @@ def specialise(graph: Graph, sizes: Sizes, floats: Mapping[int, float]) -> Graph
     except TensorweldError:
         return graph  # With these values some branch has impossible sizes, so it is never taken.
     for symbol, value in sizes.items():
-        graph.hints.assume(equal(symbol, value))
+        is_in_a_shape = any(symbol in param.shape for param in graph.params)  # The new parameters guard those.
+        (graph.hints.choose if is_in_a_shape else graph.hints.assume)(equal(symbol, value))
     return special
 
 
@@ -66,6 +70,23 @@ def steady_numbers(graph: Graph, positions: Collection[int]) -> tuple[list[Symbo
     floats = [at for at in positions if graph.params[at] in exponents and at not in scalars]
     used = free(*sizes)
     return [each for each in scalars.values() if each in used], floats
+
+
+def tiny_sizes(graph: Graph) -> list[Symbol]:
+    """The parameters' sizes that, once known, put the arrays or the inner loops of a long loop into registers."""
+    hints, found = graph.hints, set[Symbol]()
+
+    def is_long(node: Node) -> bool:
+        count = node.attributes.get("limit", node.attributes.get("length"))
+        return node.op in (loop, scan) and (count is None or (hints.value(count) or _LONG_LOOP) >= _LONG_LOOP)
+
+    for node in (inner for each in graph.walk() if is_long(each) for inner in each.regions[0].walk()):
+        limit = node.attributes.get("limit")
+        shapes = [each.shape for each in node.results] + ([] if limit is None else [(limit,)])
+        for shape in shapes:
+            if all(0 < (hints.value(size) or 0) <= _LONGEST_TINY_AXIS for size in shape):
+                found |= free(*shape)
+    return sorted((each for each in found if any(each in param.shape for param in graph.params)), key=str)
 
 
 def _origin(value: Value) -> Value:

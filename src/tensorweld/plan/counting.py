@@ -6,12 +6,24 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorweld.ir.graph.nodes import REGISTRY
-from tensorweld.ir.kernel.loops import Accumulate, Attention, Contraction, Store, accesses, expressions, extent, leaves
+from tensorweld.ir.kernel.loops import (
+    Accumulate,
+    Attention,
+    Contraction,
+    Loop,
+    Store,
+    While,
+    accesses,
+    expressions,
+    extent,
+    leaves,
+)
 from tensorweld.ir.kernel.scalar import Apply, Expr, Load, RandomWord
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, product, substitute
 from tensorweld.plan.steps import Launch
 
+TASK_WORK = 48_000  # Less work than this is done before another thread could start on it.
 _SOFTMAX_OPERATIONS = 4  # Per score: the maximum, the shift, the exponential and the sum.
 _RANDOM_WORK = 8
 
@@ -26,6 +38,15 @@ def own_work(expr: Expr) -> int:
 def code_size(item: Any) -> int:
     """About how many instructions these statements take."""
     return 1 + sum(map(own_work, expressions(item)))
+
+
+def work(loop: Loop) -> Size:
+    """About how many additions the whole loop is worth."""
+    inner = [each for each in loop.body if isinstance(each, Loop)]
+    own = tuple(each for each in loop.body if not isinstance(each, Loop))
+    # A loop that the data ends is taken to be as long as its neighbours, and to mispredict a lot.
+    unknown = 64 if any(isinstance(each, While) for each in leaves(own)) else 1
+    return product(map(extent, loop.axes)) * (code_size(own) + sum(map(work, inner)) * unknown)
 
 
 def _iterations(depends_on: Iterable[Any]) -> Size:

@@ -25,6 +25,8 @@ from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 from tensorweld.ops.effects import unwind
 from tensorweld.plan import memory
+from tensorweld.plan.nests.forming import form_nests
+from tensorweld.plan.nests.tallies import is_tally, modest_symbols
 from tensorweld.plan.ordering import postponing
 from tensorweld.plan.sites import Site
 from tensorweld.plan.steps import (
@@ -49,6 +51,7 @@ class Habits:
 
     profit: Profit = field(default_factory=Profit)
     library_for: Callable[[Kernel], str | None] = lambda kernel: None
+    has_nests: bool = False  # Whether one kernel can be a whole loop.
 
 
 _PLAIN = Habits()
@@ -68,8 +71,12 @@ def make_plan(
     The trace did not read the sizes in `unguarded` straight from parameters, even if the passes have left them so.
     Their checks raise their errors, since tracing again would not.
     """
-    shared = _Shared(share_memory, habits, unguarded)
-    return _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
+    has_nests = habits.has_nests and any(node.op is loop for node in graph.walk())
+    shared = _Shared(share_memory, habits, unguarded, modest_symbols(graph) if has_nests else frozenset())
+    plan = _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
+    if has_nests:
+        form_nests(plan, shared.modest)
+    return plan
 
 
 def _strides_of(graph: Graph, signature: Signature) -> dict[Value, Shape]:
@@ -94,6 +101,7 @@ class _Shared:
     share_memory: bool
     habits: Habits
     unguarded: Collection[Symbol]
+    modest: Collection[Symbol]
     sites: list[Site] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
     finished: dict[Draft, Finished] = field(default_factory=dict)
@@ -112,7 +120,7 @@ class _Planner:
         self._sites: dict[Node, int] = {}
 
     def run(self, *, is_outermost: bool) -> Plan:
-        graph = self._graph
+        graph, self._is_outermost = self._graph, is_outermost
         params = list(self._storages.values())
         timed: list[tuple[Moment, Step]] = [(group.moment, self._launch(group)) for group in self._fusion.groups]
         timed += [(each.moment, step) for each in self._fusion.nested for step in self._with_copies(each)]
@@ -176,6 +184,7 @@ class _Planner:
         common: dict[str, Any] = {
             "bodies": tuple(bodies),
             "storages": storages,
+            "values": nesting.inputs,
             "adopted": {at: self._storage(node.results[at]) for at in sorted(changing)},
             "defines": defines,
             "uses": free(*sizes_in((*spelled, node.attributes.get("limit"), node.attributes.get("condition")))),
@@ -188,8 +197,13 @@ class _Planner:
         for at in changing:
             storages[at].is_apart = True
         first_sizes = tuple(node.operands[at].shape[axis] for at, axis, _ in defines)
+        tallies = tuple(at for at in updated if is_tally(nesting.bodies.graphs[0], at, self._shared.modest))
         return Repeat(
-            **common, counter=node.attributes["counter"], limit=node.attributes["limit"], first_sizes=first_sizes
+            **common,
+            tallies=tallies,
+            counter=node.attributes["counter"],
+            limit=node.attributes["limit"],
+            first_sizes=first_sizes,
         )
 
     def _storage(self, value: Value) -> Storage:
@@ -205,7 +219,8 @@ class _Planner:
         storages = tuple(map(self._storage, bound.values))
         parts = bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members))
         library = ", ".join(map(str, bound.kernel.library_functions)) or self._shared.habits.library_for(bound.kernel)
-        return LibraryCall(*parts, library) if library else Launch(*parts)
+        places = () if self._is_outermost else bound.places()
+        return LibraryCall(*parts, library, places=places) if library else Launch(*parts, places=places)
 
     def _copy(self, target: Value, source: Value) -> Launch:
         return self._launch(Group.writing(target, source, Moment(0), self._fusion.names))

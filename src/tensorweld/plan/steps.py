@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -13,7 +13,7 @@ from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, Symbol
-from tensorweld.ir.shapes.types import Shape, TensorType
+from tensorweld.ir.shapes.types import Index, Shape, TensorType
 from tensorweld.plan.sites import Site
 from tensorweld.support.errors import Location
 
@@ -35,13 +35,17 @@ class Storage:
 
 @dataclass(eq=False)
 class Launch:
-    """`storages` and `sizes` go with the kernel's own; the other fields are for reports."""
+    """`storages` and `sizes` go with the kernel's own; the other fields are for reports.
+
+    Inside a loop or a branch it knows its `places`: the elements of `values` that it reads and writes.
+    """
 
     kernel: Kernel
     storages: tuple[Storage, ...]
     sizes: tuple[Size, ...]
     values: tuple[Value, ...]
     nodes: tuple[Node, ...]
+    places: Sequence[tuple[Value, Index]] = field(default=(), kw_only=True)
 
     def accesses(self) -> tuple[list[Storage], list[Storage]]:
         """What it only reads, and what it writes."""
@@ -57,6 +61,14 @@ class LibraryCall(Launch):
     """Work that `library` does. The kernel says what that is, and has whatever generated code surrounds the call."""
 
     library: str
+
+
+@dataclass(eq=False)
+class Nest(Launch):
+    """One kernel for the whole of `loop`. `ways` says how each loop in it runs, and why."""
+
+    loop: Repeat
+    ways: Mapping[Repeat, str]
 
 
 @dataclass(eq=False)
@@ -113,6 +125,7 @@ class Nested:
 
     bodies: tuple[Plan, ...]
     storages: tuple[Storage, ...]
+    values: tuple[Value, ...]
     adopted: dict[int, Storage]
     defines: Defines
     uses: frozenset[Symbol]
@@ -139,6 +152,8 @@ class Repeat(Nested):
     counter: Symbol
     limit: Size | None
     first_sizes: tuple[Size, ...]
+    tallies: tuple[int, ...] = ()  # The positions of the integers that it only adds to.
+    way: str = ""  # Why it is not one kernel, where the back end has such.
 
 
 @dataclass(eq=False, kw_only=True)

@@ -102,7 +102,8 @@ class Variant:
             return action(*arguments)
         token = HOST.set(self.traced.host)
         try:
-            return action(*arguments)
+            with self.traced.around():
+                return action(*arguments)
         finally:
             HOST.reset(token)
 

@@ -31,7 +31,7 @@ class CpuBackend(Backend):
         from tensorweld.backends.cpu.convolution.preferences import PREFERENCES
         from tensorweld.plan.planning import Habits
 
-        return Tuning(PREFERENCES, Habits())
+        return Tuning(PREFERENCES, Habits(has_nests=True))
 
     def head_start(self, graph: Graph) -> AbstractContextManager[object]:
         from tensorweld.backends.cpu.link import assembly

@@ -15,7 +15,7 @@ Arithmetic carries no fast-math flags, and integers wrap.
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -67,6 +67,8 @@ VOID, PTR, BOOL = Type("void", 0), Type("ptr", 64), Type("bool", 1)
 I8, I32, I64 = (Type("int", bits) for bits in (8, 32, 64))
 U8, U16, U32, U64 = (Type("uint", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("float", bits) for bits in (16, 32, 64))
+
+SCALAR_LOOPS = "; scalar loops"  # The first line of a module that has them.
 
 Operand: TypeAlias = "Reg | int | float"
 
@@ -353,10 +355,12 @@ class Function:
 
     def with_overflow(self, operation: Literal["sadd", "smul"], left: Reg, right: Reg) -> tuple[Reg, Reg]:
         """The wrapped result, and whether it overflowed."""
-        name, pair = f"llvm.{operation}.with.overflow.{left.type.suffix}", f"{{{left.type.text}, i1}}"
+        left, right = self.unify(left, right)
+        flags = BOOL.vector(left.lanes)
+        name, pair = f"llvm.{operation}.with.overflow.{left.type.suffix}", f"{{{left.type.text}, {flags.text}}}"
         self.module.declare(name, pair, [left.type, right.type])
         both = f"{pair} {self.emit(VOID, f'call {pair} @{name}({left}, {right})').text}"
-        return self.emit(left.type, f"extractvalue {both}, 0"), self.emit(BOOL, f"extractvalue {both}, 1")
+        return self.emit(left.type, f"extractvalue {both}, 0"), self.emit(flags, f"extractvalue {both}, 1")
 
     # Memory
 
@@ -444,6 +448,19 @@ class Function:
         self.write(f"br label %{after}")
         self._start(after)
 
+    @contextmanager
+    def escapable(self) -> Iterator[Callable[[], None]]:
+        """Gives a function that jumps to the end of the block."""
+        end = self._fresh("escape")
+
+        def escape() -> None:
+            self.write(f"br label %{end}")
+            self._start(self._fresh("after_escape"))
+
+        yield escape
+        self.write(f"br label %{end}")
+        self._start(end)
+
     def only_if(self, condition: Reg | None) -> AbstractContextManager[None]:
         """Like `when`, for a condition that may be known to hold."""
         return nullcontext() if condition is None else self.when(condition)
@@ -492,6 +509,7 @@ class Module:
     def __init__(self, *, has_fma: bool = True, has_f16_conversion: bool = False) -> None:
         self.has_fma = has_fma
         self.has_f16_conversion = has_f16_conversion
+        self.has_scalar_loops = False  # The generator leaves it to LLVM to optimise those.
         self.to_bfloat16: Callable[[Reg], Reg] | None = None  # From float32, where an instruction does it.
         self.functions: dict[str, Function] = {}
         self.libraries: dict[str, Any] = {}  # What provides each external name that the process does not.
@@ -500,11 +518,15 @@ class Module:
 
     def __str__(self) -> str:
         external = [line for name, line in self._declarations.items() if name not in self.functions]
-        return "\n".join([*self._globals.values(), *external, *map(str, self.functions.values())]) + "\n"
+        marks = [SCALAR_LOOPS] * self.has_scalar_loops
+        return "\n".join([*marks, *self._globals.values(), *external, *map(str, self.functions.values())]) + "\n"
 
-    def define(self, name: str, result: Type, params: Sequence[Type], *, exported: bool = False) -> Function:
+    def define(
+        self, name: str, result: Type, params: Sequence[Type], *, exported: bool = False, apart: Collection[int] = ()
+    ) -> Function:
+        """The parameters that are `apart` point to memory that nothing else both points to and writes."""
         assert name not in self.functions, f"{name} is already defined"
-        listed = ", ".join(f"{type.text} %arg{position}" for position, type in enumerate(params))
+        listed = ", ".join(f"{type.text}{' noalias' * (at in apart)} %arg{at}" for at, type in enumerate(params))
         linkage = "" if exported else "internal "
         header = f'define {linkage}{result.text} @{name}({listed}) nounwind "min-legal-vector-width"="512"'
         self.functions[name] = Function(self, name, result, params, header)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
 
+from tensorweld.backends.llvm.builder import SCALAR_LOOPS
 from tensorweld.system.threads import meanwhile
 
 _Result = TypeVar("_Result")
@@ -72,7 +73,10 @@ def _optimised(text: str, target: Machine) -> Any:
     module.triple = target.triple
     module.data_layout = str(machine.target_data)
     module.verify()
-    _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    options = llvm.create_pipeline_tuning_options(speed_level=2 if (is_scalar := text.startswith(SCALAR_LOOPS)) else 1)
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    (builder.getModulePassManager() if is_scalar else _passes()).run(module, builder)
     return module
 
 

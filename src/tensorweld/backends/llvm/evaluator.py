@@ -154,7 +154,8 @@ class Evaluator:
             return self.value(size.expr)
         if isinstance(size, SizeFunction):
             return size_function(size, [evaluate(argument) for argument in size.arguments])
-        assert not isinstance(size, Symbol), f"{size} is not defined here"
+        if isinstance(size, Symbol):  # A nest has bound it, to a vector.
+            return self.values[size]
         terms = (
             reduce(
                 Reg.__mul__,

@@ -6,7 +6,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
@@ -20,6 +20,7 @@ from tensorweld.frontends.numpy.outlines import outline_of
 from tensorweld.frontends.numpy.outside import float_errors
 from tensorweld.frontends.numpy.outside.ending import Ending, named_results
 from tensorweld.frontends.numpy.outside.inputs import Inputs, Label
+from tensorweld.frontends.numpy.outside.native_draws import bit_generator_of
 from tensorweld.frontends.numpy.outside.reading import ARGS, KWARGS, Reading, fixed
 from tensorweld.frontends.numpy.outside.world import Outside, raise_error
 from tensorweld.frontends.numpy.parameters import parameters_of, positional_names
@@ -31,8 +32,8 @@ from tensorweld.frontends.numpy.trace import Reconsider
 from tensorweld.ir.graph.nodes import Graph, Value
 from tensorweld.ir.graph.op import Effect
 from tensorweld.passes.prune import prune
-from tensorweld.passes.specialise import steady_numbers
-from tensorweld.runtime.function import Reader
+from tensorweld.passes.specialise import steady_numbers, tiny_sizes
+from tensorweld.runtime.function import OBJECTS, Reader
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument
 from tensorweld.support.errors import ArgumentError, InternalError, TensorweldError, TracingError
 
@@ -135,7 +136,8 @@ class _Attempt:
             checks_donations=False,
             pinned_floats={params.index(each): trace.float_arguments[each] for each in trace.pinned_floats},
             host=partial(_call_host, hosts) if hosts else None,
-            steady_sizes=steady_sizes,
+            around=partial(_holding_generators, tuple(world.locked)) if world.locked else nullcontext,
+            steady_sizes=(*steady_sizes, *tiny_sizes(graph)),
             steady_floats=steady_floats,
             notes=(*([f"each call reads {captured}"] if captured else ()), *trace.notes),
             guards=tuple(_by_position(each, params) for each in trace.pinned_at),
@@ -205,6 +207,15 @@ def _room_for_calls() -> Iterator[None]:
     finally:
         with _limit_lock:
             sys.setrecursionlimit(sys.getrecursionlimit() - _MORE_FRAMES)
+
+
+@contextmanager
+def _holding_generators(slots: tuple[int, ...]) -> Iterator[None]:
+    """In one order for all threads."""
+    with ExitStack() as held:
+        for lock in sorted((bit_generator_of(OBJECTS.get()[slot]).lock for slot in slots), key=id):
+            held.enter_context(lock)
+        yield
 
 
 def _is_container(item: Any) -> bool:

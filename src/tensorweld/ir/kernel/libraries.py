@@ -12,6 +12,8 @@ from tensorweld.ir.dtypes import DType
 class LibraryFunction:
     """A C function whose parameters are all pointers or 64-bit integers. What it returns is ignored.
 
+    In a nest it may also take and return numbers of any dtype.
+
     `finder` is a module whose `address_of(name)` loads the library, so that cached code holds no address.
     """
 

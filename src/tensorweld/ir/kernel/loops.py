@@ -51,7 +51,9 @@ class Order(Enum):
 
 @dataclass(frozen=True)
 class Statement:
-    pass
+    def heading(self) -> str:
+        """Its first line, for those that `_lines` does not know."""
+        return type(self).__name__.lower()
 
 
 @dataclass(frozen=True)
@@ -247,7 +249,9 @@ def defined_in(item: Any) -> frozenset[Any]:
     found: set[Any] = set()
     for leaf in leaves(item):
         if isinstance(leaf, Statement | Product):
-            found.update(getattr(leaf, name, None) for name in ("local", "buffer", "row", "column", "key", "depth"))
+            found.update(
+                getattr(leaf, name, None) for name in ("local", "buffer", "symbol", "row", "column", "key", "depth")
+            )
             found.update(getattr(leaf, "axes", ()), getattr(leaf, "batch", ()))
     return frozenset(found - {None})
 
@@ -317,6 +321,8 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Sort(batch, column, value, local):
                 yield f"{indent}sort {_ranges([*batch, column])}:"
                 yield from _with_shared_parts(deeper, f"{local.name} = argsort(%s)", value)
+            case _:
+                yield indent + statement.heading()
         yield from _lines(getattr(statement, "body", ()), deeper)
         if isinstance(statement, If) and statement.otherwise:
             yield f"{indent}else:"

@@ -333,7 +333,7 @@ def interval(size: Size) -> Interval:
     return size.interval if isinstance(size, Sym) else (size, size)
 
 
-def _split(size: Size, atom: Atom) -> tuple[Size, Size]:
+def split(size: Size, atom: Atom) -> tuple[Size, Size]:
     """`(a, b)` such that the size is `a*atom + b`, and no term of `b` has the atom as a factor."""
     with_atom = []
     for monomial, factor in terms(size):
@@ -346,7 +346,7 @@ def _split(size: Size, atom: Atom) -> tuple[Size, Size]:
 @lru_cache(maxsize=8192)
 def stride(size: Size, variable: Symbol) -> Size | None:
     """How much the size grows per step of the variable, or None if that is not steady."""
-    slope, rest = _split(size, variable)
+    slope, rest = split(size, variable)
     return None if variable in free(slope, rest) else slope
 
 
@@ -456,7 +456,7 @@ def _sample(size: Size, span: int) -> int | None:
 
 def _worst_cases(size: Size, atom: Atom) -> list[list[Size]]:
     """Ways to prove `size >= 0` without the atom. Each is a list of sizes that must all be non-negative."""
-    slope, rest = _split(size, atom)
+    slope, rest = split(size, atom)
     low, high = interval(slope)
     rises, falls = low >= 0, high <= 0
     lower_bounds, upper_bounds = atom.symbolic_bounds()
@@ -577,7 +577,7 @@ def recombine(size: Size) -> Size:
     for atom in factors_of(size):
         if isinstance(atom, SizeFunction) and atom.function == "mod":
             dividend, divisor = atom.arguments
-            slope, rest = _split(size, atom)
+            slope, rest = split(size, atom)
             candidate = slope * (dividend - dividend // divisor * divisor) + rest
             if digit_count(candidate) < digit_count(size):
                 return recombine(candidate)

@@ -21,6 +21,7 @@ from tensorweld.plan.steps import (
     Check,
     Fork,
     Launch,
+    Nest,
     Nested,
     Plan,
     ReadSize,
@@ -239,6 +240,8 @@ class _Body:
             fn.set_word(self._words, position, word)
         self._checkpoint(launch)
         fn.call(function, VOID, self._context, self._words)
+        if isinstance(launch, Nest):  # One that fails has not written its results.
+            self._checkpoint()
 
     def _call_host(self, step: CallHost) -> None:
         fn, context = self.fn, self._context

@@ -10,6 +10,7 @@ from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.codegen.statements import Generator
 from tensorweld.backends.cpu.codegen.transposing import crosswise_loads, generate_transposing
 from tensorweld.backends.cpu.convolution.windows import Windows
+from tensorweld.backends.cpu.nests.statements import generate_nest
 from tensorweld.backends.cpu.products.attention import generate_attention
 from tensorweld.backends.cpu.products.matmul import generate_contraction
 from tensorweld.backends.cpu.target import Target
@@ -26,6 +27,9 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
     for position, item in enumerate((*kernel.buffers, *kernel.sizes)):
         values[item] = fn.word(words, position, PTR if isinstance(item, Buffer) else I64)
     scope, scratch = Scope(fn, target, values), dict(kernel.scratch)
+    if schedule.is_nest:
+        generate_nest(scope, kernel.body)
+        return fn.ret()
     if scratch and len(kernel.body) > 1:  # There is no loop over rows for it to be private to.
         byte_counts = [scope.first_index(size * buffer.dtype.itemsize) for buffer, size in scratch.items()]
         tasks.reserve(scope, byte_counts, scope.first_index(1))

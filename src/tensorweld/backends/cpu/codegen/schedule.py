@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorweld.backends.cpu.codegen import sorting
-from tensorweld.backends.cpu.codegen.vectorising import choose_vectors, work
+from tensorweld.backends.cpu.codegen.vectorising import choose_vectors
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.products.weights import Weights, packable_weights
 from tensorweld.backends.cpu.target import Target
@@ -37,8 +37,8 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, equal
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, Symbol, product, substitute
-from tensorweld.plan.counting import code_size
-from tensorweld.plan.steps import Launch
+from tensorweld.plan.counting import code_size, work
+from tensorweld.plan.steps import Launch, Nest
 
 _WORTHWHILE_WORK = 16_000
 _MOST_UNROLLED = 7  # A longer axis fills a vector.
@@ -56,12 +56,15 @@ class Schedule:
     forks_inside: bool = False  # Rows run one after another, and each is split between threads.
     weights: Buffer | None = None  # The right operand, which arrives packed.
     factors: Factors | None = None  # Those of a contraction.
+    is_nest: bool = False
     flushes: bool = False  # Its tiles take subnormal numbers for zero.
 
 
 def schedule(launch: Launch, target: Target, hints: Hints) -> tuple[Schedule, Weights | None]:
     sizes = _Sizes(launch, hints)
     kernel = launch.kernel
+    if isinstance(launch, Nest):
+        return Schedule(kernel, is_nest=True), None
     if len(kernel.body) == 1 and isinstance(sort := kernel.body[0], Sort):
         return Schedule(sorting.as_loops(kernel, sort)), None
     if len(kernel.body) == 1 and isinstance(contraction := kernel.body[0], Contraction):

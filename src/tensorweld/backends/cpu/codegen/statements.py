@@ -11,7 +11,7 @@ from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.prefetching import prefetch_rows
 from tensorweld.backends.cpu.codegen.scope import Scope
 from tensorweld.backends.cpu.codegen.totals import BLOCK_STEPS, Totals
-from tensorweld.backends.cpu.codegen.vectorising import Vectors, choose_vectors, work
+from tensorweld.backends.cpu.codegen.vectorising import Vectors, choose_vectors
 from tensorweld.backends.cpu.convolution.margins import interior_of
 from tensorweld.backends.cpu.procedures.table import call_procedure
 from tensorweld.backends.llvm.builder import I32, I64, VOID, Reg, Variable, ceil_div
@@ -34,10 +34,8 @@ from tensorweld.ir.kernel.loops import (
 )
 from tensorweld.ir.kernel.scalar import Branch, Buffer, Local
 from tensorweld.ir.shapes.symbolic import Size, Symbol
-from tensorweld.plan.counting import code_size
+from tensorweld.plan.counting import TASK_WORK, code_size, work
 
-# Less work than this is done before another thread could start on it.
-TASK_WORK = 48_000
 TASKS_PER_THREAD = 8
 # A reduction's parts depend on its size alone, so that its rounding does not depend on the thread count.
 _MOST_REDUCTION_TASKS = 64

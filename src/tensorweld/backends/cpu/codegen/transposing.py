@@ -8,14 +8,14 @@ from __future__ import annotations
 from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.blocks import batch_count, enter_block
 from tensorweld.backends.cpu.codegen.scope import MOST_SHUFFLED_STRIDE, Scope
-from tensorweld.backends.cpu.codegen.statements import SERIAL, TASK_WORK, TASKS_PER_THREAD
-from tensorweld.backends.cpu.codegen.vectorising import work
+from tensorweld.backends.cpu.codegen.statements import SERIAL, TASKS_PER_THREAD
 from tensorweld.backends.cpu.products.packing import lies_along, pack, ranges, window
 from tensorweld.backends.llvm.builder import I64, Reg, ceil_div
 from tensorweld.fusion.axes import is_innermost, substituted
 from tensorweld.ir.kernel.loops import Loop, Order, Statement, accesses, expressions, extent
 from tensorweld.ir.kernel.scalar import Branch, Load
 from tensorweld.ir.shapes.symbolic import Symbol, stride
+from tensorweld.plan.counting import TASK_WORK, work
 
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 128
 _ROW_STRIDE = _BLOCK_COLUMNS + 16  # Not a power of two, so that a column does not fall into one cache set.

@@ -14,23 +14,14 @@ from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.fusion.axes import is_innermost
 from tensorweld.ir.kernel.loops import Accumulate, If, Loop, Order, While, accesses, expressions, extent, leaves
 from tensorweld.ir.kernel.scalar import Branch, Load
-from tensorweld.ir.shapes.symbolic import Size, Symbol, free, product, stride
-from tensorweld.plan.counting import code_size, own_work
+from tensorweld.ir.shapes.symbolic import Symbol, free, stride
+from tensorweld.plan.counting import own_work
 
 # Unrolling hides latency in a short body, and only costs compile time in a long one.
 _MOST_WORK_FOR_32_VECTORS = 4
 _MOST_WORK_FOR_4_VECTORS = 32
 _MOST_WORK_FOR_2_VECTORS = 200
 _MOST_EXACT_WIDTHS = 3
-
-
-def work(loop: Loop) -> Size:
-    """About how many additions the whole loop is worth."""
-    inner = [each for each in loop.body if isinstance(each, Loop)]
-    own = tuple(each for each in loop.body if not isinstance(each, Loop))
-    # A loop that the data ends is taken to be as long as its neighbours, and to mispredict a lot.
-    unknown = 64 if any(isinstance(each, While) for each in leaves(own)) else 1
-    return product(map(extent, loop.axes)) * (code_size(own) + sum(map(work, inner)) * unknown)
 
 
 @dataclass(frozen=True)

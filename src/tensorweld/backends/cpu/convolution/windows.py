@@ -14,9 +14,8 @@ from functools import partial
 from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.blocks import enter_block, whole
 from tensorweld.backends.cpu.codegen.scope import Scope
-from tensorweld.backends.cpu.codegen.statements import SERIAL, TASK_WORK, TASKS_PER_THREAD
+from tensorweld.backends.cpu.codegen.statements import SERIAL, TASKS_PER_THREAD
 from tensorweld.backends.cpu.codegen.totals import BLOCK_STEPS, Totals
-from tensorweld.backends.cpu.codegen.vectorising import work
 from tensorweld.backends.cpu.convolution.margins import least_over, padding_of
 from tensorweld.backends.cpu.target import CACHE_LINE, Target
 from tensorweld.backends.llvm.builder import F32, I64, Reg, Variable
@@ -26,6 +25,7 @@ from tensorweld.ir.dtypes import float32
 from tensorweld.ir.kernel.loops import Accumulate, Loop, Order, Statement, accesses, defined_in, extent
 from tensorweld.ir.kernel.scalar import Branch, Local
 from tensorweld.ir.shapes.symbolic import Size, free, minimum, product, stride
+from tensorweld.plan.counting import TASK_WORK, work
 
 _MOST_PIXELS = 8
 _FEWEST_LANES = 4

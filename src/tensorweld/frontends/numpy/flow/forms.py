@@ -10,7 +10,8 @@ A form is never wider than the paths make it, so no number changes its type by m
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -18,7 +19,7 @@ import numpy as np
 
 from tensorweld.frontends.numpy.flow.items import Refused
 from tensorweld.frontends.numpy.flow.parts import Outline
-from tensorweld.ir.dtypes import DType
+from tensorweld.ir.dtypes import DType, float32, float64, int64
 from tensorweld.ir.shapes.symbolic import Size
 
 _BY_VALUE = (bool, int, float, complex, str, bytes, range, Refused, np.generic, np.dtype)
@@ -98,3 +99,19 @@ def can_be_listed(form: Form) -> bool:
     if isinstance(form, Parts):
         return form.outline.is_immutable and all(map(can_be_listed, form.forms))
     return all(map(can_be_listed, form.forms)) if isinstance(form, Options) else not isinstance(form, Listed)
+
+
+def holder_among(forms: Sequence[Form]) -> int | None:
+    """The position of a NumPy scalar whose dtype all the others, as Python's numbers, would take on meeting it."""
+    strong = [at for at, each in enumerate(forms) if isinstance(each, Number) and not each.is_weak]
+    if len(forms) < 2 or len(strong) != 1:
+        return None
+    dtype = forms[strong[0]].dtype  # type: ignore[union-attr]
+    kinds = "bif" if dtype in (float32, float64) else "bi" if dtype == int64 else ""
+
+    def kind_of(form: Form) -> str:
+        if isinstance(form, Same) and type(form.item) in (bool, int, float) and not 2**24 <= abs(form.item) < math.inf:
+            return np.asarray(form.item).dtype.kind
+        return form.dtype.kind if isinstance(form, Number) else "?"
+
+    return strong[0] if all(kind_of(each) in kinds for each in forms) else None

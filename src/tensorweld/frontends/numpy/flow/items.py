@@ -38,10 +38,14 @@ class Special:
 
 @dataclass(frozen=True, eq=False)
 class Choice(Special):
-    """`options[tag]`, where the paths that meet have left different kinds of thing, such as None and a number."""
+    """`options[tag]`, where the paths that meet have left different kinds of thing, such as None and a number.
+
+    `number` is the option that is a NumPy scalar, if the others are Python's numbers and it has their values too.
+    """
 
     tag: Value
     options: tuple[Any, ...]
+    number: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +76,7 @@ class Handle(Special):
     slot: int  # Its place among the call's objects.
     kind: type = object
     source: Any = None  # Unless the call itself makes it.
+    address: Any = None  # Of the state of one of NumPy's generators that the call makes, as a value of the graph.
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,7 @@ from tensorweld.frontends.numpy.flow.forms import (
     Parts,
     Same,
     can_be_listed,
+    holder_among,
     options_of,
 )
 from tensorweld.frontends.numpy.flow.items import (
@@ -54,7 +55,7 @@ from tensorweld.ir.shapes.symbolic import Size, Sym, free
 from tensorweld.library.splitting import stack
 from tensorweld.ops.control import branch, is_same_size, scan_along
 from tensorweld.ops.creation import from_size, number
-from tensorweld.ops.elementwise import select
+from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.logic import equal
 from tensorweld.ops.views import broadcast_to, conform, narrow, reshape
 from tensorweld.support.errors import TracingError
@@ -251,7 +252,7 @@ class Join:
         if isinstance(form, Same):
             return []
         if isinstance(form, Number):
-            return [Leaf(number(0, form.dtype) if item is NOTHING else as_value(item))]
+            return [Leaf(number(0, form.dtype) if item is NOTHING else astype(as_value(item), form.dtype))]
         if isinstance(form, Array):
             if item is NOTHING:
                 return [_zeros(form.shape, form.dtype)]
@@ -276,8 +277,14 @@ class Join:
         if len(targets) > 1 and all(at == target for at, target in targets.items()):
             tag = item.tag
         leaves = [Leaf(tag)] if len(forms) > 1 else []
+        holder, held = holder_among(forms), item.number if type(item) is Choice else None
         for position, inner in enumerate(forms):
-            leaves += self._picked(inner, item, [at for at, target in targets.items() if target == position])
+            if position == holder and held is not None and held.dtype == inner.dtype:  # type: ignore[union-attr]
+                leaves += self.leaves(inner, held)
+            else:
+                leaves += self._picked(
+                    inner, item, [at for at, target in targets.items() if position in (target, holder)]
+                )
         return leaves
 
     def _position(self, forms: Sequence[Form], item: Any) -> int:
@@ -367,7 +374,10 @@ class Join:
         if isinstance(form, Same):
             return form.item
         if isinstance(form, Options):
-            return Choice(take(), tuple(self._thing(each, take) for each in form.forms)) if form.forms else NOTHING
+            if not form.forms:
+                return NOTHING
+            tag, options = take(), tuple(self._thing(each, take) for each in form.forms)
+            return Choice(tag, options, None if (holder := holder_among(form.forms)) is None else options[holder])
         if isinstance(form, Number):
             if form.is_weak and form.dtype == int64:
                 return traced_int(trace, self._size(take(), 0 if form.is_natural else None))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tensorweld.frontends.numpy.flow.branching import (
@@ -23,6 +24,7 @@ from tensorweld.frontends.numpy.flow.items import NOTHING, rows_in
 from tensorweld.frontends.numpy.flow.joining import Join, Leaf, link_copies, width
 from tensorweld.frontends.numpy.flow.places import Contents, Place
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
+from tensorweld.frontends.numpy.flow.swapping import Round
 from tensorweld.frontends.numpy.storage import Storage
 from tensorweld.ir import limits
 from tensorweld.ir.dtypes import bool_, int64
@@ -51,8 +53,12 @@ def repeat(
     trace = python_trace()
     limits.REGION_DEPTH.enforce(len(trace.builder.open_regions))
     loop = _Loop(site, limit, iterate, exits)
-    for _ in range(_MOST_PASSES):
-        if loop.trace_body():
+    for attempt in range(_MOST_PASSES):
+        is_settled = loop.trace_body()
+        if attempt == 0 and (lesson := ("no rounds", site)) not in trace.lessons and (found := Round.of(loop.ends)):
+            repeat(site, go, found.count(limit), partial(found.iterate, iterate, limit, lesson), (*exits, found.turn))
+            return found.finish(site)
+        if is_settled:
             with trace.checker.own_checks():
                 loop.finish(as_flag_value(go))
             return raise_if_certain(trace)
@@ -134,12 +140,12 @@ class _Loop:
     def _settle(self, changes: dict[Any, Any], goes_on: bool) -> bool:
         trace, join = self._trace, self._join
         places = dict.fromkeys([*self._forms, *(each for each in changes if not isinstance(each, Storage))])
-        self._ends = {each: changes.get(each, each.get()) if goes_on else NOTHING for each in places}
+        self.ends = {each: changes.get(each, each.get()) if goes_on else NOTHING for each in places}
         join.take_up({})
         known = {each: self._forms.get(each) or join.form_of(each.get()) for each in places}
         with trace.scope(changes, self._body):
-            join.take_up(self._ends)
-            forms = {each: _with_room(join.covering(known[each], join.form_of(self._ends[each]))) for each in places}
+            join.take_up(self.ends)
+            forms = {each: _with_room(join.covering(known[each], join.form_of(self.ends[each]))) for each in places}
             require_one_form_for_contents(forms)
             wider = [each for each in places if forms[each] != _with_room(known[each]) and each not in self._exits]
             # One that is as it was, or has no use, needs no carrying.
@@ -161,21 +167,21 @@ class _Loop:
         return True
 
     def _differs(self, place: Place, forms: dict[Place, Form], known: dict[Place, Form]) -> bool:
-        return self._ends[place] is not NOTHING and (forms[place] != known[place] or not _is_constant(forms[place]))
+        return self.ends[place] is not NOTHING and (forms[place] != known[place] or not _is_constant(forms[place]))
 
     def _outgrown(self) -> list[Place]:
         found = []
         for place in filter(self._has_room, self._forms):
-            rows, params = rows_in(self._ends[place]), self._own_params[place]
+            rows, params = rows_in(self.ends[place]), self._own_params[place]
             if rows is None or [each.type for each in rows.columns] != [each.type for each in params[1:]]:
                 found.append(place)
         self._copied_lists.update(found)
         return found
 
     def _leaves_at_end(self, place: Place) -> list[Leaf]:
-        if self._ends[place] is NOTHING:
+        if self.ends[place] is NOTHING:
             return list(map(Leaf, self._own_params[place]))
-        return self._join.leaves(self._forms[place], self._ends[place])
+        return self._join.leaves(self._forms[place], self.ends[place])
 
     # After the last pass
 
@@ -234,7 +240,7 @@ class _Loop:
 
     def _counted(self, place: Place, start: Any, final: Any) -> Any:
         """A list that every iteration appends to has a length that is known before the loop."""
-        rows, entering, end = (rows_in(each) for each in (final, self._entering.get(place), self._ends[place]))
+        rows, entering, end = (rows_in(each) for each in (final, self._entering.get(place), self.ends[place]))
         if not (rows and entering and end) or self._limit is None or not self._never_stops:
             return final
         if not isinstance(gain := end.count - entering.count, int):

@@ -12,6 +12,7 @@ import numpy as np
 from tensorweld.frontends.numpy.flow.items import Deferred, HandleMethod, is_kind
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.lifting import as_dtype, as_int, as_shape, as_size, as_value, is_sequence
+from tensorweld.frontends.numpy.outside import native_draws
 from tensorweld.frontends.numpy.outside.effects import effect, number_from
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.frontends.numpy.writing import overwrite, writable
@@ -82,6 +83,8 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     label = f"{method.handle.kind.__name__}.{name}"
     call = partial(effect, label, method, args, kwargs)
     with trace.at_user_line():
+        if (drawn := native_draws.draw(method, args, kwargs)) is not None:
+            return drawn
         if name in ("seed", "set_state", "setstate"):
             call()
             return None

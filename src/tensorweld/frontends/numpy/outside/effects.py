@@ -116,16 +116,23 @@ def number_from(value: Value) -> Any:
     return traced_int(trace, as_sizes(value)[0]) if value.dtype.kind == "i" else Tracer(trace, value, is_weak=True)
 
 
-def new_handle(label: str, kind: type, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Handle:
+def new_handle(
+    label: str,
+    kind: type,
+    function: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    address_of: Callable[[Any], int] | None = None,
+) -> Handle:
     """An object that each run makes, such as a generator from a seed."""
     slot = world().slot(None)
 
     def keep(made: Any) -> Sequence[Any]:
         OBJECTS.get()[slot] = made
-        return ()
+        return [address_of(made)] if address_of else []
 
-    effect(label, function, args, kwargs, arrays_of=keep)
-    return Handle(slot, kind)
+    types = [TensorType(int64, ())] * bool(address_of)
+    return Handle(slot, kind, None, *effect(label, function, args, kwargs, types, arrays_of=keep))
 
 
 def _checked(result: Any, tree: optree.PyTreeSpec, dtypes: Sequence[DType], name: str) -> list[Any]:

@@ -77,6 +77,7 @@ class Outside(Shadows):
     def __init__(self, trace: PythonTrace, reading: Reading, inputs: Inputs) -> None:
         super().__init__(trace, reading, inputs)
         self.hosts: list[Host] = []  # What the run calls in Python, by number.
+        self.locked: dict[int, None] = {}  # The slots of the generators that the run draws from without Python.
         self._watch: Watch | None = None
 
     def number_of(self, host: Host) -> int:

@@ -40,7 +40,7 @@ from tensorweld.frontends.numpy.outside import float_errors
 from tensorweld.frontends.numpy.outside.effects import world
 from tensorweld.frontends.numpy.outside.libraries import is_pure
 from tensorweld.frontends.numpy.outside.reading import Source, fixed
-from tensorweld.frontends.numpy.python import calling, iteration, natives, objects, outsiders, prelude
+from tensorweld.frontends.numpy.python import calling, iteration, mixed_numbers, natives, objects, outsiders, prelude
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import Recipe, TracedInt, Tracer, traced_int
 from tensorweld.ir.shapes import symbolic
@@ -154,6 +154,8 @@ def length(item: Any) -> Any:
 
 
 def operate(function: Any, *operands: Any) -> Any:
+    if (plain := mixed_numbers.as_numpys(function, operands)) is not None:
+        return unless_raising(lambda: mixed_numbers.typed_as_given(_operate(function, *plain), operands))
     return with_options(partial(_operate, function), *operands)
 
 

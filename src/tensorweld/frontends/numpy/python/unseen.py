@@ -62,12 +62,24 @@ def _is_self_contained(frame: FrameType) -> bool:
     )
 
 
+def _is_collected(frame: FrameType | None) -> bool:
+    """The garbage collector may run anyone's finalizer at any time."""
+    while frame and frame.f_code.co_name != "__del__" and frame.f_globals.get("__name__") != "weakref":
+        frame = frame.f_back
+    return frame is not None
+
+
 def _on_call(frame: FrameType, *_: Any) -> None:
     code, module = frame.f_code, frame.f_globals
     if type(module) is not dict or is_library(str(module.get("__name__"))) or is_line(code) or not current_trace():
         return
     is_generated = code.co_filename == "<string>"  # As a dataclass's methods are.
-    if code.co_flags & inspect.CO_OPTIMIZED and not is_generated and not _is_self_contained(frame):
+    if (
+        code.co_flags & inspect.CO_OPTIMIZED
+        and not is_generated
+        and not _is_collected(frame)
+        and not _is_self_contained(frame)
+    ):
         raise python_trace().refusal(
             f"a library calls {code.co_qualname}, which uses variables from outside it; call it yourself"
         )

@@ -1,0 +1,1 @@
+"""Generates the kernels that are whole loops of the program."""

@@ -1,0 +1,1 @@
+"""Makes a loop whose steps are all small into one kernel."""

@@ -1,0 +1,225 @@
+"""Loops that become one kernel give the serial loop's bits and its first error, in vectors and on threads."""
+
+import copy
+import math
+import re
+
+import numpy as np
+import pytest
+from frontends.numpy.python.sameness import assert_like_python
+
+import tensorweld as tw
+
+RANDOM = np.random.default_rng(0)
+SERIAL = "neither parallel nor vectorised"
+
+
+def ways_of(compiled):
+    return [re.sub(r", as .*?(?=;|$)", "", each.partition(" (")[2][:-1]) for each in compiled.explain().loops]
+
+
+def assert_same_bits(function, *cases):
+    """Gives the compiled function, after a call with the first case."""
+    compiled = tw.jit(function, threads=3)
+    for case in (*cases[1:], cases[0]):
+        ours, theirs = copy.deepcopy(case), copy.deepcopy(case)
+        np.testing.assert_array_equal(compiled(*ours), function(*theirs), strict=True)
+        for pair in zip(ours, theirs):
+            np.testing.assert_array_equal(*pair, strict=True)
+    return compiled
+
+
+def escape_times(reals, imaginaries, most):
+    counts = np.empty((len(imaginaries), len(reals)), np.int64)
+    for i in range(len(imaginaries)):
+        for j in range(len(reals)):
+            x = y = 0.0
+            counts[i, j] = -1
+            for step in range(most):
+                x, y = x * x - y * y + reals[j], 2 * x * y + imaginaries[i]
+                if x * x + y * y > 4:
+                    counts[i, j] = step
+                    break
+    return counts
+
+
+def test_a_loop_around_an_early_exit_runs_in_vectors_and_on_threads():
+    cases = ((np.linspace(-2, 1, width), np.linspace(-1, 1, 24), 30) for width in (67, 5, 0))
+    compiled = assert_same_bits(escape_times, *cases)
+    assert ways_of(compiled) == ["parallel; not vectorised", "not parallel; vectorised", SERIAL]
+    assert [each.kind for each in compiled.explain().kernels].count("nest") == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_total_rounds_in_order_in_each_lane(dtype):
+    def potentials(x):
+        found = np.empty_like(x)
+        for i in range(len(x)):
+            total = 0
+            for j in range(len(x)):
+                if j != i:
+                    total += 1 / (abs(x[i] - x[j]) + 1)
+            found[i] = total
+        return found
+
+    compiled = assert_same_bits(potentials, (RANDOM.random(131).astype(dtype),))
+    assert ways_of(compiled) == ["parallel; vectorised", SERIAL]
+
+
+def test_counts_are_kept_by_each_lane_and_thread():
+    def counts(x, numbers):
+        above, total = 0, np.int32(5)
+        for i in range(len(x)):
+            if x[i] > 0.5:
+                above += 1
+            total += numbers[i]
+        return above, total
+
+    compiled = assert_same_bits(counts, (RANDOM.random(50_003), RANDOM.integers(0, 100, 50_003, np.int32)))
+    assert ways_of(compiled) == ["parallel; vectorised"]
+
+
+def shifted(x, by):
+    for i in range(len(x) - by):
+        x[i + by] = x[i] + 1
+
+
+def last_store_wins(x, places):
+    for i in range(len(places)):
+        x[places[i]] = i
+
+
+def eliminated(a):
+    for k in range(len(a)):
+        for i in range(k + 1, len(a)):
+            for j in range(k + 1, len(a)):
+                a[i, j] -= a[i, k] * a[k, j]
+
+
+def interleaved(x, pairs):
+    for i in range(len(x)):
+        pairs[2 * i], pairs[2 * i + 1] = x[i], pairs[2 * i]
+
+
+def overlapping_pairs(x, pairs):
+    for i in range(len(x)):
+        pairs[2 * i : 2 * i + 3] += x[i]
+
+
+@pytest.mark.parametrize(
+    ("function", "case", "independent"),
+    [
+        (shifted, (RANDOM.random(300), 1), [False]),
+        (shifted, (RANDOM.random(300), 0), [False]),
+        (last_store_wins, (np.zeros(7), RANDOM.integers(-7, 7, 300)), [False]),
+        (eliminated, (RANDOM.random((20, 20)) / 10,), [False, True, True]),
+        (interleaved, (RANDOM.random(300), RANDOM.random(600)), [True]),
+        (overlapping_pairs, (RANDOM.random(300), RANDOM.random(601)), [False]),
+    ],
+)
+def test_iterations_that_meet_stay_in_order(function, case, independent):
+    loops = assert_same_bits(function, case).explain().loops
+    assert ["writes elements that other iterations use" not in each for each in loops] == independent
+
+
+def test_an_explanation_names_the_line_that_ties_iterations():
+    (loop,) = assert_same_bits(shifted, (np.zeros(100), 2)).explain().loops
+    assert f"{SERIAL}, as test_nests.py:{shifted.__code__.co_firstlineno + 2} writes" in loop
+
+
+def test_the_first_error_is_that_of_the_earliest_iteration():
+    def roots(x, ids):
+        found = np.empty(len(ids))
+        for i in range(len(ids)):
+            found[i] = math.sqrt(x[ids[i]])
+        return found
+
+    x, ids = np.array([1.0, 4.0, -1.0]), RANDOM.integers(-3, -1, 60_000)
+    compiled = assert_same_bits(roots, (x, ids))
+    assert ways_of(compiled)[0].startswith("parallel")
+    for first, later, error in ((2, 9, ValueError), (9, 2, IndexError)):
+        ids[20_001], ids[20_002::50] = first, later
+        with pytest.raises(error):
+            compiled(x, ids)
+
+
+def test_writes_before_an_error_in_a_vector_stay():
+    def roots(x, out):
+        for i in range(len(x)):
+            out[i] += math.sqrt(x[i])
+
+    good = np.arange(100.0)
+    cases = [(np.where(good == 43, -1, good), np.ones(100)), (good, np.ones(90)), (good, np.ones(100))]
+    assert ways_of(assert_like_python(roots, cases, programs=1)) == ["not parallel; vectorised"]
+
+
+def test_a_python_int_never_wraps():
+    def doubled(x):
+        number = 1
+        for value in x:
+            number = 2 * number + int(value)
+        return number
+
+    compiled = assert_same_bits(doubled, (np.ones(62, int),))
+    with pytest.raises(tw.AllocationError):
+        compiled(np.ones(63, int))
+
+
+def test_tiny_arrays_take_no_memory_until_their_size_changes():
+    def filtered(readings, motion):
+        state = np.ones(len(motion))
+        for reading in readings:
+            state = np.tanh(motion @ state + reading)
+        return state
+
+    cases = [(RANDOM.random((80, side)), RANDOM.random((side, side))) for side in (3, 4)]
+    compiled = assert_like_python(filtered, cases[:1])
+    (nest,) = (each for each in compiled._dispatcher.latest.executable.plan.launches if hasattr(each, "ways"))
+    assert "reserve" not in str(nest.kernel)
+    assert_like_python(filtered, cases, programs=1)
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference", "cuda-sim"])
+def test_swapped_arrays_are_not_copied(device):
+    def diffused(old, new, steps):
+        for _ in range(steps):
+            for i in range(1, len(old) - 1):
+                new[i] = (old[i - 1] + old[i + 1]) / 2
+            old, new = new, old
+            if old[1] > 0.99:
+                break
+        return old, new
+
+    cases = [(RANDOM.random(9), np.full(9, 0.5), steps) for steps in (0, 1, 2, 7)]
+    compiled = assert_like_python(diffused, [*cases, (np.ones(9), np.ones(9), 5)], device, programs=1)
+    result, _ = compiled(*cases[1])
+    assert result is cases[1][1]
+
+
+def _walk(generator, steps):
+    total = 0.0
+    for step in range(steps):
+        total += generator.random() + generator.normal(1, scale=step) + generator.uniform(-1, 2)
+        total += generator.integers(3) + generator.integers(-5, 2**40) + generator.exponential()
+    return total, generator.random(2)
+
+
+def _legacy_walk(generator, steps):
+    return sum(generator.rand() + generator.randint(1, 7) + generator.uniform(2, 1) for _ in range(steps))
+
+
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize(("walk", "make"), [(_walk, np.random.default_rng), (_legacy_walk, np.random.RandomState)])
+def test_draws_in_a_loop_are_the_generators_own_without_python(walk, make, device):
+    for function, given in ((walk, make), (lambda seed, steps: walk(make(seed), steps), int)):
+        compiled, ours, theirs = tw.jit(function, device=device), given(3), given(3)
+        for _ in range(2):
+            np.testing.assert_equal(compiled(ours, 20), function(theirs, 20))
+        assert device != "cpu" or not any("uniform" in each for each in compiled.explain().effects)
+
+
+def test_a_bad_parameter_of_a_draw_raises_after_the_draws_before_it():
+    def spread(generator, scales):
+        return [generator.normal(0, scale) for scale in scales]
+
+    assert_like_python(spread, [(np.random.default_rng(0), np.array([1, 2, last])) for last in (-1.0, -0.0, np.nan)])
