@@ -10,7 +10,7 @@ from tensorweld.system.libraries import function_addresses
 
 def address_of(name: str) -> int:
     """0 if this build of NumPy does not export it."""
-    return (function_addresses(np.random._generator.__file__, [name]) or [0])[0]  # type: ignore[attr-defined]
+    return (function_addresses(np.random._generator.__file__, [name]) or [0])[0]
 
 
 def function_named(name: str) -> LibraryFunction:

@@ -47,6 +47,10 @@ class Launch:
     nodes: tuple[Node, ...]
     places: Sequence[tuple[Value, Index]] = field(default=(), kw_only=True)
 
+    @property
+    def location(self) -> Location | None:
+        return next((each.location for each in reversed(self.nodes) if each.location), None)
+
     def accesses(self) -> tuple[list[Storage], list[Storage]]:
         """What it only reads, and what it writes."""
         is_written = [buffer in self.kernel.written for buffer in self.kernel.buffers]

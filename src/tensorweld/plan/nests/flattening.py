@@ -5,36 +5,31 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from tensorweld.fusion.axes import substituted
-from tensorweld.ir.dtypes import Category, int64, is_a, part_dtype, uint64
+from tensorweld.ir.dtypes import Category, is_a, part_dtype
 from tensorweld.ir.kernel.loops import (
     Address,
-    Assign,
     Body,
-    CallLibrary,
     If,
     Statement,
     Store,
-    expressions,
     leaves,
     mentioned_in,
     transform,
 )
-from tensorweld.ir.kernel.nests import AskHost, Bind, BindExactly, CallScalar, Fail, Heed, Iterate, Rarely, Reserve
-from tensorweld.ir.kernel.scalar import Branch, Buffer, Checked, Expr, Literal, Load, SizeValue, apply, cast
-from tensorweld.ir.lowering import Names
+from tensorweld.ir.kernel.nests import AskHost, Bind, BindExactly, CallScalar, Fail, Iterate, Rarely, Reserve
+from tensorweld.ir.kernel.scalar import Buffer, Literal, Load, SizeValue
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.conditions import Condition, at_least, less
+from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free
 from tensorweld.plan.memory import touched_by
 from tensorweld.plan.nests.dependence import Access, Dependence
 from tensorweld.plan.nests.ranges import Ranges
-from tensorweld.plan.nests.spelling import Spelling, Wrapped
 from tensorweld.plan.nests.tallies import is_overflow_check
 from tensorweld.plan.nests.unrolling import unrolled
+from tensorweld.plan.nests.writing import NestWriter, fails
 from tensorweld.plan.steps import (
     Allocate,
     CallHost,
@@ -66,71 +61,30 @@ class LoopFacts:
     host_call: str | None = None
 
 
-@dataclass
-class _Scope:
-    """What the statements so far have established, for those that they dominate."""
-
-    sizes: dict[Symbol, Size] = field(default_factory=dict)
-    wrapped: tuple[Wrapped, ...] = ()
-    bound: dict[Load, Symbol] = field(default_factory=dict)  # The scalars whose values are symbols.
-    exact: dict[Size, Symbol] = field(default_factory=dict)
-    statements: list[Statement] = field(default_factory=list)
-
-
 class Flattener:
     def __init__(self, plan: Plan, ranges: Ranges, counters: Mapping[Symbol, Size]) -> None:
         """`counters` stand for those of the plan's loops around this one."""
-        self.names = Names("n")
+        self._writer = NestWriter(ranges, counters)
+        self.names = self._writer.names
         self.arguments: dict[Storage, Buffer] = {}
         self.counts: dict[Buffer, Size] = {}
         self.loops: dict[Symbol, LoopFacts] = {}
         self._sites, self._ranges = plan.sites, ranges
         self._buffers: dict[Storage, Buffer] = {}
-        self._scope = _Scope(dict(counters))
         self._around = set(counters.values())
         self._accesses: list[Access] = []
         self._open: list[LoopFacts] = []
 
     def flatten(self, step: Repeat) -> Body:
         self._repeat(step)
-        return tuple(self._scope.statements)
-
-    # Writing statements
-
-    def _emit(self, *statements: Statement) -> None:
-        self._scope.statements += statements
-
-    @contextmanager
-    def _nested(self) -> Iterator[list[Statement]]:
-        outer = self._scope
-        self._scope = _Scope(dict(outer.sizes), outer.wrapped, {}, dict(outer.exact))
-        yield self._scope.statements
-        self._scope, outer.bound = outer, {}
-
-    def _spelling(self, known: dict[Any, Any] | None = None) -> Spelling:
-        return Spelling(self._scope.sizes if known is None else known, self._scope.wrapped, self._ranges, self.names)
-
-    def _size(self, size: Size) -> Size:
-        return self._spelling()(size)  # type: ignore[no-any-return]
-
-    def _new_symbol(self, lower: int | None = None) -> Symbol:
-        self._ranges.unbounded.add(made := symbolic.symbol(self.names.fresh(), lower))
-        return made
-
-    def _exact(self, size: Size) -> Size:
-        """For arithmetic that may be on Python's ints, which never wrap."""
-        if self._ranges.fits(size):
-            return size
-        if size not in self._scope.exact:
-            self._scope.exact[size] = made = self._new_symbol(0 if symbolic.is_nonnegative(size) else None)
-            self._emit(BindExactly(made, size))
-        return self._scope.exact[size]
+        return tuple(self._writer.scope.statements)
 
     # Memory
 
     def _new_buffer(self, storage: Storage) -> Buffer:
         buffer = self._buffers[storage] = self.names.buffer(part_dtype(storage.type.dtype))
-        self.counts[buffer] = self._size(storage.type.element_count) * (1 + is_a(storage.type.dtype, Category.COMPLEX))
+        parts = 2 if is_a(storage.type.dtype, Category.COMPLEX) else 1
+        self.counts[buffer] = parts * self._writer.size(storage.type.element_count)
         return buffer
 
     def _buffer(self, storage: Storage) -> Buffer:
@@ -142,7 +96,7 @@ class Flattener:
         for storage in storages:
             if storage not in self._buffers:  # A branch computes its results where they are wanted.
                 buffer = self._new_buffer(storage)
-                self._emit(Reserve(buffer, self._exact(self.counts[buffer])))
+                self._writer.emit(Reserve(buffer, self._writer.exact(self.counts[buffer])))
 
     def _scalar(self, storage: Storage, location: Location | None = None) -> Load:
         self._accesses.append(Access(buffer := self._buffer(storage), (), None, False, location))
@@ -153,16 +107,16 @@ class Flattener:
     def _steps(self, steps: Sequence[Step]) -> None:
         for is_check, run in itertools.groupby(steps, lambda step: isinstance(step, Check | Unwind)):
             if is_check:
-                self._checks(list(run))  # type: ignore[arg-type]
+                self._checks([each for each in run if isinstance(each, Check | Unwind)])
                 continue
             for step in run:
                 match step:
                     case Allocate(slots, separate):
                         self._reserve([*(each for slot in slots for each in slot.tenants), *separate])
                     case ReadSize(symbol, storage):
-                        self._scope.sizes[symbol] = self._bound(self._scalar(storage), symbol.lower)
+                        self._writer.scope.sizes[symbol] = self._writer.bound(self._scalar(storage), symbol.lower)
                         if symbol not in self._ranges.unbounded:
-                            self._ranges.unbounded.discard(self._scope.sizes[symbol])  # type: ignore[arg-type]
+                            self._ranges.unbounded.discard(self._writer.scope.sizes[symbol])
                     case Launch():
                         self._launch(step)
                     case CallHost():
@@ -172,31 +126,21 @@ class Flattener:
                     case Repeat():
                         self._repeat(step)
 
-    def _bound(self, value: Expr, lower: int | None = None) -> Size:
-        if isinstance(value, SizeValue):
-            return value.size
-        if value not in self._scope.bound:
-            self._emit(Bind(made := self._new_symbol(lower), value))
-            if not isinstance(value, Load):
-                return made
-            self._scope.bound[value] = made
-        return self._scope.bound[value]  # type: ignore[index]
-
     def _body(self, step: Nested, body: Plan) -> Body:
         self._buffers.update(zip(body.params, map(self._buffer, step.storages)))
         self._buffers |= {body.results[at][0]: self._buffers[storage] for at, storage in step.adopted.items()}
-        with self._nested() as statements:
+        with self._writer.nested() as statements:
             self._steps(body.steps)
         return tuple(statements)
 
     def _fork(self, step: Fork) -> None:
         self._reserve(list(step.adopted.values()))
         flag = self._scalar(step.storages[0])
-        for side, other, is_taken in ((*step.bodies, flag), (*reversed(step.bodies), ~flag)):
+        for side, other, is_taken in zip(step.bodies, reversed(step.bodies), (flag, ~flag)):
             if not other.steps and any(isinstance(it, Check) and it.condition.truth() is False for it in side.steps):
                 with self._on_the_way_out():
-                    return self._emit(Rarely(is_taken, self._body(step, side), ()))
-        return self._emit(If(flag, *(self._body(step, body) for body in step.bodies)))
+                    return self._writer.emit(Rarely(is_taken, self._body(step, side), ()))
+        return self._writer.emit(If(flag, *(self._body(step, body) for body in step.bodies)))
 
     def _depend(self, reason: str) -> None:
         for facts in self._open:
@@ -206,81 +150,41 @@ class Flattener:
         site = self._sites[step.site]
         if site.call and site.call.native:
             *operands, result = map(self._scalar, step.storages)
-            self._emit(CallScalar(local := self.names.local(result.dtype), site.call.native, tuple(operands)))
-            self._statement(Store(result.buffer, 0, local))
+            self._writer.emit(CallScalar(local := self.names.local(result.dtype), site.call.native, tuple(operands)))
+            self._writer.add_checked(Store(result.buffer, 0, local))
             return self._depend(f"{at_line(site.location)} draws from a generator")
         record: list[Address | Size] = [step.site]
         for at, (storage, type, strides) in enumerate(zip(step.storages, step.types, step.strides)):
-            record += [
-                Address(self._buffer(storage), 0, at >= step.operand_count),
-                *self._size((*type.shape, *strides)),
-            ]  # type: ignore[misc, arg-type]
-        self._emit(AskHost(tuple(record)))
-        self._scope.bound = {}
+            record.append(Address(self._buffer(storage), 0, at >= step.operand_count))
+            record += map(self._writer.size, (*type.shape, *strides))
+        self._writer.emit(AskHost(tuple(record)))
+        self._writer.scope.bound = {}
         self._open[-1].host_call = line = at_line(self._sites[step.site].location)
         self._depend(f"{line} returns to Python")
 
     def _launch(self, launch: Launch) -> None:
-        kernel, location = (
-            launch.kernel,
-            next((each.location for each in reversed(launch.nodes) if each.location), None),
-        )
+        kernel, location = launch.kernel, launch.location
         known: dict[Any, Any] = dict(zip(kernel.buffers, map(self._buffer, launch.storages)))
-        known |= {name: self._exact(self._size(size)) for name, size in zip(kernel.sizes, launch.sizes)}
+        known |= {name: self._writer.exact(self._writer.size(size)) for name, size in zip(kernel.sizes, launch.sizes)}
         known |= {buffer: self.names.buffer(buffer.dtype) for buffer, _ in kernel.scratch}
-        spelling = self._spelling(known)
+        spelling = self._writer.spelling(known)
         for buffer, count in kernel.scratch:
             self.counts[known[buffer]] = spelling(count)
-            self._emit(Reserve(known[buffer], self._exact(spelling(count))))
+            self._writer.emit(Reserve(known[buffer], self._writer.exact(spelling(count))))
         self._note_accesses(launch, location)
         for statement in unrolled(transform(kernel.body, spelling)):
-            self._statement(statement)
+            self._writer.add_checked(statement)
         if kernel.library_functions:
             self._depend(f"{at_line(location)} calls a library")
 
     def _note_accesses(self, launch: Launch, location: Location | None) -> None:
-        spelling = self._spelling()
+        spelling = self._writer.spelling()
         for buffer, storage, value in zip(launch.kernel.buffers, launch.storages, launch.values):
             shape, is_write = spelling(value.shape), buffer in launch.kernel.written
             for index in (index for each, index in launch.places if each is value):
                 self._accesses.append(Access(self._buffers[storage], shape, spelling(index), is_write, location))
 
-    def _statement(self, statement: Statement) -> None:
-        """One of a kernel's. Where it can, its indices are checked ahead of it, so that a bad one stops it."""
-        while isinstance(statement, Assign | Store):
-            found = list(expressions(statement))
-            checks = [each for each in found if isinstance(each, Checked)]
-            if not checks or any(isinstance(each, Branch) for each in found):
-                break
-            inner = next(each for each in checks if not any(isinstance(it, Checked) for it in expressions(each.index)))
-            statement = substituted(statement, {inner: SizeValue(self._checked(inner))})
-        self._emit(statement)
-        if any(isinstance(each, Checked | CallLibrary) for each in (*expressions(statement), *leaves(statement))):
-            self._emit(Heed())
-        written = {each.buffer for each in leaves(statement) if isinstance(each, Store | Address)}
-        self._scope.bound = {place: each for place, each in self._scope.bound.items() if place.buffer not in written}
-
     # Checks
-
-    def _checked(self, checked: Checked) -> Size:
-        index, extent = self._bound(checked.index), checked.extent
-        if self._ranges.is_nonnegative(index) and self._ranges.holds(less(index, extent)):
-            return index
-        if checked.wraps and (known := [each for each in self._scope.wrapped if each[:2] == (index, extent)]):
-            return known[0].position
-        assert isinstance(checked.site, int)
-        fail, lowest = (Fail(checked.site, (index, extent)),), -extent * checked.wraps
-        conditions = less(index, extent), at_least(index, lowest)
-        return self._wrap(index, extent, [Rarely(_fails(each, lambda it: it), fail, ()) for each in conditions])
-
-    def _wrap(self, index: Size, extent: Size, checks: Sequence[Statement]) -> Symbol:
-        """One comparison lets the usual index pass, and only the others are looked at closely."""
-        given, local = SizeValue(self._exact(index)), self.names.local(int64)
-        is_unusual = cast(SizeValue(extent), uint64) <= cast(given, uint64)
-        self._emit(Assign(local, given), Rarely(is_unusual, (*checks, Assign(local, given + SizeValue(extent))), ()))
-        self._emit(Bind(position := symbolic.symbol(self.names.fresh()), local))
-        self._scope.wrapped += (Wrapped(index, extent, position),)
-        return position
 
     def _checks(self, steps: Sequence[Check | Unwind]) -> None:
         """Each condition has a check, and before that maybe an unwinding. Two in a row may be those of an index."""
@@ -289,24 +193,22 @@ class Flattener:
             *_, last = own = list(run)
             if isinstance(last, Check) and is_overflow_check(self._sites[last.site].message):
                 continue  # Here all arithmetic is checked as it is done.
-            if not self._ranges.holds(condition := Condition(self._size(condition.size), condition.relation)):
+            if not self._ranges.holds(condition := Condition(self._writer.size(condition.size), condition.relation)):
                 pending.append((condition, own))
         while pending:
             if len(pending) > 1 and (found := _as_index(*pending[0], *pending[1])):
-                self._wrap(
-                    *found, [Rarely(_fails(it, lambda each: each), self._failing(own), ()) for it, own in pending[:2]]
-                )
+                self._writer.wrap(*found, [Rarely(fails(it), self._failing(own), ()) for it, own in pending[:2]])
                 del pending[:2]
             else:
                 condition, own = pending.pop(0)
-                self._emit(Rarely(_fails(condition, self._exact), self._failing(own), ()))
+                self._writer.emit(Rarely(fails(condition, self._writer.exact), self._failing(own), ()))
 
     def _failing(self, steps: Sequence[Check | Unwind]) -> Body:
         body: Body = ()
         with self._on_the_way_out():
             for step in steps:
                 if isinstance(step, Check):
-                    body += (Fail(step.site, tuple(map(self._size, self._sites[step.site].reported))),)
+                    body += (Fail(step.site, tuple(map(self._writer.size, self._sites[step.site].reported))),)
                 else:
                     body += self._body(step, step.bodies[0])
         return body
@@ -314,21 +216,21 @@ class Flattener:
     @contextmanager
     def _on_the_way_out(self) -> Iterator[None]:
         """What a failing run reads does not tie iterations together. If it returns to Python, it must run alone."""
-        outer, start, bound = self._open, len(self._accesses), self._scope.bound
+        outer, start, bound = self._open, len(self._accesses), self._writer.scope.bound
         self._open = [witness := LoopFacts(outer[-1].step)]
         yield
         for facts in outer:
             facts.ordered_failure = facts.ordered_failure or witness.host_call or witness.ordered_failure
-        self._open, self._scope.bound = outer, bound
+        self._open, self._writer.scope.bound = outer, bound
         del self._accesses[start:]
 
     # Loops
 
     def _repeat(self, step: Repeat) -> None:
         (plan,), name, flag = step.bodies, self.names.fresh(), self._scalar(step.storages[0])
-        limit = None if step.limit is None else self._exact(self._size(step.limit))
+        limit = None if step.limit is None else self._writer.exact(self._writer.size(step.limit))
         counter = symbolic.symbol(name) if limit is None else symbolic.loop_variable(name, limit)
-        self._scope.sizes[step.counter] = counter
+        self._writer.scope.sizes[step.counter] = counter
         facts = self.loops[counter] = LoopFacts(step)
         if (can_stop := any(plan.params[0] in touched_by(each)[1] for each in plan.steps)) or limit is None:
             facts.dependence = "an iteration decides whether there is another"
@@ -343,7 +245,7 @@ class Flattener:
         loop: Body = (Iterate(counter, flag if can_stop else None, body, totals),)
         if marks:
             loop = (If(flag & (SizeValue(0) < SizeValue(limit)), marks, ()), *loop)  # type: ignore[arg-type]
-        self._emit(*(loop if can_stop else (If(flag, loop, ()),)))
+        self._writer.emit(*(loop if can_stop else (If(flag, loop, ()),)))
 
     def _conflict(self, counter: Symbol, body: Body, accesses: Sequence[Access], apart: set[Buffer]) -> str | None:
         statements = [each for each in leaves(body) if isinstance(each, Statement)]
@@ -385,12 +287,3 @@ def _as_index(
     return (
         (second.size - extent, extent) if is_pair and extent is not None and symbolic.is_nonnegative(extent) else None
     )
-
-
-def _fails(condition: Condition, exact: Any) -> Expr:
-    """As a comparison of two sides, which may fit in 64 bits where their difference does not."""
-    is_strict = condition.relation == ">=" and dict(symbolic.terms(condition.size)).get((), 0) < 0
-    size = condition.size + is_strict
-    high = symbolic.total(symbolic.product(atoms) * by for atoms, by in symbolic.terms(size) if by > 0)
-    functions = {">=": "less_equal" if is_strict else "less", "==": "not_equal", "!=": "equal"}
-    return apply(functions[condition.relation], SizeValue(exact(high)), SizeValue(exact(high - size)))

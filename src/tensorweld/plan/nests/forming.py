@@ -94,7 +94,7 @@ class _Former:
 
     def _against_launch(self, launch: Launch, counters: Mapping[Symbol, Size]) -> str | None:
         kernel, meanings = launch.kernel, dict(zip(launch.kernel.sizes, launch.sizes))
-        line = at_line(next((each.location for each in reversed(launch.nodes) if each.location), None))
+        line = at_line(launch.location)
 
         def is_at_most(size: Size, limit: int) -> bool:
             return self._is_at_most(substitute(size, meanings), limit, counters)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from tensorweld.ir.kernel.scalar import Local, Substitution
 from tensorweld.ir.lowering import Names
@@ -13,7 +14,8 @@ from tensorweld.ops.views import from_either_end
 from tensorweld.plan.nests.ranges import Ranges
 
 
-class Wrapped(NamedTuple):
+@dataclass(frozen=True)
+class Wrapped:
     """An index that has been checked. `position` is the same element, counted from the front."""
 
     index: Size
@@ -44,9 +46,9 @@ class Spelling(Substitution):
         return symbolic.rebuild(size, lambda it: self._ranges.resolved(it) if isinstance(it, SizeFunction) else it, {})
 
     def _without_wrapping(self, size: Size) -> Size:
-        for index, extent, position in self._wrapped:
+        for index, extent, position in ((each.index, each.extent, each.position) for each in self._wrapped):
             if (is_negative := from_either_end(index, 1) - index) in symbolic.factors_of(size):
-                slope, rest = symbolic.split(size, is_negative)  # type: ignore[arg-type]
+                slope, rest = symbolic.split(size, is_negative)
                 if (stride := symbolic.exact_quotient(slope, extent)) is not None:
                     size = stride * (position - index) + rest
         return size

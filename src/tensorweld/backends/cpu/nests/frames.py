@@ -52,8 +52,8 @@ class Frame:
     def reserve(self, scope: Scope, buffer: Buffer, count: Size) -> Reg:
         """The block of the iteration before serves again, if it is large enough."""
         fn, context = scope.fn, scope.values[CONTEXT]
-        if _is_on_stack(buffer, count):
-            return fn.stack(memory_type(buffer.dtype), max(count, 1))  # type: ignore[type-var]
+        if isinstance(count, int) and _is_on_stack(buffer, count):
+            return fn.stack(memory_type(buffer.dtype), max(count, 1))
         block, wanted = (
             scope.values[_BLOCKS].offset(2 * self._numbers[buffer], I64),
             fn.max(scope.first_index(count), 1),

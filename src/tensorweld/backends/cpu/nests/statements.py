@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
@@ -238,13 +239,15 @@ def _exactly(scope: Scope, size: Size) -> Reg:
             return scope.index(part)
         if isinstance(part, SizeFunction):
             return size_function(part, list(map(computed, part.arguments)))
-        factors = ((*atoms, by) if by != 1 or not atoms else atoms for atoms, by in part.terms)
+        factors: Iterable[Sequence[Size]] = (
+            (*atoms, by) if by != 1 or not atoms else atoms for atoms, by in part.terms
+        )
         return reduce(
             partial(combined, "sadd"), (reduce(partial(combined, "smul"), map(computed, each)) for each in factors)
         )
 
     result = computed(size)
-    with fn.when(_among_lanes(scope, reduce(Reg.__or__, overflows)).any(), rarely=True):
+    with fn.when(_among_lanes(scope, reduce(operator.or_, overflows)).any(), rarely=True):
         report(scope.values[CONTEXT], Status.SIZE_OVERFLOW)
         fn.ret()
     return result

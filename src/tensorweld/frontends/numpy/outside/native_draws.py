@@ -43,10 +43,10 @@ _REAL: dict[type, dict[str, tuple[str, dict[str, float]]]] = {
     np.random.RandomState: _UNIFORM
     | dict.fromkeys(("rand", "random", "random_sample"), ("random_standard_uniform", {})),
 }
-_WHOLE = {np.random.Generator: "integers", np.random.RandomState: "randint"}
+_WHOLE: dict[type, str] = {np.random.Generator: "integers", np.random.RandomState: "randint"}
 _BOUNDED = "random_bounded_uint64"
 # A call holds the lock of each generator that it draws from in this way, and may draw through Python meanwhile.
-_HAS_REENTRANT_LOCKS = type(np.random.PCG64(0).lock) is type(threading.RLock())
+_HAS_REENTRANT_LOCKS = isinstance(np.random.PCG64(0).lock, type(threading.RLock()))
 
 
 def bit_generator_of(generator: Any) -> Any:
@@ -59,7 +59,7 @@ def state_address(generator: Any) -> int:
 
 def _state(handle: Handle) -> Value:
     if handle.source is None:
-        return handle.address
+        return handle.address  # type: ignore[no-any-return]
     world().locked[handle.slot] = None
     return as_value(world().lift(handle.source.then("{1}({0})", state_address), Label("the generator", is_own=True)))
 
