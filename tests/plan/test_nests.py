@@ -174,7 +174,9 @@ def test_tiny_arrays_take_no_memory_until_their_size_changes():
 
     cases = [(RANDOM.random((80, side)), RANDOM.random((side, side))) for side in (3, 4)]
     compiled = assert_like_python(filtered, cases[:1])
-    (nest,) = (each for each in compiled._dispatcher.latest.executable.plan.launches if hasattr(each, "ways"))
+    (nest,) = (
+        each for each in compiled._dispatcher.latest.inspected().executable.plan.launches if hasattr(each, "ways")
+    )
     assert "reserve" not in str(nest.kernel)
     assert_like_python(filtered, cases, programs=1)
 
