@@ -78,6 +78,24 @@ def test_a_side_that_an_example_does_not_take_is_not_run(device):
         compiled(xs, np.array([99, 1]), table)
 
 
+def test_a_branch_of_arithmetic_needs_no_loop_and_gives_no_nan():
+    def bent(x, scale):
+        if x > 1:
+            return np.sqrt((x - 1) * scale)
+        return np.log(x * scale) if x > 0 else x * x
+
+    def total(xs, scale):
+        return tw.vmap(bent, (0, None))(xs, scale).sum()
+
+    def derivatives(xs, scale):
+        return total(xs, scale), *tw.grad(total, (0, 1))(xs, scale), tw.grad(tw.grad(total, 1), 1)(xs, scale)
+
+    compiled, arrays = tw.jit(derivatives), (np.array([5.0, 0.5, -3.0, 0.0]), np.float64(4))
+    wanted = 4 + np.log(2) + 9, np.array([0.5, 2, -6, 0]), np.float64(0.5 + 0.25), np.float64(-1 / 16 - 1 / 16)
+    assert_same(compiled(*arrays), wanted)
+    assert "loop at" not in str(compiled.explain(*arrays))
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, tw.jit], ids=["eager", "compiled"])
 def test_axes_and_nesting(wrap):
     def layer(params, x, *, shift):

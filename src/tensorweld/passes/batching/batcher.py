@@ -1,8 +1,8 @@
 """Builds a region again for a batch of examples.
 
 What is the same for all examples is built once. Most other nodes take the whole batch (`rules.py`), and so does a loop
-or branch that all examples go through alike. The rest run in a scan over the examples. That is right for any op, and
-lets each example loop for as long as it needs to, without running a branch that it does not take.
+or branch that all examples go through alike. A branch of plain arithmetic computes both sides. The rest run in a scan
+over the examples. That is right for any op, and lets each example loop for as long as it needs to.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.copying import Copier, Unnester
 from tensorweld.ir.graph.nodes import Node, Region, Value
@@ -17,7 +18,9 @@ from tensorweld.ir.shapes.symbolic import Size, Symbol
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.control import branch, cond, loop, repeat, scan, scan_along
 from tensorweld.ops.custom_derivatives import ANNOTATIONS
-from tensorweld.ops.views import move_axis
+from tensorweld.ops.elementwise import select
+from tensorweld.ops.markers import stop_gradient
+from tensorweld.ops.views import move_axis, reshape
 from tensorweld.passes.batching.rules import Batch, repeated, rule_for
 from tensorweld.passes.batching.variation import Variation
 from tensorweld.support.errors import ShapeError
@@ -27,7 +30,7 @@ def batched(body: Region, stacks: Sequence[Value]) -> list[tuple[Value, bool]]:
     """Each result for these stacks of arguments, and whether it varies, in which case it is a stack too."""
     builder = current_builder()
     builder.prune(body)
-    variation = Variation(body)
+    variation = Variation(body, body.params)
     if any(map(variation.is_ragged, body.results)):
         raise ShapeError("vmap cannot stack a result whose shape depends on the data of each example")
     batcher, done = _Batcher(variation, stacks[0].shape[0]), 0
@@ -63,12 +66,14 @@ class _Batcher(Unnester):
         with self.builder.at(own[0].location), self.builder.own_checks():
             self.copies.update(zip(outputs, scan_along(self.builder, [], self.copies_of(rows), step, self._count)))
 
+    def _stack_of(self, value: Value) -> Value:
+        copy = self.copies.get(value, value)
+        return copy if value in self._varying else repeated(copy, self._count)
+
     def _stacks_for(self, values: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
         """The values' copies, of which those for a target that varies are stacks."""
-        return [
-            repeated(copy, self._count) if target in self._varying and value not in self._varying else copy
-            for value, copy, target in zip(values, self.copies_of(values), targets)
-        ]
+        pairs = zip(values, self.copies_of(values), targets)
+        return [self._stack_of(value) if target in self._varying else copy for value, copy, target in pairs]
 
     def _results_of(self, region: Region, arguments: Sequence[Value], targets: Sequence[Value]) -> list[Value]:
         self.inline(region, arguments)
@@ -84,6 +89,8 @@ class _Batcher(Unnester):
         if not self._variation.reaches(node):
             return super().copy_node(node)
         attributes = {name: self.builder.resolve(self.respelled(each)) for name, each in node.attributes.items()}
+        if node.op is cond and node.operands[0] in self._varying:
+            return self._both_sides(node)
         if node.op is cond:
             sides = (partial(self._results_of, each, [], node.results) for each in node.regions)
             return self._bind(node, branch(self.copies_of(node.operands)[0], *sides))
@@ -97,6 +104,24 @@ class _Batcher(Unnester):
         rule = rule_for(node, varies)
         assert rule is not None
         return rule(Batch(node.op, self.copies_of(node.operands), varies, attributes, self._count))
+
+    def _both_sides(self, node: Node) -> list[Value]:
+        """A side's slope may be NaN for an example that does not take it, so there no gradient leaves the side."""
+        (flags,), captured = self.copies_of(node.operands), node.captured()
+
+        def where(flags: Value, first: Value, second: Value) -> Value:
+            return select(reshape(flags, shape=(self._count, *(1 for _ in first.shape[1:]))), first, second)
+
+        def side(region: Region, is_taken: Value) -> list[Value]:
+            moving = [each for each in captured if each in self._varying or is_a(each.dtype, Category.INEXACT)]
+            inner = _Batcher(Variation(region, moving), self._count)
+            inner.copies, inner.symbols = dict(self.copies), self.symbols
+            for value, stack in zip(moving, map(self._stack_of, moving)):
+                inner.copies[value] = where(is_taken, stack, stop_gradient(stack))
+            inner.copy_nodes(region.nodes)
+            return list(map(inner._stack_of, region.results))
+
+        return list(map(partial(where, flags), *map(side, node.regions, (flags, ~flags))))
 
     def _loop(self, node: Node, limit: Size | None) -> Sequence[Value]:
         def step(counter: Symbol, *params: Value) -> list[Value]:
@@ -121,10 +146,10 @@ class _Batcher(Unnester):
 
     def _annotation(self, node: Node) -> Sequence[Value]:
         """Every operand becomes a stack, so the gradient of one that the examples share is their sum."""
-        (dormant,), varying = node.regions, node.results[0]
+        (dormant,) = node.regions
         with self.builder.region(shares_nodes=False) as region:
             types = (TensorType(each.dtype, (self._count, *self.respelled(each.shape))) for each in dormant.params)
             params = [self.builder.parameter(None, each) for each in types]
-            region.results = self._results_of(dormant, params, [varying] * len(dormant.results))
-        operands = self._stacks_for(node.operands, [varying] * len(node.operands))
-        return self.builder.emit_node(node.op, operands, node.attributes, [region])
+            self.inline(dormant, params)
+            region.results = list(map(self._stack_of, dormant.results))
+        return self.builder.emit_node(node.op, list(map(self._stack_of, node.operands)), node.attributes, [region])

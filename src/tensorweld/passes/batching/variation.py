@@ -6,11 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Node, Region, Value, sizes_in
+from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.shapes.symbolic import Symbol, free
 from tensorweld.ops.control import cond, loop, scan
 from tensorweld.ops.custom_derivatives import checkpoint, custom_vjp
 from tensorweld.ops.effects import python_call
 from tensorweld.ops.sparse import is_sparse
+from tensorweld.ops.views import broadcast, reshape
 from tensorweld.passes.batching.rules import rule_for
 
 
@@ -21,11 +23,25 @@ def _symbols_of(node: Node) -> frozenset[Symbol]:
     return free(*sizes_in(current_builder().resolve(tuple(spelled))))
 
 
+def _is_harmless(branch: Node) -> bool:
+    """Whether both sides can run for every example: they are only arithmetic on elements, which cannot fail."""
+
+    def is_plain(node: Node) -> bool:
+        op, sizes = node.op, sizes_in(tuple(node.attributes.values()))
+        if op is cond:
+            return "defines" not in node.attributes
+        is_arithmetic = op.kind is Kind.ELEMENTWISE and rule_for(node, ()) and not op.failure and not op.is_users
+        has_plain_sizes = all(isinstance(size, Symbol) for size in sizes)
+        return bool(is_arithmetic or op in (broadcast, reshape)) and has_plain_sizes
+
+    return all(map(is_plain, Region(nodes=[branch]).walk()))
+
+
 class Variation:
     """`values` and `sizes` differ between the examples. The `singly` nodes have no form for a whole batch."""
 
-    def __init__(self, body: Region) -> None:
-        self.values: set[Value] = set(body.params)
+    def __init__(self, body: Region, varying: Iterable[Value]) -> None:
+        self.values = set(varying)
         self.sizes: set[Symbol] = set()
         self.singly: set[Node] = set()
         self._body = body
@@ -59,8 +75,11 @@ class Variation:
             self.values.update(node.results)
             has_rule = rule_for(node, [each in self.values for each in node.operands]) is not None
             return has_rule and not any(map(is_sparse, (*node.operands, *node.results)))
+        if node.op is cond and node.operands[0] in self.values:
+            self.values.update(node.results)
+            return _is_harmless(node)
         if node.op is cond:
-            is_possible = node.operands[0] not in self.values and all(map(self._visit, node.regions))
+            is_possible = all(map(self._visit, node.regions))
             for side in node.regions:
                 self._follow(side.results, node.results)
             return is_possible
