@@ -18,6 +18,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -69,6 +70,7 @@ class Translation:
     ignored: frozenset[str]
     draws: bool
     takes_sparse: bool
+    is_for_cpus: bool
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -77,6 +79,8 @@ class Translation:
     def __call__(self, context: Context, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if not isinstance(op := context.node.target, OpOverload):
             return self.function(context, *arguments)
+        if self.is_for_cpus and context.example.device.type != "cpu":
+            raise UnsupportedError("PyTorch's own library serves a GPU better")
         given = {}
         for position, argument in enumerate(op._schema.arguments):
             name = _RENAMED.get(argument.name, argument.name)
@@ -117,17 +121,20 @@ OPERATORS: dict[Any, Translation] = {}  # By name, and Python's functions on siz
 
 
 def operator(
-    *names: Any, ignores: str = "", draws: bool = False, takes_sparse: bool = False
+    *names: Any, ignores: str = "", draws: bool = False, takes_sparse: bool = False, is_for_cpus: bool = False
 ) -> Callable[[_Function], _Function]:
     """Names outside ATen have their namespace in front. With `draws`, it takes random keys from its context."""
 
     def register(function: _Function) -> _Function:
         for name in names:
             assert name not in OPERATORS, f"{name} is translated twice"
-            OPERATORS[name] = Translation(function, frozenset(ignores.split()), draws, takes_sparse)
+            OPERATORS[name] = Translation(function, frozenset(ignores.split()), draws, takes_sparse, is_for_cpus)
         return function
 
     return register
+
+
+cpu_operator = partial(operator, is_for_cpus=True)
 
 
 def translation_of(target: Any) -> Translation | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorweld.frontends.torch.nodes import example_of, source_of
-from tensorweld.frontends.torch.table import Context, operator
+from tensorweld.frontends.torch.table import Context, cpu_operator
 from tensorweld.ir.dtypes import int64, is_narrow, part_dtype
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.library.matrices import solving, spectra
@@ -53,20 +53,20 @@ def _require_pivoting(pivot: bool) -> None:
         raise UnsupportedError("it does not pivot")
 
 
-@operator("linalg_lu_factor_ex")
+@cpu_operator("linalg_lu_factor_ex")
 def lu_factor(A: Value, pivot: bool, check_errors: bool) -> Sequence[Value]:
     _require_pivoting(pivot)
     return _reported(Factored.of(_wide(A)), check_errors)
 
 
-@operator("linalg_lu")
+@cpu_operator("linalg_lu")
 def lu(A: Value, pivot: bool) -> Sequence[Value]:
     _require_pivoting(pivot)
     factored = Factored.of(_wide(A))
     return solving.permutation_matrix(factored.order), *solving.unpacked_lu(factored.factors)
 
 
-@operator("lu_unpack")
+@cpu_operator("lu_unpack")
 def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool, unpack_pivots: bool) -> Sequence[Value]:
     swaps = _nothing(LU_data)
     if unpack_pivots:
@@ -74,7 +74,7 @@ def lu_unpack(LU_data: Value, LU_pivots: Value, unpack_data: bool, unpack_pivots
     return swaps, *(solving.unpacked_lu(LU_data) if unpack_data else [_nothing(LU_data)] * 2)
 
 
-@operator("linalg_lu_solve")
+@cpu_operator("linalg_lu_solve")
 def lu_solve(LU: Value, pivots: Value, B: Value, left: bool, adjoint: bool) -> Value:
     def solve(sides: Value) -> Value:
         swaps = astype(pivots, int64) - 1
@@ -83,7 +83,7 @@ def lu_solve(LU: Value, pivots: Value, B: Value, left: bool, adjoint: bool) -> V
     return _from_either_side(B, left, solve)
 
 
-@operator("_linalg_solve_ex")
+@cpu_operator("_linalg_solve_ex")
 def solve(A: Value, B: Value, left: bool, check_errors: bool, context: Context) -> Sequence[Value]:
     factored, has_vectors = Factored.of(square(_wide(A))), context.example.ndim < max(A.rank, B.rank)
     sides = as_column(B) if has_vectors else B
@@ -91,7 +91,7 @@ def solve(A: Value, B: Value, left: bool, check_errors: bool, context: Context) 
     return views.squeeze(x, [-1]) if has_vectors else x, *_reported(factored, check_errors)
 
 
-@operator("linalg_inv_ex")
+@cpu_operator("linalg_inv_ex")
 def inverse(A: Value, check_errors: bool) -> Sequence[Value]:
     factored = Factored.of(square(_wide(A)))
     return factored.inverse(), _reported(factored, check_errors)[2]
@@ -103,13 +103,13 @@ def _factored_for_determinant(a: Value, context: Context) -> Factored:
     return Factored.of(transposed(square(_wide(a))) if is_turned else square(_wide(a)))
 
 
-@operator("_linalg_det")
+@cpu_operator("_linalg_det")
 def determinant(A: Value, context: Context) -> Sequence[Value]:
     factored = _factored_for_determinant(A, context)
     return factored.determinant(), *_reported(factored)[:2]
 
 
-@operator("_linalg_slogdet")
+@cpu_operator("_linalg_slogdet")
 def log_determinant(A: Value, context: Context) -> Sequence[Value]:
     factored = _factored_for_determinant(A, context)
     return *factored.log_determinant(), *_reported(factored)[:2]
@@ -118,19 +118,19 @@ def log_determinant(A: Value, context: Context) -> Sequence[Value]:
 # Triangles
 
 
-@operator("linalg_solve_triangular")
+@cpu_operator("linalg_solve_triangular")
 def solve_triangular(x: Value, B: Value, upper: bool, left: bool, unitriangular: bool) -> Value:
     a = _wide(x) if left else transposed(_wide(x))
     return _from_either_side(B, left, lambda b: solving.solve_triangular(a, b, lower=upper != left, unit=unitriangular))
 
 
-@operator("triangular_solve")
+@cpu_operator("triangular_solve")
 def old_solve_triangular(x: Value, A: Value, upper: bool, transpose: bool, unitriangular: bool) -> Sequence[Value]:
     solution = solve_triangular(transposed(A) if transpose else A, x, upper != transpose, True, unitriangular)
     return solution, with_batch(A, solution.shape[:-2])
 
 
-@operator("linalg_cholesky_ex")
+@cpu_operator("linalg_cholesky_ex")
 def cholesky(x: Value, upper: bool, check_errors: bool) -> Sequence[Value]:
     """Unlike NumPy, PyTorch counts a NaN as a failure."""
     factor, failures = solving.cholesky(_wide(x), upper=upper)
@@ -141,17 +141,17 @@ def cholesky(x: Value, upper: bool, check_errors: bool) -> Sequence[Value]:
     return factor, failures
 
 
-@operator("cholesky")
+@cpu_operator("cholesky")
 def old_cholesky(x: Value, upper: bool) -> Value:
     return cholesky(x, upper, True)[0]
 
 
-@operator("cholesky_solve")
+@cpu_operator("cholesky_solve")
 def cholesky_solve(x: Value, input2: Value, upper: bool) -> Value:
     return solving.solve_with_cholesky(_wide(input2), x, upper=upper)
 
 
-@operator("cholesky_inverse")
+@cpu_operator("cholesky_inverse")
 def cholesky_inverse(x: Value, upper: bool) -> Value:
     raise_if_any(first_zero_on_diagonal(square(_wide(x))), "the factor is singular")
     return solving.solve_with_cholesky(x, identity_like(x), upper=upper)
@@ -160,23 +160,23 @@ def cholesky_inverse(x: Value, upper: bool) -> Value:
 # Reflections
 
 
-@operator("linalg_qr")
+@cpu_operator("linalg_qr")
 def qr(A: Value, mode: str) -> Sequence[Value]:
     q, r = results_of(orthogonal.qr, _wide(A), complete=mode == "complete")
     return _nothing(A) if mode == "r" else q, r
 
 
-@operator("geqrf")
+@cpu_operator("geqrf")
 def householder(x: Value) -> Sequence[Value]:
     return results_of(orthogonal.householder, _wide(x))
 
 
-@operator("linalg_householder_product")
+@cpu_operator("linalg_householder_product")
 def householder_product(x: Value, tau: Value) -> Value:
     return solving.product_of_reflections(_wide(x), tau, x.shape[-1])
 
 
-@operator("ormqr")
+@cpu_operator("ormqr")
 def reflected(x: Value, input2: Value, input3: Value, left: bool, transpose: bool) -> Value:
     q = solving.product_of_reflections(_wide(x), input2, x.shape[-2])
     q = adjoint(q) if transpose else q
@@ -186,23 +186,23 @@ def reflected(x: Value, input2: Value, input3: Value, left: bool, transpose: boo
 # Spectra
 
 
-@operator("_linalg_eigh")
+@cpu_operator("_linalg_eigh")
 def eigh(A: Value, UPLO: str, compute_v: bool) -> Sequence[Value]:
     return *spectra.eigh(_wide(A), lower=UPLO in "Ll", vectors=compute_v), *[_nothing(A)] * (not compute_v)
 
 
-@operator("linalg_eig")
+@cpu_operator("linalg_eig")
 def eig(x: Value) -> Sequence[Value]:
     """Without the vectors, whose signs often differ between PyTorch's LAPACK and ours."""
     return [eigenvalues(x)]
 
 
-@operator("_linalg_eigvals")
+@cpu_operator("_linalg_eigvals")
 def eigenvalues(x: Value) -> Value:
     return spectra.eig(_wide(x), vectors=False)[0]
 
 
-@operator("_linalg_svd")
+@cpu_operator("_linalg_svd")
 def svd(A: Value, full_matrices: bool, compute_uv: bool) -> Sequence[Value]:
     if not compute_uv:
         return _nothing(A), spectra.singular_values(_wide(A)), _nothing(A)
@@ -210,7 +210,7 @@ def svd(A: Value, full_matrices: bool, compute_uv: bool) -> Sequence[Value]:
     return u, values, vh
 
 
-@operator("linalg_pinv.atol_rtol_tensor")
+@cpu_operator("linalg_pinv.atol_rtol_tensor")
 def pseudoinverse(x: Value, atol: Value | None, rtol: Value | None, hermitian: bool) -> Value:
     if rtol is None:
         rtol = spectra.size_times(x, np.finfo(part_dtype(x.dtype)).eps)

@@ -88,16 +88,12 @@ def _svd_of_core(
     width: Reg,
 ) -> None:
     """Of a matrix that is not wide. The bases start as identities, and the left one has `width` columns."""
-    fn, square = code.fn, size * size * code.part.bytes
+    fn, square = code.fn, size * size * (code.part.bytes if bases else 0)
     side = code.slot(fn.select(is_adjoint, fn.const(ord("L"), I8), ord("U")))
-    room = square * len(bases[:1])
+    byte_counts = square, square, square * 3 + size * 4 * code.part.bytes, size * 8 * WORD
     with (
         bidiagonalised(code, core, rows, size) as found,
-        code.scratch(room, room, room * 3 + size * 4 * code.part.bytes, size * 8 * WORD) as (
-            *addresses,
-            work,
-            integer_work,
-        ),
+        code.scratch(*byte_counts) as (*addresses, work, integer_work),
     ):
         u, vt = (Matrix(each, size) for each in addresses)
         rest = code.slot(), code.slot(), work, integer_work, failure
@@ -136,9 +132,8 @@ def large_svd(
             code.call("laset", "A", rows, rows if is_full else size, 0.0, 1.0, u)
             code.call("laset", "A", columns, height, 0.0, 1.0, v)
             own = _either(is_adjoint, v, u), _either(is_adjoint, u, v)
-            _svd_of_core(
-                code, core, core_rows, size, is_adjoint, values, failure, *own, width=core_rows if is_full else size
-            )
+            width = core_rows if is_full else size
+            _svd_of_core(code, core, core_rows, size, is_adjoint, values, failure, *own, width=width)
             reflect(code, q, _either(is_wide, v, u), longer if is_full else size)
             _copy_adjoint(code, columns, height, v, vh)
 

@@ -35,7 +35,7 @@ from tensorweld.ops.linalg.matrices import as_column, is_complex, results_of, tr
 from tensorweld.ops.reductions import reduce_max, reduce_sum
 from tensorweld.support.errors import ArgumentError, DTypeError, LinAlgError, ShapeError
 
-_GIVES_REAL_EIGENVALUES = np.lib.NumpyVersion(np.__version__) < "2.5.0.dev0"  # Where they all are real.
+_GIVES_REAL_EIGENVALUES = np.linalg.eigvals(np.eye(1)).dtype.kind == "f"  # If this NumPy does, where all are real.
 _NO_TOLERANCE: Any = "default"
 
 
