@@ -183,31 +183,34 @@ def reflected(x: Value, input2: Value, input3: Value, left: bool, transpose: boo
     return matmul(q, input3) if left else matmul(input3, q)
 
 
-# Spectra
+# Spectra. The vectors are left to PyTorch, whose LAPACK often gives them other signs than ours.
+
+
+def _refuse_vectors(are_wanted: bool) -> None:
+    if are_wanted:
+        raise UnsupportedError("its vectors would not have eager's signs")
 
 
 @cpu_operator("_linalg_eigh")
 def eigh(A: Value, UPLO: str, compute_v: bool) -> Sequence[Value]:
-    return *spectra.eigh(_wide(A), lower=UPLO in "Ll", vectors=compute_v), *[_nothing(A)] * (not compute_v)
+    _refuse_vectors(compute_v)
+    return *spectra.eigh(_wide(A), lower=UPLO in "Ll", vectors=False), _nothing(A)
 
 
 @cpu_operator("linalg_eig")
 def eig(x: Value) -> Sequence[Value]:
-    """Without the vectors, whose signs often differ between PyTorch's LAPACK and ours."""
-    return [eigenvalues(x)]
+    return spectra.eig(_wide(x), vectors=False)
 
 
 @cpu_operator("_linalg_eigvals")
 def eigenvalues(x: Value) -> Value:
-    return spectra.eig(_wide(x), vectors=False)[0]
+    return eig(x)[0]
 
 
 @cpu_operator("_linalg_svd")
 def svd(A: Value, full_matrices: bool, compute_uv: bool) -> Sequence[Value]:
-    if not compute_uv:
-        return _nothing(A), spectra.singular_values(_wide(A)), _nothing(A)
-    values, u, vh = spectra.svd(_wide(A), full=full_matrices)
-    return u, values, vh
+    _refuse_vectors(compute_uv)
+    return _nothing(A), spectra.singular_values(_wide(A)), _nothing(A)
 
 
 @cpu_operator("linalg_pinv.atol_rtol_tensor")
