@@ -8,7 +8,7 @@ are `x`. It is listed under an op's name, for all its overloads, or under one ov
 
 A tensor arrives as a value, a `SymInt` as a size, and a symbolic float or bool as a value of rank 0. A parameter
 `dtype` gets the dtype of the result, and `context` what else there is to know. The result is cast to that dtype.
-Of several results, the last may be left out, and a node whose graph uses those is refused.
+Of several results, some may be None and the last left out, and a node whose graph uses those is refused.
 A node with an argument that its translation does not name is refused, unless that only concerns memory.
 """
 

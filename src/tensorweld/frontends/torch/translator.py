@@ -172,9 +172,14 @@ class Translator:
         context = Context(self._keys, node, lambda: self._memory_of(source_of(node)))
         result = translation(context, arguments, keywords)
         if isinstance(example, list | tuple):
-            if any(user.args[1] >= len(result) for user in node.users if user.users):
+            given = {
+                at: self._checked(each, example[at])
+                for at, each in enumerate(result[: len(example)])
+                if each is not None
+            }
+            if any(user.args[1] not in given for user in node.users if user.users):
                 raise UnsupportedError("one of its further results is used")
-            return [self._checked(*pair) for pair in zip(result, example)]
+            return [given.get(at) for at in range(len(example))]
         return self._checked(result, example)
 
     def _checked(self, result: Any, example: Any) -> Any:

@@ -186,15 +186,9 @@ def reflected(x: Value, input2: Value, input3: Value, left: bool, transpose: boo
 # Spectra. The vectors are left to PyTorch, whose LAPACK often gives them other signs than ours.
 
 
-def _refuse_vectors(are_wanted: bool) -> None:
-    if are_wanted:
-        raise UnsupportedError("its vectors would not have eager's signs")
-
-
-@cpu_operator("_linalg_eigh")
-def eigh(A: Value, UPLO: str, compute_v: bool) -> Sequence[Value]:
-    _refuse_vectors(compute_v)
-    return *spectra.eigh(_wide(A), lower=UPLO in "Ll", vectors=False), _nothing(A)
+@cpu_operator("_linalg_eigh", ignores="compute_v")
+def eigh(A: Value, UPLO: str) -> Sequence[Value]:
+    return spectra.eigh(_wide(A), lower=UPLO in "Ll", vectors=False)
 
 
 @cpu_operator("linalg_eig")
@@ -207,10 +201,9 @@ def eigenvalues(x: Value) -> Value:
     return eig(x)[0]
 
 
-@cpu_operator("_linalg_svd")
-def svd(A: Value, full_matrices: bool, compute_uv: bool) -> Sequence[Value]:
-    _refuse_vectors(compute_uv)
-    return _nothing(A), spectra.singular_values(_wide(A)), _nothing(A)
+@cpu_operator("_linalg_svd", ignores="full_matrices compute_uv")
+def svd(A: Value) -> Sequence[Value | None]:
+    return None, spectra.singular_values(_wide(A))
 
 
 @cpu_operator("linalg_pinv.atol_rtol_tensor")
