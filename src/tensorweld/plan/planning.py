@@ -19,13 +19,15 @@ from tensorweld.ir.graph.op import Effect
 from tensorweld.ir.graph.signature import Signature, stride_symbols
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.shapes.conditions import equal
-from tensorweld.ir.shapes.symbolic import Symbol, free
+from tensorweld.ir.shapes.hints import Hints
+from tensorweld.ir.shapes.symbolic import Size, Symbol, free
 from tensorweld.ir.shapes.types import Shape, row_major_strides, strides_in_order, with_entry
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 from tensorweld.ops.effects import unwind
 from tensorweld.plan import memory
 from tensorweld.plan.nests.forming import form_nests
+from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.nests.tallies import is_tally, modest_symbols
 from tensorweld.plan.ordering import postponing
 from tensorweld.plan.sites import Site
@@ -72,7 +74,10 @@ def make_plan(
     Their checks raise their errors, since tracing again would not.
     """
     has_nests = habits.has_nests and any(node.op is loop for node in graph.walk())
-    shared = _Shared(share_memory, habits, unguarded, modest_symbols(graph) if has_nests else frozenset())
+    modest = modest_symbols(graph) if has_nests else frozenset()
+    read = {node.attributes["symbol"] for node in graph.walk() if node.op is define_size}
+    lengths = free(*(size for param in graph.params for size in param.shape))
+    shared = _Shared(share_memory, habits, unguarded, modest, lengths, Ranges(Hints(), read - modest, may_assume=False))
     plan = _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
     if has_nests:
         form_nests(plan, shared.modest)
@@ -102,6 +107,8 @@ class _Shared:
     habits: Habits
     unguarded: Collection[Symbol]
     modest: Collection[Symbol]
+    lengths: frozenset[Symbol]
+    ranges: Ranges
     sites: list[Site] = field(default_factory=list)
     reasons: dict[Value, str] = field(default_factory=dict)
     finished: dict[Draft, Finished] = field(default_factory=dict)
@@ -220,7 +227,22 @@ class _Planner:
         parts = bound.kernel, storages, bound.sizes, bound.values, tuple(reversed(group.members))
         library = ", ".join(map(str, bound.kernel.library_functions)) or self._shared.habits.library_for(bound.kernel)
         places = () if self._is_outermost else bound.places()
-        return LibraryCall(*parts, library, places=places) if library else Launch(*parts, places=places)
+        launch = LibraryCall(*parts, library, places=places) if library else Launch(*parts, places=places)
+        launch.fragile = self._fragile_sizes(launch)
+        return launch
+
+    def _fragile_sizes(self, launch: Launch) -> tuple[Size, ...]:
+        """As in `x[i * k % n]`. A sum may wrap on the way and still end right, unlike a function's argument."""
+        if (passed := free(*launch.sizes)) <= self._shared.lengths:
+            return ()
+        spelled = (
+            each for node in launch.nodes for each in (*node.attributes.values(), *(it.type for it in node.results))
+        )
+        return tuple(
+            size
+            for size in dict.fromkeys(size for each in spelled for size in sizes_in(each))
+            if size.free <= passed and not size.free <= self._shared.lengths and self._shared.ranges.unfit_calls(size)
+        )
 
     def _copy(self, target: Value, source: Value) -> Launch:
         return self._launch(Group.writing(target, source, Moment(0), self._fusion.names))

@@ -18,7 +18,7 @@ from tensorweld.backends.protocol import Weights
 from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.kernel.scalar import Buffer
-from tensorweld.ir.shapes.symbolic import Size, Symbol
+from tensorweld.ir.shapes.symbolic import Size, Symbol, atoms_in
 from tensorweld.plan.steps import Allocate, Check, Launch, LibraryCall, Nested, Plan, Step, Storage
 from tensorweld.support.errors import AllocationError
 from tensorweld.support.memo import cached_property
@@ -97,6 +97,8 @@ class Script:
 
     def _operations(self, launch: Launch) -> list[tuple[Operation, list[Place]]]:
         storages = launch.storages
+        for argument in (each for atom in atoms_in(*launch.fragile) for each in getattr(atom, "arguments", ())):
+            self.value(argument)
         operations, facts = _cut(
             _without_aliases(launch.kernel, tuple(map(storages.index, storages))),
             tuple(map(self.value, launch.sizes)),

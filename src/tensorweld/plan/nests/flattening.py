@@ -164,6 +164,8 @@ class Flattener:
 
     def _launch(self, launch: Launch) -> None:
         kernel, location = launch.kernel, launch.location
+        for call in (each for size in launch.fragile for each in self._ranges.unfit_calls(self._writer.size(size))):
+            self._writer.exact(call)
         known: dict[Any, Any] = dict(zip(kernel.buffers, map(self._buffer, launch.storages)))
         known |= {name: self._writer.exact(self._writer.size(size)) for name, size in zip(kernel.sizes, launch.sizes)}
         known |= {buffer: self.names.buffer(buffer.dtype) for buffer, _ in kernel.scratch}

@@ -67,6 +67,9 @@ class Ranges:
             return True
         return self.is_nonnegative(_FAR_FROM_OVERFLOW - size) and self.is_nonnegative(_FAR_FROM_OVERFLOW + size)
 
+    def unfit_calls(self, size: Size) -> list[Size]:
+        return [each for each in symbolic.factors_of(size) if isinstance(each, SizeFunction) and not self.fits(each)]
+
     def resolved(self, call: SizeFunction) -> Size:
         """Without the function, if it does the same to every iteration's arguments."""
         first, *others = arguments = call.arguments

@@ -235,6 +235,8 @@ class _Body:
     def launch(self, launch: Launch, function: str, constants: Sequence[int | None]) -> None:
         fn = self.fn
         words = [*map(self.address, launch.storages, constants), *map(self._size, launch.sizes)]
+        for size in launch.fragile:
+            self._size(size)
         self._stop_on_overflow()
         for position, word in enumerate(words):
             fn.set_word(self._words, position, word)
