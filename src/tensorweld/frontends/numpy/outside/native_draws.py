@@ -83,6 +83,11 @@ def _is_number(item: Any, kinds: str) -> bool:
     return (is_python_int(item) or is_scalar) and as_value(item).dtype.kind in kinds
 
 
+def _has_a_minus(value: Value) -> Value:
+    """NumPy refuses -0.0 too."""
+    return (value < 0) | (1 / value < 0)
+
+
 def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """None if it has to be a call of the method itself."""
     trace, kind = python_trace(), method.handle.kind
@@ -112,9 +117,9 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
         values["high"] = width = values["high"] - values["low"]
         fail_if(bitwise_not(equal(width - width, 0)), IntegerOverflowError, "high - low range exceeds valid bounds")
         if kind is np.random.Generator:
-            fail_if(width < 0, ArgumentError, "high - low < 0")
+            fail_if(_has_a_minus(width), ArgumentError, "high - low < 0")
     for key in values.keys() & {"scale", "sigma"}:
-        fail_if((values[key] < 0) | (1 / values[key] < 0), ArgumentError, f"{key} < 0")
+        fail_if(_has_a_minus(values[key]), ArgumentError, f"{key} < 0")
     return number_from(_drawn(method, name, float64, *values.values()))
 
 
