@@ -1,8 +1,11 @@
 """Loops that become one kernel give the serial loop's bits and its first error, in vectors and on threads."""
 
+import _thread
+import contextlib
 import copy
 import math
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -225,3 +228,81 @@ def test_a_bad_parameter_of_a_draw_raises_after_the_draws_before_it():
         return [generator.normal(0, scale) for scale in scales]
 
     assert_like_python(spread, [(np.random.default_rng(0), np.array([1, 2, last])) for last in (-1.0, -0.0, np.nan)])
+
+
+def test_a_range_of_minus_zero_is_refused_as_numpy_does():
+    def drawn(generator, highs):
+        return [generator.uniform(0.0, high) for high in highs]
+
+    assert_like_python(drawn, [(np.random.default_rng(0), np.array([1, 2, last])) for last in (0.0, -0.0)])
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x, i, k: x[i * k % len(x)],
+        lambda x, i, k: x[i : i + k].sum(),
+        lambda x, i, k: x[min(i + k, len(x) - 1)],
+        lambda x, i, k: np.sort(x)[i * k % len(x)],
+        lambda x, i, k: np.roll(x, i * k)[0],
+        lambda x, i, k: np.arange(i * k % 50).sum(),
+    ],
+)
+def test_an_int_in_an_index_that_needs_no_check_never_wraps(read, device):
+    def each_read(x, k):
+        found = np.zeros(len(x))
+        for i in range(len(x)):
+            found[i] = read(x, i, k)
+        return found
+
+    compiled = assert_like_python(each_read, [(x := np.arange(67.0), 5)], device)
+    with contextlib.suppress(tw.AllocationError):
+        np.testing.assert_array_equal(compiled(x, 2**63 - 1), each_read(x, 2**63 - 1))
+
+
+def test_a_lane_that_never_ends_does_not_hide_an_earlier_error():
+    def roots(counts, x):
+        found = np.zeros(len(x))
+        for i in range(len(x)):
+            left = counts[i]
+            while left != 0:
+                left = max(left - 1, -1.0)
+            found[i] = math.sqrt(x[i] + left)
+        return found
+
+    counts, x = np.ones(100), np.ones(100)
+    compiled = assert_same_bits(roots, (counts, x))
+    assert ways_of(compiled)[0].endswith("; vectorised")
+    x[32], counts[33] = -1, 0.5
+    with pytest.raises(ValueError):
+        compiled(counts, x)
+
+
+def _counted(counts):
+    for i in range(len(counts)):
+        x = 0.3
+        for _ in range(counts[i]):
+            x = 3.9 * x * (1 - x)
+        counts[i] = x > 0.5
+
+
+def _left_early(counts):
+    for i in range(len(counts)):
+        x = 0.3
+        for _ in range(counts[i]):
+            x = 3.9 * x * (1 - x)
+            if x > 2:
+                break
+        counts[i] = x > 0.5
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("function", [_counted, _left_early])
+def test_an_interrupt_stops_a_long_inner_loop(function, threads):
+    compiled, counts = tw.jit(function, threads=threads), np.full(20_003, 50)
+    compiled(counts.copy())
+    counts[-1] = 2**60
+    threading.Timer(0.05, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiled(counts)

@@ -9,10 +9,10 @@ from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.runtime.abi import Context, Status, report
 from tensorweld.backends.llvm.builder import I64, PTR, VOID, Reg, Variable
 from tensorweld.backends.llvm.scalar_functions import memory_type
-from tensorweld.ir.kernel.loops import mentioned_in
-from tensorweld.ir.kernel.nests import Reserve, walk
+from tensorweld.ir.kernel.loops import If, accesses, mentioned_in
+from tensorweld.ir.kernel.nests import Fail, Iterate, Rarely, Reserve, walk
 from tensorweld.ir.kernel.scalar import Buffer, Local
-from tensorweld.ir.shapes.symbolic import Size
+from tensorweld.ir.shapes.symbolic import Size, interval, stride
 
 _BUDGET = 1 << 18  # In iterations.
 _MOST_STACK_BYTES = 1024
@@ -26,6 +26,17 @@ def poll_host(scope: Scope, context: Reg | None = None) -> Reg:
     fn, context = scope.fn, scope.values[CONTEXT] if context is None else context
     fn.call(fn.word(context, Context.POLL, PTR), VOID, context)
     return fn.word(context, Context.STATUS).ne(Status.OK)
+
+
+def may_take_long(loop: Iterate) -> bool:
+    """A loop that goes along an array in each of its iterations soon comes to the end of memory."""
+    if (limit := loop.symbol.extent) is None or interval(limit)[1] <= _BUDGET:
+        return limit is None
+    always = (each.condition if isinstance(each, If) else each for each in loop.body if not isinstance(each, Iterate))
+    index_checks = tuple(it for each in loop.body if isinstance(each, Rarely) for it in each.body if type(it) is Rarely)
+    positions = [each.offset for each in accesses(tuple(always))]
+    positions += (value for each in walk(index_checks) if isinstance(each, Fail) for value in each.values)
+    return all(stride(each, loop.symbol) in (0, None) for each in positions)
 
 
 def _is_on_stack(buffer: Buffer, count: Size) -> bool:

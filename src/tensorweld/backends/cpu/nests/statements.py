@@ -11,7 +11,7 @@ from typing import Any
 from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.codegen.statements import SERIAL
 from tensorweld.backends.cpu.nests import threads
-from tensorweld.backends.cpu.nests.frames import Frame, isolated, poll_host
+from tensorweld.backends.cpu.nests.frames import Frame, isolated, may_take_long, poll_host
 from tensorweld.backends.cpu.runtime.abi import Context, Status, report
 from tensorweld.backends.llvm.builder import BOOL, I64, PTR, Reg, Variable
 from tensorweld.backends.llvm.evaluator import Lanes, size_function
@@ -33,6 +33,7 @@ from tensorweld.ir.kernel.scalar import Local
 from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol
 
 _LONGEST_STRETCH = 1 << 16  # Of a loop that has nothing else around it to poll.
+_LONGEST_WAIT = 1 << 22  # A lane that never leaves its loop must not hide the error of an earlier one.
 _VECTORS_IN_FLIGHT = 2  # The second hides the latency of the first.
 
 
@@ -53,6 +54,7 @@ class _Writer:
     is_in_a_loop: bool = False
     give_up: Callable[[], None] | None = None
     masks: dict[Local, Reg | None] = field(default_factory=dict)
+    before_checks: frozenset[Symbol] = frozenset()
 
     def run(self, scope: Scope, body: Body) -> None:
         for statement in body:
@@ -134,13 +136,17 @@ class _Writer:
     def _stretch(self, scope: Scope, loop: Iterate, start: Reg, stop: Reg) -> None:
         """Some iterations of a loop that is only counted."""
         fn, has_loops = scope.fn, _has_loops(loop.body)
-        if not self.is_in_a_loop and not has_loops:
-            with fn.loop(start, stop, _LONGEST_STRETCH) as first:
-                end = first + fn.min(stop - first, _LONGEST_STRETCH)
-                replace(self, is_in_a_loop=True)._stretch(scope.child(), loop, first, end)
-                self.frame.poll_if_due()
-            return
-        inner, rest = replace(self, is_in_a_loop=True), start
+        if has_loops or (self.is_in_a_loop and not may_take_long(loop)):
+            return self._without_pause(scope, loop, start, stop)
+        first = Variable(start)
+        with fn.repeat(lambda: first.get() < stop):
+            end = (begin := first.get()) + fn.min(stop - begin, _LONGEST_STRETCH)
+            self._without_pause(scope.child(), loop, begin, end)
+            self.frame.poll_if_due()
+            first.set(end)
+
+    def _without_pause(self, scope: Scope, loop: Iterate, start: Reg, stop: Reg) -> None:
+        fn, has_loops, inner, rest = scope.fn, _has_loops(loop.body), replace(self, is_in_a_loop=True), start
         if loop.moving and scope.lanes is None:
             rest = inner._in_vectors(scope, loop, start, stop)
         with fn.loop(rest, stop) as position:
@@ -162,9 +168,8 @@ class _Writer:
         with fn.escapable() as give_up, fn.loop(start, fn.max(stop, start) - (count - 1), count) as position:
             inner = scope.child({loop.symbol: position}, lanes)
             inner.locals |= {local: Variable(each.get()) for local, each in totals.items()}
-            replace(self, give_up=give_up, masks=dict.fromkeys(totals))._iteration(
-                inner, loop, polls=_has_loops(loop.body)
-            )
+            writer = replace(self, give_up=give_up, masks=dict.fromkeys(totals), before_checks=_before_checks(loop))
+            writer._iteration(inner, loop, polls=_has_loops(loop.body))
             for local, each in totals.items():
                 each.set(inner.value(local))
             done.set(position + count)
@@ -191,14 +196,25 @@ class _Writer:
                 inside.set(flag := flag & inside.get())
             return flag.any()
 
-        polls = limit is None or _has_loops(loop.body) or not self.is_in_a_loop
+        polls = may_take_long(loop) or _has_loops(loop.body) or not self.is_in_a_loop
         with fn.repeat(goes_on):
             own = replace(lanes, mask=inside.get()) if lanes and inside else None
             inner = scope.child({loop.symbol: (position := counter.get())}, own)
             replace(self, is_in_a_loop=True)._iteration(inner, loop, polls=polls)
             counter.set(position + 1)
+            if self.give_up and loop.symbol in self.before_checks and may_take_long(loop):
+                with fn.when(position > _LONGEST_WAIT, rarely=True):
+                    self.give_up()
         if not polls:
             self.frame.spend(counter.get())
+
+
+def _before_checks(loop: Iterate) -> frozenset[Symbol]:
+    """The counters of the loops inside it that a check may follow. Nothing has been stored when they end."""
+    statements = list(walk(loop.body))
+    last = max((at for at, each in enumerate(statements) if isinstance(each, Rarely)), default=0)
+    loops = tuple(each for each in statements[:last] if isinstance(each, Iterate))
+    return frozenset(each.symbol for each in walk(loops) if isinstance(each, Iterate))
 
 
 def _lane_count(scope: Scope, loop: Iterate) -> int:

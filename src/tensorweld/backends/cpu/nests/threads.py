@@ -8,7 +8,7 @@ from functools import partial
 
 from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
-from tensorweld.backends.cpu.nests.frames import Frame, isolated, narrowed, poll_host
+from tensorweld.backends.cpu.nests.frames import Frame, isolated, may_take_long, narrowed, poll_host
 from tensorweld.backends.cpu.runtime.abi import CONTEXT_WORDS, Context, Status
 from tensorweld.backends.llvm.builder import I64, Reg, ceil_div
 from tensorweld.backends.llvm.c_calls import call_c
@@ -25,7 +25,8 @@ class _Job(IntEnum):
     FIRST_FAILED = 0  # The number of a task.
     STATUS = auto()
     LOCK = auto()
-    STARTED = auto()
+    HAS_CALLER = auto()
+    TAKEN = auto()
     FINISHED = auto()
     TOTALS = auto()
 
@@ -42,12 +43,11 @@ def share(scope: Scope, loop: Iterate, unit: int, stretch: Callable[[Scope, Fram
     fn.fill(job, 0, fn.const(8 * words, I64))
     fn.set_word(job, _Job.FIRST_FAILED, count)
 
-    def task(inner: Scope, number: Reg, worker: Reg) -> None:
-        _run_task(inner, loop, stretch, number, worker)
-
-    tasks.fork(
-        narrowed(scope, (loop,)), count, task, job=job, count=count, length=length, step=ceil_div(units, count) * unit
-    )
+    task, parts = partial(_run_task, loop, stretch), count
+    if any(isinstance(each, Iterate) and may_take_long(each) for each in walk(loop.body)):
+        task, parts = partial(_take_tasks, task), fn.min(count, tasks.thread_count(scope))
+    step = ceil_div(units, count) * unit
+    tasks.fork(narrowed(scope, (loop,)), parts, task, job=job, count=count, length=length, step=step)
     with fn.when(fn.word(job, _Job.FIRST_FAILED) < count, rarely=True):
         fn.set_word(context, Context.STATUS, fn.word(job, _Job.STATUS))
     for position, local in enumerate(totals_of(loop), _Job.TOTALS):
@@ -76,17 +76,27 @@ def _should_stop(scope: Scope) -> Reg:
     return is_too_late | fn.atomic_load(run.offset(Context.STATUS, I64)).ne(Status.OK)
 
 
-def _run_task(scope: Scope, loop: Iterate, stretch: Callable[..., None], number: Reg, worker: Reg) -> None:
-    fn, (job, run, count, length, step) = (
-        scope.fn,
-        (scope.values[it] for it in ("job", CONTEXT, "count", "length", "step")),
-    )
-    may_not_end = any(isinstance(each, Iterate) and each.symbol.extent is None for each in walk(loop.body))
+def _take_tasks(task: Callable[[Scope, Reg, Reg], None], scope: Scope, _: Reg, worker: Reg) -> None:
+    """One thread's part. The caller waits here for the others, since in the pool it would not hear an interrupt."""
+    fn, job, count = scope.fn, scope.values["job"], scope.values["count"]
+    has_caller, taken, finished = (job.offset(word, I64) for word in (_Job.HAS_CALLER, _Job.TAKEN, _Job.FINISHED))
+    with fn.when(worker.eq(0)):
+        fn.atomic_store(1, has_caller)
+    with fn.repeat(lambda: fn.atomic_load(taken) < count), fn.when((number := fn.atomic("add", taken, 1)) < count):
+        task(scope.child(), number, worker)
+        fn.atomic("add", finished, 1)
+    with fn.repeat(lambda: fn.atomic_load(has_caller).eq(0)):  # Or this thread might take the caller's part too.
+        call_c(fn, CFunction.YIELD)
+    with fn.repeat(lambda: worker.eq(0) & (fn.atomic_load(finished) < count)):
+        poll_host(scope)
+        call_c(fn, CFunction.YIELD)
+
+
+def _run_task(loop: Iterate, stretch: Callable[..., None], scope: Scope, number: Reg, worker: Reg) -> None:
+    fn, (job, run, length, step) = scope.fn, (scope.values[it] for it in ("job", CONTEXT, "length", "step"))
     own = fn.stack(I64, CONTEXT_WORDS)  # So that its error is its own.
     fn.copy(own, run, fn.const(8 * Context.STATUS, I64))
     fn.set_word(own, Context.STATUS, Status.OK)
-    if may_not_end:
-        fn.atomic("add", job.offset(_Job.STARTED, I64), 1)
     start = fn.min(number * step, length)
     isolated(
         scope.child({CONTEXT: own}),
@@ -102,14 +112,6 @@ def _run_task(scope: Scope, loop: Iterate, stretch: Callable[..., None], number:
     )
     with fn.when(fn.word(own, Context.STATUS).ne(Status.OK), rarely=True):
         _hand_in_error(job, own, run, number)
-    if may_not_end:  # The pool's own wait would not hear an interrupt.
-        fn.atomic("add", finished := job.offset(_Job.FINISHED, I64), 1)
-        with (
-            fn.when(worker.eq(0) & fn.atomic_load(job.offset(_Job.STARTED, I64)).eq(count)),
-            fn.repeat(lambda: fn.atomic_load(finished) < count),
-        ):
-            poll_host(scope, run)
-            call_c(fn, CFunction.YIELD)
 
 
 def _hand_in_error(job: Reg, own: Reg, run: Reg, number: Reg) -> None:
