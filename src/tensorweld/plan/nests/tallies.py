@@ -22,6 +22,7 @@ _LARGEST_STEP, _LARGEST_START = 64, 2**56
 
 
 def is_overflow_check(message: Any) -> bool:
+    """Whether the check only says that a size fits. One on a shift, a power or a conversion has another message."""
     return bool(message == (AllocationError.of_overflow().message,))
 
 

@@ -68,7 +68,7 @@ def weak(result: Any) -> Any:
 
 
 def refuse_if_beyond_64_bits(flag: Value) -> None:
-    fail_if(flag, AllocationError, AllocationError.of_overflow().message)
+    fail_if(flag, AllocationError, "a Python int does not fit in 64 bits")
 
 
 def size_behind(value: Value) -> Size | None:
