@@ -306,3 +306,46 @@ def test_an_interrupt_stops_a_long_inner_loop(function, threads):
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         compiled(counts)
+
+
+@pytest.mark.parametrize(
+    ("number", "last"),
+    [
+        (int, 1e30),
+        (round, -1e30),
+        (int, np.uint64(2**63)),
+        (lambda each: 1 << int(each), 64),
+        (lambda each: 3 ** int(each), 41),
+    ],
+)
+def test_a_conversion_a_shift_or_a_power_never_wraps(number, last):
+    def remainders(x):
+        found = np.zeros(len(x), int)
+        for i in range(len(x)):
+            found[i] = number(x[i]) % 7
+        return found
+
+    compiled = assert_same_bits(remainders, (x := np.full(100, 5, type(last)),))
+    x[-1] = last
+    with pytest.raises(tw.AllocationError, match="64 bits"):
+        compiled(x)
+
+
+def test_a_remainder_is_in_range_only_for_a_divisor_that_fits():
+    def neighbours(x, period):
+        found = np.zeros(len(x))
+        for i in range(len(x)):
+            found[i] = x[(i + 1) % period] + x[-1 - i % period]
+        return found
+
+    assert_like_python(neighbours, [(np.arange(100.0), period) for period in (100, 7, 101, 0, -7, -100, -102)])
+
+
+def test_an_index_into_an_array_whose_length_is_an_argument():
+    def histogram(ids, length):
+        counts = np.zeros(length + 1, int)
+        for each in ids:
+            counts[int(each)] += 1
+        return counts
+
+    assert_like_python(histogram, [(np.arange(-50, 50), length) for length in (49, 48, 70, -1, -2)])

@@ -286,6 +286,13 @@ def _as_index(
     extent = symbolic.exact_quotient(first.size + second.size + 1, 2)
     both_raise = isinstance(first_steps[-1], Check) and isinstance(second_steps[-1], Check)
     is_pair = both_raise and first.relation == second.relation == ">="
+    if not is_pair or extent is None:
+        return None
+    is_like_a_length = all(
+        by > 0 and all(it.extent is None for it in free(*atoms)) for atoms, by in symbolic.terms(extent) if atoms
+    )
     return (
-        (second.size - extent, extent) if is_pair and extent is not None and symbolic.is_nonnegative(extent) else None
+        (second.size - extent, extent)
+        if symbolic.is_nonnegative(extent) or (free(extent) and is_like_a_length)
+        else None
     )

@@ -35,7 +35,11 @@ class Ranges:
     def is_nonnegative(self, size: Size) -> bool:
         if is_nonnegative(size):
             return True
-        if (bound := self.least(size)) is None or is_nonnegative(bound) or not isinstance(bound, Sym):
+        if (
+            (bound := self.least(self._without_remainders(size))) is None
+            or is_nonnegative(bound)
+            or not isinstance(bound, Sym)
+        ):
             return bound is not None and is_nonnegative(bound)
         if not self._may_assume or not bound.free <= self._hints.sizes.keys():
             return False
@@ -91,6 +95,15 @@ class Ranges:
             if (trend := self._trend(size, counter)) is None:
                 return None
             size = substitute(size, {counter: 0 if trend > 0 else counter.extent - 1})
+        return size
+
+    def _without_remainders(self, size: Size) -> Size:
+        """A bound from below. A remainder that the call's sizes do not decide goes to the worse end of its range."""
+        for call in symbolic.factors_of(size):
+            if isinstance(call, SizeFunction) and call.function == "mod" and not call.free <= self._hints.sizes.keys():
+                (slope, rest), highest = symbolic.split(size, call), call.arguments[1] - 1
+                if isinstance(slope, int) and self.is_nonnegative(highest):
+                    size = rest + min(slope, 0) * highest
         return size
 
     def _trend(self, size: Size, counter: Symbol) -> int | None:

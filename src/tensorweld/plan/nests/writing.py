@@ -113,7 +113,7 @@ class NestWriter:
     def wrap(self, index: Size, extent: Size, checks: Sequence[Statement]) -> Symbol:
         """One comparison lets the usual index pass, and only the others are looked at closely."""
         given, local = SizeValue(self.exact(index)), self.names.local(int64)
-        is_unusual = cast(SizeValue(extent), uint64) <= cast(given, uint64)
+        is_unusual = cast(SizeValue(symbolic.maximum(self.exact(extent), 0)), uint64) <= cast(given, uint64)
         self.emit(Assign(local, given), Rarely(is_unusual, (*checks, Assign(local, given + SizeValue(extent))), ()))
         self.emit(Bind(position := symbolic.symbol(self.names.fresh()), local))
         self.scope.wrapped += (Wrapped(index, extent, position),)
