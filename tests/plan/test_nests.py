@@ -316,9 +316,10 @@ def test_an_interrupt_stops_a_long_inner_loop(function, threads):
         (int, np.uint64(2**63)),
         (lambda each: 1 << int(each), 64),
         (lambda each: 3 ** int(each), 41),
+        (lambda each: int(each) // (int(each) >> 63 | 1), -(2**63)),
     ],
 )
-def test_a_conversion_a_shift_or_a_power_never_wraps(number, last):
+def test_a_conversion_a_shift_a_power_or_a_quotient_never_wraps(number, last):
     def remainders(x):
         found = np.zeros(len(x), int)
         for i in range(len(x)):
@@ -349,3 +350,12 @@ def test_an_index_into_an_array_whose_length_is_an_argument():
         return counts
 
     assert_like_python(histogram, [(np.arange(-50, 50), length) for length in (49, 48, 70, -1, -2)])
+
+
+def test_an_element_of_a_reshaped_array_is_written():
+    def halves(m):
+        rows = m.reshape(-1, 4)
+        for i in range(len(m)):
+            rows[i, 1] = rows[i, 2] + m.reshape(-1, 4)[2 * i, 1]
+
+    assert_same_bits(halves, (RANDOM.random((100, 8)),))

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from tensorweld.ir.kernel.loops import extent
+from tensorweld.ir.kernel.scalar import is_direct
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.hints import Hints
@@ -25,6 +26,12 @@ def _depth(counter: Symbol) -> int:
     return 1 + max(map(_depth, filter(_is_counter, free(extent(counter)))), default=0)
 
 
+def may_overflow_by_itself(call: SizeFunction) -> bool:
+    """Only `-2**63 // -1` does."""
+    lows = [symbolic.interval(each)[0] for each in call.arguments]
+    return call.function == "floordiv" and lows[0] <= -(2**63) and lows[1] < 0
+
+
 class Ranges:
     """`unbounded` are the symbols that data or an int argument gives, unlike lengths and counters."""
 
@@ -41,13 +48,16 @@ class Ranges:
             or not isinstance(bound, Sym)
         ):
             return bound is not None and is_nonnegative(bound)
-        if not self._may_assume or not bound.free <= self._hints.sizes.keys():
+        if not self._may_assume or not self._is_of_the_call(bound):
             return False
         now = symbolic.evaluate(bound, self._hints.sizes)
         # What holds only for small sizes is not worth a variant. Neither is the failure of what seldom holds.
         is_usual = symbolic.evaluate(bound, dict.fromkeys(bound.free, _LARGE_SIZE)) >= 0
         can_grow = any(atoms and factor > 0 for atoms, factor in bound.terms)
         return (is_usual or (now >= 0 and can_grow)) and self._hints.assume(Condition(bound, ">="))
+
+    def _is_of_the_call(self, size: Size) -> bool:
+        return free(size) <= self._hints.sizes.keys() and is_direct(size)
 
     def holds(self, condition: Condition) -> bool:
         size = condition.size
@@ -60,7 +70,7 @@ class Ranges:
         if not isinstance(size, Sym) or isinstance(size, Symbol):
             return isinstance(size, Symbol) or abs(size) < 2**63
         if isinstance(size, SizeFunction):
-            return all(map(self.fits, size.arguments))
+            return all(map(self.fits, size.arguments)) and not may_overflow_by_itself(size)
         if not all(map(self.fits, size.factors)):
             return False
         low, high = size.interval
@@ -100,7 +110,7 @@ class Ranges:
     def _without_remainders(self, size: Size) -> Size:
         """A bound from below. A remainder that the call's sizes do not decide goes to the worse end of its range."""
         for call in symbolic.factors_of(size):
-            if isinstance(call, SizeFunction) and call.function == "mod" and not call.free <= self._hints.sizes.keys():
+            if isinstance(call, SizeFunction) and call.function == "mod" and not self._is_of_the_call(call):
                 (slope, rest), highest = symbolic.split(size, call), call.arguments[1] - 1
                 if isinstance(slope, int) and self.is_nonnegative(highest):
                     size = rest + min(slope, 0) * highest

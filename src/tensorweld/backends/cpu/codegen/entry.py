@@ -15,6 +15,7 @@ from tensorweld.ir.graph.signature import stride_symbols
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol, Term
 from tensorweld.plan.memory import touched_by
+from tensorweld.plan.nests.ranges import may_overflow_by_itself
 from tensorweld.plan.steps import (
     Allocate,
     CallHost,
@@ -109,7 +110,9 @@ class _Body:
         if size not in self.sizes:
             assert not isinstance(size, Symbol), f"{size} is not defined yet"
             if isinstance(size, SizeFunction):
-                self.sizes[size] = size_function(size, [self._size(each) for each in size.arguments])
+                self.sizes[size] = size_function(size, arguments := [self._size(each) for each in size.arguments])
+                if may_overflow_by_itself(size):
+                    self._note_overflow(arguments[0].eq(-(2**63)) & arguments[1].eq(-1))
             else:
                 self.sizes[size] = self._sum(size)
         return self.sizes[size]

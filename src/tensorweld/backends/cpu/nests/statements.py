@@ -31,6 +31,7 @@ from tensorweld.ir.kernel.nests import (
 )
 from tensorweld.ir.kernel.scalar import Local
 from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol
+from tensorweld.plan.nests.ranges import may_overflow_by_itself
 
 _LONGEST_STRETCH = 1 << 16  # Of a loop that has nothing else around it to poll.
 _LONGEST_WAIT = 1 << 22  # A lane that never leaves its loop must not hide the error of an earlier one.
@@ -254,7 +255,10 @@ def _exactly(scope: Scope, size: Size) -> Reg:
             overflows.append(fn.const(isinstance(part, int) and not -(2**63) <= part < 2**63, BOOL))
             return scope.index(part)
         if isinstance(part, SizeFunction):
-            return size_function(part, list(map(computed, part.arguments)))
+            arguments = list(map(computed, part.arguments))
+            if may_overflow_by_itself(part):
+                overflows.append(arguments[0].eq(-(2**63)) & arguments[1].eq(-1))
+            return size_function(part, arguments)
         factors: Iterable[Sequence[Size]] = (
             (*atoms, by) if by != 1 or not atoms else atoms for atoms, by in part.terms
         )
