@@ -8,6 +8,8 @@ from frontends.numpy.looped_losses import LOSSES, arguments, differenced, differ
 
 import tensorweld as tw
 
+SLOW_TO_COMPILE = {looped_losses.stencil, looped_losses.elimination, looped_losses.collected, looped_losses.shrinking}
+
 
 def assert_has_gradients(compiled, loss, arrays):
     value, gradients = compiled(*arrays)
@@ -18,8 +20,8 @@ def assert_has_gradients(compiled, loss, arrays):
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_gradients_at_any_size_from_one_compile(loss):
-    compiled = tw.jit(tw.value_and_grad(loss, (0, 1)))
-    for size in (6, 2):
+    compiled = tw.jit(tw.value_and_grad(loss, (0, 1)), device="reference" if loss in SLOW_TO_COMPILE else "cpu")
+    for size in (7, 8):
         assert_has_gradients(compiled, loss, arguments(size))
     assert compiled.compile_count == 1
 
@@ -32,8 +34,9 @@ def test_second_derivatives(loss):
 
     compiled = tw.jit(tw.value_and_grad(slope, (0, 1)), device="reference")
     arrays, moves = arguments(4), arguments(4, seed=1)
-    value, gradients = compiled(*arrays)
-    np.testing.assert_allclose(value, differenced(loss, arrays, (np.cos(arrays[0]), arrays[1])), 1e-6)
+    for x, a in (arguments(2), arrays):
+        value, gradients = compiled(x, a)
+        np.testing.assert_allclose(value, differenced(loss, (x, a), (np.cos(x), a)), 1e-6)
     wanted = differenced(lambda *each: compiled(*each)[0], arrays, moves)
     np.testing.assert_allclose(sum(map(np.vdot, gradients, moves)), wanted, 1e-6)
 

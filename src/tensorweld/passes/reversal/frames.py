@@ -27,8 +27,10 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.checks import define_size
 from tensorweld.ir.graph.nodes import Node, Region, Value, sizes_in
 from tensorweld.ir.graph.op import Effect, Kind
+from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Symbol, free, is_nonnegative
 from tensorweld.ir.shapes.types import Shape
+from tensorweld.ops.contractions import matmul
 from tensorweld.ops.control import cond, loop
 from tensorweld.ops.creation import literal
 from tensorweld.ops.custom_derivatives import checkpoint
@@ -38,6 +40,7 @@ from tensorweld.passes.reversal.tidying import known_count, resized_in
 
 Item: TypeAlias = Value | Symbol
 _WIDEST_MARGIN = 8  # Of the elements that a stencil leaves out along an axis.
+_MOST_STATES = 4  # The size of a product that is saved, as an LSTM's gates are. It saves an RNN a quarter of its time.
 ENTRY = -1  # The position of what a region starts with.
 
 
@@ -233,7 +236,7 @@ class Frame:
             return ()
         if item in self._spans and time in self._spans[item][1]:
             self._restore(self._spans[item][0])
-        elif node and self._is_recomputable(item) and not self._is_better_saved(item, time):
+        elif node and self._is_recomputable(item) and not (self._is_better_saved(item, time) or self._is_dear(item)):
             return _read_by(node)
         else:
             self.saved[item] = None
@@ -256,6 +259,18 @@ class Frame:
             return False
         is_gone = source in self._spans and time not in self._spans[source][1]
         return is_gone or (is_tiny(value.type) and not is_tiny(source.type))
+
+    def _is_dear(self, value: Value) -> bool:
+        """Whether it is a product that is about as large as an array which each iteration replaces anyway."""
+        if value.op is not matmul:
+            return False
+        builder, updated = current_builder(), {chain[0] for chain in self.chains.values() if chain}
+        states = (each for each in self.region.params if each not in updated and not is_tiny(each.type))
+        return any(
+            sum(size != 1 for size in value.shape) <= state.rank
+            and builder.with_hints(at_least(_MOST_STATES * state.type.element_count, value.type.element_count)).truth()
+            for state in states
+        )
 
     def _restore(self, at: int) -> None:
         if at in self.restored:
