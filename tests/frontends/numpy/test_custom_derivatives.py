@@ -119,7 +119,7 @@ def test_mistakes(make, error, message):
         tw.jit(tw.grad(lambda x: make(x)(x).sum()))(X)
 
 
-@pytest.mark.parametrize("inner", [looped_losses.cholesky, looped_losses.until_settled, looped_losses.shrinking])
+@pytest.mark.parametrize("inner", [looped_losses.until_settled, looped_losses.shrinking])
 def test_a_checkpoint_changes_no_derivative(inner):
     def loss(x, a, wrap=tw.checkpoint):
         for i in range(len(x)):

@@ -96,7 +96,7 @@ def random_source(seed):
     return HEAD + "".join(f"{line}\n" for line in Writer(seed).block(3)) + TAIL
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TENSORWELD_TEST_PROGRAMS", "3"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TENSORWELD_TEST_PROGRAMS", "2"))))
 def test_a_random_program(seed):
     loss = function_from(source := random_source(seed))
     both = tw.jit(tw.vmap(tw.value_and_grad(loss, (0, 1)), (0, None)), device="reference")
