@@ -35,10 +35,20 @@ def _copy_reals(code: Lapack, size: Reg, source: Matrix, target: Matrix) -> None
     code.call("lacp2" if code.is_complex else "lacpy", "A", size, size, source, target)
 
 
-def large_eigh(code: Lapack, a: Matrix, size: Reg, values: Reg, failure: Reg, *, vectors: int) -> None:
+def large_eigh(code: Lapack, a: Matrix, size: Reg, values: Reg, failure: Reg, *, lower: int, vectors: int) -> None:
+    """The upper triangle is the lower one of the matrix that is stored backwards."""
     item, square = code.dtype.itemsize, size * size
+
+    def reverse_if_upper(address: Reg, count: Reg, *, real: bool = False) -> None:
+        if not lower:
+            second_half = address.offset((count - (count >> 1)) * (code.part.bytes if real else item), I8)
+            code.call("swap", count >> 1, address, 1, second_half, -1, real=real)
+
     with code.scratch(size * item, size * item) as (beside, taus):
+        reverse_if_upper(a.address, square)
         reflections = tridiagonalise(code, a, size, values, beside, taus)
+        reverse_if_upper(values, size, real=True)
+        reverse_if_upper(beside, size - 1, real=True)
         if not vectors:
             with code.if_all_is_well():
                 code.call("sterf", size, values, beside, failure, real=True)
@@ -51,7 +61,9 @@ def large_eigh(code: Lapack, a: Matrix, size: Reg, values: Reg, failure: Reg, *,
                 "stedc", "I", size, values, beside, found, work, reals, integer_work, integers, failure, real=True
             )
             _copy_reals(code, size, found, basis)
+            reverse_if_upper(work, square)
             reflect(code, reflections, code.corner(basis, 1, 0), size)
+            reverse_if_upper(work, square)
             code.call("lacpy", "A", size, size, basis, a)
 
 

@@ -39,22 +39,23 @@ def _if_finite(
 
 def _eigh(code: Lapack, address: Reg, values: Reg, failure: Reg, size: Reg, *, lower: int, vectors: int) -> None:
     a, reals, integers = code.matrix(address, size), (size * 2 * vectors + 5) * size + 1, size * 5 + 3
+    triangle = "L" if lower else "U"
 
     def call(work: Reg, length: Reg, real_work: Reg, integer_work: Reg) -> None:
         rest = *code.if_complex(real_work, reals), integer_work, integers, failure
-        code.call("syevd", "V" if vectors else "N", "L" if lower else "U", size, a, values, work, length, *rest)
+        code.call("syevd", "V" if vectors else "N", triangle, size, a, values, work, length, *rest)
 
     def by_driver() -> None:
         with code.workspace(call, reals * (code.part.bytes * code.is_complex), integers * WORD) as given:
             call(*given)
 
     def is_in_range() -> Reg:
-        return needs_no_scaling(code, code.call("lansy", "M", "L", size, a, code.slot(), result=code.part))
+        return needs_no_scaling(code, code.call("lansy", "M", triangle, size, a, code.slot(), result=code.part))
 
-    if not lower:
-        return by_driver()
     is_shared = code.fn.choose(is_large(size, size), BOOL, is_in_range, lambda: code.fn.const(False, BOOL))
-    code.fn.either(is_shared, lambda: large_eigh(code, a, size, values, failure, vectors=vectors), by_driver)
+    code.fn.either(
+        is_shared, lambda: large_eigh(code, a, size, values, failure, lower=lower, vectors=vectors), by_driver
+    )
 
 
 def syevd(code: Lapack, a: Reg, values: Reg, failures: Reg, count: Reg, size: Reg, lower: int, vectors: int) -> None:
