@@ -70,14 +70,11 @@ def test_rectangular_matrices_have_numpys_signs():
     assert_like_numpy(rectangular, *(noise(*each) for each in shapes), np.ones((20, 14))[:, :1] * [1.0, 2.0] * 0)
 
 
-def test_large_spectra_are_numpys():
-    """Only magnitudes, since at this size rounding may flip a vector."""
-
-    def magnitudes(a):
-        results = *linalg.eigh(a[:, :161], "U"), *linalg.svd(a, False), linalg.lstsq(a.T, a[0])[0]
-        return tuple(abs(each) for each in results)
-
-    assert_like_numpy(magnitudes, noise(161, 200, dtype=complex), noise(161, 400, dtype=complex))
+def test_large_spectra_rebuild_their_matrices():
+    compiled = tw.jit(lambda a, upper: (*linalg.eigh(upper, "U"), *linalg.svd(a, False), linalg.lstsq(a.T, a[0])[0]))
+    for a in (noise(161, 200, dtype=complex), noise(161, 400, dtype=complex)):
+        values, vectors, u, singular, vh, x = compiled(a, np.triu(positive(a)))
+        assert_close((vectors * values @ vectors.T.conj(), u * singular @ vh, x), (positive(a), a, np.eye(161)[0] + 0j))
 
 
 def test_eigenvalues_are_real_where_numpys_are():
