@@ -16,7 +16,7 @@ def noise(*shape, dtype=float):
 
 
 def positive(a):
-    return a @ a.mT.conj() + np.eye(a.shape[-1], dtype=a.dtype)
+    return a @ a.mT.conj() + np.eye(a.shape[-2], dtype=a.dtype)
 
 
 def assert_close(got, wanted):

@@ -18,7 +18,7 @@ from frontends.torch.op_samples import (
 
 pytestmark = pytest.mark.lengthy
 SHARDS, OPS_IN_A_SHARD = 4, 12
-BACKWARD_IN_PYTORCH = ("cdist", "take")  # `_cdist_backward` and `put` have no translation.
+BACKWARD_IN_PYTORCH = ("cdist", "linalg.matrix_norm", "linalg.svdvals")  # `_cdist_backward` and singular vectors.
 UNTRACEABLE = ("masked_select", Outcome.UNTRACED)  # Dynamo bounds its size wrongly where both operands broadcast.
 PAGE = Path(__file__).parents[3] / "docs" / "torch-operators.md"
 
