@@ -48,8 +48,8 @@ def _fill(code: Fourier, table: Reg, count: Reg, step: Reg, period: Reg, *, kind
     code.share(ceil_div(count, _AT_ONCE), code.fn.const(_WORK, I64), part, table, step, period)
 
 
-def fill_roots(code: Fourier, table: Reg, period: Reg) -> None:
-    code.subroutine(_fill, table, period, 1, period, kind="plain")
+def fill_roots(code: Fourier, table: Reg, period: Reg, count: Reg | None = None) -> None:
+    code.subroutine(_fill, table, period if count is None else count, 1, period, kind="plain")
 
 
 def fill_chirp(code: Fourier, table: Reg, count: Reg) -> None:

@@ -37,16 +37,20 @@ class Sweep(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """How a tray is transformed: by passes of length `padded`, and as a convolution if there is a chirp."""
+    """How a tray is transformed: by passes of length `padded`. The other tables may be null.
+
+    With a chirp, it is a convolution. With `pair_roots`, two real samples make one point, which halves the length.
+    """
 
     roots: Reg
     padded: Reg
     chirp: Reg
     response: Reg
+    pair_roots: Reg
 
     @classmethod
     def plain(cls, roots: Reg, size: Reg) -> Plan:
-        return cls(roots, size, *[roots.fn.const(0, roots.type)] * 2)
+        return cls(roots, size, *[roots.fn.const(0, roots.type)] * 3)
 
 
 def item_bytes(code: Fourier, form: str) -> tuple[int, int]:
@@ -110,28 +114,70 @@ def _transformed(code: Fourier, tray: Reg, spare: Reg, size: Reg, plan: Plan) ->
     )
 
 
+def _mix_pairs(code: Fourier, tray: Reg, half: Reg, roots: Reg, form: str) -> None:
+    """Between the spectrum of paired samples, and the first `half + 1` bins of the samples' own."""
+    if form == "from_real":
+        code.put(code.take(tray, 0), tray, half)
+    with code.fn.loop(0, (half >> 1) + 1) as position:
+        own, image = code.take(tray, position), code.take(tray, half - position).conjugate()
+        if form == "from_real":
+            own, image = (Point(*(part * 0.5 for part in each)) for each in (own, image))
+        even, gap = own.plus(image), image.minus(own) if form == "from_real" else own.minus(image)
+        odd = gap.times(code.entry(roots, position)).times_i()
+        code.put(even.minus(odd).conjugate(), tray, half - position)
+        code.put(even.plus(odd), tray, position)
+
+
 def _some_trays(
     code: Fourier, start: Reg, stop: Reg, sweep: Sweep, plan: Plan, turns: SplitRoots, *, form: str
 ) -> None:
-    fn, size = code.fn, sweep.size
-    # The gap keeps the two trays out of each other's cache sets.
-    with code.scratch(*[(plan.padded + 5) * code.point_bytes] * 2) as (tray, spare), fn.loop(start, stop) as number:
-        lanes = _lanes_of(code, sweep, number * code.lanes)
-        sources, targets = (
-            [lines.start(group, member, item) for _, group, member in lanes]
-            for lines, item in zip((sweep.source, sweep.target), item_bytes(code, form))
-        )
-        with fn.loop(0, size) as position:
-            fn.prefetch(sources[0].offset((position + _AHEAD) * sweep.source.step, I8), 3)
-            code.put(read_point(code, sweep.source, sources, position, size, form), tray, position)
+    fn, size, source, target = code.fn, sweep.size, sweep.source, sweep.target
+
+    def read(count: Reg, point_at: Callable[[Reg], Point], step: Reg) -> None:
+        with fn.loop(0, count) as position:
+            fn.prefetch(sources[0].offset((position + _AHEAD) * step, I8), 3)
+            code.put(point_at(position), tray, position)
+
+    def sample(position: Reg) -> Point:
+        return read_point(code, source, sources, position, size, form)
+
+    def write(find: Callable[[Reg], Point]) -> None:
+        with fn.loop(0, sweep.kept) as position:
+            fn.prefetch(targets[0].offset((position + _AHEAD) * target.step, I8), 3)
+            write_point(code, target, targets, position, size, form, find)
+
+    def whole() -> None:
+        read(size, sample, source.step)
         result = _transformed(code, tray, spare, size, plan)
         if form == "complex":
             with fn.when(turns.fine.ne(0)), fn.loop(1, size) as position:
                 turn = turns.at(code, [line * position for line, _, _ in lanes])
                 code.put(code.take(result, position).times(turn), result, position)
-        with fn.loop(0, sweep.kept) as position:
-            fn.prefetch(targets[0].offset((position + _AHEAD) * sweep.target.step, I8), 3)
-            write_point(code, sweep.target, targets, position, size, form, partial(code.take, result))
+        write(partial(code.take, result))
+
+    def from_pairs() -> None:
+        read(plan.padded, lambda at: Point(sample(at * 2).real, sample(at * 2 + 1).real), source.step * 2)
+        result = transform_tray(code, tray, spare, plan.roots, plan.padded)
+        _mix_pairs(code, result, plan.padded, plan.pair_roots, form)
+        write(partial(code.take, result))
+
+    def to_pairs() -> None:
+        read(plan.padded + 1, sample, source.step)
+        _mix_pairs(code, tray, plan.padded, plan.pair_roots, form)
+        result = transform_tray(code, tray, spare, plan.roots, plan.padded)
+        write(lambda at: Point(*[fn.load(code.part.vector(code.lanes), result.offset(at * code.lanes, code.part))] * 2))
+
+    # The gap keeps the two trays out of each other's cache sets.
+    with code.scratch(*[(plan.padded + 5) * code.point_bytes] * 2) as (tray, spare), fn.loop(start, stop) as number:
+        lanes = _lanes_of(code, sweep, number * code.lanes)
+        sources, targets = (
+            [lines.start(group, member, item) for _, group, member in lanes]
+            for lines, item in zip((source, target), item_bytes(code, form))
+        )
+        if form == "complex":
+            whole()
+        else:
+            fn.either(plan.pair_roots.eq(0), whole, from_pairs if form == "from_real" else to_pairs)
 
 
 def _sweep(code: Fourier, sweep: Sweep, plan: Plan, turns: SplitRoots, *, form: str) -> None:

@@ -135,7 +135,7 @@ def _by_chirps(code: Fourier, sweep: Sweep, form: str) -> None:
             transform_line(code, grid, plain_line(code, wrapped), wrapped, target)
         code.fn.either(
             _suits_a_sweep(code, sweep, padded),
-            partial(_by_one_sweep, code, sweep, form, padded, chirp, response),
+            partial(_run_plan, code, sweep, form, padded, chirp=chirp, response=response),
             partial(_for_each_line, code, sweep, padded, form, one_line, grid, chirp, response),
         )
 
@@ -145,10 +145,24 @@ def _suits_a_sweep(code: Fourier, sweep: Sweep, padded: Reg) -> Reg:
     return (padded <= LARGEST_RADIX + 1) | ((sweep.lines >= code.lanes) & (padded <= longest))
 
 
-def _by_one_sweep(code: Fourier, sweep: Sweep, form: str, padded: Reg, *tables: Reg) -> None:
+def _run_plan(code: Fourier, sweep: Sweep, form: str, padded: Reg, **tables: Reg) -> None:
     with code.scratch(table_bytes(code, padded)) as (roots,):
         fill_roots(code, roots, padded)
-        run_sweep(code, sweep, Plan(roots, padded, *tables) if tables else Plan.plain(roots, padded), form)
+        run_sweep(code, sweep, Plan.plain(roots, padded)._replace(**tables), form)
+
+
+def _by_one_sweep(code: Fourier, sweep: Sweep, form: str) -> None:
+    def in_pairs() -> None:
+        count = (sweep.size >> 2) + 1
+        with code.scratch(table_bytes(code, count)) as (table,):
+            fill_roots(code, table, sweep.size, count)
+            _run_plan(code, sweep, form, sweep.size >> 1, pair_roots=table)
+
+    whole = partial(_run_plan, code, sweep, form, sweep.size)
+    if form == "complex":
+        whole()
+    else:
+        code.fn.either((sweep.size & 1).eq(0), in_pairs, whole)
 
 
 def write(fn: Function, target: Target, procedure: Procedure) -> None:
@@ -171,7 +185,7 @@ def write(fn: Function, target: Target, procedure: Procedure) -> None:
         Lines(at, length * group * item, group * item, Point(by, by * sign)) for at, length, item, by in ends
     )
     sweep = Sweep(reading, writing, count, group, size, kept)
-    ways = partial(_by_one_sweep, code, sweep, form, size), partial(_by_grids, code, sweep, form)
+    ways = partial(_by_one_sweep, code, sweep, form), partial(_by_grids, code, sweep, form)
     fn.either(
         is_smooth(size),
         lambda: fn.either(_suits_a_sweep(code, sweep, size), *ways),
