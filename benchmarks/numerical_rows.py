@@ -66,7 +66,7 @@ FFT_ROWS = [
     transform("irfft2", 1024, 513),
     transform("rfft", 1000, 400),
 ]
-# `eig` and `svd` of 4,096 rows take most of a minute for each call.
+# At 4,096 rows, these would add a quarter of an hour to the suite.
 _LONGEST = {"eig": 1024, "svd": 2048, "svdvals": 2048, "lstsq": 2048}
 LINALG_ROWS = [
     *(
