@@ -472,12 +472,20 @@ true_positions = Op(
 
 def nonzero(x: Value) -> list[Value]:
     """The indices of the non-zero elements, one tensor per axis. Their length is a new symbol."""
-    builder = current_builder()
-    mask = flatten(astype(x, bool_))
-    count = builder.define_size(reshape(reduce_sum(astype(mask, int64), axes=[0]), shape=()), "found")
-    offsets = true_positions(mask, count=count)
+    mask = astype(x, bool_) if x.rank else flatten(astype(x, bool_))
+    count = current_builder().define_size(true_count(mask), "found")
+    return unravelled(true_positions(flatten(mask), count=count), x.shape)
+
+
+def true_count(mask: Value) -> Value:
+    """It names no size, so a mask keeps one count even if its sizes turn out to equal others."""
+    return reshape(reduce_sum(astype(mask, int64), axes=range(mask.rank)), shape=())
+
+
+def unravelled(offsets: Value, shape: Shape) -> list[Value]:
+    """The index along each axis, for these row-major offsets."""
     indices = []
-    for size in reversed(x.shape[1:]):
+    for size in reversed(shape[1:]):
         indices.append(fmod(offsets, from_size(size)))
         offsets = truncating_divide(offsets, from_size(size))
     return [offsets, *reversed(indices)]

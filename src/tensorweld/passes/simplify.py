@@ -29,6 +29,7 @@ from tensorweld.ops.markers import stop_gradient, watch
 from tensorweld.ops.transcendental import power, sqrt
 from tensorweld.ops.views import assume, broadcast, concat, reshape, strided_slice, transpose
 from tensorweld.passes.branches import BRANCH_RULES
+from tensorweld.passes.masks import MASK_RULES
 from tensorweld.passes.patterns import Number
 
 # Larger constants are weights, and folding those would hold them twice.
@@ -145,6 +146,7 @@ SIMPLIFICATIONS = (
     Rule(ANNOTATIONS, lambda node: node.operands[: len(node.results)]),
     # Branches
     *BRANCH_RULES,
+    *MASK_RULES,
     # Algebra
     rule(Match(select, Var("condition"), x, y), _known_side),
     Rule(tuple(op for op in REGISTRY.values() if op.reference and op.lower and not op.failure), _fold),

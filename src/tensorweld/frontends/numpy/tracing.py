@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any
 
 from tensorweld.frontends.numpy.flow.branching import for_each_option
-from tensorweld.frontends.numpy.flow.items import Choice, Deferred, is_kind
+from tensorweld.frontends.numpy.flow.items import Choice, Deferred, class_of, is_kind
 from tensorweld.frontends.numpy.flow.parts import within
 from tensorweld.frontends.numpy.flow.python_trace import Ended, PythonTrace, Thrown, TooMuchUnrolling
 from tensorweld.frontends.numpy.outlines import outline_of
@@ -159,7 +159,7 @@ class _Attempt:
             return None
         except Thrown as thrown:
             has_work = (
-                (not is_kind(thrown.error, IndexError) and trace.checker.check_indices_now())
+                (not issubclass(class_of(thrown.error), IndexError) and trace.checker.check_indices_now())
                 or trace.outside_writes
                 or any(Effect.ORDERED in node.effects for node in trace.builder.nodes)
             )
