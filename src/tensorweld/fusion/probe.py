@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tensorweld.fusion.costs import is_view
 from tensorweld.fusion.groups import Role, Use
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ir.kernel.loops import Combiner
-from tensorweld.ir.kernel.scalar import Apply, Expr, SizeValue, known_side
+from tensorweld.ir.kernel.scalar import Apply, Expr, Literal, SizeValue, as_index, known_side
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.shapes.symbolic import Size, free
 from tensorweld.ir.shapes.types import Index
-from tensorweld.ops.creation import iota
+from tensorweld.ops.creation import iota, literal, size_value
 from tensorweld.ops.views import broadcast, reshape
 
 
@@ -24,6 +25,22 @@ def reads_of(node: Node, use: Use, names: Names) -> list[tuple[Value, Use]]:
     probe = _Probe(replace(use, depth=use.depth + 1), names)
     node.op.lower(probe, node, use.index)
     return probe.reads
+
+
+def behind_views(value: Value, use: Use, names: Names) -> tuple[Value, Use]:
+    """The first value on the way that is not a view of another, and how it is read."""
+    while value.node and len(value.node.operands) == 1 and is_view(value.node):
+        ((value, use),) = reads_of(value.node, use, names)
+    return value, use
+
+
+def position_in(indices: Value, use: Use, names: Names) -> Size | None:
+    """The element that is used, if it follows from the loops and the sizes alone."""
+    source, read = behind_views(indices, use, names)
+    if source.node is None or source.op not in (iota, literal, size_value):
+        return None
+    element: Any = source.node.op.lower(_Probe(read, names), source.node, read.index)  # type: ignore[misc]
+    return int(element.value) if isinstance(element, Literal) else as_index(element)
 
 
 class _Probe:

@@ -87,7 +87,7 @@ class Builder:
     ) -> tuple[Value, ...]:
         if self._replaced:
             attributes = {name: self.resolve(attribute) for name, attribute in attributes.items()}
-        key = (op, *operands, *regions, *((name, _exactly(item)) for name, item in attributes.items()))
+        key = _key(op, operands, regions, attributes)
         if key not in self._existing or op.effect is Effect.ORDERED:
             node = Node(op, tuple(operands), attributes, tuple(regions), self.location)
             inferred = infer(node, [operand.type for operand in operands])
@@ -270,12 +270,24 @@ class Builder:
         for dimension in sorted(symbols, key=self._dimensions.__getitem__, reverse=True):
             slope = symbolic.stride(zero, dimension)
             if slope in (1, -1) and is_nonnegative(solution := dimension - zero * slope):
-                update = {dimension: solution}
-                self._replaced = {old: substitute(new, update) for old, new in self._replaced.items()} | update
-                for value in dict.fromkeys(self._values_by_symbol.pop(dimension, ())):
-                    self._respell(value)
+                self._replace(dimension, solution)
                 return True
         return False
+
+    def _replace(self, dimension: Symbol, solution: Size) -> None:
+        """Values get the new spelling, and their nodes are still shared under it."""
+
+        def key_of(node: Node) -> Hashable:
+            return _key(node.op, node.operands, node.regions, self.resolve_attributes(node))
+
+        values, update = dict.fromkeys(self._values_by_symbol.pop(dimension, ())), {dimension: solution}
+        nodes = (value.node for value in values if value.node and value.node.attributes)
+        shared = [node for node in nodes if self._existing.get(key_of(node)) is node.results]
+        self._replaced = {old: substitute(new, update) for old, new in self._replaced.items()} | update
+        for value in values:
+            self._respell(value)
+        for node in shared:
+            self._existing.setdefault(key_of(node), node.results)
 
     def decide(self, condition: Condition, likely: bool | None = None) -> bool:
         """The answer for the call being traced, or else `likely`, with a guard that it stays so."""
@@ -372,6 +384,10 @@ def broadcasts_in(*sizes: Size) -> list[SizeFunction]:
     return [
         atom for atom in symbolic.atoms_in(*sizes) if isinstance(atom, SizeFunction) and atom.function == "broadcast"
     ]
+
+
+def _key(op: Op, operands: Sequence[Value], regions: Sequence[Region], attributes: dict[str, Any]) -> Hashable:
+    return op, *operands, *regions, *((name, _exactly(item)) for name, item in attributes.items())
 
 
 def _exactly(attribute: Any) -> Hashable:
