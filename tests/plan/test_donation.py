@@ -77,9 +77,19 @@ def test_indexed_updates_touch_only_their_rows():
         lambda x, y, ids: (x.at[1:3].set(x[:2] * y[1:3]), y.at[1:3].set(x[1:3])),
         lambda x, y, ids: (x.at[ids].add(y[ids]), y.at[ids].set(x[ids] * 2)),
         lambda x, y, ids: (x.at[2].set(tw.nn.softmax(y[0] + x[2])), y.at[2].set(x[2])),
+        lambda x, y, ids: (x.at[1:3].set(x[:2] + x[1:3]), y.at[1:3, ::2].set(y[1:3, ::2] - x[:2, 1::2])),
+        lambda x, y, ids: (x.at[0].set(abs(x[:3]).sum(0)), y.at[1].set(abs(y[0, :3]) @ abs(y[:3]))),
         lambda x, y, ids: halve_and_swap(x, y, tw.RowSparse(ids, x[ids], x.shape[0]).merged().rows),
     ],
-    ids=["another row", "overlapping slices", "each other's rows", "a reduction", "distinct rows"],
+    ids=[
+        "another row",
+        "overlapping slices",
+        "each other's rows",
+        "a reduction",
+        "stencils",
+        "sums of rows",
+        "distinct rows",
+    ],
 )
 def test_updates_that_read_the_donated_arrays_still_touch_only_their_rows(update):
     width, ids = mmap.PAGESIZE // 4, np.array([2, 0, 2])
@@ -145,3 +155,13 @@ def test_returned_arguments_and_views_are_the_callers_and_unchanged(donate):
     first, second, reverse = tw.jit(lambda x, y: (y, x, x[::-1]), donate=donate)(x, y)
     assert first is y and second is x and np.shares_memory(reverse, x)
     np.testing.assert_array_equal([x, y, reverse], [*before, before[0][::-1]])
+
+
+def test_slices_are_read_in_place():
+    @tw.jit
+    def fields(e, h):
+        e[1:] -= 0.5 * (h[1:] - h[:-1])
+        h[:-1, 1:] -= e[1:, 1:] - e[:-1, :-1]
+
+    explained = fields.explain(square(), square())
+    assert (len(explained.kernels), explained.arena_bytes) == (2, "0")

@@ -11,7 +11,7 @@ from tensorweld.fusion.groups import Role, Use
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ir.kernel.loops import Combiner
-from tensorweld.ir.kernel.scalar import Apply, Expr, Literal, SizeValue, as_index, known_side
+from tensorweld.ir.kernel.scalar import Apply, Expr, SizeValue, as_index, known_side
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.shapes.symbolic import Size, free
 from tensorweld.ir.shapes.types import Index
@@ -39,8 +39,8 @@ def position_in(indices: Value, use: Use, names: Names) -> Size | None:
     source, read = behind_views(indices, use, names)
     if source.node is None or source.op not in (iota, literal, size_value):
         return None
-    element: Any = source.node.op.lower(_Probe(read, names), source.node, read.index)  # type: ignore[misc]
-    return int(element.value) if isinstance(element, Literal) else as_index(element)
+    lower: Any = source.node.op.lower
+    return as_index(lower(_Probe(read, names), source.node, read.index))
 
 
 class _Probe:

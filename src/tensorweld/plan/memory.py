@@ -13,7 +13,6 @@ from tensorweld.ir.kernel.loops import (
     CallLibrary,
     Contraction,
     If,
-    Kernel,
     Loop,
     Sort,
     Statement,
@@ -56,8 +55,9 @@ def _simple_statements(body: Body, renamed: dict[Symbol, Size]) -> Iterator[tupl
             yield statement, renamed
 
 
-def _can_overwrite(kernel: Kernel, source: Buffer, target: Buffer) -> bool:
+def _can_overwrite(launch: Launch, source: Buffer, target: Buffer) -> bool:
     """Whether each element of `source` is read only by the iteration that then writes it in `target`."""
+    kernel, meanings = launch.kernel, dict(zip(launch.kernel.sizes, launch.sizes))
     for leaf in leaves(kernel.body):
         if isinstance(leaf, If | While | Sort | CallLibrary) or (isinstance(leaf, Loop) and leaf.order.is_sequential):
             return False
@@ -69,9 +69,9 @@ def _can_overwrite(kernel: Kernel, source: Buffer, target: Buffer) -> bool:
         loads = [each.offset for each in accesses(statement) if isinstance(each, Load) and each.buffer is source]
         if loads and written:
             return False
-        read.update(substitute(offset, renamed) for offset in loads)
+        read.update(substitute(offset, meanings | renamed) for offset in loads)
         if isinstance(statement, Store) and statement.buffer is target:
-            written.add(substitute(statement.offset, renamed))
+            written.add(substitute(statement.offset, meanings | renamed))
     return source.dtype == target.dtype and read <= written
 
 
@@ -97,7 +97,7 @@ def take_over(steps: Sequence[Step], old: Storage, new: Storage) -> bool:
             [buffer for buffer, storage in zip(launch.kernel.buffers, launch.storages) if storage is wanted]
             for wanted in (old, new)
         )
-        if not all(_can_overwrite(launch.kernel, source, target) for source in sources for target in targets):
+        if not all(_can_overwrite(launch, source, target) for source in sources for target in targets):
             return False
     for step in steps:
         if isinstance(step, Launch | CallHost | Nested):

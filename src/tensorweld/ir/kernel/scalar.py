@@ -213,6 +213,8 @@ def is_direct(index: Size) -> bool:
 
 
 def as_index(expr: Expr) -> Size:
+    if isinstance(expr, Literal):
+        return int(expr.value)
     return expr.size if isinstance(expr, SizeValue) else Indirect(expr)
 
 
