@@ -12,10 +12,11 @@ from tensorweld.ir.graph.signature import Signature
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.hints import Hints
-from tensorweld.ir.shapes.symbolic import Size, Symbol
+from tensorweld.ir.shapes.symbolic import Size, Symbol, substitute
 from tensorweld.ir.shapes.types import Index, Shape, TensorType
 from tensorweld.plan.sites import Site
 from tensorweld.support.errors import Location
+from tensorweld.support.memo import cached_property
 
 
 @dataclass(eq=False)
@@ -196,6 +197,15 @@ class Plan:
     @property
     def launches(self) -> list[Launch]:
         return [step for step in self.walk() if isinstance(step, Launch)]
+
+    @cached_property
+    def midway(self) -> dict[Symbol, Size]:
+        """Each counter, halfway to its limit."""
+        found: dict[Symbol, Size] = {}
+        for step in self.walk():
+            if isinstance(step, Repeat) and step.limit is not None:
+                found[step.counter] = substitute(step.limit, found) // 2
+        return found
 
     @property
     def owners(self) -> list[Storage | Allocate]:

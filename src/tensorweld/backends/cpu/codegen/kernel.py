@@ -8,6 +8,7 @@ from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.schedule import Schedule
 from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.codegen.statements import Generator
+from tensorweld.backends.cpu.codegen.streaming import generate_streaming
 from tensorweld.backends.cpu.codegen.transposing import crosswise_loads, generate_transposing
 from tensorweld.backends.cpu.convolution.windows import Windows
 from tensorweld.backends.cpu.nests.statements import generate_nest
@@ -41,6 +42,8 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
             generate_contraction(scope, statement, schedule.factors, schedule.weights, flushes=schedule.flushes)
         elif isinstance(statement, Attention):
             generate_attention(scope, statement)
+        elif isinstance(statement, Loop) and schedule.streamed_column is not None:
+            generate_streaming(scope, statement, schedule.streamed_column)
         elif isinstance(statement, Loop) and not scratch and (crosswise := crosswise_loads(statement)):
             generate_transposing(scope, statement, *crosswise)
         elif not scratch and not schedule.forks_inside and (windows := Windows.of(statement, target)):

@@ -26,7 +26,7 @@ class Program:
         self.kernels: dict[str, Schedule] = {}
         name_of = cache(partial(kernel_name, target=target))
         for launch in plan.launches:
-            chosen, weights = schedule(launch, target, plan.hints)
+            chosen, weights = schedule(launch, target, plan)
             self.kernels[name := name_of(chosen)] = chosen
             entries = (
                 weights.packed if weights and buffer is weights.buffer else storage.constant

@@ -60,4 +60,4 @@ def listings(plan: Plan, target: Target) -> list[dict[str, str]]:
         text = str(kernels.as_one_module({"kernel": chosen}, target))
         return {"Kernel IR": str(chosen.kernel), "LLVM IR": text, "Assembly": compile_assembly(text, target)}
 
-    return [listing(schedule(launch, target, plan.hints)[0]) for launch in plan.launches]
+    return [listing(schedule(launch, target, plan)[0]) for launch in plan.launches]
