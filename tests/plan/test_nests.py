@@ -359,3 +359,54 @@ def test_an_element_of_a_reshaped_array_is_written():
             rows[i, 1] = rows[i, 2] + m.reshape(-1, 4)[2 * i, 1]
 
     assert_same_bits(halves, (RANDOM.random((100, 8)),))
+
+
+def filtered_rows(x, rate):
+    y = np.zeros_like(x)
+    for j in range(2, x.shape[1]):
+        y[:, j] = x[:, j] * (rate * j) + y[:, j - 1] - y[:, j - 2]
+    return y
+
+
+def swept_planes(x, rate):
+    cube = np.stack([x, x + 1, -x], axis=1)
+    for k in range(cube.shape[2] - 2, -1, -1):
+        below = cube[:, :, k + 1] * rate
+        cube[:, :, k] -= below
+    return cube
+
+
+def rows_that_mix(x, rate):
+    for j in range(1, x.shape[1]):
+        x[1:, j] += x[:-1, j - 1] * rate
+
+
+def rows_that_share_a_number(x, rate):
+    for j in range(1, x.shape[1]):
+        x[:, j] += x[:1, j - 1] * rate
+
+
+def rows_with_a_carried_rate(x, rate):
+    for j in range(1, x.shape[1]):
+        rate = 1 - rate
+        x[:, j] += x[:, j - 1] * rate
+
+
+@pytest.mark.parametrize(
+    "function", [filtered_rows, swept_planes, rows_that_mix, rows_that_share_a_number, rows_with_a_carried_rate]
+)
+def test_a_recurrence_along_independent_rows_runs_in_blocks(function):
+    shapes = (203, 150), (40_000, 9), (33, 70), (1, 90), (0, 90), (90, 1)
+    cases = [(RANDOM.integers(-9, 9, shape).astype(float), 0.5) for shape in shapes]
+    (way,) = ways_of(assert_same_bits(function, *cases))
+    assert ("blocks of rows" in way) == (function in (filtered_rows, swept_planes))
+
+
+def test_a_negative_int_shifts_and_masks_as_in_python():
+    def folded(x):
+        total = 0
+        for each in x:
+            total = (total - int(each)) // 4 + (total - int(each)) % 8
+        return total
+
+    assert_like_python(folded, [(RANDOM.integers(-999, 999, 200),)])

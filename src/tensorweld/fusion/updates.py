@@ -52,7 +52,7 @@ class Updates:
             if at < use.group.moment.node and updater not in members and not only_picks:
                 return True
         updates = (each for _, each in self._overwriters(node) if each in members and each.op is scatter)
-        return any(each.result in self.donated and not self._reads_in_step(node, use, each) for each in updates)
+        return not all(self._reads_in_step(node, use, each) for each in updates)
 
     def can_wait(self, view: Node, position: int) -> bool:
         """Whether all that the view reads is still there when the node at this position is about to run."""

@@ -473,6 +473,8 @@ true_positions = Op(
 def nonzero(x: Value) -> list[Value]:
     """The indices of the non-zero elements, one tensor per axis. Their length is a new symbol."""
     mask = astype(x, bool_) if x.rank else flatten(astype(x, bool_))
+    while mask.node and mask.op is assume:  # A mask that picks from several arrays is still searched once.
+        mask = mask.node.operands[0]
     count = current_builder().define_size(true_count(mask), "found")
     return unravelled(true_positions(flatten(mask), count=count), x.shape)
 

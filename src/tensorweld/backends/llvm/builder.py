@@ -24,6 +24,8 @@ import numpy as np
 
 from tensorweld.support.memo import cached_property
 
+_UNPREDICTABLE = ", !unpredictable !{}"  # Without it, x86 gets a jump in place of a conditional move that has to wait.
+
 
 @dataclass(frozen=True)
 class Type:
@@ -319,7 +321,7 @@ class Function:
         first, second = self.unify(if_true, if_false)
         lanes = max(condition.lanes, first.lanes)
         first, second = first.splat(lanes), second.splat(lanes)
-        hint = "" if is_predictable else ", !unpredictable !{}"  # Without it, x86 gets a branch where a load decides.
+        hint = "" if is_predictable else _UNPREDICTABLE
         return self.emit(first.type, f"select {condition}, {first}, {second}{hint}")
 
     def min(self, left: Operand, right: Operand) -> Reg:
@@ -465,9 +467,16 @@ class Function:
         """Like `when`, for a condition that may be known to hold."""
         return nullcontext() if condition is None else self.when(condition)
 
-    def either(self, condition: Reg, if_true: Callable[[], object], if_false: Callable[[], object]) -> None:
+    def either(
+        self,
+        condition: Reg,
+        if_true: Callable[[], object],
+        if_false: Callable[[], object],
+        *,
+        is_predictable: bool = True,
+    ) -> None:
         then, otherwise, after = self._fresh("then"), self._fresh("else"), self._fresh("after")
-        self.write(f"br {condition}, label %{then}, label %{otherwise}")
+        self.write(f"br {condition}, label %{then}, label %{otherwise}{'' if is_predictable else _UNPREDICTABLE}")
         for label, body in ((then, if_true), (otherwise, if_false)):
             self._start(label)
             body()

@@ -254,6 +254,8 @@ def size_function(call: SizeFunction, arguments: Sequence[Reg]) -> Reg:
         return reduce(lambda left, right: fn.select(left.eq(1), right, left), arguments)
     if call.function in ("min", "max"):
         return reduce(fn.min if call.function == "min" else fn.max, arguments)
+    if isinstance(known := call.arguments[1], int) and 0 < known < 2**63 and known.bit_count() == 1:
+        return arguments[0] >> known.bit_length() - 1 if call.function == "floordiv" else arguments[0] & known - 1
     dividend, divisor = fn.unify(*arguments)
     if all(symbolic.interval(argument)[0] >= 0 for argument in call.arguments):
         dividend, divisor = dividend.to(U64), fn.max(divisor, 1).to(U64)

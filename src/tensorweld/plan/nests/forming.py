@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.kernel.loops import (
+    Assign,
     Attention,
     Body,
     Contraction,
@@ -16,12 +18,13 @@ from tensorweld.ir.kernel.loops import (
     Loop,
     Sort,
     Statement,
+    Store,
     defined_in,
     extent,
     leaves,
     mentioned_in,
 )
-from tensorweld.ir.kernel.nests import Iterate, Rarely
+from tensorweld.ir.kernel.nests import Iterate, Rarely, Reserve
 from tensorweld.ir.kernel.scalar import Local
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.shapes import symbolic
@@ -29,16 +32,17 @@ from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, substitute
 from tensorweld.plan.counting import TASK_WORK, code_size, work
-from tensorweld.plan.nests import lanes
+from tensorweld.plan.nests import blocking, lanes
 from tensorweld.plan.nests.flattening import Flattener, LoopFacts, at_line
 from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.nests.registers import in_registers
-from tensorweld.plan.steps import Launch, Nest, Nested, Plan, ReadSize, Repeat, Step, Unwind
+from tensorweld.plan.steps import Allocate, Check, Launch, Nest, Nested, Plan, ReadSize, Repeat, Step, Unwind
 
 _TYPICAL_COUNT = 32  # For a length or a number of iterations that the data decides.
 _FEW_ITERATIONS = 64  # Calls with fewer assume nothing of their sizes, so they all share one variant.
 _SMALL_PRODUCT, _THIN_SIDE = 512, 2
 _SCALAR_SLOWNESS = 4
+_IN_BLOCKS = "vectorised over blocks of rows"
 _PLAIN_RANGES = Ranges(Hints(), (), may_assume=False)
 
 
@@ -49,6 +53,16 @@ def form_nests(plan: Plan, modest: Collection[Symbol]) -> None:
 
 def _as_loop(statement: Statement) -> Statement:
     return statement.as_reduction() if isinstance(statement, Contraction) else statement
+
+
+def _may_go_in_blocks(step: Repeat) -> bool:
+    """Its steps may then be as large as they like."""
+    (body,) = step.bodies
+    launches = [each for each in body.steps if isinstance(each, Launch)]
+    statements = tuple(statement for each in launches for statement in each.kernel.body)
+    is_straight = all(isinstance(each, Launch | Allocate | Check | Unwind) for each in body.steps) and not step.defines
+    is_plain = all(isinstance(each, Loop | Assign | Store) for each in statements)
+    return is_straight and is_plain and blocking.cuts_across_rows(statements)
 
 
 class _Former:
@@ -63,9 +77,12 @@ class _Former:
             if not isinstance(step, Nested) or isinstance(step, Unwind):
                 continue
             if isinstance(step, Repeat):
-                if (obstacle := self._obstacle(step, counters)) is None:
-                    plan.steps[position] = self._nest(step, counters)
-                    continue
+                obstacle = self._obstacle(step, counters)
+                if obstacle is None or _may_go_in_blocks(step):
+                    nest = self._nest(step, counters)
+                    if obstacle is None or nest.ways[step].startswith(_IN_BLOCKS):
+                        plan.steps[position] = nest
+                        continue
                 step.way = f"one iteration after another, as {obstacle}"
             for body in step.bodies:
                 self.form_in(body, self._inside(step, counters))
@@ -129,9 +146,12 @@ class _Former:
 
     def _nest(self, step: Repeat, counters: Mapping[Symbol, Size]) -> Nest:
         is_brief = not counters and self._is_at_most(self._iteration_count(step, {}), _FEW_ITERATIONS, {})
-        flattener = Flattener(self._plan, Ranges(self._hints, self._read, may_assume=not is_brief), counters)
+        ranges = Ranges(self._hints, self._read, may_assume=not is_brief)
+        flattener = Flattener(self._plan, ranges, counters)
         body = in_registers(flattener.flatten(step), flattener.counts, flattener.names)
         sharing = _Sharing(flattener.loops, self._hints)
+        if not is_brief:
+            body = sharing.blocked(body, frozenset(), ranges, flattener.names)
         body = sharing.body(body, is_outermost=not counters, is_shared=False)
         used = mentioned_in(body)
         arguments = {storage: buffer for storage, buffer in flattener.arguments.items() if buffer in used}
@@ -168,9 +188,31 @@ def _may_reach(size: Size, threshold: int, hints: Hints) -> bool:
 class _Sharing:
     """Threads get the outermost loop that allows them, and vectors the innermost."""
 
-    def __init__(self, loops: Mapping[Symbol, LoopFacts], hints: Hints) -> None:
+    def __init__(self, loops: dict[Symbol, LoopFacts], hints: Hints) -> None:
         self._loops, self._hints = loops, hints
         self.ways: dict[Repeat, str] = {}
+        self._blocks: set[Symbol] = set()
+
+    def blocked(self, body: Body, declared: frozenset[Local], ranges: Ranges, names: Names) -> Body:
+        """With the recurrences along rows in blocks, where there are several."""
+        result: list[Statement] = []
+        for each in body:
+            inside = partial(self.blocked, declared=declared, ranges=ranges, names=names)
+            if isinstance(each, Assign):
+                declared |= {each.local}
+            elif isinstance(each, If):
+                each = replace(each, body=inside(each.body), otherwise=inside(each.otherwise))
+            elif isinstance(each, Iterate):
+                rows = blocking.row_count(each, declared) if self._loops[each.symbol].dependence else None
+                has_blocks = rows is not None and _may_reach(rows, 2 * blocking.BLOCK_ROWS, self._hints)
+                if rows is not None and has_blocks and (blocks := blocking.in_blocks(each, rows, ranges, names)):
+                    result += (it for it in each.body if isinstance(it, Reserve))
+                    self._loops[blocks.symbol] = LoopFacts(self._loops[each.symbol].step)
+                    self._blocks.add((each := blocks).symbol)
+                else:
+                    each = replace(each, body=inside(each.body))
+            result.append(each)
+        return tuple(result)
 
     def body(self, body: Body, *, is_outermost: bool, is_shared: bool) -> Body:
         def visit(statement: Statement) -> Statement:
@@ -200,7 +242,8 @@ class _Sharing:
         loop = replace(loop, body=self.body(loop.body, is_outermost=False, is_shared=is_shared or not against_threads))
         moving = frozenset() if facts.dependence else lanes.moving_in(loop)
         against_vectors = facts.dependence or lanes.against_vectors(loop, moving)
-        self.ways[facts.step] = _described(against_threads, against_vectors)
+        blocks = f"{_IN_BLOCKS}, which are {'not ' * bool(against_threads)}parallel"
+        self.ways[facts.step] = blocks if loop.symbol in self._blocks else _described(against_threads, against_vectors)
         return replace(
             loop,
             work=None if against_threads else total * (_SCALAR_SLOWNESS if against_vectors else 1),

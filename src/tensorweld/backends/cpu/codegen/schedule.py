@@ -6,6 +6,7 @@ take the default, whatever their shape, since another compile would cost more th
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,27 +18,30 @@ from tensorweld.backends.cpu.products.weights import Weights, packable_weights
 from tensorweld.backends.cpu.target import Target
 from tensorweld.fusion.axes import is_innermost, substituted
 from tensorweld.ir.kernel.loops import (
+    Accumulate,
     Contraction,
     Kernel,
     Loop,
     Order,
     Sort,
+    Store,
     defined_in,
     extent,
     leaves,
 )
-from tensorweld.ir.kernel.scalar import Buffer, Substitution
+from tensorweld.ir.kernel.scalar import Buffer, Load, Substitution
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, equal
 from tensorweld.ir.shapes.symbolic import Size, Symbol, product, substitute
-from tensorweld.plan.counting import work
+from tensorweld.ir.shapes.types import row_major_strides
+from tensorweld.plan.counting import code_size, work
 from tensorweld.plan.steps import Launch, Nest, Plan
 
 _WORTHWHILE_WORK = 16_000
 _FEW_ROWS = 2  # Packing the other operand would cost more than the product.
 _FEW_TASKS = 4
 _LONG_ROW_WORK = 200_000
-_BEYOND_THE_CACHE = 100_000
+_COSTLY_FINISH, _SHORT_ROW = 12, 64
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,9 @@ def schedule(launch: Launch, target: Target, plan: Plan) -> tuple[Schedule, Weig
         if not is_thin and (factors := Factors.of(contraction.product, target, has_weights=False)):
             return Schedule(kernel, factors=factors), None
         kernel = replace(kernel, body=(contraction.as_reduction(),))
-    if axes := streaming.streamed_axes(kernel, target):
-        rows, columns = map(extent, axes)
-        spare = rows - streaming.LEAST_ROWS, columns - streaming.LEAST_COLUMNS, rows * columns - _BEYOND_THE_CACHE
-        if sizes.all_nonnegative(*spare):
-            return Schedule(kernel, streamed_column=axes[1]), None
-    kernel = _unroll_short_axes(kernel, sizes)
+    if (axes := streaming.streamed_axes(kernel, target)) and sizes.all_nonnegative(*streaming.margins(*axes)):
+        return Schedule(kernel, streamed_column=axes[1]), None
+    kernel = _finish_rows_apart(_unroll_short_axes(kernel, sizes), target, sizes)
     return Schedule(kernel, forks_inside=_has_few_long_rows(kernel, target, sizes)), None
 
 
@@ -107,6 +108,27 @@ def _has_few_long_rows(kernel: Kernel, target: Target, sizes: _Sizes) -> bool:
     rows = product(map(extent, loop.axes))
     most_rows = _FEW_TASKS * (vectors.wide if vectors else 1) - 1
     return sizes.all_nonnegative(most_rows - rows, work(loop) - _FEW_TASKS * _LONG_ROW_WORK)
+
+
+def _finish_rows_apart(kernel: Kernel, target: Target, sizes: _Sizes) -> Kernel:
+    """A costly function of each short row's total, as in `exp(a @ x)`, gets a loop of its own, which has vectors."""
+    match kernel.body:
+        case (Loop(Order.PARALLEL, axes, (Loop(Order.REDUCE) as sums, *rest)) as loop,) if not kernel.scratch:
+            finish, rows = Loop(Order.PARALLEL, axes, tuple(rest)), product(map(extent, axes))
+        case _:
+            return kernel
+    if not axes or not is_innermost(finish) or code_size(finish) < _COSTLY_FINISH or choose_vectors(loop, target):
+        return kernel
+    if not sizes.all_nonnegative(
+        _SHORT_ROW * code_size(finish) - work(sums), rows * code_size(finish) - _WORTHWHILE_WORK
+    ):
+        return kernel
+    place = symbolic.total(map(operator.mul, axes, row_major_strides(tuple(map(extent, axes)))))
+    totals = (each.local for each in sums.body if isinstance(each, Accumulate))
+    kept = {local: Load(Buffer(f"kept_{local.name}", local.dtype), place) for local in totals}
+    first = Loop(Order.PARALLEL, axes, (sums, *(Store(at.buffer, place, local) for local, at in kept.items())))
+    scratch = tuple((at.buffer, rows) for at in kept.values())
+    return replace(kernel, scratch=scratch, body=(first, substituted(finish, kept)))
 
 
 def _unroll_short_axes(kernel: Kernel, sizes: _Sizes) -> Kernel:

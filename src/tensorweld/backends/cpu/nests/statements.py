@@ -31,10 +31,12 @@ from tensorweld.ir.kernel.nests import (
 )
 from tensorweld.ir.kernel.scalar import Local
 from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol
+from tensorweld.plan.counting import code_size
 from tensorweld.plan.nests.ranges import may_overflow_by_itself
 
 _LONGEST_STRETCH = 1 << 16  # Of a loop that has nothing else around it to poll.
 _LONGEST_WAIT = 1 << 22  # A lane that never leaves its loop must not hide the error of an earlier one.
+_MOST_WASTED_WORK = 4  # Computing both sides of so small a branch costs less than to guess wrong now and then.
 _VECTORS_IN_FLIGHT = 2  # The second hides the latency of the first.
 
 
@@ -45,6 +47,11 @@ def generate_nest(scope: Scope, body: Body) -> None:
 
 def _has_loops(body: Body) -> bool:
     return any(isinstance(each, Iterate | Loop) for each in walk(body))
+
+
+def _is_free(side: Body) -> bool:
+    """Whether no harm is done by computing it in vain."""
+    return all(isinstance(each, Assign | Bind) for each in side) and not accesses(side)
 
 
 @dataclass(frozen=True)
@@ -108,14 +115,14 @@ class _Writer:
             with fn.when(condition, rarely=True):
                 self.run(scope.child(), branch.body)
         elif scope.lanes is None or not scope.moves(branch.condition):
-            fn.either(
-                condition.lane(0), *(partial(self.run, scope.child(), side) for side in (branch.body, branch.otherwise))
-            )
+            sides = branch.body, branch.otherwise
+            is_a_choice = all(map(_is_free, sides)) and code_size(sides) <= _MOST_WASTED_WORK
+            runs = (partial(self.run, scope.child(), side) for side in sides)
+            fn.either(condition.lane(0), *runs, is_predictable=not is_a_choice)
         else:
             for side, is_taken in ((branch.body, condition), (branch.otherwise, ~condition)):
                 mask = _among_lanes(scope, is_taken.splat(scope.lanes.count))
-                is_free = all(isinstance(each, Assign | Bind) for each in side) and not accesses(side)
-                with fn.only_if(None if is_free else mask.any()):
+                with fn.only_if(None if _is_free(side) else mask.any()):
                     self.run(scope.child(lanes=replace(scope.lanes, mask=mask)), side)
                 scope.forget(defined_in(side))
         scope.forget(defined_in(branch))
