@@ -410,3 +410,15 @@ def test_a_negative_int_shifts_and_masks_as_in_python():
         return total
 
     assert_like_python(folded, [(RANDOM.integers(-999, 999, 200),)])
+
+
+def test_an_error_in_a_blocked_recurrence():
+    def discounted(x, rates):
+        y = x.copy()
+        for j in range(1, x.shape[1]):
+            y[:, j] += y[:, j - 1] * (1 / float(rates[j]))
+        return y
+
+    x, rates = np.ones((99, 70)), np.full(70, 2.0)
+    assert "blocks of rows" in ways_of(assert_same_bits(discounted, (x, rates)))[0]
+    assert_like_python(discounted, [(x, rates), (x, rates[:50]), (x, np.arange(70.0) - 9), (x[:0], rates * 0)])

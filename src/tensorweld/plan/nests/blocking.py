@@ -13,6 +13,7 @@ from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import (
     Assign,
     Body,
+    If,
     Loop,
     Order,
     Statement,
@@ -22,7 +23,7 @@ from tensorweld.ir.kernel.loops import (
     extent,
     mentioned_in,
 )
-from tensorweld.ir.kernel.nests import Iterate, Reserve
+from tensorweld.ir.kernel.nests import Bind, BindExactly, Fail, Iterate, Rarely, Reserve, walk
 from tensorweld.ir.kernel.scalar import Local
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.shapes import symbolic
@@ -45,6 +46,12 @@ def cuts_across_rows(body: Body) -> bool:
     )
 
 
+def _is_repeatable(statement: Statement, outer_locals: Collection[Local]) -> bool:
+    """Whether each block can do it again. An error is then the same in all, and hands no half-done array to Python."""
+    is_plain = all(isinstance(each, Assign | Bind | BindExactly | If | Fail) for each in walk((statement,)))
+    return is_plain and defined_in(statement).isdisjoint(outer_locals)
+
+
 def row_count(loop: Iterate, outer_locals: Collection[Local]) -> Size | None:
     """If each step of the loop goes through that many rows, and nothing else passes from one step to the next."""
     changing, counts = defined_in(loop), set()
@@ -54,7 +61,7 @@ def row_count(loop: Iterate, outer_locals: Collection[Local]) -> Size | None:
                 counts.add(extent(first))
             case Reserve(_, count) if changing.isdisjoint(free(count)):
                 pass
-            case Assign(local) if local not in outer_locals:
+            case Assign() | Bind() | BindExactly() | Rarely() if _is_repeatable(statement, outer_locals):
                 pass
             case _:
                 return None
@@ -73,7 +80,7 @@ def in_blocks(loop: Iterate, rows: Size, ranges: Ranges, names: Names) -> Iterat
     ]
     if Dependence(row, outer, ranges).conflict(touched):
         return None
-    block = names.axis(symbolic.ceil_div(rows, BLOCK_ROWS))
+    block = names.axis(symbolic.maximum(symbolic.ceil_div(rows, BLOCK_ROWS), 1))  # Even no rows have errors.
     inside = names.axis(symbolic.minimum(BLOCK_ROWS, rows - block * BLOCK_ROWS))
     steps = tuple(_over(step, inside, block * BLOCK_ROWS + inside) for step in steps)
     return Iterate(block, None, (replace(loop, body=steps),))

@@ -36,7 +36,7 @@ from tensorweld.plan.nests import blocking, lanes
 from tensorweld.plan.nests.flattening import Flattener, LoopFacts, at_line
 from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.nests.registers import in_registers
-from tensorweld.plan.steps import Allocate, Check, Launch, Nest, Nested, Plan, ReadSize, Repeat, Step, Unwind
+from tensorweld.plan.steps import CallHost, Launch, Nest, Nested, Plan, ReadSize, Repeat, Step, Unwind
 
 _TYPICAL_COUNT = 32  # For a length or a number of iterations that the data decides.
 _FEW_ITERATIONS = 64  # Calls with fewer assume nothing of their sizes, so they all share one variant.
@@ -58,11 +58,10 @@ def _as_loop(statement: Statement) -> Statement:
 def _may_go_in_blocks(step: Repeat) -> bool:
     """Its steps may then be as large as they like."""
     (body,) = step.bodies
-    launches = [each for each in body.steps if isinstance(each, Launch)]
-    statements = tuple(statement for each in launches for statement in each.kernel.body)
-    is_straight = all(isinstance(each, Launch | Allocate | Check | Unwind) for each in body.steps) and not step.defines
-    is_plain = all(isinstance(each, Loop | Assign | Store) for each in statements)
-    return is_straight and is_plain and blocking.cuts_across_rows(statements)
+    statements = tuple(statement for each in body.launches for statement in each.kernel.body)
+    is_plain = not step.defines and all(isinstance(each, Loop | Assign | Store) for each in statements)
+    is_straight = not any(isinstance(each, Repeat | CallHost) or getattr(each, "defines", ()) for each in body.walk())
+    return is_plain and is_straight and blocking.cuts_across_rows(statements)
 
 
 class _Former:
