@@ -4,6 +4,7 @@
 from tensorweld.ops import (
     arithmetic,
     bits,
+    blocks,
     checks,
     contractions,
     control,

@@ -1,4 +1,4 @@
-"""Picks the way to compute each convolution, transform and selection for a target. Requires a simplified graph."""
+"""Picks the way to compute convolutions and other ops that have several, for a target. Requires a simplified graph."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tensorweld.ir.graph.constant import Constant, by_contents
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.library.fourier_products import by_products
+from tensorweld.ops.blocks import block_matmul
 from tensorweld.ops.creation import constant
 from tensorweld.ops.fourier import fourier
 from tensorweld.ops.images.convolution import conv, plain_conv
@@ -27,6 +28,7 @@ class Preferences:
     avoids_subnormals: bool = False
     has_procedures: bool = False  # For Fourier transforms, and to call LAPACK.
     selects_by_sorting: bool = False
+    block_product: Callable[..., Value | None] = lambda *operands, **attributes: None  # What `block_matmul` becomes.
 
 
 class _Chooser(Rewriter):
@@ -44,6 +46,10 @@ class _Chooser(Rewriter):
         if node.op in BY_SORTING and self._preferences.selects_by_sorting:
             with self.within_composite(node.op):
                 return [BY_SORTING[node.op](*(self.copies[each] for each in node.operands))]
+        if node.op is block_matmul:
+            with self.within_composite(block_matmul):
+                product = self._preferences.block_product(*(self.copies[it] for it in node.operands), **node.attributes)
+            return super().copy_node(node) if product is None else [product]
         weight = node.operands[1].node if node.op is conv else None
         if weight is None or weight.op is not constant or node.result.dtype != float32:
             return super().copy_node(node)
@@ -80,5 +86,5 @@ def _has_exact_filter(weights: Constant) -> bool:
 
 
 def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
-    has_choice = any(node.op in (conv, fourier, *BY_SORTING) for node in graph.walk())
+    has_choice = any(node.op in (conv, fourier, block_matmul, *BY_SORTING) for node in graph.walk())
     return _Chooser(graph, preferences).run() if has_choice else graph

@@ -28,10 +28,10 @@ class CpuBackend(Backend):
         return {"processor": _target().cpu, "instruction_set": _target().name, "threads": default_thread_count()}
 
     def tuning(self) -> Tuning:
-        from tensorweld.backends.cpu.convolution.preferences import PREFERENCES
+        from tensorweld.backends.cpu.preferences import preferences
         from tensorweld.plan.planning import Habits
 
-        return Tuning(PREFERENCES, Habits(has_nests=True))
+        return Tuning(preferences(_target()), Habits(has_nests=True))
 
     def head_start(self, graph: Graph) -> AbstractContextManager[object]:
         from tensorweld.backends.cpu.link import assembly

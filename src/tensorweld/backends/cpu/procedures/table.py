@@ -12,11 +12,13 @@ from tensorweld.backends.llvm.builder import Function, Reg
 from tensorweld.ir.kernel.libraries import Procedure
 
 # Each has `write(fn, target, procedure)`. Few programs need them, so they are imported late.
-_MODULES = {"LAPACK": "lapack.table", "tensorweld": "fourier.transform"}
+_MODULES = {"tensorweld.fft": "fourier.transform", "tensorweld.block_matmul": "blocks.product"}
 
 
 def _write(fn: Function, target: Target, procedure: Procedure) -> None:
-    importlib.import_module(f"{__package__}.{_MODULES[procedure.library]}").write(fn, target, procedure)
+    importlib.import_module(f"{__package__}.{_MODULES.get(str(procedure), 'lapack.table')}").write(
+        fn, target, procedure
+    )
 
 
 def call_procedure(scope: Scope, procedure: Procedure, arguments: Sequence[Reg]) -> None:

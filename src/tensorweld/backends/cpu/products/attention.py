@@ -5,6 +5,8 @@ score so far, the sum of its weights, and the weighted sum of the values; a larg
 
 Weights are not divided by their sum until the end, so huge values can overflow where their average would not. A task
 that finds such a query runs once more, and then divides that query's weights first.
+
+Keys that a mask hides are skipped, unless a value among them is not finite: times a weight of 0, that is NaN.
 """
 
 from __future__ import annotations
@@ -18,6 +20,8 @@ from tensorweld.backends.cpu.codegen.blocks import batch_count, enter_block, eve
 from tensorweld.backends.cpu.codegen.scope import Scope
 from tensorweld.backends.cpu.codegen.statements import SERIAL
 from tensorweld.backends.cpu.products.factors import Factors
+from tensorweld.backends.cpu.products.few_queries import MOST_QUERIES, FewQueries, may_have_few_queries
+from tensorweld.backends.cpu.products.masking import visibility, visible_keys
 from tensorweld.backends.cpu.products.packing import Span, has_plain_rows, left_operand, pack_panels, ranges, window
 from tensorweld.backends.cpu.products.tiles import Tile
 from tensorweld.backends.llvm.builder import BOOL, Reg, Variable, ceil_div, round_up
@@ -25,7 +29,7 @@ from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import Accumulate, Assign, Attention, Body, If, Loop, Order, Store, extent
 from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, Local, SizeValue, apply, literal, select
 
-_MOST_QUERIES = 512  # Packing a block of keys and values pays off over this many.
+_BLOCK_QUERIES = 512  # Packing a block of keys and values pays off over this many.
 _MOST_KEYS = 512
 _STRIP_TILES = 4  # Scores are made and used for this many tiles of queries at a time, while they are in cache.
 
@@ -40,6 +44,15 @@ class _State(NamedTuple):
 
 
 def generate_attention(scope: Scope, attention: Attention) -> None:
+    if not may_have_few_queries(attention):
+        return _in_tiles(scope, attention)
+    few, many = partial(FewQueries(attention).generate, scope.child()), partial(_in_tiles, scope.child(), attention)
+    if isinstance(extent(attention.row), int):
+        return few()
+    return scope.fn.either(whole(scope, attention.row).stop <= MOST_QUERIES, few, many)
+
+
+def _in_tiles(scope: Scope, attention: Attention) -> None:
     fn, product = scope.fn, attention.product
     tile = Tile(scope.target, Factors.plain(attention.local.dtype))
     query_count, key_count, width = (
@@ -48,7 +61,7 @@ def generate_attention(scope: Scope, attention: Attention) -> None:
     depth = scope.first_index(extent(product.depth) if product else 0)
     batches = batch_count(scope, attention.batch)
     wanted = wanted_tasks(scope, batches * query_count * key_count * (depth + width))
-    blocks = fn.max(ceil_div(query_count, _MOST_QUERIES), ceil_div(wanted, fn.max(batches, 1)))
+    blocks = fn.max(ceil_div(query_count, _BLOCK_QUERIES), ceil_div(wanted, fn.max(batches, 1)))
     block_queries = even_block(query_count, blocks, tile.rows)
     count = batches * ceil_div(query_count, block_queries)
     tasks.reserve(scope, _Task(scope, attention, block_queries).scratch_bytes(), count)
@@ -117,39 +130,47 @@ class _Task:
         self, scope: Scope, queries: Span, rooms: list[Reg], outputs: Reg, output: Load, state: _State
     ) -> None:
         fn, attention, tile, product = scope.fn, self._attention, self._tile, self._attention.product
-        query_room, key_room, value_room, scores = rooms
+        (query_room, key_room, value_room, scores), is_visible = rooms, visibility(attention)
         with fn.loop(0, self._keys.stop, self._block_keys) as first_key:
-            keys, block = self._keys.part(first_key, self._block_keys), scope.child()
-            values = pack_panels(block, tile, attention.value, keys, self._columns, value_room)
+            packed, block = self._keys.part(first_key, self._block_keys), scope.child()
+            values, value_stride = pack_panels(block, tile, attention.value, packed, self._columns, value_room)
             if product:
                 depth = whole(block, product.depth)
-                packed_keys = pack_panels(block, tile, product.right, depth, keys, key_room)
+                packed_keys, key_stride = pack_panels(block, tile, product.right, depth, packed, key_room)
+            if is_visible is not None:
+                must_see_all = self._overflows(block.child(), (packed, self._columns), attention.value)
             with fn.loop(queries.start, queries.stop, self._strip) as first_query:
-                strip, inner = queries.part(first_query, self._strip), block.child()
-                if product:
+                strip, inner, keys = queries.part(first_query, self._strip), block.child(), packed
+                if is_visible is not None:
+                    seen = visible_keys(inner, is_visible, strip, packed, tile.columns)
+                    ends = ((packed.start, seen.start), (packed.stop, seen.stop))
+                    keys = Span(keys.axis, *(fn.select(must_see_all, *pair) for pair in ends))
+                skipped = keys.start - first_key
+                with fn.when(keys.length > 0):
+                    if product:
+                        tile.multiply(
+                            rows=strip.length,
+                            columns=keys.length,
+                            depth=depth.length,
+                            a=left_operand(inner, product.left, strip, depth, query_room),
+                            b=(packed_keys.offset(skipped * depth.length, tile.element), key_stride),
+                            c=(scores, self._block_keys),
+                            accumulate=fn.const(False, BOOL),
+                        )
+                    cell = window(inner, "scores", self._dtype, scores, self._block_keys, strip, keys)
+                    self._weigh(inner, strip, keys, cell, output, state)
                     tile.multiply(
                         rows=strip.length,
-                        columns=keys.length,
-                        depth=depth.length,
-                        a=left_operand(inner, product.left, strip, depth, query_room),
-                        b=packed_keys,
-                        c=(scores, self._block_keys),
-                        accumulate=fn.const(False, BOOL),
+                        columns=self._columns.length,
+                        depth=keys.length,
+                        a=(scores, self._block_keys),
+                        b=(values.offset(skipped * tile.columns, tile.element), value_stride),
+                        c=(outputs.offset((first_query - queries.start) * self._width, tile.element), self._width),
+                        accumulate=first_key > 0,
                     )
-                cell = window(inner, "scores", self._dtype, scores, self._block_keys, strip, keys)
-                self._weigh(inner, strip, keys, cell, output, state)
-                tile.multiply(
-                    rows=strip.length,
-                    columns=self._columns.length,
-                    depth=keys.length,
-                    a=(scores, self._block_keys),
-                    b=values,
-                    c=(outputs.offset((first_query - queries.start) * self._width, tile.element), self._width),
-                    accumulate=first_key > 0,
-                )
 
-    def _overflows(self, scope: Scope, spans: tuple[Span, ...], output: Load) -> Reg:
-        """Whether any of these sums is not finite. Times zero, that one is NaN and the others are zero."""
+    def _overflows(self, scope: Scope, spans: tuple[Span, ...], output: Expr) -> Reg:
+        """Whether any of these is not finite. Times zero, that one is NaN and the others are zero."""
         probe = Local("probe", self._dtype)
         loop = Loop(Order.REDUCE, tuple(each.axis for each in spans), (Accumulate(probe, "add", output * 0),))
         SERIAL.loop(scope, loop, ranges(*spans))

@@ -111,13 +111,22 @@ def _in_parts(vector: Reg, count: int) -> list[Reg]:
     return [vector] if count == 1 else [vector.shuffle(range(at, at + lanes)) for at in range(0, vector.lanes, lanes)]
 
 
+def x86_pair_sums(unsigned: Reg, signed: Reg) -> Reg:
+    """The products of bytes, added in pairs. A sum that does not fit 16 bits saturates."""
+    name = {16: "ssse3.pmadd.ub.sw.128", 32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}[signed.lanes]
+    return signed.fn.call(f"llvm.x86.{name}", register_type(int16).vector(signed.lanes // 2), unsigned, signed)
+
+
+def x86_widened_sums(left: Reg, right: Reg | None = None) -> Reg:
+    """Numbers of 16 bits, or their products, added in pairs."""
+    name = {8: "sse2.pmadd.wd", 16: "avx2.pmadd.wd", 32: "avx512.pmaddw.d.512"}[left.lanes]
+    factor = left.fn.const(1, left.type) if right is None else right
+    return left.fn.call(f"llvm.x86.{name}", I32.vector(left.lanes // 2), left, factor)
+
+
 def _x86_dot(left: Reg, right: Reg, total: Reg, *, has_vnni: bool) -> Reg:
-    fn, bits = left.fn, 32 * total.lanes
-    if left.type.element == Type("uint", 8):
-        if has_vnni:
-            return fn.call(f"llvm.x86.avx512.vpdpbusd.{bits}", total.type, total, left, right)
-        name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[bits]
-        pairs = register_type(int16).vector(2 * total.lanes)
-        left, right = fn.call(f"llvm.x86.{name}", pairs, left, right), fn.const(1, pairs)
-    name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-    return total + fn.call(f"llvm.x86.{name}", total.type, left, right)
+    if left.type.element != Type("uint", 8):
+        return total + x86_widened_sums(left, right)
+    if has_vnni:
+        return left.fn.call(f"llvm.x86.avx512.vpdpbusd.{32 * total.lanes}", total.type, total, left, right)
+    return total + x86_widened_sums(x86_pair_sums(left, right))

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.products.tiles import Tile
 from tensorweld.backends.cpu.target import Target
-from tensorweld.ir.dtypes import Array
+from tensorweld.ir.dtypes import Array, DType
 from tensorweld.ir.graph.constant import Constant, Derivation, Undoing
 from tensorweld.ir.kernel.loops import Contraction, extent, mentioned_in
 from tensorweld.ir.kernel.scalar import Buffer, Load
@@ -41,12 +41,14 @@ class Panels(Derivation):
     def undoing(self, source: Constant) -> Undoing | None:
         count, depth, columns = self.sizes
         is_dense = self.strides[1:] in ((columns, 1), (1, depth)) and (count == 1 or self.strides[0] == depth * columns)
-        is_all = is_dense and source.dtype == self.dtype and math.prod(self.sizes) == math.prod(source.shape)
-        return partial(self._unpacked, source.shape) if is_all else None
+        is_all = (
+            is_dense and math.prod(self.sizes) * self.dtype.itemsize == math.prod(source.shape) * source.dtype.itemsize
+        )
+        return partial(self._unpacked, source.shape, source.dtype) if is_all else None
 
-    def _unpacked(self, shape: tuple[int, ...], packed: Array) -> Array:
-        array = np.empty(shape, packed.dtype)
-        for plain, panel in self._pieces(array.reshape(-1), packed):
+    def _unpacked(self, shape: tuple[int, ...], dtype: DType, packed: Array) -> Array:
+        array = np.empty(shape, dtype)
+        for plain, panel in self._pieces(array.reshape(-1).view(self.dtype), packed):
             plain[...] = panel
         return array
 

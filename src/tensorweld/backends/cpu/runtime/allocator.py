@@ -26,7 +26,7 @@ ALLOCATE, RELEASE, TRIM, RESET = (f"tensorweld_{name}" for name in ("allocate", 
 
 _LEAST_KEPT_BYTES = 32 << 10
 _MOST_KEPT_BYTES = 256 << 20
-_MOST_KEPT_BLOCKS = 32
+_MOST_KEPT_BLOCKS = 256  # A language model returns two for each layer.
 # NumPy's large arrays start near a page's start. A store to the same place in another page delays loads.
 _LARGE_OFFSET = 2048
 

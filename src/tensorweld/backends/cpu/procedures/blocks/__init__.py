@@ -1,0 +1,1 @@
+"""Products with weights of a few bits, which stay packed."""
