@@ -12,16 +12,18 @@ from collections.abc import Sequence
 
 from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.checks import check
 from tensorweld.ir.graph.nodes import Node, Op, Value, sizes_in
 from tensorweld.ir.graph.op import Effect, Kind
 from tensorweld.ir.graph.rewrite import Rule
 from tensorweld.ir.kernel.loops import Combiner, identity_of
-from tensorweld.ir.shapes.symbolic import Symbol
+from tensorweld.ir.shapes.conditions import equal
+from tensorweld.ir.shapes.symbolic import Size, Symbol
 from tensorweld.ops.creation import size_value
 from tensorweld.ops.elementwise import select
 from tensorweld.ops.indexing import gather, scatter, true_count, true_positions, unravelled
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
-from tensorweld.ops.views import broadcast, broadcast_to, flatten, reshape
+from tensorweld.ops.views import broadcast, broadcast_to, flatten, reshape, respell
 
 _MOST_WASTED_WORK = 100  # In additions, for each element.
 _COMBINERS: dict[Op, Combiner] = {reduce_sum: "add", reduce_max: "maximum", reduce_min: "minimum"}
@@ -37,22 +39,26 @@ def _count_of(size: object) -> Value | None:
 def _mask_of(x: Value, indices: Sequence[Value]) -> Value | None:
     """The flattened mask, if the indices are those of `x[mask]`."""
     offsets = indices[-1]
-    while (
-        offsets.node
-        and offsets.node.operands
-        and offsets.op is not true_positions
-        and offsets.op.kind is Kind.ELEMENTWISE
-    ):
-        offsets = offsets.node.operands[0]
+    while (node := offsets.node) and node.operands and node.op.kind is Kind.ELEMENTWISE:
+        offsets = node.operands[0]
     if offsets.node is None or offsets.op is not true_positions or (count := _count_of(offsets.shape[0])) is None:
         return None
     (mask,) = offsets.node.operands
-    if count is not true_count(mask.node.operands[0] if mask.node and mask.op is reshape else mask):
+    unflattened = mask.node.operands[0] if mask.node and mask.op is reshape else mask
+    if count is not true_count(unflattened):
         return None
-    is_whole = mask.shape == (x.type.element_count,) and all(
-        a is b for a, b in zip(indices, unravelled(offsets, x.shape))
+    is_whole = mask.shape == (x.type.element_count,) or (
+        unflattened.rank == x.rank and all(map(_are_equal_here, unflattened.shape, x.shape))
     )
-    return mask if is_whole else None
+    return mask if is_whole and all(a is b for a, b in zip(indices, unravelled(offsets, x.shape))) else None
+
+
+def _are_equal_here(a: Size, b: Size) -> bool:
+    """Inside a loop or a branch, sizes that a check has found equal keep their own names."""
+    nodes = (node for region in current_builder().open_regions for node in region.nodes)
+    return a == b or any(
+        node.op is check and node.attributes["condition"] in (equal(a, b), equal(b, a)) for node in nodes
+    )
 
 
 class _Spreading:
@@ -90,7 +96,8 @@ class _Spreading:
         copies: dict[Value, Value] = {}
         for node in self._nodes:
             if node.op in (gather, broadcast):
-                copies[node.result] = broadcast_to(flatten(node.operands[0]), self.mask.shape)
+                whole = flatten(node.operands[0])
+                copies[node.result] = (respell if node.op is gather else broadcast_to)(whole, self.mask.shape)
             else:
                 copies[node.result] = current_builder().emit(
                     node.op, [copies[it] for it in node.operands], **node.attributes
@@ -112,7 +119,8 @@ def _masked_store(node: Node) -> Value | None:
         return None
     if (mask := _mask_of(x, indices)) is None or not (spreading := _Spreading(mask)).admits(updates):
         return None
-    return reshape(select(mask, spreading.spread(updates), flatten(x)), shape=x.shape)
+    merged = select(mask, spreading.spread(updates), respell(flatten(x), mask.shape))
+    return reshape(respell(merged, (x.type.element_count,)), shape=x.shape)
 
 
 def _count_as_value(node: Node) -> Value | None:

@@ -234,9 +234,9 @@ def test_a_newer_protobuf(legacy):
 
 def test_all_unsupported_ops_are_listed_those_in_regions_too(pir):
     text = (pir / "model.json").read_text()
-    (pir / "model.json").write_text(text.replace("1.matmul", "1.svd").replace("1.full", "custom_op.mine"))
+    (pir / "model.json").write_text(text.replace("1.matmul", "1.warprnnt").replace("1.full", "custom_op.mine"))
     lines = refusal(pir, tw.UnsupportedError).splitlines()[1:]
-    assert [line.split(":")[0].strip() for line in lines] == ["custom_op.mine", "custom_op.mine_int_array", "svd"]
+    assert [line.split(":")[0].strip() for line in lines] == ["custom_op.mine", "custom_op.mine_int_array", "warprnnt"]
 
 
 def test_unsupported_legacy_ops(legacy):

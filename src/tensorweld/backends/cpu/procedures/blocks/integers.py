@@ -62,7 +62,7 @@ def unpacked_run(target: Target, format: Format, matrix: Matrix, panel: Reg, run
     words, bits = format.words(matrix, panel, run), format.bits
 
     def field(word: Reg, start: int, width: int) -> Reg:
-        return word >> start & (2**width - 1) * 0x01010101
+        return word >> start & ((1 << width) - 1) * 0x01010101
 
     if bits == 8 and _sums_pairs(target):
         planes = [[field(word, start, 4) for word in words] for start in (0, 4)]
@@ -78,8 +78,10 @@ def _sums_pairs(target: Target) -> bool:
 def _dot(target: Target, codes: Sequence[Reg], fours: Sequence[Reg]) -> Reg:
     fn, pairs = codes[0].fn, list(zip(codes, fours))
     if not _sums_pairs(target):
-        zero = fn.const(0, I32.vector(codes[0].lanes))
-        return reduce(lambda total, pair: _BYTES.multiply_add(target, *pair, total), pairs, zero)
+        total = fn.const(0, I32.vector(codes[0].lanes))
+        for each, four in pairs:
+            total = _BYTES.multiply_add(target, each, four, total)
+        return total
     # Sixteen products of a byte and a code below 16 still fit 16 bits.
     return x86_widened_sums(reduce(operator.add, (x86_pair_sums(each.view(U8), four) for each, four in pairs)))
 
