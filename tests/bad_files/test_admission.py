@@ -26,6 +26,8 @@ ONLY_MADE_BY_PASSES = {
     "procedure",
     "procedure_in_place",
     "patch_product",
+    "plane_pool",
+    "plane_product",
     "reduce_dot",
     "softmax_weight",
     "winograd_pixels",

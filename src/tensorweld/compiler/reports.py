@@ -16,7 +16,7 @@ from tensorweld.compiler.structure import Structure
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.graph.nodes import Node
 from tensorweld.ir.graph.op import Kind
-from tensorweld.ir.kernel.loops import Attention, Contraction, Loop, Order, leaves
+from tensorweld.ir.kernel.loops import Attention, Contraction, Convolution, Loop, Order, leaves
 from tensorweld.ir.shapes.symbolic import Size, Sym, substitute
 from tensorweld.ir.text.printer import print_graph
 from tensorweld.ops.views import assume, broadcast, reshape
@@ -82,8 +82,8 @@ def _kind(launch: Launch) -> str:
     if isinstance(launch, Nest):
         return "nest"
     for leaf in leaves(launch.kernel.body):
-        if isinstance(leaf, Contraction | Attention):
-            return "matmul" if isinstance(leaf, Contraction) else "attention"
+        if isinstance(leaf, Contraction | Attention | Convolution):
+            return {Contraction: "matmul", Attention: "attention", Convolution: "convolution"}[type(leaf)]
     if any(node.op.kind is Kind.OPAQUE for node in launch.nodes):
         return "loops"
     reduces = any(isinstance(leaf, Loop) and leaf.order is Order.REDUCE for leaf in leaves(launch.kernel.body))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,12 +19,14 @@ from tensorweld.ir.kernel.loops import (
     Attention,
     Body,
     Combiner,
+    Convolution,
     Kernel,
     Loop,
     Order,
     Product,
     Statement,
     Store,
+    Taps,
     extent,
 )
 from tensorweld.ir.kernel.scalar import (
@@ -115,7 +118,7 @@ class _GroupLowering:
         self._rows: dict[Value, Callable[[Index], Expr]] = {}
         self._row_statements: list[Statement] = []
         self._product: Product | None = None
-        self._attention: Callable[..., Attention] | None = None
+        self._around: Callable[..., Attention | Convolution] | None = None  # It takes the stores as its body.
 
     def draft(self) -> Draft:
         body = self._body()
@@ -123,7 +126,7 @@ class _GroupLowering:
             body, tuple(self.buffers.values()), tuple(self._scratch.items()), tuple(self.passed_sizes.values())
         )
 
-    def _body(self) -> Body | DraftContraction | Attention:
+    def _body(self) -> Body | DraftContraction | Attention | Convolution:
         group = self._group
         if group.anchor and group.anchor.op.kind is Kind.OPAQUE:
             writer = KernelWriter(self._names, self.read, self._place)
@@ -137,8 +140,8 @@ class _GroupLowering:
         for value, row in group.rows.items():
             if row.home is value:
                 self.read(value, row.index)
-        if self._attention is not None:
-            return self._attention(body=stores)
+        if self._around is not None:
+            return self._around(body=stores)
         if self._product is not None:
             weights = {buffer for value, buffer in self.buffers.items() if value.op is constant}
             is_convolution = group.anchor is not None and group.anchor.op is patch_product
@@ -253,6 +256,25 @@ class _GroupLowering:
         self._product = Product(depth, *factors, self._names.local(factors[0].dtype))
         return self._product.local
 
+    def convolve(
+        self,
+        index: Index,
+        shape: Sequence[Size],
+        image: Callable[[Index], Expr],
+        weight: Callable[[Size], Expr] | Combiner,
+        *,
+        groups: int,
+        window: tuple[Taps, ...],
+        padding: tuple[Size, ...],
+    ) -> Expr:
+        channel, *places = map(self._names.axis, shape)
+        depth = self._names.axis(shape[0] // groups * math.prod(each.count for each in window))
+        row, *pixels = (each if isinstance(each, Symbol) else self._names.axis(1) for each in index[1:])
+        operands = image((channel, *places)), weight if isinstance(weight, str) else weight(depth)
+        result, axes = self._names.local(operands[0].dtype), (row, tuple(pixels), channel, tuple(places), depth)
+        self._around = partial(Convolution, axes_of(index[:1]), *axes, *operands, groups, window, padding, result)
+        return result
+
     def attend(
         self,
         index: Index,
@@ -268,7 +290,5 @@ class _GroupLowering:
         product = self._product
         if product and (key in product.left.free or row in product.right.free):
             product = Product(product.depth, product.right, product.left, product.local)
-        self._attention = partial(
-            Attention, axes_of(index[:-2]), row, column, key, product, scores, values, zero, result
-        )
+        self._around = partial(Attention, axes_of(index[:-2]), row, column, key, product, scores, values, zero, result)
         return result

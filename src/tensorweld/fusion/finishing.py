@@ -10,6 +10,7 @@ from tensorweld.ir.kernel.loops import (
     Attention,
     Body,
     Contraction,
+    Convolution,
     Kernel,
     Loop,
     Order,
@@ -46,7 +47,7 @@ class Draft:
     `passed` are symbols that stand for sizes which the plan computes.
     """
 
-    body: Body | DraftContraction | Attention
+    body: Body | DraftContraction | Attention | Convolution
     buffers: tuple[Buffer, ...]
     scratch: tuple[tuple[Buffer, Size], ...]
     passed: tuple[Symbol, ...]
@@ -76,7 +77,7 @@ class _Finisher:
         body = self._draft.body
         if isinstance(body, DraftContraction):
             return self._bind((self._contraction(body),))
-        return self._bind((body,) if isinstance(body, Attention) else normalise(body, self._names))
+        return self._bind((body,) if isinstance(body, Attention | Convolution) else normalise(body, self._names))
 
     # Contractions
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ from tensorweld.fusion.costs import is_view
 from tensorweld.fusion.groups import Role, Use
 from tensorweld.ir.dtypes import int64
 from tensorweld.ir.graph.nodes import Node, Value
-from tensorweld.ir.kernel.loops import Combiner
+from tensorweld.ir.kernel.loops import Combiner, Taps
 from tensorweld.ir.kernel.scalar import Apply, Expr, SizeValue, as_index, known_side
 from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.shapes.symbolic import Size, free
@@ -90,6 +91,26 @@ class _Probe:
         depth = self._names.axis(extent)
         tiled = (*axes_of(self._use.index[-2:]), depth)
         return self._within(lambda: left(depth) * right(depth), axes=tiled, role=Role.OPERAND)
+
+    def convolve(
+        self,
+        index: Index,
+        shape: Sequence[Size],
+        image: Callable[[Index], Expr],
+        weight: Callable[[Size], Expr] | Combiner,
+        *,
+        groups: int,
+        window: tuple[Taps, ...],
+        padding: tuple[Size, ...],
+    ) -> Expr:
+        source, depth = (
+            self._names.index(shape),
+            self._names.axis(shape[0] // groups * math.prod(it.count for it in window)),
+        )
+        pixel = self._within(lambda: image(source), axes=axes_of(source), role=Role.OPERAND)
+        if isinstance(weight, str):
+            return pixel
+        return self._within(lambda: weight(depth), axes=(*axes_of(index[1:2]), depth), role=Role.OPERAND)
 
     def attend(
         self,

@@ -11,7 +11,7 @@ from tensorweld.ir.dtypes import DType, float32, int64, is_narrow
 from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ir.kernel import loops
 from tensorweld.ir.kernel.libraries import LibraryFunction, Procedure
-from tensorweld.ir.kernel.loops import Combiner, Order, Statement
+from tensorweld.ir.kernel.loops import Combiner, Order, Statement, Taps
 from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, Local, SizeValue, apply, cast
 from tensorweld.ir.shapes.symbolic import Size, Symbol, loop_variable
 from tensorweld.ir.shapes.types import Index
@@ -37,6 +37,19 @@ class Lowering(Protocol):
 
     def contract(self, extent: Size, left: Callable[[Size], Expr], right: Callable[[Size], Expr]) -> Expr:
         """The sum of `left(k) * right(k)`."""
+
+    def convolve(
+        self,
+        index: Index,
+        shape: Sequence[Size],
+        image: Callable[[Index], Expr],
+        weight: Callable[[Size], Expr] | Combiner,
+        *,
+        groups: int,
+        window: tuple[Taps, ...],
+        padding: tuple[Size, ...],
+    ) -> Expr:
+        """The element at `index` of a convolution or a pool. `shape` is the image's channels and sides."""
 
     def attend(
         self,

@@ -28,7 +28,7 @@ from tensorweld.ops import (
     views,
 )  # fmt: skip
 from tensorweld.ops.einsum import op
-from tensorweld.ops.images import convolution, pooling, sliding, suppression, winograd
+from tensorweld.ops.images import convolution, planes, pooling, sliding, suppression, winograd
 from tensorweld.ops.linalg import elimination, orthogonal, spectral
 
 __all__ = ["creation", "indexing", "nn", "reductions"]  # Those that derivatives reach for.

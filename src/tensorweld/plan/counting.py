@@ -10,6 +10,7 @@ from tensorweld.ir.kernel.loops import (
     Accumulate,
     Attention,
     Contraction,
+    Convolution,
     Loop,
     Store,
     While,
@@ -66,6 +67,8 @@ def operation_count(launch: Launch) -> Size:
             count += _iterations(leaf.value.free)
         elif isinstance(leaf, Contraction):
             count += 2 * _iterations((*leaf.batch, leaf.row, leaf.column, leaf.product.depth))
+        elif isinstance(leaf, Convolution):
+            count += 2 * _iterations((*leaf.batch, leaf.row, *leaf.axes, leaf.depth))
         elif isinstance(leaf, Attention):
             widths = extent(leaf.column) + (extent(leaf.product.depth) if leaf.product else 0)
             count += _iterations((*leaf.batch, leaf.row, leaf.key)) * (2 * widths + _SOFTMAX_OPERATIONS)

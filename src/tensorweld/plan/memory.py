@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeGuard
 
 from tensorweld.ir.kernel.loops import (
@@ -12,6 +13,7 @@ from tensorweld.ir.kernel.loops import (
     Body,
     CallLibrary,
     Contraction,
+    Convolution,
     If,
     Loop,
     Sort,
@@ -49,7 +51,7 @@ def _simple_statements(body: Body, renamed: dict[Symbol, Size]) -> Iterator[tupl
             axes = enumerate(statement.axes, len(renamed))
             inner = renamed | {axis: symbolic.loop_variable(f"${at}", extent(axis)) for at, axis in axes}
             yield from _simple_statements(statement.body, inner)
-        elif isinstance(statement, Contraction | Attention):
+        elif isinstance(statement, Contraction | Attention | Convolution):
             yield from _simple_statements(statement.body, renamed)
         else:
             yield statement, renamed
@@ -61,8 +63,7 @@ def _can_overwrite(launch: Launch, source: Buffer, target: Buffer) -> bool:
     for leaf in leaves(kernel.body):
         if isinstance(leaf, If | While | Sort | CallLibrary) or (isinstance(leaf, Loop) and leaf.order.is_sequential):
             return False
-        operands = (leaf.product, leaf.score, leaf.value) if isinstance(leaf, Attention) else ()
-        if source in mentioned_in((leaf.product,) if isinstance(leaf, Contraction) else operands):
+        if isinstance(leaf, Contraction | Attention | Convolution) and source in mentioned_in(replace(leaf, body=())):
             return False
     read, written = set[Size](), set[Size]()
     for statement, renamed in _simple_statements(kernel.body, {}):

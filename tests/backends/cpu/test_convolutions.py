@@ -1,4 +1,4 @@
-"""The tuned convolution and its layout, with every buffer fenced, against PyTorch."""
+"""Convolutions that keep their channels last, with every buffer fenced, against PyTorch."""
 
 from types import SimpleNamespace
 
@@ -9,12 +9,18 @@ from backends.cpu import fenced
 from torch.nn import functional
 
 import tensorweld as tw
+from tensorweld.backends.cpu.convolution import prices
 from tensorweld.backends.cpu.convolution.windows import Windows
 from tensorweld.backends.cpu.link import kernels
 from tensorweld.ir.kernel.loops import accesses
 from tensorweld.ir.shapes.symbolic import stride
 
 generator = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def with_channels_last(monkeypatch):
+    monkeypatch.setattr(prices, "_by_planes", lambda *_: 1e12)
 
 
 def whole_numbers(*shape):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from tensorweld.backends.cpu.convolution.prices import prices
 from tensorweld.backends.cpu.procedures.blocks.choosing import with_packed_blocks
 from tensorweld.backends.cpu.target import Target
 from tensorweld.passes.algorithms import Preferences
@@ -18,6 +19,7 @@ def preferences(target: Target) -> Preferences:
         winograd=lambda filters, channels: (
             min(filters, channels) >= _FEWEST_CHANNELS and filters * channels <= _MOST_WEIGHTS
         ),
+        convolutions=prices(target),
         # Intel's processors need about a hundred cycles for a product with one, which made a model three times as slow.
         avoids_subnormals=True,
         has_procedures=True,

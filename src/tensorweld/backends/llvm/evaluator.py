@@ -80,6 +80,7 @@ class Evaluator:
         self.lanes = lanes
         self.locals: dict[Local, Variable] = {}
         self._lane_indices: dict[Any, Reg] = {}
+        self._steady_parts: dict[Size, Size] = {}  # Of indices: the terms that were computed ahead of a loop.
 
     def child(self, bindings: dict[Any, Reg] | None = None, lanes: Lanes | None = None) -> Self:
         """A scope for code that may not run, or runs repeatedly. What it computes stays in it."""
@@ -124,6 +125,20 @@ class Evaluator:
                 pending += item.arguments if isinstance(item, SizeFunction) else [item.expr]
             elif not isinstance(item, Symbol):
                 pending += symbolic.factors_of(item)
+                self._hoist_terms(item, changing)
+
+    def _hoist_terms(self, size: Sym, changing: frozenset[Any]) -> None:
+        """LLVM leaves the products of sizes inside the loop if registers are scarce."""
+        steady = [
+            (atoms, factor)
+            for atoms, factor in size.terms
+            if atoms and all(isinstance(atom, Symbol) and atom not in changing for atom in atoms)
+        ]
+        if any(len(atoms) > 1 for atoms, _ in steady):
+            part = symbolic.total(symbolic.product(atoms) * factor for atoms, factor in steady)
+            if not self.moves(part):
+                self.first_index(part)
+                self._steady_parts = self._steady_parts | {size: part}
 
     def moves(self, item: Expr | Size) -> bool:
         return self.lanes is not None and self.lanes.moves(item)
@@ -156,6 +171,8 @@ class Evaluator:
             return size_function(size, [evaluate(argument) for argument in size.arguments])
         if isinstance(size, Symbol):  # A nest has bound it, to a vector.
             return self.values[size]
+        if (part := self._steady_parts.get(size)) is not None and part in self.values:
+            return evaluate(part) + evaluate(size - part)
         terms = (
             reduce(
                 Reg.__mul__,

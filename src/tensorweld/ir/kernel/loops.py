@@ -13,6 +13,7 @@ A back end evaluates each expression in the outermost loop that defines all that
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
@@ -125,6 +126,53 @@ class Contraction(Statement):
         term = apply("term_of_dot", terms.left, terms.right)
         total = Loop(Order.REDUCE, (terms.depth,), (Accumulate(terms.local, "add", term),))
         return Loop(Order.PARALLEL, (*self.batch, self.row, self.column), (total, *self.body))
+
+
+@dataclass(frozen=True)
+class Taps:
+    """A window along one axis. A stride splits the image into phases, of which each tap reads one without a stride."""
+
+    count: int
+    stride: int
+    dilation: int
+
+    @property
+    def phases(self) -> int:
+        """Tap `t` reads phase `t % phases`."""
+        return min(self.count, self.stride // math.gcd(self.stride, self.dilation))
+
+    @property
+    def gap(self) -> int:
+        """How far apart the taps of one phase lie in it."""
+        return self.dilation // math.gcd(self.stride, self.dilation)
+
+    @property
+    def reach(self) -> int:
+        """How far the last tap lies in its phase."""
+        return (self.count - 1) * self.dilation // self.stride
+
+
+@dataclass(frozen=True)
+class Convolution(Statement):
+    """Runs `body` for each batch, filter (`row`) and pixel (`axes`), with `local` the sum over its window.
+
+    `image` depends on `channel` and `places`, and is zero outside them. `weight` depends on `row` and `depth`, which
+    counts the channels of a group and, within each, the taps. A pool has a combiner in its place, whose identity pads.
+    """
+
+    batch: tuple[Symbol, ...]
+    row: Symbol
+    axes: tuple[Symbol, ...]
+    channel: Symbol
+    places: tuple[Symbol, ...]
+    depth: Symbol
+    image: Expr
+    weight: Expr | Combiner
+    groups: int
+    window: tuple[Taps, ...]
+    padding: tuple[Size, ...]
+    local: Local
+    body: Body
 
 
 @dataclass(frozen=True)
@@ -309,6 +357,12 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Contraction(batch, row, column, product):
                 yield f"{indent}contraction {_ranges([*batch, row, column])}:"
                 yield from _product_lines(product, deeper)
+            case Convolution(batch, row, axes, channel, places, depth, image, weight):
+                yield f"{indent}convolution {_ranges([*batch, row, *axes])}, from {_ranges([channel, *places, depth])}:"
+                term, factors = (
+                    ("%s * %s", (image, weight)) if isinstance(weight, Expr) else (f"{weight}: %s", (image,))
+                )
+                yield from _with_shared_parts(deeper, f"{statement.local.name} = window({term})", *factors)
             case Attention(batch, row, column, key, product, score, value):
                 yield f"{indent}attention {_ranges([*batch, row, column])}, key {_ranges([key])}:"
                 yield from _product_lines(product, deeper) if product else ()

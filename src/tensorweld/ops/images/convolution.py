@@ -96,7 +96,7 @@ def _define(name: str, **rest: Any) -> Op:
 # Convolution
 
 
-def _reference_conv(x: Array, weight: Array, *, groups: int, **sliding: Any) -> Array:
+def reference_conv(x: Array, weight: Array, *, groups: int, **sliding: Any) -> Array:
     taps, sizes, batch = weight.shape[2:], sliding["sizes"], len(x)
     patches = np.moveaxis(reference_padded_windows(x, taps, 0, **sliding), range(-len(taps), 0), range(2, x.ndim))
     depth = math.prod(weight.shape[1:])
@@ -116,7 +116,7 @@ def _reference_patch_product(
     (batch, groups, channels, *sizes), count = x.shape, filters.shape[2]
     weight = np.moveaxis(filters.reshape(groups, *taps, channels, count), (-1, -2), (1, 2))
     image, weight = x.reshape(batch, groups * channels, *sizes), weight.reshape(groups * count, channels, *taps)
-    return _reference_conv(image, weight, groups=groups, **sliding).reshape(batch, groups, count, *sliding["sizes"])
+    return reference_conv(image, weight, groups=groups, **sliding).reshape(batch, groups, count, *sliding["sizes"])
 
 
 def _lower_patch_product(lowering: Lowering, node: Node, index: Index) -> Expr:
@@ -212,7 +212,7 @@ def _conv_derivative(
 
 
 # The weight has shape (output channels, input channels / groups, *taps), and `x` is zero outside its bounds.
-conv: Op = _define("conv", reference=_reference_conv, decompose=plain_conv, derivative=_conv_derivative)
+conv: Op = _define("conv", reference=reference_conv, decompose=plain_conv, derivative=_conv_derivative)
 
 
 # Transposed convolution
@@ -277,10 +277,14 @@ def _interleave_phases(x: Value, weight: Value, groups: int, sliding: Sliding) -
     return result
 
 
-def _decompose_conv_transpose(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
+def has_even_phases(weight: Value, strides: Sequence[int], dilations: Sequence[int]) -> bool:
+    steps = zip(weight.shape[2:], strides, dilations)
+    return all(stride == 1 or (dilation == 1 and count % stride == 0) for count, stride, dilation in steps)
+
+
+def transposed_by_conv(x: Value, weight: Value, *, groups: int, **sliding: Unpack[Sliding]) -> Value:
     taps = weight.shape[2:]
-    steps = zip(taps, sliding["strides"], sliding["dilations"])
-    if all(stride == 1 or (dilation == 1 and count % stride == 0) for count, stride, dilation in steps):
+    if has_even_phases(weight, sliding["strides"], sliding["dilations"]):
         return _interleave_phases(x, weight, groups, sliding)
     ones, axes = (1,) * len(taps), spatial_axes(x)
     pointwise = Sliding(strides=ones, dilations=ones, padding=(0,) * len(taps), sizes=x.shape[2:])
@@ -299,6 +303,6 @@ def _conv_transpose_derivative(
 conv_transpose: Op = _define(
     "conv_transpose",
     reference=_reference_conv_transpose,
-    decompose=_decompose_conv_transpose,
+    decompose=transposed_by_conv,
     derivative=_conv_transpose_derivative,
 )

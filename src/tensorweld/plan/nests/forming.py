@@ -13,6 +13,7 @@ from tensorweld.ir.kernel.loops import (
     Attention,
     Body,
     Contraction,
+    Convolution,
     If,
     Kernel,
     Loop,
@@ -126,7 +127,7 @@ class _Former:
                 is_thin = any(isinstance(each, int) and each <= _THIN_SIDE for each in sides) and not has_weights
                 if not is_thin and not is_at_most(count, _SMALL_PRODUCT):
                     return f"{line} is a product with a kernel of its own"
-        if any(isinstance(each, Attention | Sort) for each in leaves(kernel.body)):
+        if any(isinstance(each, Attention | Convolution | Sort) for each in leaves(kernel.body)):
             return f"{line} has a kernel of its own"
         loops = (each for each in map(_as_loop, kernel.body) if isinstance(each, Loop))
         is_small = is_at_most(symbolic.total(map(work, loops)), 2 * TASK_WORK)

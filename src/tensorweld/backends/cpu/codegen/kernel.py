@@ -10,13 +10,14 @@ from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.codegen.statements import Generator
 from tensorweld.backends.cpu.codegen.streaming import generate_streaming
 from tensorweld.backends.cpu.codegen.transposing import crosswise_loads, generate_transposing
+from tensorweld.backends.cpu.convolution.planes import generate_convolution
 from tensorweld.backends.cpu.convolution.windows import Windows
 from tensorweld.backends.cpu.nests.statements import generate_nest
 from tensorweld.backends.cpu.products.attention import generate_attention
 from tensorweld.backends.cpu.products.matmul import generate_contraction
 from tensorweld.backends.cpu.target import Target
 from tensorweld.backends.llvm.builder import I64, PTR, VOID, Module, Reg
-from tensorweld.ir.kernel.loops import Attention, Contraction, Loop
+from tensorweld.ir.kernel.loops import Attention, Contraction, Convolution, Loop
 from tensorweld.ir.kernel.scalar import Buffer
 
 
@@ -40,6 +41,8 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
         if isinstance(statement, Contraction):
             assert schedule.factors is not None
             generate_contraction(scope, statement, schedule.factors, schedule.weights, flushes=schedule.flushes)
+        elif isinstance(statement, Convolution):
+            generate_convolution(scope, statement, flushes=schedule.flushes)
         elif isinstance(statement, Attention):
             generate_attention(scope, statement)
         elif isinstance(statement, Loop) and schedule.streamed_column is not None:

@@ -20,6 +20,7 @@ from tensorweld.fusion.axes import is_innermost, substituted
 from tensorweld.ir.kernel.loops import (
     Accumulate,
     Contraction,
+    Convolution,
     Kernel,
     Loop,
     Order,
@@ -64,9 +65,11 @@ def schedule(launch: Launch, target: Target, plan: Plan) -> tuple[Schedule, Weig
         return Schedule(kernel, is_nest=True), None
     if len(kernel.body) == 1 and isinstance(sort := kernel.body[0], Sort):
         return Schedule(sorting.as_loops(kernel, sort)), None
+    flushes = target.is_x86 and any(node.attributes.get("flushes") for node in launch.nodes)
+    if len(kernel.body) == 1 and isinstance(kernel.body[0], Convolution):
+        return Schedule(kernel, flushes=flushes), None
     if len(kernel.body) == 1 and isinstance(contraction := kernel.body[0], Contraction):
         if weights := packable_weights(contraction, launch, target):
-            flushes = target.is_x86 and any(node.attributes.get("flushes") for node in launch.nodes)
             return Schedule(kernel, weights=weights.buffer, factors=weights.factors, flushes=flushes), weights
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth

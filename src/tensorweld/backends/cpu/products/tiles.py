@@ -253,14 +253,14 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
         for row, row_sums in enumerate(sums)
         for column, total in enumerate(row_sums)
     ]
-    _write(fn, places, vector, accumulate)
+    write_sums(fn, places, vector, accumulate)
+    fn.ret()
     return fn.name
 
 
-def _write(fn: Function, places: list[tuple[Variable, Reg]], vector: Type, accumulate: Reg) -> None:
+def write_sums(fn: Function, places: list[tuple[Variable, Reg]], vector: Type, accumulate: Reg) -> None:
     with fn.when(accumulate):
         for total, address in places:
             total.set(total.get() + fn.load(vector, address))
     for total, address in places:
         fn.store(total.get(), address)
-    fn.ret()
