@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -49,16 +50,30 @@ def meanwhile(work: Callable[[], _Result]) -> Iterator[Future[_Result]]:
             thread.join()
 
 
+def map_as_they_come(work: Callable[[_Item], _Result], items: Iterable[_Item], threads: int) -> list[_Result]:
+    """Other threads start on the items while this one produces them. Each takes the next when it is free."""
+    waiting: deque[tuple[int, _Item]] = deque()
+    results: dict[int, _Result] = {}
+
+    def take() -> None:
+        while True:
+            try:
+                position, item = waiting.popleft()
+            except IndexError:
+                return
+            results[position] = work(item)
+
+    helpers: list[Future[None]] = []
+    with ExitStack() as running:
+        for each in enumerate(items):
+            waiting.append(each)
+            if each[0] and sum(not helper.done() for helper in helpers) < threads - 1:  # A single item needs none.
+                helpers.append(running.enter_context(meanwhile(take)))
+        take()
+    for helper in helpers:
+        helper.result()
+    return [results[position] for position in range(len(results))]
+
+
 def map_on_two_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
-    """Each thread takes the next item when it is free, so the items may differ in size."""
-    if len(items) < 2:
-        return [work(item) for item in items]
-    remaining = enumerate(items)
-
-    def take() -> dict[int, _Result]:
-        return {position: work(item) for position, item in remaining}
-
-    with meanwhile(take) as others:
-        results = take()
-    results |= others.result()
-    return [results[position] for position in range(len(items))]
+    return map_as_they_come(work, items, 2)

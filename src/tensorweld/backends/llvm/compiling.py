@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
 import llvmlite.binding as llvm
+from llvmlite.binding import ffi
 
 from tensorweld.backends.llvm.builder import SCALAR_LOOPS
-from tensorweld.system.threads import meanwhile
+from tensorweld.support.errors import InternalError
+from tensorweld.system.cores import default_thread_count
+from tensorweld.system.threads import map_as_they_come
 
 _Result = TypeVar("_Result")
 _HASTY, _THOROUGH = 0, 2  # Levels of optimisation.
 
 # LLVM's global context, target machines and linker are not safe to share between threads.
 lock = threading.RLock()
+_idle_machines: defaultdict[Machine, list[Any]] = defaultdict(list)
+_MOST_THREADS = 4  # One thread makes the texts, and keeps no more than these busy.
 
 
 def once(function: Callable[..., _Result]) -> Callable[..., _Result]:
@@ -80,32 +87,44 @@ def _optimised(text: str, target: Machine) -> Any:
     return module
 
 
-def _emitted(module: Any, target: Machine, level: int = _THOROUGH) -> bytes:
-    with lock:
-        return bytes(_machine(target, level).emit_object(module))
-
-
 def compile_object(text: str, target: Machine, *, hastily: bool = False) -> bytes:
     """`hastily` gives slower code, with a register allocator that takes linear time."""
     with lock:
-        return _emitted(_optimised(text, target), target, _HASTY if hastily else _THOROUGH)
+        return bytes(_machine(target, _HASTY if hastily else _THOROUGH).emit_object(_optimised(text, target)))
 
 
 def compile_objects(texts: Iterable[str], target: Machine) -> list[bytes]:
-    """A second thread emits each object while this one produces the next text.
+    """Other threads emit objects while this one produces and optimises the texts."""
 
-    llvmlite has one lock around all its calls, so two objects cannot compile at once. Only the last and longest call
-    goes to the other thread, since it would wait for the GIL after each of the short ones.
-    """
-    remaining, objects = iter(texts), []
-    text = next(remaining, None)
-    while text is not None:
-        with lock:
-            module = _optimised(text, target)
-        with meanwhile(partial(_emitted, module, target)) as emitted:
-            text = next(remaining, None)
-        objects.append(emitted.result())
-    return objects
+    def modules() -> Iterator[Any]:
+        for text in texts:
+            with lock:
+                module = _optimised(text, target)
+            yield module
+
+    threads = min(default_thread_count(), _MOST_THREADS)
+    return [_bytes_of(buffer) for buffer in map_as_they_come(partial(_emitted, target), modules(), threads)]
+
+
+def _emitted(target: Machine, module: Any) -> Any:
+    """llvmlite has one lock around all its calls. This one needs none, as its context and its machine are its own."""
+    try:
+        machine = _idle_machines[target].pop()
+    except IndexError:
+        machine = _machine.__wrapped__(target, _THOROUGH)
+    with ffi.OutputString() as error:
+        buffer = ffi.lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, True, error)
+        if not buffer:
+            raise InternalError(f"LLVM could not emit a kernel: {error}")
+    _idle_machines[target].append(machine)
+    return buffer
+
+
+def _bytes_of(buffer: Any) -> bytes:
+    try:
+        return ctypes.string_at(ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer))
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
 def compile_assembly(text: str, target: Machine) -> str:

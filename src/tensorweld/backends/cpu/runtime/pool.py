@@ -26,6 +26,9 @@ OPENMP_CALLS = ("GOMP_parallel", "omp_get_thread_num")  # `USE_OPENMP` takes the
 _LINE_WORDS = 16  # Words that different threads write lie two cache lines apart.
 # A few hundred microseconds: longer than the gap between kernels, or between calls in a Python loop.
 _SPINS = 1 << 13
+_SPINS_PER_YIELD = (
+    1 << 7
+)  # A few microseconds. If threads outnumber the free cores, another has real work for this one.
 
 
 class _Word(IntEnum):
@@ -68,6 +71,12 @@ def _cursor(thread: Reg) -> Reg:
 
 def _pause(fn: Function, is_x86: bool) -> None:
     fn.call("llvm.x86.sse2.pause", VOID) if is_x86 else fn.call("llvm.aarch64.isb", VOID, fn.const(15, I32))
+
+
+def _spin(spins: Variable, is_x86: bool) -> None:
+    spins.set(count := spins.get() + 1)
+    fn = count.fn
+    fn.either((count & _SPINS_PER_YIELD - 1).ne(0), lambda: _pause(fn, is_x86), lambda: call_c(fn, CFunction.YIELD))
 
 
 def _define_work(module: Module) -> None:
@@ -139,8 +148,7 @@ def _run_with_workers(fn: Function, is_x86: bool) -> None:
     fn.atomic("add", _at(fn, _Word.EPOCH), 1)
     spins = Variable(fn.const(0, I64))
     with fn.repeat(lambda: fn.atomic_load(_at(fn, _Word.JOINED)) > 0):
-        spins.set(spins.get() + 1)
-        fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), lambda: call_c(fn, CFunction.YIELD))
+        _spin(spins, is_x86)
 
 
 def _define_worker(module: Module, is_x86: bool) -> None:
@@ -172,8 +180,7 @@ def _define_worker(module: Module, is_x86: bool) -> None:
         spins.set(0)
 
     def wait() -> None:
-        spins.set(spins.get() + 1)
-        fn.either(spins.get() < _SPINS, lambda: _pause(fn, is_x86), sleep)
+        fn.either(spins.get() < _SPINS, lambda: _spin(spins, is_x86), sleep)
 
     with fn.repeat(lambda: worker > 0):
         current = fn.atomic_load(epoch)
