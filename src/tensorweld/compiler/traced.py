@@ -47,6 +47,7 @@ class Traced:
     pinned_floats: Mapping[int, float] = field(default_factory=dict)  # Arguments whose value Python needed.
     steady_sizes: Sequence[Symbol] = ()  # Numbers that seldom change, and that a variant does well to assume.
     steady_floats: Sequence[int] = ()  # Likewise, by their positions among the parameters.
+    is_served: bool = False  # See `Hints`.
     notes: Sequence[str] = ()
 
     @property

@@ -15,11 +15,12 @@ from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.kernel.loops import Taps
-from tensorweld.ir.shapes.symbolic import Size, free, substitute
+from tensorweld.ir.shapes.hints import TYPICAL_SIZE, at_typical_sizes
+from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops.images.convolution import conv, conv_transpose
 from tensorweld.ops.images.planes import POOLS, window_of
 
-_TYPICAL_SIZES = (256, 4096, 65_536)  # The first that leaves no image empty.
+_TYPICAL_SIZES = (TYPICAL_SIZE, 4096, 65_536)  # The first that leaves no image empty.
 _NARROWEST_POOL = 6
 
 
@@ -52,8 +53,10 @@ class ChannelOrders:
 def choose_channel_orders(graph: Graph, prices: Prices, by_winograd: Collection[Node]) -> ChannelOrders:
     nodes = [node for node in graph.walk() if node.op is conv or node.op in POOLS.values()]
     sides = [side for node in nodes for side in node.result.shape[2:]]
-    typical = next((it for it in _TYPICAL_SIZES if all(_evaluated(side, it) > 0 for side in sides)), _TYPICAL_SIZES[-1])
-    guess = partial(_evaluated, typical=typical)
+    typical = next(
+        (it for it in _TYPICAL_SIZES if all(at_typical_sizes(side, it) > 0 for side in sides)), _TYPICAL_SIZES[-1]
+    )
+    guess = partial(at_typical_sizes, typical=typical)
     layers = {node: layer for node in nodes if (layer := _layer(node, guess, node in by_winograd))}
     options = (_orders(graph, prices, layers, guess, is_usually_last=each) for each in (True, False))
     return min(options, key=lambda orders: orders.price)
@@ -104,8 +107,3 @@ def _layer(node: Node, guess: Callable[[Size], int], by_winograd: bool) -> Layer
         return None
     groups, width = given.get("groups", fixed[0]), max(guess(node.result.shape[-1]), 1)
     return Layer(groups, fixed[1], fixed[0] // groups, window_of(fixed[2:], given), width, by_winograd)
-
-
-def _evaluated(size: Size, typical: int) -> int:
-    value = substitute(size, dict.fromkeys(free(size), typical))
-    return max(value, 0) if isinstance(value, int) else typical

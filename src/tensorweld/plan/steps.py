@@ -194,7 +194,7 @@ class Plan:
             for body in step.bodies if isinstance(step, Nested) else ():
                 yield from body.walk()
 
-    @property
+    @cached_property
     def launches(self) -> list[Launch]:
         return [step for step in self.walk() if isinstance(step, Launch)]
 

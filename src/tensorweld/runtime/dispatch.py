@@ -195,7 +195,7 @@ class Program:
         from tensorweld.compiler import pipeline  # Which code from the cache does without.
         from tensorweld.passes.specialise import specialise
 
-        graph = replace(self.traced.graph, hints=Hints(sizes))
+        graph = replace(self.traced.graph, hints=Hints(sizes, is_served=self.traced.is_served))
         bits = {_float_symbol(at): at for at in self.traced.steady_floats}
         # One that has changed once is an ordinary input from then on.
         steady = {

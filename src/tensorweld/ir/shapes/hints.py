@@ -6,9 +6,16 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from tensorweld.ir.shapes.conditions import Condition
-from tensorweld.ir.shapes.symbolic import Size, Sym, Symbol, substitute
+from tensorweld.ir.shapes.symbolic import Size, Sym, Symbol, free, substitute
 
 Sizes: TypeAlias = Mapping[Symbol, int]
+TYPICAL_SIZE = 256
+
+
+def at_typical_sizes(size: Size, typical: int = TYPICAL_SIZE) -> int:
+    """For choices that should not lean on any call."""
+    value = substitute(size, dict.fromkeys(free(size), typical))
+    return value if isinstance(value, int) else typical
 
 
 class Hints:
@@ -16,9 +23,11 @@ class Hints:
 
     A call that fails one of the `choices` gets another variant of the program, built on first need. This variant
     would still be right for it, only slower, unless the condition is also among the `assumptions`.
+    `is_served` says that the sizes vary from request to request, and that none should wait long for a variant.
     """
 
-    def __init__(self, sizes: Sizes | None = None) -> None:
+    def __init__(self, sizes: Sizes | None = None, *, is_served: bool = False) -> None:
+        self.is_served = is_served
         self.sizes = dict(sizes or {})
         self.choices: list[Condition] = []
         self.assumptions: list[Condition] = []

@@ -252,7 +252,7 @@ class Model:
 
     def _traced(self, body: Graph | Outline) -> Traced:
         is_coded = any(port.is_coded for port in self._declared.outputs)
-        return Traced(self._declared.name, body, self._decode if is_coded else list)
+        return Traced(self._declared.name, body, self._decode if is_coded else list, is_served=True)
 
     def _decode(self, results: Sequence[Array]) -> list[Array]:
         pairs = zip(self._declared.outputs, results)

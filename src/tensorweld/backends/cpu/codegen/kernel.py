@@ -36,7 +36,7 @@ def generate_kernel(module: Module, name: str, schedule: Schedule, target: Targe
         byte_counts = [scope.first_index(size * buffer.dtype.itemsize) for buffer, size in scratch.items()]
         tasks.reserve(scope, byte_counts, scope.first_index(1))
         values.update(zip(scratch, tasks.workspace(scope, byte_counts, 0)))
-    generator = Generator(True, schedule.forks_inside, scratch if len(kernel.body) == 1 else {})
+    generator = Generator(True, schedule.forks_inside, scratch if len(kernel.body) == 1 else {}, schedule.forks_twice)
     for statement in kernel.body:
         if isinstance(statement, Contraction):
             assert schedule.factors is not None

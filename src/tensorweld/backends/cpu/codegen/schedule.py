@@ -1,7 +1,8 @@
 """Picks among the few ways to run a kernel, by the class of sizes that it is being built for.
 
 Each choice goes through `Hints`, so a call from another class gets a variant of its own. Small calls all
-take the default, whatever their shape, since another compile would cost more than it could save.
+take the default, whatever their shape, since another compile would cost more than it could save. A large model's
+variant would stall its service, so its kernels are built for typical sizes, and share their rows as each call suits.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorweld.backends.cpu.codegen import sorting, streaming
+from tensorweld.backends.cpu.codegen.statements import FEW_TASKS
 from tensorweld.backends.cpu.codegen.unrolling import MOST_UNROLLED, can_unroll, unrolled
 from tensorweld.backends.cpu.codegen.vectorising import choose_vectors
 from tensorweld.backends.cpu.products.factors import Factors
@@ -33,6 +35,7 @@ from tensorweld.ir.kernel.loops import (
 from tensorweld.ir.kernel.scalar import Buffer, Load, Substitution
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, equal
+from tensorweld.ir.shapes.hints import at_typical_sizes
 from tensorweld.ir.shapes.symbolic import Size, Symbol, product, substitute
 from tensorweld.ir.shapes.types import row_major_strides
 from tensorweld.plan.counting import code_size, work
@@ -40,7 +43,8 @@ from tensorweld.plan.steps import Launch, Nest, Plan
 
 _WORTHWHILE_WORK = 16_000
 _FEW_ROWS = 2  # Packing the other operand would cost more than the product.
-_FEW_TASKS = 4
+_MANY_LAUNCHES = 32
+_FORKED_ROW_WORK = 20_000  # Beside this, starting tasks in each row costs little.
 _LONG_ROW_WORK = 200_000
 _COSTLY_FINISH, _SHORT_ROW = 12, 64
 
@@ -51,6 +55,7 @@ class Schedule:
 
     kernel: Kernel
     forks_inside: bool = False  # Rows run one after another, and each is split between threads.
+    forks_twice: bool = False  # Each call does that if it has few rows.
     weights: Buffer | None = None  # The right operand, which arrives packed.
     factors: Factors | None = None  # Those of a contraction.
     is_nest: bool = False
@@ -74,13 +79,15 @@ def schedule(launch: Launch, target: Target, plan: Plan) -> tuple[Schedule, Weig
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth
         spare_rows = _FEW_ROWS - symbolic.minimum(rows, columns)
-        is_thin = sizes.all_nonnegative(spare_rows, total - _WORTHWHILE_WORK, default=1 in (rows, columns))
+        is_thin = sizes.in_this_call(spare_rows, total - _WORTHWHILE_WORK, default=1 in (rows, columns))
         if not is_thin and (factors := Factors.of(contraction.product, target, has_weights=False)):
             return Schedule(kernel, factors=factors), None
         kernel = replace(kernel, body=(contraction.as_reduction(),))
     if (axes := streaming.streamed_axes(kernel, target)) and sizes.all_nonnegative(*streaming.margins(*axes)):
         return Schedule(kernel, streamed_column=axes[1]), None
     kernel = _finish_rows_apart(_unroll_short_axes(kernel, sizes), target, sizes)
+    if sizes.are_typical:
+        return Schedule(kernel, forks_twice=_has_long_rows(kernel, sizes)), None
     return Schedule(kernel, forks_inside=_has_few_long_rows(kernel, target, sizes)), None
 
 
@@ -90,8 +97,14 @@ class _Sizes:
     def __init__(self, launch: Launch, plan: Plan) -> None:
         self._meanings = dict(zip(launch.kernel.sizes, launch.sizes))
         self._hints, self._midway = plan.hints, plan.midway
+        self.are_typical = plan.hints.is_served and len(plan.launches) >= _MANY_LAUNCHES
 
-    def all_nonnegative(self, *sizes: Size, default: bool = False) -> bool:
+    def all_nonnegative(self, *sizes: Size) -> bool:
+        if self.are_typical:
+            return at_typical_sizes(substitute(symbolic.minimum(*sizes), self._meanings)) >= 0
+        return self.in_this_call(*sizes)
+
+    def in_this_call(self, *sizes: Size, default: bool = False) -> bool:
         """Halfway through any loops. `default` is for sizes that the data decides."""
         least = substitute(substitute(symbolic.minimum(*sizes), self._meanings), self._midway)
         return self._hints.choose(Condition(least, ">="), default)
@@ -99,18 +112,27 @@ class _Sizes:
     def fix(self, size: Size) -> int | None:
         """The size's present value, which this variant of the program will then insist on."""
         meaning = substitute(size, self._meanings)
-        value = self._hints.value(meaning)
+        value = None if self.are_typical and not isinstance(meaning, int) else self._hints.value(meaning)
         return value if value is not None and self._hints.assume(equal(meaning, value)) else None
 
 
-def _has_few_long_rows(kernel: Kernel, target: Target, sizes: _Sizes) -> bool:
+def _loop_over_rows(kernel: Kernel) -> Loop | None:
     loop = kernel.body[0] if len(kernel.body) == 1 else None
-    if not isinstance(loop, Loop) or loop.order is not Order.PARALLEL or is_innermost(loop):
+    return loop if isinstance(loop, Loop) and loop.order is Order.PARALLEL and not is_innermost(loop) else None
+
+
+def _has_long_rows(kernel: Kernel, sizes: _Sizes) -> bool:
+    loop = _loop_over_rows(kernel)
+    return loop is not None and sizes.all_nonnegative(work(replace(loop, axes=())) - _FORKED_ROW_WORK)
+
+
+def _has_few_long_rows(kernel: Kernel, target: Target, sizes: _Sizes) -> bool:
+    if (loop := _loop_over_rows(kernel)) is None:
         return False
     vectors = choose_vectors(loop, target)
     rows = product(map(extent, loop.axes))
-    most_rows = _FEW_TASKS * (vectors.wide if vectors else 1) - 1
-    return sizes.all_nonnegative(most_rows - rows, work(loop) - _FEW_TASKS * _LONG_ROW_WORK)
+    most_rows = FEW_TASKS * (vectors.wide if vectors else 1) - 1
+    return sizes.all_nonnegative(most_rows - rows, work(loop) - FEW_TASKS * _LONG_ROW_WORK)
 
 
 def _finish_rows_apart(kernel: Kernel, target: Target, sizes: _Sizes) -> Kernel:

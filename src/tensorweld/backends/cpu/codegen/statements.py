@@ -37,6 +37,7 @@ from tensorweld.ir.shapes.symbolic import Size, Symbol
 from tensorweld.plan.counting import TASK_WORK, code_size, work
 
 TASKS_PER_THREAD = 8
+FEW_TASKS = 4
 # A reduction's parts depend on its size alone, so that its rounding does not depend on the thread count.
 _MOST_REDUCTION_TASKS = 64
 _MOST_UNROLLED_CODE = 40
@@ -46,12 +47,14 @@ _MOST_UNROLLED_CODE = 40
 class Generator:
     """`forks` says whether the next loop may go to the pool. With `forks_inside`, only innermost ones do.
 
+    With `forks_twice` the loops in its body may too, and they are left the threads if it has few iterations.
     `private` is scratch that each iteration of the next loop has to itself.
     """
 
     forks: bool = False
     forks_inside: bool = False
     private: Mapping[Buffer, Size] = field(default_factory=dict)
+    forks_twice: bool = False
 
     def run(self, scope: Scope, body: Body, totals: Totals | None = None) -> None:
         pending = list(body)
@@ -135,11 +138,13 @@ class Generator:
 
     def _fork(self, scope: Scope, loop: Loop, vectors: Vectors | None, totals: Totals) -> None:
         """Cuts the nest's iterations, counted in whole vectors, into equal runs."""
-        fn, nest = scope.fn, _Nest(SERIAL, loop, vectors, frozenset(self.private))
+        fn, nest = scope.fn, _Nest(Generator(self.forks_twice), loop, vectors, frozenset(self.private))
         units = nest.unit_count(scope)
         most = _MOST_REDUCTION_TASKS if totals else tasks.thread_count(scope) * TASKS_PER_THREAD
         worth = scope.first_index(work(loop) * (scope.lanes.count if scope.lanes else 1)) // TASK_WORK
         count = fn.min(fn.min(fn.max(worth, 1), most), units)
+        if self.forks_twice:
+            count = fn.select(units < FEW_TASKS, fn.min(units, 1), count)
         if self.private:
             tasks.reserve(scope, self._scratch_bytes(scope, vectors), count)
         parts = totals.room_for(_MOST_REDUCTION_TASKS)
