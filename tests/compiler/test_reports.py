@@ -50,6 +50,7 @@ def test_dump_writes_every_stage(tmp_path, monkeypatch):
         "import.ir",
         "simplify.ir",
         "recognise.ir",
+        "blocks.ir",
         "algorithms.ir",
         "decompose.ir",
         "plan.txt",

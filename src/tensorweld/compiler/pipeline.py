@@ -19,6 +19,7 @@ from tensorweld.ir.verifier import verify
 from tensorweld.passes.algorithms import choose_algorithms
 from tensorweld.passes.decompose import decompose
 from tensorweld.passes.recognise import recognise
+from tensorweld.passes.row_blocks import in_row_blocks
 from tensorweld.passes.simplify import simplify
 from tensorweld.plan.planning import make_plan
 from tensorweld.plan.steps import Plan
@@ -41,6 +42,7 @@ def _planned(source: Graph, signature: Signature, tuning: Tuning, dump: Dump) ->
         "import": lambda graph: graph,
         "simplify": simplify,  # Gives the canonical form that the patterns are written against.
         "recognise": recognise,  # Gives composites, where the program spells them out.
+        "blocks": in_row_blocks,  # Gives loops, where a whole value would take too much memory.
         "algorithms": partial(choose_algorithms, preferences=tuning.algorithms),  # Gives what suits the target.
         # Gives primitives over real dtypes, simplified.
         "decompose": partial(decompose, has_procedures=tuning.algorithms.has_procedures),

@@ -1,0 +1,68 @@
+"""The gradient of a long attention goes through blocks of queries, against PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import tensorweld as tw
+from tensorweld.passes import row_blocks
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture
+def for_short_ones(monkeypatch):
+    monkeypatch.setattr(row_blocks, "_FEWEST_ELEMENTS", 1000)
+
+
+def operands(queries, keys):
+    shapes = (2, 3, queries, 4), (2, 3, keys, 4), (2, 3, keys, 5), (keys,)
+    return [RANDOM.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def causal(q, k, v, bias):
+    return (tw.nn.attention(q, k, v, causal=True) ** 2).sum() + bias.sum()
+
+
+def written_out(q, k, v, bias):
+    scores = q @ np.swapaxes(k, -1, -2) / 2 + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return ((weights / weights.sum(-1, keepdims=True) @ v) ** 2).sum()
+
+
+def in_torch(function, arrays):
+    q, k, v, bias = leaves = [torch.tensor(each, dtype=torch.float64, requires_grad=True) for each in arrays]
+    options = {"is_causal": True} if function is causal else {"attn_mask": bias[None]}
+    loss = (functional.scaled_dot_product_attention(q, k, v, **options) ** 2).sum() + bias.sum() * (function is causal)
+    return torch.autograd.grad(loss, leaves)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda-sim"])
+@pytest.mark.parametrize("function", [causal, written_out])
+def test_gradients(function, device, for_short_ones):
+    compiled = tw.jit(tw.grad(function, argnums=(0, 1, 2, 3)), device=device)
+    for queries, keys in [(130, 70), (256, 256), (300, 129), (100, 400)][: 4 if device == "cpu" else 1]:
+        arrays = operands(queries, keys)
+        for actual, expected in zip(compiled(*arrays), in_torch(function, arrays)):
+            np.testing.assert_allclose(actual, expected, 1e-4, 1e-5 * expected.abs().max().item())
+        assert compiled.explain().loops
+
+
+def test_a_short_attention_has_no_loop():
+    compiled = tw.jit(tw.grad(causal))
+    compiled(*operands(300, 300))
+    assert not compiled.explain().loops
+
+
+def test_through_torch_compile(for_short_ones, monkeypatch):
+    def attention(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    loops, original = [], row_blocks.repeat
+    monkeypatch.setattr(row_blocks, "repeat", lambda *arguments: loops.append(1) or original(*arguments))
+    leaves = [torch.tensor(each[..., :4].copy(), requires_grad=True) for each in operands(200, 200)[:3]]
+    compiled = torch.compile(attention, backend="tensorweld", options={"strict": True})
+    actual, expected = (torch.autograd.grad(each(*leaves).square().sum(), leaves) for each in (compiled, attention))
+    torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+    assert len(loops) >= 2, "one for the rows' totals, and one for the gradients"
