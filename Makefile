@@ -13,7 +13,7 @@ OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/t
 	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
-.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-gpu paddle-data
+.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-convolutions bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -43,13 +43,17 @@ lint: .venv/installed-lint
 
 # OpenVINO depends on a package that reports usage over the network, and runs without it.
 # The source is byte-compiled as pip would have done, and as it did for the peers.
-bench: .venv/installed-bench .venv/paddle/installed .venv/exporters/installed .venv/llama/installed
+bench: .venv/installed-bench .venv/paddle/installed .venv/exporters/installed
 	@$(PIP) --quiet uninstall --yes openvino-telemetry
 	@$(BIN)/python -m compileall -q src
 	@$(BIN)/python -m benchmarks $(ARGS)
 
 bench-cliffs: .venv/installed-bench
 	@$(BIN)/python -m benchmarks.cliffs $(ARGS)
+	@$(BIN)/python -m benchmarks.crowding
+
+bench-convolutions: .venv/installed-bench
+	@$(BIN)/python -m benchmarks.convolutions $(ARGS)
 
 # The peers need their CUDA builds, which are gigabytes, so they get an environment of their own.
 bench-gpu: .venv/gpu/installed
@@ -82,10 +86,6 @@ $(OLDEST)/installed: pyproject.toml tools/lower_bounds.py | $(BIN)/pip
 	$(PYTHON) -m venv .venv/paddle2
 	.venv/paddle2/bin/python -m pip --quiet --disable-pip-version-check install paddlepaddle==2.6.2 "numpy<2" setuptools
 	@touch $@
-
-# Without micromamba, llama.cpp's one row is reported as failed and the others still run.
-.venv/llama/installed: | $(BIN)/pip
-	-@micromamba create --yes --quiet --prefix $(CURDIR)/.venv/llama -c conda-forge "llama.cpp=*=cpu*" >&2 && touch $@
 
 # transformers pins an older tokenizers than the examples need, so only the processes that use it see it.
 .venv/exporters/installed: | $(BIN)/pip

@@ -3,6 +3,7 @@
 Heavy imports are inside the functions, since every contestant's process imports this module.
 """
 
+import json
 import subprocess
 import sys
 import tempfile
@@ -12,11 +13,16 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks.contestants import CONTESTANTS
+import numpy as np
 
-# Only their models are needed. Installing them would bring in OpenCV and torchaudio.
+from benchmarks.contestants import CONTESTANTS
+from benchmarks.programs.convolution_stacks import Stack
+
+# Only their models are needed. Installing them would bring in OpenCV, torchaudio and TensorFlow.
 RAPIDOCR = "rapidocr==3.10.0"
 SILERO_VAD = "silero-vad==6.3"
+BASIC_PITCH = "basic-pitch==0.4.0"
+OPENWAKEWORD = "openwakeword==0.4.0"
 
 
 def from_hub(repository: str, path: str) -> str:
@@ -109,7 +115,49 @@ def onnx_export(name: str) -> str:
     return _exported(f"{name}.onnx", sys.executable, "onnx_exports", name)
 
 
-def gguf_export(repository: str) -> str:
-    from benchmarks.programs.gguf_export import write
+def four_bit_decoder(repository: str) -> str:
+    folder = _exported(f"{Path(repository).name}-q4", sys.executable, "four_bit_exports", "decoder", repository)
+    return str(Path(folder, "model.onnx"))
 
-    return str(_cached(f"{Path(repository).name}.gguf", partial(write, repository)))
+
+def four_bit_encoder(repository: str) -> str:
+    return _exported(f"{Path(repository).name}-q4.onnx", sys.executable, "four_bit_exports", "encoder", repository)
+
+
+def basic_pitch() -> str:
+    return _from_wheel(BASIC_PITCH, "basic_pitch/saved_models/icassp_2022", "nmp.onnx")
+
+
+def wake_word(name: str) -> str:
+    return _from_wheel(OPENWAKEWORD, "openwakeword/resources/models", name)
+
+
+def convolution_stack(stack: Stack) -> str:
+    return str(_cached(f"{stack}.onnx", lambda path: path.write_bytes(stack.serialised())))
+
+
+def continuation_inputs(model: str, past: int, new: int) -> str:
+    """Real text, and the cache that ONNX Runtime makes of its start. A random cache makes a language model chaotic."""
+
+    def write(path: Path) -> None:
+        from pydoc_data.topics import topics
+
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        tokenizer = Tokenizer.from_file(str(Path(model).with_name("tokenizer.json"))).compile()
+        ids, session = np.array([tokenizer.encode(topics["compound"]).ids]), onnxruntime.InferenceSession(model)
+        decoder = json.loads(Path(model).with_name("genai_config.json").read_text())["model"]["decoder"]
+        empty = np.zeros((1, decoder["num_key_value_heads"], 0, decoder["head_size"]), np.float32)
+        cache = {each.name: empty for each in session.get_inputs() if each.name.startswith("past")}
+
+        def inputs(start: int, stop: int) -> dict[str, np.ndarray]:
+            return {"input_ids": ids[:, start:stop], "attention_mask": np.ones((1, stop), np.int64), **cache}
+
+        if past:
+            cache.update(
+                zip(cache, session.run([name.replace("past_key_values", "present") for name in cache], inputs(0, past)))
+            )
+        np.savez(path, **inputs(past, past + new))
+
+    return str(_cached(f"{Path(model).parent.name}-{past}-{new}.npz", write))

@@ -20,8 +20,8 @@ class Array:
 
     shape: tuple[int, ...]
     dtype: str = "float32"
-    low: float = -1
-    high: float = 1
+    low: float | tuple[float, ...] = -1
+    high: float | tuple[float, ...] = 1
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
         kind = np.dtype(self.dtype).kind
@@ -120,6 +120,22 @@ class Model(Row):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Continuation(Model):
+    """A language model reads `new` tokens of a text, with the key-value cache of the `past` ones."""
+
+    past: int
+    new: int
+    inputs_path: str = ""
+
+    def resolved(self) -> Self:
+        path = self.fetch()
+        return replace(self, path=path, inputs_path=model_files.continuation_inputs(path, self.past, self.new))
+
+    def draw_inputs(self) -> dict[str, np.ndarray]:
+        return dict(np.load(self.inputs_path))
+
+
+@dataclass(frozen=True, kw_only=True)
 class Start(Model):
     """Each call is a new process, which imports the contestant, loads the model and runs it once."""
 
@@ -128,16 +144,11 @@ class Start(Model):
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding(Row):
-    """Continues a prompt greedily, with the model of `examples/chat.py`. `path` is the same model for llama.cpp."""
+    """Continues a prompt greedily, with the model of `examples/chat.py`."""
 
-    repository: str
     prompt: tuple[int, ...]
     new_tokens: int
     weight_bytes: int  # All of them are read for each token.
-    path: str = ""
-
-    def resolved(self) -> Self:
-        return replace(self, path=model_files.gguf_export(self.repository))
 
 
 @dataclass(frozen=True, kw_only=True)

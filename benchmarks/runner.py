@@ -67,7 +67,7 @@ class Runner:
             figures = {"Peak memory": self._peak_bytes() - bytes_before, "Scratch memory": self._scratch_bytes()}
             return FirstRun(self._gradients(row.without_dropout()), seconds, figures)
         # Without weights, the figure would only show the size of each library.
-        figures = self._model_memory(row) if type(row) is Model else {}
+        figures = self._model_memory(row) if isinstance(row, Model) and not isinstance(row, Start) else {}
         return FirstRun(row.comparable(output), seconds, figures)
 
     def _new_processes(self, row: Start, _: object, threads: int) -> Callable[[], np.ndarray]:

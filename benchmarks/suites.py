@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from benchmarks import kernel_rows, model_files
+from benchmarks.deployed_rows import AUDIO_ROWS, LANGUAGE_ROWS, LARGE_STARTS, SMOLLM_WEIGHTS
 from benchmarks.kernel_rows import floats, integers, kernel
 from benchmarks.loop_rows import ARRAY_LOOP_ROWS, SCALAR_LOOP_ROWS
 from benchmarks.numerical_rows import FFT_ROWS, LINALG_ROWS
@@ -88,6 +89,7 @@ QUANTISED_MINILM = replace(
     fetch=partial(model_files.from_hub, MINILM, "onnx/model_quantized.onnx"),
     least_cosine=0.985,  # ONNX Runtime differs from itself about this much, between its levels of optimisation.
 )
+FOUR_BIT_MINILM = replace(minilm(1, 12), name="4-bit MiniLM 1x12", fetch=partial(model_files.four_bit_encoder, MINILM))
 
 
 def paddle_model(name: str, export: str, *shape: int, multiply_adds: int) -> Model:
@@ -181,10 +183,9 @@ STARTS = [
 DECODING = Decoding(
     name="SmolLM2-135M, 8 tokens in and 64 out",
     inputs={},
-    repository="HuggingFaceTB/SmolLM2-135M-Instruct",
     prompt=(6403, 1980, 253, 655, 28, 665, 436, 253),  # Once upon a time, there was a
     new_tokens=64,
-    weight_bytes=2 * (106_168_320 + 28_311_552),
+    weight_bytes=2 * SMOLLM_WEIGHTS,
 )
 
 
@@ -244,7 +245,10 @@ SUITES = [
     Suite("model", "`Xenova/all-MiniLM-L6-v2`, quantised to 8 bits", RUNTIMES, [QUANTISED_MINILM]),
     *(Suite("paddle", f"{row.name}, exported by Paddle 3.3.1", PADDLE_RUNTIMES, [row]) for row in PADDLE_ROWS),
     Suite("compile", "`torch.compile` on models of the transformers library", COMPILERS[:3], TORCH_ROWS),
-    Suite("decoding", "Decoding with `examples/chat.py`, at 16 bits", ("tensorweld", "llama_cpp"), [DECODING]),
+    Suite("decoding", "Decoding with `examples/chat.py`, at 16 bits", ("tensorweld",), [DECODING]),
+    Suite("language", "SmolLM2-135M in 4 bits, from ONNX Runtime GenAI's builder", RUNTIMES[:2], LANGUAGE_ROWS),
+    Suite("language", "MiniLM in 4 bits, from ONNX Runtime's quantiser", RUNTIMES, [FOUR_BIT_MINILM]),
+    *(Suite("audio", row.name, RUNTIMES, [row]) for row in AUDIO_ROWS),
     Suite("fused", "Fused kernels and einsum", COMPILERS, FUSED_ROWS),
     Suite("extra", "Awkward shapes, complex numbers and matmul", COMPILERS, EXTRA_ROWS),
     Suite("square", "Matmul alone, of square matrices", ("tensorweld", "numpy"), MATMUL_ROWS),
@@ -253,7 +257,7 @@ SUITES = [
     Suite("fft", "`np.fft` alone", ("tensorweld", "numpy"), FFT_ROWS),
     Suite("linalg", "`np.linalg` alone", ("tensorweld", "numpy"), LINALG_ROWS),
     Suite("overhead", "A tiny call", COMPILERS, [TINY_CALL]),
-    Suite("start", "From a new process to the first result", RUNTIMES, STARTS),
+    Suite("start", "From a new process to the first result", RUNTIMES, STARTS + LARGE_STARTS),
     Suite("training", "SimNet: sparse embedding and lazy Adam", SPARSE_TRAINERS, [simnet(200_000), simnet(2_000_000)]),
     Suite("training", "Transformer encoder layer with dropout", COMPILERS, [encoder(8, 128)]),
     Suite("backward", "Gradients of plain loops, beside `jax.lax.scan`", ("tensorweld", "jax"), LOOP_GRADIENT_ROWS),

@@ -18,20 +18,12 @@ class Contestant:
     title: str
     package: str
     environment: str | None = None  # A virtual environment of its own, which `make bench` puts inside this one.
-    native_program: str | None = None  # For a system that is no Python package: where `make bench` puts it.
 
     @property
     def python(self) -> str:
         return str(Path(sys.prefix, self.environment, "bin", "python")) if self.environment else sys.executable
 
-    @property
-    def program(self) -> Path:
-        return Path(sys.prefix, self.native_program)
-
     def version(self) -> str:
-        if self.native_program:  # Conda names a record for the package and its version.
-            records = self.program.parents[1].glob(f"conda-meta/{self.package}-*")
-            return next((each.name.split("-")[1] for each in records), "not installed")
         command = [self.python, "-c", f"from importlib.metadata import version; print(version({self.package!r}))"]
         try:
             return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
@@ -51,7 +43,6 @@ CONTESTANTS = {
     "numpy": Contestant("NumPy", "numpy"),
     "numba": Contestant("Numba", "numba"),
     "numba_parallel": Contestant("Numba, parallel", "numba"),
-    "llama_cpp": Contestant("llama.cpp", "llama.cpp", native_program="llama/bin/llama-server"),
     "paddle": Contestant("Paddle", "paddlepaddle", environment="paddle"),
     "paddle_inference": Contestant("Paddle Inference", "paddlepaddle", environment="paddle"),
     "paddle_onednn": Contestant("with oneDNN", "paddlepaddle", environment="paddle"),

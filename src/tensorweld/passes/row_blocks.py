@@ -125,7 +125,8 @@ class _Blocker(Rewriter):
 
     def _rows(self, end: Node) -> Size:
         position, axis = self._ends[end]
-        return self.copies[end.operands[position]].shape[axis]
+        operand: Value = self.copies[end.operands[position]]
+        return operand.shape[axis]
 
     def _loop(self) -> None:
         """One for all the ends that wait, which so share their blocks."""

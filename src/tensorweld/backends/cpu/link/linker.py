@@ -92,6 +92,7 @@ def _load_together(codes: Iterable[ObjectCode]) -> None:
             return
         callees = {name: each for code in new for name, each in code.imports}
         _load_together(each.code for each in callees.values() if isinstance(each, Export))
+        new = [code for code in new if code not in _loaded]  # One of them may be another's callee.
         exports = [name for code in new for name in code.exports]
         library = Library([code.data for code in new], exports, {name: each.address for name, each in callees.items()})
         _loaded.update(dict.fromkeys(new, _Loaded(library, list(callees.values()))))
