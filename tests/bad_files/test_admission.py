@@ -26,6 +26,7 @@ ONLY_MADE_BY_PASSES = {
     "procedure",
     "procedure_in_place",
     "patch_product",
+    "channels_last",
     "plane_pool",
     "plane_product",
     "reduce_dot",

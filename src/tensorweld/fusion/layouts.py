@@ -17,7 +17,7 @@ from tensorweld.ir.lowering import Names, axes_of
 from tensorweld.ir.shapes.symbolic import Symbol, stride
 from tensorweld.ops.images.convolution import CHANNEL_AXIS, patch_product
 from tensorweld.ops.images.winograd import winograd_pixels
-from tensorweld.ops.memory_order import dense
+from tensorweld.ops.memory_order import channels_last, dense
 
 Order: TypeAlias = tuple[int, ...]  # A value's axes, from outermost to innermost.
 
@@ -28,6 +28,8 @@ def choose_orders(graph: Graph) -> dict[Value, Order]:
     for node in graph.nodes:
         if node.op is patch_product:
             channels[node.result] = CHANNEL_AXIS
+        elif node.op is channels_last:
+            channels[node.result] = 1
         elif node.op is winograd_pixels:
             channels[node.result] = node.result.rank - 1
         elif any(operand in channels for operand in node.operands) and (axis := _inherited(node, channels)) is not None:

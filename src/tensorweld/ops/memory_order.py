@@ -29,6 +29,17 @@ dense = Op(
     cost=1,
 )
 
+# The operand, an image. What is made of it is stored with the second axis innermost.
+channels_last = Op(
+    name="channels_last",
+    kind=Kind.INJECTIVE,
+    contract=None,
+    infer=lambda x: x,
+    reference=lambda x: x,
+    lower=dense.lower,
+    cost=0,
+)
+
 
 def _views_of_a_constant(value: Value) -> list[Node] | None:
     """The constant's node, and then each view that leads to the value."""

@@ -20,13 +20,14 @@ from tensorweld.ops.fourier import fourier
 from tensorweld.ops.images.convolution import conv, conv_transpose, has_even_phases, plain_conv, transposed_by_conv
 from tensorweld.ops.images.planes import POOLS, conv_by_planes, pool_by_planes
 from tensorweld.ops.images.winograd import winograd_conv
-from tensorweld.ops.memory_order import dense
+from tensorweld.ops.memory_order import channels_last, dense
 from tensorweld.ops.selection import BY_SORTING
-from tensorweld.ops.views import move_axis
+from tensorweld.ops.views import move_axis, transpose
 from tensorweld.passes.channel_order import Prices, choose_channel_orders, only_scales
 from tensorweld.passes.exposure import are_subnormal, examined, has_exact_filter, visible
 
 _FEWEST_TRANSPOSED_CHANNELS = 8
+_OF_IMAGES = (conv, conv_transpose, *POOLS.values())
 _COMPUTED = (Kind.ELEMENTWISE, Kind.COMPOSITE)
 
 
@@ -50,8 +51,8 @@ class _Chooser(Rewriter):
         # Winograd's algorithm keeps zeros and signs, but equal windows no longer give equal results.
         self._examined = examined(source, through_sums=False, by_signs=False)
         self._by_winograd = {node for node in source.walk() if node.op is conv and self._suits_winograd(node)}
-        prices = preferences.convolutions
-        self._orders = choose_channel_orders(source, prices, self._by_winograd) if prices else None
+        prices, has_images = preferences.convolutions, any(node.op in _OF_IMAGES for node in source.walk())
+        self._orders = choose_channel_orders(source, prices, self._by_winograd) if prices and has_images else None
 
     def copy_region(self, region: Region) -> list[Value]:
         """Results lie row by row. Tiles would write them an element at a time, so a transposing kernel does."""
@@ -75,6 +76,8 @@ class _Chooser(Rewriter):
         if node.op in POOLS.values() and self._orders and node in self._orders.by_planes:
             with self.within_composite(node.op):
                 return [pool_by_planes(node.op, self.copies[node.operands[0]], **node.attributes)]
+        if node.op is transpose and self._orders and node.result in self._orders.last:
+            return [channels_last(*super().copy_node(node))]
         if node.op is conv and not only_scales(node):
             with self.within_composite(conv):
                 return [self._convolved(node, *(self.copies[each] for each in node.operands))]
@@ -86,11 +89,13 @@ class _Chooser(Rewriter):
         flushes = may_flush and weights is not None and _has_subnormals(weights)
         if self._orders and node in self._orders.by_planes:
             return conv_by_planes(x, weight, flushes=flushes, **given)
+        if self._orders and node.operands[0] not in self._orders.last:
+            x = _with_channels_last(dense(x) if x.node else x)  # Its producer would write an element at a time.
+        if self._orders and given["groups"] > 1:
+            x = channels_last(x)
         if node in self._by_winograd:
             sliding: Any = {name: each for name, each in given.items() if name != "groups"}
             return winograd_conv(x, weight, sliding)
-        if self._orders and node.operands[0] not in self._orders.last:
-            x = _with_channels_last(x)
         return plain_conv(x, weight, flushes=True, **given) if flushes else self.emit(conv, [x, weight], **given)
 
     def _suits_winograd(self, node: Node) -> bool:
@@ -138,7 +143,7 @@ def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
     ops = {node.op for node in graph.walk()}
     if conv_transpose in ops and preferences.convolutions:
         graph = rewrite(graph, [Rule((conv_transpose,), _as_conv)])
-    has_choice = not ops.isdisjoint((conv, conv_transpose, *POOLS.values(), fourier, block_matmul, *BY_SORTING))
+    has_choice = not ops.isdisjoint((*_OF_IMAGES, fourier, block_matmul, *BY_SORTING))
     return _Chooser(graph, preferences).run() if has_choice else graph
 
 

@@ -19,6 +19,7 @@ from tensorweld.ir.shapes.hints import TYPICAL_SIZE, at_typical_sizes
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops.images.convolution import conv, conv_transpose
 from tensorweld.ops.images.planes import POOLS, window_of
+from tensorweld.ops.views import transpose
 
 _TYPICAL_SIZES = (TYPICAL_SIZE, 4096, 65_536)  # The first that leaves no image empty.
 _NARROWEST_POOL = 6
@@ -71,7 +72,11 @@ def _orders(
     orders = ChannelOrders()
     for node in graph.walk():
         layer, arrives_last = layers.get(node), not orders.last.isdisjoint(node.operands)
-        if node.op not in (conv, conv_transpose) or only_scales(node):
+        if node.op is transpose and node.result.rank > 2:
+            order, innermost = node.attributes["order"], 1 if arrives_last else node.result.rank - 1
+            orders.last.update(node.results if order[1] == innermost else ())
+            orders.price += 2 * transposition(node.operands[0]) * (order[-1] == 1 and not arrives_last)
+        elif node.op not in (conv, conv_transpose) or only_scales(node):
             if arrives_last and node.op.kind not in (Kind.OPAQUE, Kind.CONTRACTION):
                 orders.last.update(each for each in node.results if each.rank > 2)
             elif layer and node.op is not conv and layer.width >= _NARROWEST_POOL:
