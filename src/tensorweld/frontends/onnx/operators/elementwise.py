@@ -19,7 +19,7 @@ from tensorweld.ops.creation import full_like, uniform_value
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.support.errors import DTypeError, UnsupportedError
 
-_SAME_NAME = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
+_SAME_NAME = "Acos Acosh Asin Asinh Atanh Cos Cosh Exp Expm1 Log1p Sin Sinh Sqrt Tan Tanh"
 _SINGLE_OPS: dict[str, Op] = {
     **{name: getattr(transcendental, name.lower()) for name in _SAME_NAME.split()},
     "Abs": arithmetic.absolute,

@@ -10,11 +10,15 @@ from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import Category, complex64, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.graph.op import Kind
 from tensorweld.library import fourier, signals
 from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs
-from tensorweld.ops import indexing, views
-from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops import arithmetic, indexing, logic, transcendental, views
+from tensorweld.ops.elementwise import astype, cast, select, widened
+from tensorweld.ops.fourier import fourier as transform
 from tensorweld.support.errors import ShapeError
+
+_KEEP_PARTS = (arithmetic.real, arithmetic.imag, cast, indexing.gather)
 
 
 def _length_of(operand: Value, name: str) -> int:
@@ -74,6 +78,24 @@ def stft(x: Value, step: Value, window: Value | None = None, length: Value | Non
         window = views.conform(window, (size,), "expected a window of ", size, " samples, got shape ", window.shape)
         frames *= views.expand_dims(widened(window), [1])
     return astype(as_pairs(_spectrum(_as_numbers(frames), 2, onesided=onesided)), x.dtype)
+
+
+@operator("Atan")
+def arc_tangent(x: Value) -> Value:
+    """Exporters write a spectrum's phase as `Atan(imag / real)`. An empty bin has the phase 0, as it had in the source.
+
+    In ONNX Runtime rounding noise keeps that from being 0 / 0. Here the first and last bins are exactly real.
+    """
+    parts = x.node.operands if x.node and x.op is arithmetic.divide else ()
+    if not parts or not all(map(_is_part_of_a_spectrum, parts)):
+        return transcendental.atan(x)
+    return select(logic.equal(parts[0], 0) & logic.equal(parts[1], 0), 0, transcendental.atan(x))
+
+
+def _is_part_of_a_spectrum(x: Value) -> bool:
+    while x.node and x.node.operands and (x.node.op.kind is Kind.INJECTIVE or x.op in _KEEP_PARTS):
+        x = x.node.operands[0]
+    return x.op is transform
 
 
 @operator("MelWeightMatrix")
