@@ -241,7 +241,8 @@ def test_a_short_time_transform_serves_all_signal_lengths(device, tmp_path):
 def test_an_empty_bin_has_a_phase(device, tmp_path):
     weights = "<int64 hop = {4}, float[4] window = {1, 1, 1, 1}, int64 zero = {0}, int64 one = {1}>"
     steps = """s = STFT(x, hop, window) t = Transpose<perm = [0, 2, 1, 3]>(s)
-        a = Gather<axis = -1>(t, zero) b = Gather<axis = -1>(t, one) q = Div(b, a) y = Atan(q) r = Div(x, x) z = Atan(r)"""
+        a = Gather<axis = -1>(t, zero) b = Gather<axis = -1>(t, one)
+        q = Div(b, a) y = Atan(q) r = Div(x, x) z = Atan(r)"""
     path = save(tmp_path, f"(float[b, n, 1] x) => (float[] y, float[] z) {weights} {{ {steps} }}")
     x = np.float32([3, 2, 0, 1])
     phase, other = tw.load(path, device=device)(x=x.reshape(1, 4, 1))
