@@ -8,9 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
+from frontends.onnx.models import save
 
 import tensorweld as tw
+from tensorweld.compiler import pipeline
 
 PRELUDE = """
 import gc, os, signal, sys, threading, time, numpy as np, tensorweld as tw
@@ -204,3 +207,17 @@ except KeyboardInterrupt:
     print(len({each[0] for each in arrays}))
 """
     assert run_script(script) == "1"
+
+
+def test_a_large_model_serves_every_size_from_one_variant(tmp_path, monkeypatch):
+    layer = "r{0} = Reshape(x{0}, flat) s{0} = Softmax(r{0}) t{0} = Reshape(s{0}, shape) u{0} = Softmax(t{0})"
+    layer += " x{1} = Add(u{0}, x0)"
+    layers = " ".join(layer.format(at, at + 1) for at in range(20))
+    graph = f"(float[b, h, w] x0) => (float[] x20) <int64[2] flat = {{0, -1}}> {{ shape = Shape(x0) {layers} }}"
+    path, builds, build = save(tmp_path, graph), [], pipeline.build
+    monkeypatch.setattr(pipeline, "build", lambda *arguments: builds.append(1) or build(*arguments))
+    model, peer = tw.load(path, threads=3), onnxruntime.InferenceSession(path)
+    for shape in (2, 30, 30), (1, 400, 300), (3, 200, 200), (50, 40, 20), (3000, 2, 2), (1, 1, 1):
+        inputs = {"x0": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        np.testing.assert_allclose(model.run(inputs)[0], peer.run(None, inputs)[0], 1e-3)
+    assert len(builds) <= 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tensorweld.fusion.axes import indices_in, merge_axes, normalise, substituted
@@ -77,7 +77,9 @@ class _Finisher:
         body = self._draft.body
         if isinstance(body, DraftContraction):
             return self._bind((self._contraction(body),))
-        return self._bind((body,) if isinstance(body, Attention | Convolution) else normalise(body, self._names))
+        if isinstance(body, Convolution):
+            return self._bind((self._with_long_lines(body),))
+        return self._bind((body,) if isinstance(body, Attention) else normalise(body, self._names))
 
     # Contractions
 
@@ -102,6 +104,20 @@ class _Finisher:
             digits = dict(zip(merged_rows, unravel(row, list(map(extent, merged_rows)))))
             (product, body), spare_rows = substituted((product, body), digits), []
         return Contraction((*batch, *spare_rows, *spare_columns), row, column, product, body)
+
+    def _with_long_lines(self, convolution: Convolution) -> Convolution:
+        """If each pixel meets only its own place, the image's axes may be one."""
+        axes, places, window = convolution.axes, convolution.places, convolution.window
+        is_pointwise = all(each.count == each.stride == 1 for each in window) and set(convolution.padding) == {0}
+        if not is_pointwise or list(map(extent, axes)) != list(map(extent, places)):
+            return convolution
+        image = substituted(convolution.image, dict(zip(places, axes)))
+        axes, (image, body) = merge_axes(axes, (image, convolution.body), self._names)
+        places, rank = tuple(self._names.axis(extent(axis)) for axis in axes), len(axes)
+        image = substituted(image, dict(zip(axes, places)))
+        return replace(
+            convolution, axes=axes, places=places, image=image, window=window[:rank], padding=(0,) * rank, body=body
+        )
 
     # Naming
 

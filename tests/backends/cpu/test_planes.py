@@ -39,7 +39,10 @@ def check_random_convolution(seed):
     taps, stride, dilation, padding = (
         tuple(pick(options) for _ in range(rank)) for options in ((1, 2, 3, 5), (1, 1, 2, 3), (1, 1, 2, 4), (0, 1, 4))
     )
-    taps = taps if max(taps) > 1 else (2, *taps[1:])
+    if seed % 6 == 0:  # Pointwise, so that the axes are merged.
+        taps, stride, padding, channels = (1,) * rank, (1,) * rank, (0,) * rank, channels + 1
+    elif max(taps) == 1:
+        taps = (2, *taps[1:])
     options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
     weight, is_constant = whole_numbers(groups * filters, channels, *taps), pick((True, False))
     fixed, is_last = tw.constant(weight.copy()), pick((True, False, False))

@@ -8,6 +8,7 @@ from tensorweld.backends.cpu.convolution.prices import prices
 from tensorweld.backends.cpu.procedures.blocks.choosing import with_packed_blocks
 from tensorweld.backends.cpu.target import Target
 from tensorweld.passes.algorithms import Preferences
+from tensorweld.passes.convolutions import ConvolutionPreferences
 
 # With fewer channels, Winograd's transforms cost what is saved. With more, images tend to be too small to pay for
 # reading four times the weights.
@@ -15,13 +16,12 @@ _FEWEST_CHANNELS, _MOST_WEIGHTS = 48, 256 * 256
 
 
 def preferences(target: Target) -> Preferences:
-    return Preferences(
+    convolutions = ConvolutionPreferences(
+        prices(target),
         winograd=lambda filters, channels: (
             min(filters, channels) >= _FEWEST_CHANNELS and filters * channels <= _MOST_WEIGHTS
         ),
-        convolutions=prices(target),
         # Intel's processors need about a hundred cycles for a product with one, which made a model three times as slow.
         avoids_subnormals=True,
-        has_procedures=True,
-        block_product=partial(with_packed_blocks, target),
     )
+    return Preferences(convolutions, has_procedures=True, block_product=partial(with_packed_blocks, target))

@@ -1,4 +1,4 @@
-"""Makes x86 take subnormal numbers for zero, in the products that `passes/algorithms.py` allows to."""
+"""Makes x86 take subnormal numbers for zero, in the products that `passes/convolutions.py` allows to."""
 
 from __future__ import annotations
 
