@@ -15,7 +15,7 @@ from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.llvm.builder import F32, I64, Reg, ceil_div, round_up
 from tensorweld.ir.kernel.loops import Convolution, extent
 
-_MOST_DEPTH, _MOST_LINES, _MOST_FILTERS = 384, 64, 128
+_MOST_DEPTH, _MOST_LINES, _MOST_FILTERS = 384, 64, 64
 _SCRATCH_ELEMENTS, _PIXELS = 64_000, range(192, 3072)
 _NARROWEST = 128
 BLOCKS_PER_THREAD = 4
@@ -52,7 +52,7 @@ class Cuts:
 
     @property
     def channels_at_once(self) -> int:
-        """What a tile reads of so many stays in the first-level cache while the filters pass."""
+        """What a tile reads of so many stays in the first-level cache for the next tile."""
         last = self.convolution.window[-1]
         most = max(min(_MOST_DEPTH // self.taps, _MOST_LINES // (self.taps // last.count * last.phases)), 1)
         return -(-self.channels // -(-self.channels // most))

@@ -79,7 +79,7 @@ def _write_sweep(fn: Function, target: Target, tile: PlaneTile) -> None:
     positions, count, offsets, depth, weights, weight_stride, filters, image, sums, pitch = fn.params[:10]
     line, width, adds, *upcoming = fn.params[10:]
     vector = F32.vector(target.lanes(F32))
-    with fn.loop(0, count, tile.vectors) as first, fn.loop(0, filters, tile.filters) as top:
+    with fn.loop(0, filters, tile.filters) as top, fn.loop(0, count, tile.vectors) as first:
         # Beyond the last vector or filter, that one is computed again.
         places = [fn.word(positions, fn.min(first + number, count - 1)) for number in range(tile.vectors)]
         rows = [fn.min(top + number, filters - 1) for number in range(tile.filters)]
