@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
 from typing import Any, TypeAlias
 
-from tensorweld.ir.dtypes import Array, Category, bool_, is_a, part_dtype
+from tensorweld.ir.dtypes import Array, bool_
 from tensorweld.ir.graph.builder import Builder, broadcasts_in, current_builder
 from tensorweld.ir.graph.contracts import FLAG, NATURAL, SIZE, SYMBOL, Contract, Form, Needs, or_none, tuple_of
 from tensorweld.ir.graph.copying import Copier
@@ -20,7 +20,6 @@ from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.shapes.conditions import broadcastable, equal
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free
 from tensorweld.ir.shapes.types import TensorType, with_entry
-from tensorweld.ops.arithmetic import imag, make_complex, real
 from tensorweld.ops.creation import from_size, full, number, positions, require_shape
 from tensorweld.ops.indexing import coordinates, scatter
 from tensorweld.ops.views import conform, narrow, reshape
@@ -270,23 +269,12 @@ def with_row(stack: Value, position: Size, row: Value) -> Value:
     return scatter(stack, reshape(row, shape=(1, *row.shape)), *coordinates(stack, place, 0), mode="set")
 
 
-def _is_complex(x: Value) -> bool:
-    return is_a(x.dtype, Category.COMPLEX)
-
-
 def _scan_as_loop(
     *operands: Value, regions: Sequence[Region], carried: int, length: Size, reverse: bool, defines: Defines
 ) -> tuple[Value, ...]:
-    """The stacks are carried too, and each iteration sets its row of them in place.
-
-    Only a real array is updated in place, so a complex stack is carried as its two parts.
-    """
+    """The stacks are carried too, and each iteration sets its row of them in place."""
     (body,), builder = regions, current_builder()
-    stacks = [
-        full((length, *each.shape), 0, dtype)
-        for each in body.results[carried:]
-        for dtype in ([part_dtype(each.dtype)] * 2 if _is_complex(each) else [each.dtype])
-    ]
+    stacks = [full((length, *each.shape), 0, each.dtype) for each in body.results[carried:]]
     initials = [number(True, bool_), *operands[:carried], *stacks]
     counter, defines = builder.new_symbol("iteration"), tuple((at + 1, axis, size) for at, axis, size in defines)
     row = length - 1 - counter if reverse else counter
@@ -294,16 +282,9 @@ def _scan_as_loop(
         flag, *params = (builder.parameter(None, each) for each in _with_defined_sizes(_types(initials), defines))
         slices = [reshape(narrow(each, 0, row, 1), shape=each.shape[1:]) for each in operands[carried:]]
         results = Copier(builder).inline(body, [*params[:carried], *slices])
-        outputs = [
-            part for each in results[carried:] for part in ((real(each), imag(each)) if _is_complex(each) else (each,))
-        ]
-        filled = (with_row(stack, row, output) for stack, output in zip(params[carried:], outputs))
+        filled = (with_row(stack, row, output) for stack, output in zip(params[carried:], results[carried:]))
         step.results = [flag, *results[:carried], *filled]
-    finals = iter(
-        builder.emit_node(loop, initials, {"counter": counter, "limit": length, "defines": defines}, [step])[1:]
-    )
-    is_split = [at >= carried and _is_complex(each) for at, each in enumerate(body.results)]
-    return tuple(make_complex(next(finals), next(finals)) if each else next(finals) for each in is_split)
+    return builder.emit_node(loop, initials, {"counter": counter, "limit": length, "defines": defines}, [step])[1:]
 
 
 # The first `carried` operands are handed from step to step, and each step gets one row of each of the others.
