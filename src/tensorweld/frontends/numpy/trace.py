@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -180,6 +180,10 @@ class Trace:
 
     def after_call(self, function: Any, args: Any, kwargs: Any, result: Any) -> None:
         """Of a NumPy function."""
+
+    def writing_first(self) -> AbstractContextManager[None]:
+        """Around a call that fills an array. NumPy does that before it raises for `np.errstate`."""
+        return nullcontext()
 
     def reconsider(self, lesson: Hashable) -> None:
         """Starts the trace again, unless this is no news."""

@@ -1,6 +1,7 @@
 """An exception comes after the same writes as in Python, and a `try` sees it."""
 
 import contextlib
+import functools
 import math
 import traceback
 
@@ -297,3 +298,60 @@ def test_an_exception_keeps_the_one_that_was_being_handled():
     with pytest.raises(KeyError) as caught:
         tw.jit(function)(floats(1))
     assert isinstance(caught.value.__context__, IndexError)
+
+
+@program((X, 0), (X, 1), (X, 2), (X, 3), (X, 4))
+def test_an_array_is_filled_before_errstate_raises(x, way):
+    with np.errstate(all="raise"):
+        if way == 0:
+            x[1:] /= 0
+        elif way == 1:
+            np.log(x - 1, out=x, where=x < 400)
+        elif way == 2:
+            x[1] /= 0
+        elif way == 3:
+            np.cumprod(x * 1e100, out=x)
+        else:
+            x /= 2
+
+
+class Coded(ValueError):
+    def __init__(self, value):
+        super().__init__(f"bad {value}")
+        self.value = value
+
+
+@program((X,), (-X,))
+def test_a_caught_exception_may_set_itself_up(x):
+    try:
+        if x[0] > 0:
+            raise Coded(x[0])
+    except Coded:
+        return x + 1
+    return x
+
+
+def test_effects_that_would_not_happen_as_often_as_in_python_are_refused():
+    log = []
+
+    class Logged(Exception):
+        def __init__(self):
+            log.append("made")
+
+    def catching(x):
+        try:
+            if x[0] > 0:
+                raise Logged
+        except Logged:
+            return x + 1
+        return x
+
+    @functools.cache
+    def doubled(value):
+        log.append("missed")
+        return 2 * value
+
+    for function in catching, lambda x: x * doubled(float(x[0])):
+        with pytest.raises(tw.TracingError, match="has an effect"):
+            tw.jit(function)(X)
+    assert not log

@@ -92,7 +92,9 @@ class PythonTrace(Trace):
         self.key_orders = KeyOrders()
         self.linked_objects: dict[int, tuple[Any, Hashable]] = {}
         self.error_modes: dict[str, str] = {}  # Those of `np.errstate` that raise.
+        self._float_errors: list[Callable[[], object]] | None = None  # Those that wait for a write.
         self.write_count = 0
+        self.effect_count = 0  # Of the writes and calls that the caller could notice.
         self.outside_writes: dict[Any, None] = {}  # The caller's places that any path has written so far.
         self._raising_lines: dict[int, tuple[Any, Callable[..., Any], Location | None]] = {}
         self.originals: dict[int, tuple[Any, Any]] = {}  # The copies that libraries got, each with what it stands for.
@@ -189,6 +191,7 @@ class PythonTrace(Trace):
             self.reconsider(linked[1])
         if place.is_callers if isinstance(place, Storage) else self.world.is_shadow(place.owner):
             self.outside_writes[place] = None
+            self.effect_count += 1
         if place.region is self.region:
             return
         if not all(region in self.journals for region in self.regions_since(place.region)):
@@ -254,6 +257,14 @@ class PythonTrace(Trace):
         if self._unrolled_count > (_MOST_FORCED_ITERATIONS if is_forced else _MOST_ITERATIONS):
             raise TooMuchUnrolling("this loop cannot be compiled as a loop, and is too long to unroll", user_location())
 
+    @contextmanager
+    def without_effects(self, reason: str) -> Iterator[None]:
+        """For code that the program would not run as often as Python does."""
+        count = self.effect_count
+        yield
+        if self.effect_count != count:
+            raise self.refusal(reason)
+
     def decides(self, site: Hashable) -> bool:
         return ("decide", site) in self.lessons
 
@@ -290,6 +301,19 @@ class PythonTrace(Trace):
             yield
         finally:
             self.error_modes = outer
+
+    @contextmanager
+    def writing_first(self) -> Iterator[None]:
+        outer, self._float_errors = self._float_errors, (waiting := list[Callable[[], object]]())
+        try:
+            yield
+        finally:
+            self._float_errors = outer
+        for each in waiting:
+            self.after_the_write(each)
+
+    def after_the_write(self, raise_if_failed: Callable[[], object]) -> None:
+        raise_if_failed() if self._float_errors is None else self._float_errors.append(raise_if_failed)
 
     def catches(self, kind: type) -> bool:
         return any(issubclass(kind, each) for each in self.handlers)

@@ -13,6 +13,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,8 @@ def array_function(
 
         def call(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             is_outermost = trace.builder.location is None or isinstance(replaced[0] if replaced else None, np.ufunc)
-            with trace.at_user_line():
+            writes = "out" in kwargs or (bool(replaced) and _writes_itself(replaced[0], args, kwargs))
+            with trace.at_user_line(), trace.writing_first() if writes else nullcontext():
                 out = kwargs.pop("out", None) if replaced and "out" not in binder.parameters else None
                 bound = _bind(title, binder, args, kwargs)
                 result = as_stand_ins(trace, implementation(*bound.args, **bound.kwargs))

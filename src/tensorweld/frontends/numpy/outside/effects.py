@@ -73,6 +73,7 @@ def effect(
                 raise AllocationError.of_overflow() from None
 
         trace.write_count += 1
+        trace.effect_count += 1
         trace.checker.check_count += 1
         if trace.handlers or trace.outside_writes:
             return _fallible(label, host, exporter.values, types)

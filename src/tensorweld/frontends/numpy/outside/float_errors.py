@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from contextvars import Context
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from tensorweld.frontends.numpy.stand_in import holds_stand_in
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Category, bool_, is_a
 from tensorweld.ir.shapes.types import TensorType
+from tensorweld.ops.creation import number
 from tensorweld.runtime.function import OBJECTS
 
 # Changes whenever the modes do, and is far quicker to ask than `np.geterr`.
@@ -102,12 +103,13 @@ def check(function: Any, args: Any, kwargs: Any, result: Any) -> None:
                 return True
         return False
 
-    def ask() -> None:
-        slot = world().slot(None)
-        (has_failed,) = effect("NumPy, for np.errstate", fails, (slot, *args), kwargs, [TensorType(bool_, ())])
-        fork(has_failed, lambda: raise_held(slot, FloatingPointError), lambda: None)
+    def ask(slot: int) -> Tracer:
+        return Tracer(trace, *effect("NumPy, for np.errstate", fails, (slot, *args), kwargs, [TensorType(bool_, ())]))
 
     with trace.with_error_modes({}):
         suspects = _suspects(function, args, result, "under" in modes)
         if suspects is not None:
-            fork(np.any(suspects).flag(), ask, lambda: None)  # type: ignore[attr-defined]
+            slot, is_suspect = world().slot(None), np.any(suspects).flag()  # type: ignore[attr-defined]
+            has_failed = fork(is_suspect, partial(ask, slot), lambda: Tracer(trace, number(False, bool_)))
+            throw = partial(raise_held, slot, FloatingPointError)
+            trace.after_the_write(lambda: fork(has_failed.flag(), throw, lambda: None))

@@ -71,6 +71,7 @@ def _through_ctypes(name: str, dtype: DType, arrays: list[Array]) -> Sequence[Ar
 
 def _drawn(method: HandleMethod, name: str, dtype: DType, *operands: Value) -> Value:
     python_trace().write_count += 1
+    python_trace().effect_count += 1
     host, label = (
         world().number_of(partial(_through_ctypes, name, dtype)),
         f"{method.handle.kind.__name__}.{method.name}",

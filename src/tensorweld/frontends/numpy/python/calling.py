@@ -10,7 +10,7 @@ import typing
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -87,8 +87,10 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
         return call(typing.get_origin(function), args, kwargs)
     if is_kind(owner, list | dict | set | deque):
         return containers.call_method(owner, function, args, kwargs)
+    if kind in (MethodWrapperType, WrapperDescriptorType) and _initialises_an_exception(function):
+        return None
     if is_kind(function, type) and issubclass(function, BaseException):
-        return Deferred(function, args, kwargs, function)
+        return _exception(function, args, kwargs)
     if is_kind(function, type) and (is_users(function) or issubclass(function, tuple)):
         return instantiate(function, args, kwargs)
     if (method := objects.users_method(function, "__call__")) is not None:
@@ -109,6 +111,20 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unuse
     if type(owner) is str and natives.holds_traced((args, kwargs)) and function.__name__ in ("format", "join"):
         return Deferred(function, natives.frozen(args), natives.frozen(kwargs))
     return _call_library(function, args, kwargs)
+
+
+def _exception(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Deferred:
+    """Python makes it only if it leaves the function. So where it may be caught, making it must have no effect."""
+    trace = python_trace()
+    if trace.handlers and type(initialise := objects.class_entry(cls, "__init__")) is Closure:
+        with trace.without_effects(f"{cls.__name__}.__init__ has an effect; do that before raising it"):
+            call(initialise, (trace.born(cls.__new__(cls)), *args), kwargs)
+    return Deferred(cls, args, kwargs, cls)
+
+
+def _initialises_an_exception(slot: Any) -> bool:
+    """As `super().__init__` does, which only `_exception` gets to."""
+    return slot.__name__ == "__init__" and issubclass(slot.__objclass__, BaseException)
 
 
 def _is_elementwise(vectorised: Any) -> bool:

@@ -155,7 +155,9 @@ def call_wrapper(function: Any, wrapped: FunctionType, args: tuple[Any, ...], kw
     trace = python_trace()
     if hasattr(function, "cache_info"):
         if not natives.can_be_concretised([each for each in (*args, *kwargs.values()) if not world().is_shadow(each)]):
-            return calling.call(world().seen(wrapped), args, kwargs)
+            reason = f"{title(wrapped)} has an effect that its cache would skip for equal data; {CALLBACK_ADVICE}"
+            with trace.without_effects(reason):
+                return calling.call(world().seen(wrapped), args, kwargs)
         # The cache itself says that equal arguments get the same result, so that is read like a global.
         return outsiders.called(fixed(function), wrapped.__name__, args, kwargs)
     if module_name(function) == "functools" and hasattr(function, "dispatch") and args:

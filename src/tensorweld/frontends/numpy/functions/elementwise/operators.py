@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorweld.frontends.numpy.functions.registry import array_function
 from tensorweld.frontends.numpy.functions.scalars.numbers import among_numbers, in_python, is_python_number
-from tensorweld.frontends.numpy.lifting import as_tracer
+from tensorweld.frontends.numpy.lifting import active_trace, as_tracer
 from tensorweld.frontends.numpy.stand_in import OVERRIDES, StandIn
 from tensorweld.frontends.numpy.tracer import TracedInt
 from tensorweld.frontends.numpy.writing import store
@@ -73,8 +73,9 @@ def _meets_sequence(operands: tuple[Any, ...]) -> bool:
 def _define_in_place(in_place: Any, function: Any) -> None:
     @array_function(in_place, name=in_place.__name__)
     def implementation(target: Any, other: Any) -> Any:
-        result = function(target, other)
-        return result if as_tracer(target).is_scalar else store(_UFUNCS[function].__name__, result, target)
+        with active_trace().writing_first():
+            result = function(target, other)
+            return result if as_tracer(target).is_scalar else store(_UFUNCS[function].__name__, result, target)
 
 
 for _function in _UFUNCS:
