@@ -49,6 +49,18 @@ def test_gradients(function, device, for_short_ones):
         assert compiled.explain().loops
 
 
+def test_totals_of_rows_that_are_reshaped(for_short_ones):
+    def totals(q, k, v):
+        weights = np.exp(q @ np.swapaxes(k, -1, -2))
+        return np.swapaxes(weights, -1, -2) @ v, weights.sum(-1, keepdims=True).reshape(-1, q.shape[-2], 1)
+
+    q, k, v = (RANDOM.standard_normal((2, 130, 140, 2), np.float32) for _ in range(3))
+    compiled = tw.jit(totals)
+    for actual, expected in zip(compiled(q, k, v), totals(q, k, v)):
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5 * abs(expected).max())
+    assert compiled.explain().loops
+
+
 def test_a_short_attention_has_no_loop():
     compiled = tw.jit(tw.grad(causal))
     compiled(*operands(300, 300))

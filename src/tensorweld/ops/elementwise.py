@@ -14,8 +14,8 @@ import numpy as np
 from tensorweld.ir.dtypes import Array, Category, DType, bool_, float32, is_a, is_narrow, part_dtype
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.contracts import DTYPE, Contract
-from tensorweld.ir.graph.nodes import REGISTRY, Node, Op, Value
-from tensorweld.ir.graph.op import Kind
+from tensorweld.ir.graph.nodes import REGISTRY, Node, Op, Value, sizes_in
+from tensorweld.ir.graph.op import Effect, Kind
 from tensorweld.ir.kernel import scalar
 from tensorweld.ir.lowering import Lowering
 from tensorweld.ir.shapes.types import Index, TensorType
@@ -171,3 +171,10 @@ def astype(x: Value, dtype: DType) -> Value:
 def widened(x: Value) -> Value:
     """float16 and bfloat16 as float32, for a computation of several steps that must round only once."""
     return astype(x, float32) if is_narrow(x.dtype) else x
+
+
+def is_plainly_elementwise(node: Node) -> bool:
+    """Whether it can just as well be applied to more of its operands' elements, or to fewer."""
+    is_pure = node.op.kind is Kind.ELEMENTWISE and node.op.effect is Effect.NONE and not node.op.is_users
+    has_sizes = sizes_in(tuple(node.attributes.values()))
+    return is_pure and not has_sizes and {each.shape for each in node.operands} == {node.result.shape}

@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from tensorweld.ir.dtypes import Category, is_a
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.checks import check
-from tensorweld.ir.graph.nodes import Node, Op, Value, sizes_in
-from tensorweld.ir.graph.op import Effect, Kind
+from tensorweld.ir.graph.nodes import Node, Op, Value
+from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.graph.rewrite import Rule
 from tensorweld.ir.kernel.loops import Combiner, identity_of
 from tensorweld.ir.shapes.conditions import equal
 from tensorweld.ir.shapes.symbolic import Size, Symbol
 from tensorweld.ops.creation import size_value
-from tensorweld.ops.elementwise import select
+from tensorweld.ops.elementwise import is_plainly_elementwise, select
 from tensorweld.ops.indexing import gather, scatter, true_count, true_positions, unravelled
 from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
 from tensorweld.ops.views import broadcast, broadcast_to, flatten, reshape, respell
@@ -79,15 +79,8 @@ class _Spreading:
         elif op is broadcast:
             is_fine = node.operands[0].shape == (1,)
         else:
-            is_pure = op.kind is Kind.ELEMENTWISE and op.effect is Effect.NONE and not op.is_users
             can_fail = op.failure is not None and not is_a(value.dtype, Category.INEXACT)
-            is_plain = bool(node.operands) and not sizes_in(tuple(node.attributes.values()))
-            is_fine = (
-                is_pure
-                and is_plain
-                and not can_fail
-                and all(it.shape == value.shape and self.admits(it) for it in node.operands)
-            )
+            is_fine = is_plainly_elementwise(node) and not can_fail and all(map(self.admits, node.operands))
         self._nodes[node] = None
         return is_fine and sum(each.op.cost for each in self._nodes) <= _MOST_WASTED_WORK
 

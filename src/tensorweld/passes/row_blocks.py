@@ -12,8 +12,8 @@ from functools import cache
 
 from tensorweld.ir.dtypes import Category, bool_, is_a
 from tensorweld.ir.graph.builder import current_builder
-from tensorweld.ir.graph.nodes import Graph, Node, Region, Value, sizes_in
-from tensorweld.ir.graph.op import Effect, Kind
+from tensorweld.ir.graph.nodes import Graph, Node, Region, Value
+from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.symbolic import Size, ceil_div, minimum
@@ -21,6 +21,7 @@ from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.control import repeat
 from tensorweld.ops.creation import full, number, positions
+from tensorweld.ops.elementwise import is_plainly_elementwise
 from tensorweld.ops.indexing import scatter
 from tensorweld.ops.nn import log_softmax, softmax
 from tensorweld.ops.reductions import reduce_sum
@@ -46,13 +47,7 @@ def _row_axis(node: Node, position: int, axis: int) -> int | None:
         return axis + result.rank - source.rank if is_kept else None
     if node.op is broadcast:
         return axis if node.operands[0].shape[axis] == node.result.shape[axis] else None
-    return axis if _is_plainly_elementwise(node) else None
-
-
-def _is_plainly_elementwise(node: Node) -> bool:
-    is_pure = node.op.kind is Kind.ELEMENTWISE and node.op.effect is Effect.NONE and not node.op.is_users
-    has_sizes = sizes_in(tuple(node.attributes.values()))
-    return is_pure and not has_sizes and {each.shape for each in node.operands} == {node.result.shape}
+    return axis if is_plainly_elementwise(node) else None
 
 
 class _Family:
@@ -62,7 +57,7 @@ class _Family:
         self.axes = {product: product.rank - 2}
         self.ends: dict[Node, tuple[int, int]] = {}  # With the operand that has the rows, and their axis in it.
         self.is_closed = True
-        pending = [product]
+        pending, arrivals = [product], dict[Value, tuple[int, int]]()
         while pending:
             axis = self.axes[value := pending.pop()]
             escapes = value in results
@@ -75,12 +70,12 @@ class _Family:
                 elif own is None:
                     escapes |= node.op is not attend
                 elif node.result not in self.axes:
-                    self.axes[node.result] = own
+                    self.axes[node.result], arrivals[node.result] = own, (position, axis)
                     pending.append(node.result)
                 else:
                     self.is_closed &= self.axes[node.result] == own
             if escapes and value.node and value is not product and value.shape[-1] == 1 and axis == value.rank - 2:
-                self.ends[value.node] = 0, axis
+                self.ends[value.node] = arrivals[value]
             else:
                 self.is_closed &= not escapes
 
@@ -173,7 +168,7 @@ class _Blocks:
             return is_kept and node.result.shape[-2:] in self._squares and axis >= node.result.rank - 2
         if node.op is broadcast:
             return node.operands[0].shape[axis] in (1, node.result.shape[axis])
-        return _is_plainly_elementwise(node) and node.result.shape[-2:] in self._squares
+        return is_plainly_elementwise(node) and node.result.shape[-2:] in self._squares
 
     def _computed(self, node: Node, axis: int) -> Value:
         first, shape = node.operands[0], with_entry(current_builder().resolve(node.result.shape), axis, self._length)
@@ -204,8 +199,7 @@ def in_row_blocks(graph: Graph) -> Graph:
     for node in graph.nodes:
         for operand in dict.fromkeys(node.operands):
             users[operand].append(node)
-    inner = (node for outer in graph.nodes for region in outer.regions for node in region.walk())
-    kept = {*graph.results, *(each for node in inner for each in node.operands)}
+    kept = {*graph.results, *(each for node in graph.nodes if node.regions for each in node.captured())}
     families = [it for each in products if (it := _Family(each, users, kept)).pays(each, users, graph)]
     return _Blocker(graph, families).run() if families else graph
 
