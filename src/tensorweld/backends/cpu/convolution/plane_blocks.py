@@ -51,6 +51,11 @@ class Cuts:
         return math.prod(each.phases for each in self.convolution.window)
 
     @property
+    def work_per_pixel(self) -> int:
+        """In multiply-adds. A few filters cost about as much as four."""
+        return self.taps * self.channels * max(self.filters, 4)
+
+    @property
     def channels_at_once(self) -> int:
         """What a tile reads of so many stays in the first-level cache for the next tile."""
         last = self.convolution.window[-1]
@@ -67,7 +72,7 @@ class Cuts:
         sides = [fn.max(whole(scope, axis).stop, 1) for axis in convolution.axes]
         images = fn.max(batch_count(scope, convolution.batch), 1) * convolution.groups
         pixels = math.prod(sides[1:], start=sides[0])
-        worth = wanted_tasks(scope, images * pixels * self.taps * self.channels * max(self.filters, 4))
+        worth = wanted_tasks(scope, images * pixels * self.work_per_pixel)
         threads = fn.min(worth, tasks.thread_count(scope))
         filter_blocks = -(-self.filters // _MOST_FILTERS)
         planes = -(-self.filters // filter_blocks) + self.channels_at_once * self.phases

@@ -34,7 +34,7 @@ def generate_convolution(scope: Scope, convolution: Convolution, *, flushes: boo
     sides = [whole(scope, axis).stop for axis in convolution.axes]
     filter_blocks = ceil_div(fn.const(cuts.filters, I64), block.filters)
     units = math.prod(map(ceil_div, sides, block.sizes), start=images * filter_blocks)
-    work = math.prod(sides, start=images * cuts.taps * cuts.channels * max(cuts.filters, 4))
+    work = math.prod(sides, start=images * cuts.work_per_pixel)
     count = fn.min(fn.min(wanted_tasks(scope, work), tasks.thread_count(scope) * BLOCKS_PER_THREAD), units)
 
     def task(scope: Scope, number: Reg, worker: Reg) -> None:
