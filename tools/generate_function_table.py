@@ -165,9 +165,17 @@ STANDARD = """\
 ## The array API standard
 
 `tensorweld` is the namespace that `x.__array_namespace__()` gives for a traced array, with `linalg` and `fft`. It
-passes 1,354 of the 1,383 tests of array-api-tests (commit 55fcc60, version 2025.12, 20 examples each). NumPy 2.4 fails
-the other 29 too, and its results are kept so that a function means the same with and without `tw.jit`. They are about
-`floor_divide` at infinities, special values of complex functions, real results of `eig`, and the types in `finfo`.
+passes 1,371 of the 1,383 tests of array-api-tests (commit 55fcc60, version 2025.12, 20 examples each). The other 12 are
+about the operators `//` and `//=` at infinities, which are NumPy's own.
+
+Where NumPy departs from the standard, `np.name` keeps NumPy's results and `tw.name` has the standard's:
+
+| Function | `tw.name` | `np.name` |
+|---|---|---|
+| `floor_divide` with an infinite operand | The quotient: `inf` for `inf // 2`, and `-0.0` for `1 // -inf` | NaN, and -1 |
+| `expm1` of a complex number that is not finite | `exp(z) - 1` | May have NaN parts |
+| `linalg.eig`, `linalg.eigvals` | Always complex | Real if all eigenvalues are |
+| `finfo(...).eps`, `max`, `min`, `smallest_normal` | Python's floats | NumPy's scalars |
 """
 
 

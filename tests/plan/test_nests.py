@@ -223,6 +223,39 @@ def test_draws_in_a_loop_are_the_generators_own_without_python(walk, make, devic
         assert device != "cpu" or not any("uniform" in each for each in compiled.explain().effects)
 
 
+_DRAWS = {
+    np.random.default_rng: "beta:2 binomial:2 chisquare:1 f:2 gamma:2 geometric:1 gumbel:2 logistic:2 logseries:1 "
+    "noncentral_chisquare:2 noncentral_f:3 pareto:1 poisson:1 power:1 rayleigh:1 standard_cauchy:0 standard_gamma:1 "
+    "standard_t:1 vonmises:2 wald:2 weibull:1 zipf:1",
+    np.random.RandomState: "exponential:1 gumbel:2 laplace:2 logistic:2 lognormal:2 normal:2 poisson:1 randn:0 "
+    "standard_exponential:0 standard_normal:0",
+}
+
+
+@pytest.mark.parametrize(("make", "entry"), [(make, it) for make, names in _DRAWS.items() for it in names.split()])
+def test_each_distribution_has_numpys_numbers_and_errors(make, entry):
+    name, count = entry.split(":")
+    fixed = {"binomial": (70,), "noncentral_f": (2, 3)}.get(name, (2,) * (count == "2"))
+
+    def drawn(generator, parameters, found):
+        for at in range(len(found)):
+            found[at] = getattr(generator, name)(*(*fixed, parameters[at % len(parameters)])[: int(count)])
+        return generator.standard_normal(3)
+
+    compiled = tw.jit(drawn)
+    for parameter in (0.3, 1.0, 1.7, 40.0, 0.0, -0.0, -1.0, np.nan):
+        outcomes = []
+        for function in (drawn, compiled):
+            generator, found = make(5), np.zeros(41)
+            try:
+                last = function(generator, np.array([parameter]), found)
+            except ValueError as error:
+                last = str(error).rpartition(": ")[2]
+            outcomes.append((found, last, generator.random()))
+        np.testing.assert_equal(*outcomes, err_msg=f"at {parameter}")
+    assert len(compiled.explain().effects) == 1  # The draw of three.
+
+
 def test_a_bad_parameter_of_a_draw_raises_after_the_draws_before_it():
     def spread(generator, scales):
         return [generator.normal(0, scale) for scale in scales]

@@ -29,7 +29,7 @@ from tensorweld.fusion.probe import reads_of
 from tensorweld.fusion.profit import Profit
 from tensorweld.fusion.regions import bodies_of, body_of_unwind
 from tensorweld.fusion.updates import Updates
-from tensorweld.ir.graph.checks import define_size
+from tensorweld.ir.graph.checks import check, define_size
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.op import Effect, Kind
 from tensorweld.ir.lowering import Names, axes_of
@@ -38,11 +38,14 @@ from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 from tensorweld.ops.effects import HOST_OPS, unwind
-from tensorweld.ops.indexing import cannot_collide, scatter
+from tensorweld.ops.indexing import cannot_collide, check_index, scatter
 from tensorweld.ops.memory_order import dense
 from tensorweld.ops.views import assume, concat, reshape
+from tensorweld.support.errors import AllocationError, IndexingError, IntegerOverflowError
 
 _SIBLINGS_CONSIDERED = 8
+# A bad index may wait for these: the first is of its own class, and Python itself has neither of the others.
+_UNORDERED_ERRORS = tuple(each.__name__ for each in (IndexingError, IntegerOverflowError, AllocationError))
 Orders = Mapping[Value, Sequence[int]]
 
 
@@ -72,6 +75,8 @@ class _Fuser:
         self._uses: dict[Value, dict[Use, None]] = defaultdict(dict)
         self._deadlines: dict[Value, Moment] = {}  # When a value must be in memory, for a reader without a Use.
         self._next_effect: Moment | None = None
+        self._next_other_error: Moment | None = None  # One that the data decides, and that is not about an index.
+        self._read = {node.attributes["symbol"] for node in graph.nodes if node.op is define_size}
 
     def run(self) -> Fusion:
         for result in self._graph.results:
@@ -84,7 +89,11 @@ class _Fuser:
                 self._place_nested(node, now)
             elif node.op in HOST_OPS:
                 self._place_host_call(node, now)
-            elif node.op.lower is None:  # A constant, or a check, which is a step of the plan.
+            elif node.op is check:  # It is a step of the plan.
+                is_other = node.attributes["error"] not in _UNORDERED_ERRORS
+                if is_other and not self._read.isdisjoint(free(node.attributes["condition"].size)):
+                    self._next_other_error = now
+            elif node.op.lower is None:  # A constant.
                 continue
             elif node.op is scatter and node.attributes["mode"] == "set" and cannot_collide(node.operands[2:]):
                 self._place_update(node, now)
@@ -191,6 +200,8 @@ class _Fuser:
             self._require(value, "it is checked before any donated array is written", soon)
         if node.op.failure and self._next_effect:
             self._require(value, "it is checked before a later effect", self._next_effect)
+        if node.op.failure is check_index.failure and self._next_other_error:
+            self._require(value, "a bad index is raised before a later error", self._next_other_error)
         if node.op is dense:
             self._require(value, "its consumer reads it in this order", END)
         if any(self._updates.would_force_a_copy(node, now.node, use) for use in uses):

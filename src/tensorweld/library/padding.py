@@ -8,6 +8,7 @@ from tensorweld.ir.dtypes import bool_, int64
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.hints import TYPICAL_SIZE, at_typical_sizes
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops import indexing, views
@@ -48,7 +49,7 @@ def pad(x: Value, margins: Mapping[int, tuple[Size, Size]], mode: str, fill: Val
     if mode != "constant":
         for axis, (before, after) in margins.items():
             x = _repeated(x, axis, before, after, SOURCES[mode])
-    elif all(builder.is_known_on_entry(amount) for pair in margins.values() for amount in pair):
+    elif all(_keeps_its_sign(amount) for pair in margins.values() for amount in pair):
         for axis, pair in margins.items():
             before, after = (each if builder.decide(at_least(each, 0), likely=True) else 0 for each in pair)
             x = pad_axis(x, axis, before, after, fill)
@@ -56,6 +57,12 @@ def pad(x: Value, margins: Mapping[int, tuple[Size, Size]], mode: str, fill: Val
     else:
         x = _shifted(x, {axis: before for axis, (before, _) in margins.items()}, shape, fill)
     return x
+
+
+def _keeps_its_sign(amount: Size) -> bool:
+    """Whether it is worth a guard. `n - 5` is not: a short input would have to wait for another program."""
+    signs = {at_typical_sizes(amount, size) >= 0 for size in (1, TYPICAL_SIZE)}
+    return current_builder().is_known_on_entry(amount) and len(signs) == 1
 
 
 def _repeated(x: Value, axis: int, before: Size, after: Size, source: _Source) -> Value:

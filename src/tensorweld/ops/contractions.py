@@ -84,13 +84,17 @@ def has_tiles(left: Value, right: Value) -> bool:
     return is_a(left.dtype, Category.FLOAT) or (left.dtype == int32 and is_small)
 
 
-def _unpacks_for_one_row(left: Value, right: Value) -> bool:
-    """Whether the weights are computed, as 4-bit ones are, and would be stored only to be read once."""
+def has_computed_weights(right: Value) -> bool:
+    """As dequantised ones are. For a single row, they would be stored only to be read once."""
     source = _behind_views(right)
     is_computed = source.op is not None and source.op.kind is Kind.ELEMENTWISE and source.op is not cast
-    if not is_computed or not isinstance(source.type.element_count, int):
-        return False
-    return current_builder().graph.hints.assume(conditions.equal(product(left.shape[:-1]), 1))
+    return is_computed and isinstance(source.type.element_count, int)
+
+
+def _unpacks_for_one_row(left: Value, right: Value) -> bool:
+    """A served model has a branch for each case by now (`passes/products.py`)."""
+    hints, is_one = current_builder().graph.hints, conditions.equal(product(left.shape[:-1]), 1)
+    return has_computed_weights(right) and (is_one.truth() is True if hints.is_served else hints.assume(is_one))
 
 
 def _as_reduction(left: Value, right: Value) -> Value | None:

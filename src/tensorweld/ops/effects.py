@@ -28,7 +28,7 @@ def _reference_python_call(
     label: str,
     types: Sequence[TensorType],
     location: Location | None = None,
-    native: str = "",
+    native: Sequence[str] = (),
 ) -> tuple[Array, ...]:
     shapes = [tuple(map(int, each.shape)) for each in types]  # type: ignore[arg-type]
     return tuple(map(np.array, call_host(number, label, list(map(_read_only, operands)), shapes, location)))
@@ -43,7 +43,8 @@ def _reference_unwind(
 
 
 # Gives its operands to `HOST`, whose results have `types`. `label` names it in reports.
-# If the host would only pass them on to a C function of NumPy's generators, `native` names that.
+# If the host would only pass them on to a C function of NumPy's generators, `native` has the fields of its
+# `LibraryFunction`.
 python_call = Op(
     name="python_call",
     kind=Kind.OPAQUE,
@@ -67,7 +68,7 @@ HOST_OPS = python_call, unwind
 
 
 def call_python(
-    number: int, label: str, operands: Sequence[Value], types: Sequence[TensorType], native: str = ""
+    number: int, label: str, operands: Sequence[Value], types: Sequence[TensorType], native: tuple[str, ...] = ()
 ) -> tuple[Value, ...]:
     """The sizes in `types` must be known before the call."""
     attributes = {"number": number, "label": label, "types": tuple(types)} | ({"native": native} if native else {})

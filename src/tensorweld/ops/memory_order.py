@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -80,4 +81,4 @@ class Reordered(Derivation):
         result[...] = source.transpose(self.order)
 
     def undoing(self, source: Constant) -> Undoing | None:
-        return None if self.views else lambda result: result.transpose(np.argsort(self.order))
+        return None if self.views else methodcaller("transpose", np.argsort(self.order))

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorweld.ir.graph.nodes import Graph, Node, Value
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.library.fourier_products import by_products
-from tensorweld.ops.blocks import block_matmul
 from tensorweld.ops.fourier import fourier
 from tensorweld.ops.selection import BY_SORTING
 from tensorweld.passes.convolutions import ConvolutionPreferences, choose_convolutions
+from tensorweld.passes.products import BlockProducts, choose_products
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Preferences:
     convolutions: ConvolutionPreferences | None = None  # Without these, each is a product of patches.
     has_procedures: bool = False  # For Fourier transforms, and to call LAPACK.
     selects_by_sorting: bool = False
-    block_product: Callable[..., Value | None] = lambda *operands, **attributes: None  # What `block_matmul` becomes.
+    block_products: BlockProducts = lambda *operands, **attributes: None
 
 
 class _Chooser(Rewriter):
@@ -36,15 +36,12 @@ class _Chooser(Rewriter):
         if node.op in BY_SORTING and self._preferences.selects_by_sorting:
             with self.within_composite(node.op):
                 return [BY_SORTING[node.op](*(self.copies[each] for each in node.operands))]
-        if node.op is block_matmul:
-            with self.within_composite(block_matmul):
-                product = self._preferences.block_product(*(self.copies[it] for it in node.operands), **node.attributes)
-            return super().copy_node(node) if product is None else [product]
         return super().copy_node(node)
 
 
 def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
     if preferences.convolutions:
         graph = choose_convolutions(graph, preferences.convolutions)
-    has_choice = any(node.op in (fourier, block_matmul, *BY_SORTING) for node in graph.walk())
+    graph = choose_products(graph, preferences.block_products)
+    has_choice = any(node.op in (fourier, *BY_SORTING) for node in graph.walk())
     return _Chooser(graph, preferences).run() if has_choice else graph

@@ -13,16 +13,16 @@ from tensorweld.plan import memory
 from tensorweld.plan.steps import CallHost, Check, Launch, Nested, ReadSize, Step, Storage
 
 
-def _is_seen(step: Step) -> bool:
+def is_seen(step: Step) -> bool:
     """Whether the step has an effect or can fail, so that the outside could tell when it ran."""
     if isinstance(step, Launch):
         return any(node.op.failure or node.op.effect is not Effect.NONE for node in step.nodes)
     if isinstance(step, Nested):
-        return any(_is_seen(each) for body in step.bodies for each in body.steps)
+        return any(is_seen(each) for body in step.bodies for each in body.steps)
     return isinstance(step, Check | CallHost)
 
 
-def _symbols_of(step: Step) -> frozenset[Any]:
+def symbols_of(step: Step) -> frozenset[Any]:
     if isinstance(step, Nested):
         return step.uses
     if isinstance(step, CallHost):
@@ -44,10 +44,10 @@ def postponing(late: Collection[Storage], steps: Sequence[Step], *, has_effects:
     last_seen: list[int] = []
     for position, step in enumerate(steps):
         reads, writes = memory.touched_by(step)
-        symbols = _symbols_of(step) | free(*(size for storage in (*reads, *writes) for size in storage.type.shape))
+        symbols = symbols_of(step) | free(*(size for storage in (*reads, *writes) for size in storage.type.shape))
         earlier = {last_change[item] for item in (*reads, *writes, *symbols) if item in last_change}
         earlier.update(reader for storage in writes for reader in readers.pop(storage, ()))
-        if has_effects and _is_seen(step):
+        if has_effects and is_seen(step):
             earlier.update(last_seen)
             last_seen = [position]
         for each in earlier:

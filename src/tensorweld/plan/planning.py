@@ -26,6 +26,7 @@ from tensorweld.ops.control import loop
 from tensorweld.ops.creation import constant
 from tensorweld.ops.effects import unwind
 from tensorweld.plan import memory
+from tensorweld.plan.chains import join_chains
 from tensorweld.plan.nests.forming import form_nests
 from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.nests.tallies import is_tally, modest_symbols
@@ -45,6 +46,7 @@ from tensorweld.plan.steps import (
     Storage,
     Unwind,
 )
+from tensorweld.support.errors import LinAlgError
 
 
 @dataclass(frozen=True)
@@ -147,12 +149,19 @@ class _Planner:
                 timed.append((Moment(position), Check(node.attributes["condition"], self._site_of(node))))
         steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
         results = self._own_results(steps)
+        steps = join_chains(steps, results, () if self._signature.donated else self._matrix_checks(steps), graph.hints)
         steps = self._write_donated(memory.elide_copies(steps, results), results)
         steps = memory.allocate(steps, results, self._shared.share_memory, graph.hints)
         typed = [(storage, value.type) for storage, value in zip(results, graph.results)]
         sites, reasons = self._shared.sites, self._shared.reasons
         reasons |= self._fusion.reasons
         return Plan(params, self._signature, scalars, guards, steps, typed, sites, reasons, graph.hints)
+
+    def _matrix_checks(self, steps: list[Step]) -> list[Step]:
+        """Those that raise for a singular matrix, and the like."""
+        return [
+            it for it in steps if isinstance(it, Check) and self._shared.sites[it.site].error == LinAlgError.__name__
+        ]
 
     def _site_of(self, node: Node) -> int:
         if node not in self._sites:

@@ -11,7 +11,6 @@ from tensorweld.ir.graph.checks import Message, check, failure
 from tensorweld.ir.graph.nodes import REGISTRY, Node, map_sizes, sizes_in
 from tensorweld.ir.kernel.libraries import LibraryFunction
 from tensorweld.ir.shapes.symbolic import Symbol, free, substitute
-from tensorweld.library.generators import function_named
 from tensorweld.support.errors import Location, TensorweldError
 
 
@@ -43,7 +42,7 @@ class Site:
     @classmethod
     def of_call(cls, node: Node) -> Site:
         operands, results = (tuple((each.dtype, each.rank) for each in side) for side in (node.operands, node.results))
-        native = function_named(node.attributes["native"]) if "native" in node.attributes else None
+        native = LibraryFunction(*node.attributes["native"]) if "native" in node.attributes else None
         call = Call(node.attributes["number"], node.attributes.get("label", node.op.name), operands, results, native)
         return cls(node.op.name, node.location, call=call)
 

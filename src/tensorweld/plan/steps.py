@@ -38,8 +38,8 @@ class Storage:
 class Launch:
     """`storages` and `sizes` go with the kernel's own; the other fields are for reports.
 
-    Inside a loop or a branch it knows its `places`: the elements of `values` that it reads and writes.
-    The kernel computes the `fragile` sizes for itself, without a check, so whoever launches it must see that they fit.
+    Inside a loop or a branch it knows its `places`: the elements of `values` that it reads and writes, where None is
+    any. The kernel computes the `fragile` sizes without a check, so whoever launches it must see that they fit.
     """
 
     kernel: Kernel
@@ -47,7 +47,7 @@ class Launch:
     sizes: tuple[Size, ...]
     values: tuple[Value, ...]
     nodes: tuple[Node, ...]
-    places: Sequence[tuple[Value, Index]] = field(default=(), kw_only=True)
+    places: Sequence[tuple[Value, Index | None]] = field(default=(), kw_only=True)
     fragile: tuple[Size, ...] = field(default=(), kw_only=True)
 
     @property

@@ -19,7 +19,7 @@ from tensorweld.support.hashing import digest_of
 from tensorweld.system import cache_folder
 
 _IMPORTED_AT = time.time()
-_LARGEST_SHARE = 3  # A model's files and its packed weights must fit together, or each would evict the other.
+_LARGEST_SHARE = 2  # Some of a model's weights are kept in two forms, and neither may evict the other.
 _PACKAGES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "opt_einsum")  # Those that have a say in what is compiled.
 
 

@@ -57,8 +57,8 @@ class Fingerprint:
     def digest(self) -> str:
         return digest_of("".join(self.blocks).encode())
 
-    def read_into(self, target: memoryview, file: BinaryIO, offset: int, origin: int = 0) -> None:
-        """Raises `ValueError` unless the file still has these bytes. The fingerprinted ones start at `origin` in it."""
+    def read_into(self, target: memoryview, file: BinaryIO, offset: int) -> None:
+        """Raises `ValueError` unless the file still has these bytes."""
         end = offset + len(target)
 
         def read_blocks(first: int) -> None:
@@ -66,7 +66,7 @@ class Fingerprint:
                 stop = min(start + _BLOCK, self.size)
                 wanted = target[max(start - offset, 0) : stop - offset]
                 block = wanted if len(wanted) == stop - start else memoryview(bytearray(stop - start))
-                if read_and_hash(block, file, origin + start) != self.blocks[start // _BLOCK]:
+                if read_and_hash(block, file, start) != self.blocks[start // _BLOCK]:
                     raise ValueError("the file has changed")
                 if block is not wanted:
                     wanted[:] = block[max(offset - start, 0) : end - start]

@@ -383,3 +383,18 @@ def test_derivatives_agree_with_differences(lines):
     x, step = grid(6), 1e-6
     expected = [(total(x + each) - total(x - each)) / (2 * step) for each in np.eye(6) * step]
     np.testing.assert_allclose(tw.jit(tw.grad(total), device="reference")(x), expected, rtol=1e-6, atol=1e-7)
+
+
+def test_the_namespace_follows_the_standard_where_numpy_departs_from_it():
+    a, b = np.array([np.inf, 1.0, 7.0, np.inf]), np.array([2.0, -np.inf, 2.0, np.inf])
+    z = np.array([complex(np.inf, 0), complex(-np.inf, np.inf), 1e-20 + 0j])
+    for wrap in (lambda function: function, tw.jit):
+        np.testing.assert_equal(wrap(tw.floor_divide)(a, b), np.array([np.inf, -0.0, 3.0, np.nan]))
+        np.testing.assert_equal(wrap(tw.expm1)(z), np.array([np.inf, -1, 1e-20], complex))
+        assert wrap(tw.linalg.eigvals)(np.eye(2)).dtype == complex
+    with np.errstate(invalid="ignore"):
+        wanted = a // b
+    np.testing.assert_equal(tw.jit(lambda a, b: np.floor_divide(a, b))(a, b), wanted)
+    limits = tw.finfo(tw.float32)
+    assert type(limits.eps) is float and (limits.eps, limits.bits) == (2.0**-23, 32)
+    assert tw.jit(lambda x: x * limits.eps + tw.finfo(x).eps)(np.float32(1)) == 2.0**-22

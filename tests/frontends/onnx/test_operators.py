@@ -162,7 +162,7 @@ def test_pads_from_data(mode, device, tmp_path):
 def test_pads_from_sizes_may_turn_negative(device, tmp_path):
     body = "n = Shape(x) after = Sub(five, n) p = Concat<axis=0>(one, after) y = Pad(x, p)"
     path = save(tmp_path, f"(float[n] x) => (float[] y) <int64[1] one = {{1}}, int64[1] five = {{5}}> {{ {body} }}")
-    assert assert_matches_runtime(path, device, [{"x": noise(n)} for n in (2, 5, 8, 9)]).compile_count == 2
+    assert assert_matches_runtime(path, device, [{"x": noise(n)} for n in (2, 5, 8, 9)]).compile_count == 1
 
 
 def ties(*shape):

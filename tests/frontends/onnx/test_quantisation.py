@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
+from frontends.onnx import models
 from frontends.onnx.models import parse
 from frontends.onnx.single_nodes import (
     Weight,
@@ -19,7 +20,7 @@ from frontends.onnx.single_nodes import (
     run_node,
     scales,
 )
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from tensorweld.ops.contractions import matmul
@@ -202,3 +203,35 @@ def test_a_network_as_onnx_runtime_quantises_it(form, tmp_path):
 def test_bad_nodes_are_named(operator, inputs, attributes, error, message):
     with pytest.raises(error, match=rf"\({operator}\).*{message}"):
         run_node(operator, inputs, **attributes)
+
+
+def test_one_row_of_a_model_with_dequantised_weights_needs_no_other_code():
+    text = "(float[b, n, 400] x) => (float[b, n, 240] y) { w = DequantizeLinear<axis=1>(q, s)\n y = MatMul(x, w) }"
+    model = models.parse(text)
+    model.graph.initializer.extend(map(numpy_helper.from_array, (codes(np.int8, 400, 240), scales(240)), "qs"))
+    loaded, variants = load(model), set()
+    for shape in ((1, 9, 400), (1, 1, 400), (2, 1, 400), (0, 1, 400)):
+        feed = {"x": floats(*shape)}
+        np.testing.assert_allclose(loaded.run(feed)[0], peer_outputs(model, feed)[0], 1e-5, 1e-3, strict=True)
+        variants.add(loaded._dispatcher.latest)
+    assert len(variants) == 1 and len(loaded.explain().branches) == 1
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_packed_products_of_the_same_rows_are_one_step(level):
+    widths = {"a": 70, "b": 8, "c": 33}
+    nodes = "\n".join(
+        f"{it} = com.microsoft.MatMulNBits<K=64, N={width}, block_size=32, accuracy_level={level}>(x, q{it}, s{it})"
+        for it, width in widths.items()
+    )
+    model = models.parse(f"(float[n, 64] x) => (float[] a, float[] b, float[] c) {{ {nodes} }}")
+    model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+    for name, width in widths.items():
+        weights = codes(np.uint8, width, 2, 16), scales(width * 2)
+        model.graph.initializer.extend(map(numpy_helper.from_array, weights, (f"q{name}", f"s{name}")))
+    loaded = load(model)
+    for rows in (1, 5, 130):
+        feed = {"x": floats(rows, 64)}
+        for ours, theirs in zip(loaded.run(feed), peer_outputs(model, feed), strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=0.05 if level else 1e-4)
+    assert len(loaded.explain().kernels) == 1

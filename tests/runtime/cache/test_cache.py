@@ -117,7 +117,7 @@ def test_the_least_recently_used_files_make_room(folder, monkeypatch):
         assert records.get((0,))[0] == 0
         assert cache_folder.usage().bytes <= 10**6
     assert [records.get((number,)) is None for number in (1, 29)] == [True, False]
-    records.put(("too large",), np.zeros(400_000, np.uint8))
+    records.put(("too large",), np.zeros(600_000, np.uint8))
     assert records.get(("too large",)) is None
     cache_folder.clear()
     assert [each.name for each in folder.iterdir()] == ["notes.txt"]

@@ -128,12 +128,10 @@ def test_a_copy_that_a_network_disk_has_lost_gives_way_to_the_original(tmp_path,
 @pytest.mark.parametrize("spoil", [overwrite, truncate])
 def test_a_compile_is_refused_when_both_copy_and_original_are_spoiled(tmp_path, spoil):
     model = loaded(write_model(tmp_path / "model", "external"), is_warm=True)
-    assert_right(model)
     for path in files_in(tmp_path):
         spoil(path)
     with pytest.raises(tw.FileFormatError, match=r"model\.onnx: .* has changed since it was opened.*load the model"):
-        assert_right(model, biases=1)
-    assert_right(model)
+        assert_right(model)
 
 
 def test_a_process_that_is_short_of_descriptors_reads_the_model_at_once(tmp_path, monkeypatch):
@@ -228,3 +226,11 @@ def test_loaded_arrays_do_not_need_their_file(tmp_path):
     for spoil in (overwrite, truncate):
         spoil(path)
         np.testing.assert_array_equal(arrays["table"], TABLE)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_cache_holds_a_model_once(tmp_path, folder, form):
+    path = write_model(tmp_path / "model", form)
+    before = sum(each.stat().st_size for each in files_in(folder))
+    assert_right(loaded(path, is_warm=True), biases=1)
+    assert sum(each.stat().st_size for each in files_in(folder)) - before < 1.2 * (TABLE.nbytes + WEIGHTS.nbytes)

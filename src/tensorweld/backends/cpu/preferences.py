@@ -24,4 +24,4 @@ def preferences(target: Target) -> Preferences:
         # Intel's processors need about a hundred cycles for a product with one, which made a model three times as slow.
         avoids_subnormals=True,
     )
-    return Preferences(convolutions, has_procedures=True, block_product=partial(with_packed_blocks, target))
+    return Preferences(convolutions, has_procedures=True, block_products=partial(with_packed_blocks, target))

@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+
+
+class finfo:
+    """`np.finfo` of a dtype or an array, bfloat16 included. The limits that the standard names are Python's floats."""
+
+    def __init__(self, dtype: Any, /) -> None:
+        found = ml_dtypes.finfo(dtype if isinstance(dtype, type) else getattr(dtype, "dtype", dtype))  # type: ignore[no-untyped-call]
+        vars(self).update({name: getattr(found, name) for name in dir(found) if not name.startswith("_")})
+        vars(self).update({name: float(vars(self)[name]) for name in ("eps", "max", "min", "smallest_normal")})
+
+    def __repr__(self) -> str:
+        return f"tensorweld.finfo({vars(self)['dtype']})"
 
 
 def iinfo(dtype: Any, /) -> Any:

@@ -4,7 +4,7 @@ from math import e, inf, nan, pi
 from types import ModuleType
 from typing import Any
 
-from ml_dtypes import bfloat16, finfo
+from ml_dtypes import bfloat16
 from numpy import (
     bool,
     complex64,
@@ -40,7 +40,7 @@ from tensorweld.frontends.numpy.functions.statistics import quantiles, reduction
 from tensorweld.frontends.numpy.functions.statistics.quantiles import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.statistics.reductions import *  # noqa: F403
 from tensorweld.frontends.numpy.functions.statistics.sorting import *  # noqa: F403
-from tensorweld.frontends.numpy.inspection import iinfo
+from tensorweld.frontends.numpy.inspection import finfo, iinfo
 from tensorweld.frontends.numpy.stand_in import OVERRIDES
 
 # fmt: off

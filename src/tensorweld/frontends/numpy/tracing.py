@@ -160,6 +160,7 @@ class _Attempt:
         except Thrown as thrown:
             has_work = (
                 (not issubclass(class_of(thrown.error), IndexError) and trace.checker.check_indices_now())
+                or trace.checker.may_have_raised
                 or trace.outside_writes
                 or any(Effect.ORDERED in node.effects for node in trace.builder.nodes)
             )

@@ -31,6 +31,7 @@ class Operator:
     """One version of an operator: what the standard allows, and how much of that its translation takes."""
 
     def __init__(self, domain: str, name: str, opset: int) -> None:
+        self._key = domain, name, opset
         newest = min(OPSETS[-1], defs.onnx_opset_version())
         if not 0 <= opset <= newest:
             raise UnsupportedError(f"expected an opset up to {newest}, got {opset}")
@@ -54,6 +55,9 @@ class Operator:
             for name, formal in self._attributes.items()
             if formal.default_value.type
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_operator, self._key
 
     def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         schema = self._schema
@@ -124,6 +128,9 @@ class ForeignOperator:
             for kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         )
         self._is_variadic = bool(self.binder.names(Parameter.VAR_POSITIONAL))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ForeignOperator, (self._name, self.opset)
 
     def check_arity(self, inputs: Sequence[str], outputs: Sequence[str]) -> None:
         if not self._is_variadic and (extra := [name for name in inputs[len(self._inputs) :] if name]):

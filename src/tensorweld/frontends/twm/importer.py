@@ -7,6 +7,7 @@ guards it passes.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from tensorweld.ops.views import conform
 from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
 from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.runtime.models.sources import RANDOM_PORT, Description, ModelSource, SavedGraph
-from tensorweld.runtime.saving.program import read_program
+from tensorweld.runtime.saving.program import parse_program, read_contents
 from tensorweld.support.errors import ArgumentError, FileFormatError, ShapeError
 
 _ADVICE = "if such a call worked before saving, make it once and save again"
@@ -30,8 +31,16 @@ _ADVICE = "if such a call worked before saving, make it once and save again"
 
 class SavedSource(ModelSource):
     def __init__(self, files: ModelFiles) -> None:
-        self.description, self._graphs = read_program(files.path.name, files.span(files.path.name))
+        self._contents = files.path.name, *read_contents(files.span(files.path.name))
+        self.description, self._graphs = parse_program(*self._contents)
         _require_fitting(self.description, self._graphs)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Graphs are stored as their text."""
+        return vars(self) | {"_graphs": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _graphs=parse_program(*state["_contents"])[1])
 
     def saved_graphs(self) -> Sequence[SavedGraph]:
         return self._graphs

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from tensorweld.ir.shapes.conditions import Condition
+from tensorweld.ir.shapes.conditions import Condition, equal
 from tensorweld.ir.shapes.symbolic import Size, Sym, Symbol, free, substitute
 
 Sizes: TypeAlias = Mapping[Symbol, int]
@@ -51,6 +51,11 @@ class Hints:
         if (holds := self.choose(condition)) and condition not in self.assumptions:
             self.assumptions.append(condition)
         return holds
+
+    @property
+    def pinned(self) -> dict[Symbol, int]:
+        """The sizes whose very values are assumed."""
+        return {size: value for size, value in self.sizes.items() if equal(size, value) in self.assumptions}
 
     def suit(self, sizes: Sizes) -> bool:
         return all(choice.substitute(sizes).truth() is not False for choice in self.choices)

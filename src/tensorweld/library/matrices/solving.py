@@ -32,7 +32,8 @@ from tensorweld.ops.linalg.matrices import (
     upper_triangle,
 )
 from tensorweld.ops.linalg.orthogonal import householder_product
-from tensorweld.ops.reductions import reduce_min
+from tensorweld.ops.memory_order import dense
+from tensorweld.ops.reductions import reduce_max, reduce_min
 from tensorweld.support.errors import ShapeError
 
 
@@ -70,7 +71,9 @@ class Factored(NamedTuple):
         return cls(a := matrices(a), *results_of(elimination.lu, a))
 
     def checked(self) -> Factored:
-        raise_if_any(logic.equal(diagonal_of(self.factors), 0), "Singular matrix")
+        # With a flag for each matrix, the factors of tiny ones need not be stored for the count.
+        is_zero = logic.equal(diagonal_of(self.factors), 0)
+        raise_if_any(dense(reduce_max(is_zero, axes=[is_zero.rank - 1])), "Singular matrix")
         return self
 
     def solve(self, b: Value, *, transposes: bool = False) -> Value:

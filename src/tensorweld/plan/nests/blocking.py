@@ -46,7 +46,7 @@ def cuts_across_rows(body: Body) -> bool:
     )
 
 
-def _is_repeatable(statement: Statement, outer_locals: Collection[Local]) -> bool:
+def is_repeatable(statement: Statement, outer_locals: Collection[Local]) -> bool:
     """Whether each block can do it again. An error is then the same in all, and hands no half-done array to Python."""
     is_plain = all(isinstance(each, Assign | Bind | BindExactly | If | Fail) for each in walk((statement,)))
     return is_plain and defined_in(statement).isdisjoint(outer_locals)
@@ -61,7 +61,7 @@ def row_count(loop: Iterate, outer_locals: Collection[Local]) -> Size | None:
                 counts.add(extent(first))
             case Reserve(_, count) if changing.isdisjoint(free(count)):
                 pass
-            case Assign() | Bind() | BindExactly() | Rarely() if _is_repeatable(statement, outer_locals):
+            case Assign() | Bind() | BindExactly() | Rarely() if is_repeatable(statement, outer_locals):
                 pass
             case _:
                 return None

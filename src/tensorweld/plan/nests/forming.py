@@ -33,7 +33,7 @@ from tensorweld.ir.shapes.conditions import at_least
 from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, substitute
 from tensorweld.plan.counting import TASK_WORK, code_size, work
-from tensorweld.plan.nests import blocking, lanes
+from tensorweld.plan.nests import blocking, lanes, skewing
 from tensorweld.plan.nests.flattening import Flattener, LoopFacts, at_line
 from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.nests.registers import in_registers
@@ -44,6 +44,7 @@ _FEW_ITERATIONS = 64  # Calls with fewer assume nothing of their sizes, so they 
 _SMALL_PRODUCT, _THIN_SIDE = 512, 2
 _SCALAR_SLOWNESS = 4
 _IN_BLOCKS = "vectorised over blocks of rows"
+_IN_TILES = "vectorised, for several steps at a time on tiles of rows, which are parallel"
 _PLAIN_RANGES = Ranges(Hints(), (), may_assume=False)
 
 
@@ -56,13 +57,15 @@ def _as_loop(statement: Statement) -> Statement:
     return statement.as_reduction() if isinstance(statement, Contraction) else statement
 
 
-def _may_go_in_blocks(step: Repeat) -> bool:
-    """Its steps may then be as large as they like."""
+def _plain_statements(step: Repeat) -> Body | None:
+    """Those of its kernels, if it has only loops and stores of fixed sizes. They may be as large as they like."""
     (body,) = step.bodies
     statements = tuple(statement for each in body.launches for statement in each.kernel.body)
     is_plain = not step.defines and all(isinstance(each, Loop | Assign | Store) for each in statements)
-    is_straight = not any(isinstance(each, Repeat | CallHost) or getattr(each, "defines", ()) for each in body.walk())
-    return is_plain and is_straight and blocking.cuts_across_rows(statements)
+    on_errors = {it for each in body.walk() if isinstance(each, Unwind) for it in each.bodies[0].steps}
+    steps = (each for each in body.walk() if each not in on_errors)
+    is_straight = not any(isinstance(each, Repeat | CallHost) or getattr(each, "defines", ()) for each in steps)
+    return statements if is_plain and is_straight else None
 
 
 class _Former:
@@ -78,11 +81,9 @@ class _Former:
                 continue
             if isinstance(step, Repeat):
                 obstacle = self._obstacle(step, counters)
-                if obstacle is None or _may_go_in_blocks(step):
-                    nest = self._nest(step, counters)
-                    if obstacle is None or nest.ways[step].startswith(_IN_BLOCKS):
-                        plan.steps[position] = nest
-                        continue
+                if nest := self._nest(step, counters) if obstacle is None else self._for_the_cache(step, counters):
+                    plan.steps[position] = nest
+                    continue
                 step.way = f"one iteration after another, as {obstacle}"
             for body in step.bodies:
                 self.form_in(body, self._inside(step, counters))
@@ -144,6 +145,29 @@ class _Former:
 
     # One nest
 
+    def _for_the_cache(self, step: Repeat, counters: Mapping[Symbol, Size]) -> Nest | None:
+        """A loop of large steps is worth a nest if that can go through them block by block."""
+        if (statements := _plain_statements(step)) is None:
+            return None
+        nest = self._nest(step, counters) if blocking.cuts_across_rows(statements) else None
+        return nest if nest and nest.ways[step].startswith(_IN_BLOCKS) else self._stencil(step, counters)
+
+    def _stencil(self, step: Repeat, counters: Mapping[Symbol, Size]) -> Nest | None:
+        byte_count = symbolic.total(each.type.byte_count for each in step.storages)
+        if step.limit is None or self._is_at_most(byte_count, skewing.FEWEST_BYTES, counters):
+            return None
+        ranges = Ranges(self._hints, self._read, may_assume=True)
+        flattener = Flattener(self._plan, ranges, counters)
+        body = in_registers(flattener.flatten(step), flattener.counts, flattener.names)
+        declared = {each.local for each in body if isinstance(each, Assign)}
+        for at, statement in enumerate(body):
+            match statement:
+                case If(flag, (*marks, Iterate() as loop), ()):
+                    if tiles := skewing.in_tiles(loop, declared, flattener.counts, ranges, flattener.names):
+                        body = (*body[:at], If(flag, (*marks, *tiles), ()), *body[at + 1 :])
+                        return _as_nest(step, body, flattener, counters, {step: _IN_TILES})
+        return None
+
     def _nest(self, step: Repeat, counters: Mapping[Symbol, Size]) -> Nest:
         is_brief = not counters and self._is_at_most(self._iteration_count(step, {}), _FEW_ITERATIONS, {})
         ranges = Ranges(self._hints, self._read, may_assume=not is_brief)
@@ -153,20 +177,26 @@ class _Former:
         if not is_brief:
             body = sharing.blocked(body, frozenset(), ranges, flattener.names)
         body = sharing.body(body, is_outermost=not counters, is_shared=False)
-        used = mentioned_in(body)
-        arguments = {storage: buffer for storage, buffer in flattener.arguments.items() if buffer in used}
-        sizes = sorted((each for each in used - defined_in(body) if isinstance(each, Symbol)), key=str)
-        meanings: dict[Any, Any] = {inner: outer for outer, inner in counters.items()}
-        values = dict(zip(step.storages, step.values))
-        return Nest(
-            Kernel(tuple(arguments.values()), tuple(sizes), (), body),
-            tuple(arguments),
-            tuple(meanings.get(each, each) for each in sizes),
-            tuple(values.get(each, Value(each.type)) for each in arguments),
-            tuple(node for launch in step.bodies[0].launches for node in launch.nodes),
-            step,
-            sharing.ways,
-        )
+        return _as_nest(step, body, flattener, counters, sharing.ways)
+
+
+def _as_nest(
+    step: Repeat, body: Body, flattener: Flattener, counters: Mapping[Symbol, Size], ways: Mapping[Repeat, str]
+) -> Nest:
+    used = mentioned_in(body)
+    arguments = {storage: buffer for storage, buffer in flattener.arguments.items() if buffer in used}
+    sizes = sorted((each for each in used - defined_in(body) if isinstance(each, Symbol)), key=str)
+    meanings: dict[Any, Any] = {inner: outer for outer, inner in counters.items()}
+    values = dict(zip(step.storages, step.values))
+    return Nest(
+        Kernel(tuple(arguments.values()), tuple(sizes), (), body),
+        tuple(arguments),
+        tuple(meanings.get(each, each) for each in sizes),
+        tuple(values.get(each, Value(each.type)) for each in arguments),
+        tuple(node for launch in step.bodies[0].launches for node in launch.nodes),
+        step,
+        ways,
+    )
 
 
 def _typical(size: Size, known: Any) -> Size:

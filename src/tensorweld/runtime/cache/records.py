@@ -6,7 +6,7 @@ import contextlib
 import io
 import pickle
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,23 @@ def get(key: tuple[Any, ...]) -> Any:
         return _Reader(pickled, packs.load(cache_folder.location(), places)).load()
     except (OSError, ValueError):
         return None
+
+
+def hold(key: tuple[Any, ...]) -> Callable[[], Any] | None:
+    """What gives the record later, even if the cache has been cleared by then. That gives None if it is damaged."""
+    if (data := cache_entries.read(key)) is None:
+        return None
+    (places, pickled), home = pickle.loads(data), cache_folder.location()
+    try:
+        held = packs.Held(home, {place.pack for place in places.values()})
+    except OSError:
+        return None
+
+    def read() -> Any:
+        with contextlib.suppress(OSError, ValueError):
+            return _Reader(pickled, packs.load(home, places, held)).load()
+
+    return read
 
 
 def put(key: tuple[Any, ...], record: Any) -> list[packs.Pack]:

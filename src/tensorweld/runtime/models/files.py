@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from tensorweld.ir.dtypes import Array
-from tensorweld.runtime.cache import copies
 from tensorweld.runtime.models.links import leads_outside
 from tensorweld.support.errors import AllocationError, FileFormatError
 from tensorweld.system import cache_entries
@@ -18,8 +17,6 @@ from tensorweld.system.memory import private_bytes
 from tensorweld.system.reading import Fingerprint, read_into
 
 _LFS_POINTER = b"version https://git-lfs"  # How the stub starts that Git leaves in place of a large file.
-_SMALLEST_COPIED = 1 << 20  # Fewer bytes are kept in memory, which spares a descriptor.
-_COPIED_PIECE = 1 << 24  # The thread that copies waits for the GIL after each.
 
 
 @dataclass
@@ -30,35 +27,13 @@ class _File:
     size: int
     stamp: Stamp
     fingerprint: Fingerprint | None
-    kept: Array | None = None
-    copy: copies.Copy | None = None
-    origin: int = 0  # Where it starts in the copy.
 
     def read(self, offset: int, length: int) -> Array:
-        if self.kept is not None:
-            return self.kept[offset : offset + length].copy()
         data = private_bytes(length)
-        if self.fingerprint is None:
-            return self._read_by_stamp(data, offset)
-        if (copy := self.copy) is not None:  # Another thread's read may discard it meanwhile.
-            try:
-                self.fingerprint.read_into(data.data, copy.file, offset, self.origin)
+        with _opened(self.path) as file:
+            if self.fingerprint is not None:
+                self.fingerprint.read_into(data.data, file, offset)
                 return data
-            except (OSError, ValueError):
-                copy.discard()
-                self.copy = None
-        with _opened(self.path) as file:
-            self.fingerprint.read_into(data.data, file, offset)
-        return data
-
-    def pieces(self) -> Iterator[Array]:
-        """Each overwrites the one before it, since fresh pages cost more than reading does."""
-        room = private_bytes(min(_COPIED_PIECE, self.size))
-        for start in range(0, self.size, _COPIED_PIECE):
-            yield self._read_by_stamp(room[: self.size - start], start)
-
-    def _read_by_stamp(self, data: Array, offset: int) -> Array:
-        with _opened(self.path) as file:
             read_into(data.data, file, offset)
             if stamp_of(file) != self.stamp:
                 raise ValueError("the file has changed")
@@ -68,8 +43,7 @@ class _File:
 class ModelFiles:
     """The file at `path`, and those in its folder, by name.
 
-    With `hashes`, each is fingerprinted when it is first opened, as long as they all fit in the cache. After `hold`,
-    they can be read long after the model was loaded, whatever has become of the originals.
+    With `hashes`, each is fingerprinted when it is first opened, as long as they all fit in the cache.
     """
 
     def __init__(self, path: Path, *, hashes: bool = False) -> None:
@@ -100,27 +74,6 @@ class ModelFiles:
 
     def span(self, name: str) -> Span:
         return Span(self, name, range(self.size(name)))
-
-    def copy(self, names: Sequence[str]) -> None:
-        """Gives the cache one copy of these files together, since some models have a file for every tensor."""
-        files = [self._files[name] for name in names]
-        if (size := sum(each.size for each in files)) >= _SMALLEST_COPIED:
-            copies.write([self.digests[name] for name in names], size, (at for each in files for at in each.pieces()))
-
-    def hold(self, names: Sequence[str]) -> bool:
-        """Whether these files can now be read without their originals."""
-        files = [self._files[name] for name in names]
-        if (size := sum(each.size for each in files)) < _SMALLEST_COPIED:
-            for name, each in zip(names, files):
-                with self._reporting_failures(name):
-                    each.kept = each.read(0, each.size)
-            return True
-        self.copy(names)
-        copy, origin = copies.hold([self.digests[name] for name in names], size), 0
-        for each in files:
-            each.copy, each.origin = copy, origin
-            origin += each.size
-        return copy is not None
 
     def _first_seen(self, name: str) -> _File:
         with _opened(path := self._absolute.parent / name) as file:

@@ -37,6 +37,7 @@ from tensorweld.runtime.cache import records
 from tensorweld.runtime.dispatch import Dispatcher, Variant
 from tensorweld.runtime.locations import user_location
 from tensorweld.runtime.models.demands import RANDOM_STATE, NeedsRandomState, NeedsValues
+from tensorweld.runtime.models.remembered import remember
 from tensorweld.runtime.models.sources import RANDOM_PORT, USERS_OPERATORS, Description, ModelSource, Port, SavedGraph
 from tensorweld.runtime.shape_pins import ShapePins, ShapesArgument, dimensions
 from tensorweld.support.errors import ArgumentError, DTypeError, ShapeError, TensorweldError, TracingError
@@ -153,7 +154,10 @@ class Model:
             names = self._pinned_names and sorted(self._pinned_names & arrays.keys())
             pinned = tuple([(name, arrays[name].shape, np.asarray(arrays[name]).tobytes()) for name in names])
             try:
-                return action(_TraceKey(optional + hidden, pinned), list(arrays.values()))
+                count, result = self.compile_count, action(_TraceKey(optional + hidden, pinned), list(arrays.values()))
+                if count != self.compile_count:
+                    remember(self._source)
+                return result
             except NeedsValues as need:
                 self._pinned_names |= need.names
             except NeedsRandomState:

@@ -1,10 +1,13 @@
-"""A model that the cache knows is not even parsed, until something is asked of it that the cache lacks."""
+"""A model that the cache knows is not even parsed, until something is asked of it that the cache lacks.
+
+It must then be as it was when it was loaded, whatever has become of its files. So the cache keeps it in parsed form.
+That is stored after the first compile, when its weights are only references to the packed ones that the code reads.
+"""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 from tensorweld.compiler.options import Options
@@ -14,10 +17,9 @@ from tensorweld.ir.graph.nodes import Graph, Value
 from tensorweld.runtime.cache import records
 from tensorweld.runtime.dispatch import compile_lock
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.runtime.models.sources import Description, ModelSource, SavedGraph
+from tensorweld.runtime.models.sources import USERS_OPERATORS, Description, ModelSource, SavedGraph
 from tensorweld.support.errors import FileFormatError, Location, blaming
 from tensorweld.support.hashing import digest_of
-from tensorweld.system.threads import meanwhile
 
 Reader = Callable[[], Callable[[ModelFiles], ModelSource]]  # Imports what reads the files, which takes a while.
 
@@ -34,22 +36,23 @@ def open_source(path: Path, read: Reader, layout: str = "", *, uses_cache: bool)
         with contextlib.suppress(FileFormatError):  # The reader has more to say about a missing file.
             for name, stays_inside in names.items():
                 files.size(name, stays_inside=stays_inside)
-        description = records.get(("model", _digest(files))) if files.digests.keys() == names.keys() else None
-        if description and files.hold([path.name]) and files.hold(_others(files)):
-            return _Remembered(description, _digest(files), files, read)
-    with meanwhile(partial(files.copy, [path.name])):
-        source = _parsed(files, read)
+        digest = _digest(files)
+        description = records.get(("model", digest)) if files.digests.keys() == names.keys() else None
+        if description and (stored := records.hold(("source", digest))):
+            return _Remembered(description, digest, lambda: stored() or _parsed(files, read))
+    source = _parsed(files, read)
     if source.fits_cache:
-        files.copy(_others(files))
-        source.digest = _digest(files)
         records.put(key, files.names)
         records.put(("model", source.digest), source.description)
     return source
 
 
-def _others(files: ModelFiles) -> list[str]:
-    """They get a copy apart from the main file's, which is written before their names are known."""
-    return sorted(files.names.keys() - {files.path.name})
+def remember(source: ModelSource) -> None:
+    """For a source that has been compiled. Users' operators are functions that a later process may not have."""
+    with compile_lock:
+        if (parsed := source.parsed_so_far) and parsed.digest and not parsed.is_stored and not USERS_OPERATORS:
+            parsed.is_stored = True
+            records.put(("source", parsed.digest), parsed)
 
 
 def _digest(files: ModelFiles) -> str:
@@ -60,25 +63,30 @@ def _parsed(files: ModelFiles, read: Reader) -> ModelSource:
     with blaming(Location(str(files.path))):
         source = read()(files)
     source.fits_cache = files.digests.keys() == files.names.keys()
+    source.digest = _digest(files) if source.fits_cache else None
     return source
 
 
 class _Remembered(ModelSource):
-    def __init__(self, description: Description, digest: str, files: ModelFiles, read: Reader) -> None:
+    def __init__(self, description: Description, digest: str, parse: Callable[[], ModelSource]) -> None:
         self.description, self.digest = description, digest
-        self._source: ModelSource | tuple[ModelFiles, Reader] = files, read
+        self._source: ModelSource | Callable[[], ModelSource] = parse
 
-    def _real(self) -> ModelSource:
+    @property
+    def parsed_so_far(self) -> ModelSource | None:
+        return self._source if isinstance(self._source, ModelSource) else None
+
+    def parsed(self) -> ModelSource:
         with compile_lock:
             if not isinstance(self._source, ModelSource):
-                self._source = _parsed(*self._source)
+                self._source = self._source()
             return self._source
 
     def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
-        return self._real().build(builder, inputs, arrays)
+        return self.parsed().build(builder, inputs, arrays)
 
     def finished(self, graph: Graph, options: Options) -> Graph:
-        return self._real().finished(graph, options)
+        return self.parsed().finished(graph, options)
 
     def saved_graphs(self) -> Sequence[SavedGraph]:
-        return self._real().saved_graphs()
+        return self.parsed().saved_graphs()

@@ -60,6 +60,15 @@ class ModelSource:
     description: Description
     digest: str | None = None  # Of all its files, if the cache has them.
     fits_cache = True  # Else its weights are not even hashed.
+    is_stored = False  # Whether the cache has it in parsed form, for which it can be pickled.
+
+    @property
+    def parsed_so_far(self) -> ModelSource | None:
+        return self
+
+    def parsed(self) -> ModelSource:
+        """The reader's own source, where this one only stands for it."""
+        return self
 
     def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
         """The outputs. It may be called many times, and every graph shares the same weights.

@@ -55,9 +55,9 @@ def save_program(path: str | os.PathLike[str], description: Description, graphs:
     container.write(path, header | {"graphs": entries}, constants)
 
 
-def read_program(name: str, data: Span) -> tuple[Description, list[SavedGraph]]:
+def read_contents(data: Span) -> tuple[Any, list[Constant]]:
+    """The header and the arrays."""
     header, rest = container.read(data)
-    inputs, outputs, optional = (list(map(_port, _listed(header, kind))) for kind in _PORTS)
     arrays: list[Constant] = []
     for entry in _listed(header, "arrays"):
         dtype, shape = _array_type(entry)
@@ -66,6 +66,11 @@ def read_program(name: str, data: Span) -> tuple[Description, list[SavedGraph]]:
             raise FileFormatError(f"the file ends before its array {len(arrays)}")
         arrays.append(_constant(rest[:size], dtype, shape))
         rest = rest[container.padded(size) :]
+    return header, arrays
+
+
+def parse_program(name: str, header: Any, arrays: Sequence[Constant]) -> tuple[Description, list[SavedGraph]]:
+    inputs, outputs, optional = (list(map(_port, _listed(header, kind))) for kind in _PORTS)
     graphs = []
     for position, entry in enumerate(_listed(header, "graphs")):
         try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import traceback
 
@@ -355,3 +356,23 @@ def test_effects_that_would_not_happen_as_often_as_in_python_are_refused():
         with pytest.raises(tw.TracingError, match="has an effect"):
             tw.jit(function)(X)
     assert not log
+
+
+_FAILING = {
+    "index": lambda x, ids, zero: x[ids],
+    "power": lambda x, ids, zero: ids ** (zero - ids),
+    "count": lambda x, ids, zero: np.bincount(-ids),
+    "division": lambda x, ids, zero: 1 // zero,
+    "inverse": lambda x, ids, zero: np.linalg.inv(x[:2, None] * np.zeros(2)),
+}
+
+
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(_FAILING, 2)))
+def test_the_earlier_of_two_errors_is_raised(first, second):
+    earlier, later = _FAILING[first], _FAILING[second]
+
+    def function(x, ids, zero):
+        found = earlier(x, ids, zero)
+        return later(x, ids, zero), found
+
+    assert_like_python(function, [(np.arange(5.0), np.array([1, 9, 2]), 0)])

@@ -63,6 +63,7 @@ class CheckingBuilder(Builder):
         self._is_own = self._is_unchecked = False
         self.messages: dict[TensorweldError, Message] = {}  # Of the checks that have failed, with symbolic sizes.
         self.check_count = 0
+        self.may_have_raised = False  # The data decides whether some earlier check fails.
         self._late_indices: list[tuple[Region, Location | None, Value, Size]] = []  # Those that kernels check.
 
     def is_pythons(self, error: TensorweldError) -> bool:
@@ -133,6 +134,7 @@ class CheckingBuilder(Builder):
             raise failed
         if truth is None:
             self.check_count += 1
+            self.may_have_raised |= error is not IntegerOverflowError
             with self.own_checks():
                 trace.world.unwind(condition)
             self.emit_node(check, [], {"condition": condition, "error": error.__name__, "message": message})
@@ -147,7 +149,7 @@ class CheckingBuilder(Builder):
                 self._require_in_range(operands[0], attributes["extent"])
             else:
                 self._late_indices.append((self._region, self.location, operands[0], attributes["extent"]))
-        elif op is power and operands[1].dtype.kind == "i" and not self._is_own and self._shows(ArgumentError):
+        elif op is power and operands[1].dtype.kind == "i" and not self._is_own:
             is_natural = at_least(_extremes(operands[1])[0], 0)
             self.require(is_natural, ArgumentError, "integers to negative integer powers are not allowed")
         return super().emit_node(op, operands, attributes, regions)

@@ -14,7 +14,7 @@ from tensorweld.frontends.numpy.flow.places import Place, Variable, are_identica
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.conditions import less
+from tensorweld.ir.shapes.conditions import equal, less
 from tensorweld.ir.shapes.symbolic import Size
 
 _LONGEST_ROUND = 3
@@ -28,6 +28,7 @@ class Round:
         # The turn that was next when the loop ended. Each is an object of its own, so that a tag tells them apart.
         self._names = [f"turn {at}" for at in range(len(arrangements))]
         self.turn = Variable("the turn", self._names[0])
+        self._count: Size | None = None  # Of the turns, if nothing ends the loop early. That tells the turn too.
 
     @staticmethod
     def of(ends: Mapping[Place, Any]) -> Round | None:
@@ -59,12 +60,16 @@ class Round:
 
         def stop(turn: int) -> bool:
             self._arrange(0)
-            self.turn.set(self._names[turn])
-            return False
+            if self._count is None:
+                self.turn.set(self._names[turn])
+            return self._count is not None
 
         def from_turn(turn: int) -> Any:
             goes_on, turn = iterate(length * counter + turn), turn + 1
-            if not are_identical([each.get() for each in self._places], self._arrangements[turn % length]):
+            if turn == 1:
+                self._count = limit if goes_on is True else None
+            is_in_order = are_identical([each.get() for each in self._places], self._arrangements[turn % length])
+            if not is_in_order or (self._count is not None and goes_on is not True):
                 trace.reconsider(lesson)
             if turn == length:
                 return as_bool(goes_on)
@@ -76,4 +81,8 @@ class Round:
 
     def finish(self, site: Any) -> None:
         for turn, name in list(enumerate(self._names))[1:]:
-            fork(holds(self.turn.get(), name.__eq__), partial(self._arrange, turn), lambda: None, (site, "swapped"))
+            if self._count is None:
+                is_next = holds(self.turn.get(), name.__eq__)
+            else:
+                is_next = python_trace().flag_of(equal(symbolic.maximum(self._count, 0) % len(self._names), turn))
+            fork(is_next, partial(self._arrange, turn), lambda: None, (site, "swapped"))

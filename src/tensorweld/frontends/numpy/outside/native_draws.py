@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorweld.backends.cpu.runtime import draws
+from tensorweld.backends.cpu.runtime.draws import address_of, state_address
 from tensorweld.frontends.numpy.flow.items import Handle, HandleMethod
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.functions.failing import fail_if
@@ -20,29 +22,97 @@ from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Array, DType, float64, int64
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.types import TensorType
-from tensorweld.library.generators import address_of
 from tensorweld.ops.creation import number
 from tensorweld.ops.effects import call_python
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.logic import bitwise_not, equal, right_shift
 from tensorweld.support.errors import ArgumentError, IntegerOverflowError
 
-# Each method's C function, and the defaults of its parameters.
-_UNIFORM = {"uniform": ("random_uniform", {"low": 0.0, "high": 1.0})}
-_REAL: dict[type, dict[str, tuple[str, dict[str, float]]]] = {
-    np.random.Generator: _UNIFORM
-    | {
-        "random": ("random_standard_uniform", {}),
-        "standard_normal": ("random_standard_normal", {}),
-        "standard_exponential": ("random_standard_exponential", {}),
-        "normal": ("random_normal", {"loc": 0.0, "scale": 1.0}),
-        "exponential": ("random_exponential", {"scale": 1.0}),
-        "laplace": ("random_laplace", {"loc": 0.0, "scale": 1.0}),
-        "lognormal": ("random_lognormal", {"mean": 0.0, "sigma": 1.0}),
-    },
-    np.random.RandomState: _UNIFORM
-    | dict.fromkeys(("rand", "random", "random_sample"), ("random_standard_uniform", {})),
+_MOST_POISSON_MEAN = 2.0**63 - 10 * 2.0**31.5
+
+
+class _Parameter(NamedTuple):
+    """NumPy raises the message of the first of `refusals` that holds."""
+
+    name: str
+    default: float | None = None
+    refusals: tuple[tuple[Callable[[Value], Value], str], ...] = ()
+    dtype: DType = float64
+
+
+def _has_a_minus(value: Value) -> Value:
+    """NumPy refuses -0.0 too."""
+    return (value < 0) | (1 / value < 0)
+
+
+def _not_negative(name: str, default: float | None = None) -> _Parameter:
+    return _Parameter(name, default, ((_has_a_minus, f"{name} < 0"),))
+
+
+def _positive(name: str) -> _Parameter:
+    return _Parameter(name, None, ((lambda value: value <= 0, f"{name} <= 0"),))
+
+
+def _within(name: str, is_allowed: Callable[[Value], Value], message: str) -> _Parameter:
+    return _Parameter(name, None, ((lambda value: bitwise_not(is_allowed(value)), message),))
+
+
+_PLACE, _SCALE = _Parameter("loc", 0.0), _not_negative("scale", 1.0)
+_LOGARITHM = _Parameter("mean", 0.0), _not_negative("sigma", 1.0)
+_RATE = _Parameter(
+    "lam",
+    1.0,
+    (
+        (lambda lam: bitwise_not(lam >= 0), "lam < 0 or lam is NaN"),
+        (lambda lam: lam > _MOST_POISSON_MEAN, "lam value too large"),
+    ),
+)
+_TRIALS = _Parameter("n", None, ((lambda n: n < 0, "n < 0"),), int64)
+_CHANCE = _within("p", lambda p: (p >= 0) & (p <= 1), "p < 0, p > 1 or p is NaN")
+
+# Each method's parameters. Its C function is `random_` and its name, unless `_OTHER_FUNCTIONS` has another.
+_SHARED: dict[str, tuple[_Parameter, ...]] = {
+    **dict.fromkeys(("random", "standard_normal", "standard_exponential"), ()),
+    **dict.fromkeys(("normal", "laplace", "gumbel", "logistic"), (_PLACE, _SCALE)),
+    "uniform": (_Parameter("low", 0.0), _Parameter("high", 1.0)),
+    "exponential": (_SCALE,),
+    "lognormal": _LOGARITHM,
+    "poisson": (_RATE,),
 }
+_PARAMETERS: dict[type, dict[str, tuple[_Parameter, ...]]] = {
+    np.random.RandomState: _SHARED | dict.fromkeys(("rand", "randn", "random_sample"), ()),
+    np.random.Generator: _SHARED
+    | dict.fromkeys(("chisquare", "standard_t"), (_positive("df"),))
+    | dict.fromkeys(("pareto", "power"), (_positive("a"),))
+    | {
+        "beta": (_positive("a"), _positive("b")),
+        "binomial": (_TRIALS, _CHANCE),
+        "f": (_positive("dfnum"), _positive("dfden")),
+        "gamma": (_not_negative("shape"), _SCALE),
+        "geometric": (_within("p", lambda p: (p > 0) & (p <= 1), "p <= 0, p > 1 or p contains NaNs"),),
+        "logseries": (_within("p", lambda p: (p >= 0) & (p < 1), "p < 0, p >= 1 or p is NaN"),),
+        "noncentral_chisquare": (_positive("df"), _not_negative("nonc")),
+        "noncentral_f": (_positive("dfnum"), _positive("dfden"), _not_negative("nonc")),
+        "rayleigh": (_SCALE,),
+        "standard_cauchy": (),
+        "standard_gamma": (_not_negative("shape"),),
+        "vonmises": (_Parameter("mu"), _not_negative("kappa")),
+        "wald": (_positive("mean"), _positive("scale")),
+        "weibull": (_not_negative("a"),),
+        "zipf": (_within("a", lambda a: a > 1, "a <= 1 or a is NaN"),),
+    },
+}
+# With the arguments that the method has no parameters for. Adding -0.0 changes nothing.
+_OTHER_FUNCTIONS: dict[type, dict[str, tuple[Any, ...]]] = {
+    np.random.Generator: {"random": ("random_standard_uniform",), "binomial": ("binomial",)},
+    np.random.RandomState: {
+        **dict.fromkeys(("rand", "random", "random_sample"), ("random_standard_uniform",)),
+        **dict.fromkeys(("randn", "standard_normal"), ("legacy_normal", -0.0, 1.0)),
+        **{name: (f"legacy_{name}",) for name in ("normal", "lognormal", "exponential")},
+        "standard_exponential": ("legacy_exponential", 1.0),
+    },
+}
+_COUNTS = "binomial", "geometric", "logseries", "poisson", "zipf"
 _WHOLE: dict[type, str] = {np.random.Generator: "integers", np.random.RandomState: "randint"}
 _BOUNDED = "random_bounded_uint64"
 # A call holds the lock of each generator that it draws from in this way, and may draw through Python meanwhile.
@@ -51,10 +121,6 @@ _HAS_REENTRANT_LOCKS = isinstance(np.random.PCG64(0).lock, type(threading.RLock(
 
 def bit_generator_of(generator: Any) -> Any:
     return generator._bit_generator
-
-
-def state_address(generator: Any) -> int:
-    return bit_generator_of(generator).ctypes.bit_generator.value  # type: ignore[no-any-return]
 
 
 def _state(handle: Handle) -> Value:
@@ -76,7 +142,9 @@ def _drawn(method: HandleMethod, name: str, dtype: DType, *operands: Value) -> V
         world().number_of(partial(_through_ctypes, name, dtype)),
         f"{method.handle.kind.__name__}.{method.name}",
     )
-    return call_python(host, label, [_state(method.handle), *operands], [TensorType(dtype, ())], name)[0]
+    return call_python(
+        host, label, [_state(method.handle), *operands], [TensorType(dtype, ())], ("NumPy", name, draws.__name__)
+    )[0]
 
 
 def _is_number(item: Any, kinds: str) -> bool:
@@ -84,9 +152,16 @@ def _is_number(item: Any, kinds: str) -> bool:
     return (is_python_int(item) or is_scalar) and as_value(item).dtype.kind in kinds
 
 
-def _has_a_minus(value: Value) -> Value:
-    """NumPy refuses -0.0 too."""
-    return (value < 0) | (1 / value < 0)
+def _bound(parameters: Sequence[_Parameter], args: Sequence[Any], kwargs: dict[str, Any]) -> list[Value] | None:
+    """None unless the call gives just these, as numbers."""
+    rest = parameters[len(args) :]
+    given = [*args, *(kwargs.get(each.name, each.default) for each in rest)]
+    if len(given) > len(parameters) or not kwargs.keys() <= {each.name for each in rest}:
+        return None
+    pairs = list(zip(given, parameters))
+    if not all(_is_number(item, "i" + each.dtype.kind) for item, each in pairs):
+        return None
+    return [astype(as_value(item), each.dtype) for item, each in pairs]
 
 
 def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -102,26 +177,22 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
         and all(_is_number(it, "i") for it in args)
     ):
         return _whole(method, *(astype(as_value(each), int64) for each in (0, *args)[-2:]))
-    name, defaults = _REAL.get(kind, {}).get(method.name, ("", {}))
-    given = defaults | dict(zip(defaults, args)) | kwargs
-    if (
-        not name
-        or len(args) > len(defaults)
-        or given.keys() != defaults.keys()
-        or not kwargs.keys().isdisjoint(list(defaults)[: len(args)])
-    ):
+    parameters = _PARAMETERS.get(kind, {}).get(method.name)
+    if parameters is None or (values := _bound(parameters, args, kwargs)) is None:
         return None
-    if not all(_is_number(each, "if") for each in given.values()):
+    name, *fixed = _OTHER_FUNCTIONS[kind].get(method.name, (f"random_{method.name}",))
+    if not address_of(name):
         return None
-    values = {key: astype(as_value(each), float64) for key, each in given.items()}
-    if "high" in values:
-        values["high"] = width = values["high"] - values["low"]
+    if method.name == "uniform":
+        values[1] = width = values[1] - values[0]
         fail_if(bitwise_not(equal(width - width, 0)), IntegerOverflowError, "high - low range exceeds valid bounds")
         if kind is np.random.Generator:
             fail_if(_has_a_minus(width), ArgumentError, "high - low < 0")
-    for key in values.keys() & {"scale", "sigma"}:
-        fail_if(_has_a_minus(values[key]), ArgumentError, f"{key} < 0")
-    return number_from(_drawn(method, name, float64, *values.values()))
+    for value, parameter in zip(values, parameters):
+        for is_refused, message in parameter.refusals:
+            fail_if(is_refused(value), ArgumentError, message)
+    values += (number(each, float64) for each in fixed)
+    return number_from(_drawn(method, name, int64 if method.name in _COUNTS else float64, *values))
 
 
 def _whole(method: HandleMethod, low: Value, high: Value) -> Any:

@@ -32,6 +32,7 @@ from tensorweld.frontends.numpy.flow.items import (
 )
 from tensorweld.frontends.numpy.flow.places import Attribute, Contents, Entry, Variable
 from tensorweld.frontends.numpy.flow.python_trace import PythonTrace
+from tensorweld.frontends.numpy.inspection import finfo
 from tensorweld.frontends.numpy.outside.inputs import Inputs, Label
 from tensorweld.frontends.numpy.outside.libraries import is_pure, is_users
 from tensorweld.frontends.numpy.outside.reading import Reading, Source, fixed, source
@@ -45,7 +46,7 @@ from tensorweld.support.errors import TracingError
 
 _LONG_LIST = 32  # Beyond this, a list of numbers is one parameter, of any length.
 _SEQUENCES = (list, set, collections.deque)
-_VALUES = (int, range, slice, frozenset, np.dtype, np.generic, np.finfo, np.iinfo, optree.PyTreeSpec)
+_VALUES = (int, range, slice, frozenset, np.dtype, np.generic, np.finfo, finfo, np.iinfo, optree.PyTreeSpec)
 _VALUE_PACKAGES = ("decimal", "fractions", "re", "datetime", "pathlib")
 _SINGLETONS = (type(None), type(Ellipsis), type(NotImplemented), bool, type, Enum, ModuleType)
 

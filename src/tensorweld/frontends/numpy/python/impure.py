@@ -15,10 +15,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from tensorweld.backends.cpu.runtime.draws import state_address
 from tensorweld.frontends.numpy.flow.items import Handle, HandleMethod, class_of, is_kind
 from tensorweld.frontends.numpy.flow.parts import is_mutable, within
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
-from tensorweld.frontends.numpy.outside import draws, float_errors, native_draws
+from tensorweld.frontends.numpy.outside import draws, float_errors
 from tensorweld.frontends.numpy.outside.effects import effect, new_handle, number_from, world
 from tensorweld.frontends.numpy.outside.libraries import is_progress_bar, module_name, title
 from tensorweld.frontends.numpy.outside.reading import fixed
@@ -97,7 +98,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_unused
         is_own = kind in (np.random.Generator, np.random.RandomState) and Handle not in map(
             type, (*args, *kwargs.values())
         )
-        return new_handle(label, kind, function, args, kwargs, native_draws.state_address if is_own else None)
+        return new_handle(label, kind, function, args, kwargs, state_address if is_own else None)
     if function is np.seterr:
         raise python_trace().refusal("np.seterr cannot be compiled; write `with np.errstate(...)`")
     is_known = function in (print, time.sleep) or (is_unused and module in _REPORTING_MODULES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tensorweld.backends.cpu.products.weights import Panels
 from tensorweld.backends.cpu.target import Target
@@ -34,15 +35,25 @@ def _in_panels(rows: Constant, columns: int, dtype: DType, lanes: int) -> Value:
     return constant(data=rows.derived(Panels(dtype, shape, 0, (1, steps, columns), (0, 1, steps), 1)))
 
 
-def with_packed_blocks(target: Target, rows: Value, *weights: Value, bits: int, may_round: bool) -> Value | None:
-    contents = [each for each in map(_contents, weights) if each is not None]
-    columns, blocks, block_bytes = weights[0].shape
-    if len(contents) < len(weights) or not isinstance(columns, int) or 0 in (columns, blocks):
+def with_packed_blocks(
+    target: Target, rows: Value, matrices: Sequence[Sequence[Value]], *, bits: int, may_round: bool
+) -> Sequence[Value] | None:
+    """The matrices have blocks of one size."""
+    contents = [[found for each in weights if (found := _contents(each)) is not None] for weights in matrices]
+    widths = [columns for weights in matrices if isinstance(columns := weights[0].shape[0], int) and columns]
+    (dtypes, *others), (_, blocks, block_bytes) = (
+        {tuple(it.dtype for it in each[1:]) for each in contents},
+        matrices[0][0].shape,
+    )
+    is_constant = list(map(len, contents)) == list(map(len, matrices)) and len(widths) == len(matrices)
+    if not is_constant or others or blocks == 0 or (block_size := block_bytes * 8 // bits) not in _BLOCK_SIZES:
         return None
-    if (block_size := block_bytes * 8 // bits) not in _BLOCK_SIZES:
-        return None
-    dtypes = [each.dtype for each in contents[1:]]
-    panels = [_in_panels(each, columns, dtype, target.lanes(F32)) for each, dtype in zip(contents, (uint32, *dtypes))]
-    result, sizes = TensorType(float32, (*rows.shape[:-1], columns)), (product(rows.shape[:-1]), columns, blocks)
-    options = [bits, int(block_size), "bytes" if may_round else "floats", *(each.name for each in dtypes)]
-    return call_procedure("tensorweld.block_matmul", [rows, *panels], [result], sizes, options)[0]
+    panels = [
+        _in_panels(each, columns, dtype, target.lanes(F32))
+        for weights, columns in zip(contents, widths)
+        for each, dtype in zip(weights, (uint32, *dtypes))
+    ]
+    results = [TensorType(float32, (*rows.shape[:-1], columns)) for columns in widths]
+    options = [len(widths), bits, int(block_size), "bytes" if may_round else "floats", *(each.name for each in dtypes)]
+    sizes = product(rows.shape[:-1]), blocks, *widths
+    return call_procedure("tensorweld.block_matmul", [rows, *panels], results, sizes, options)

@@ -1,10 +1,13 @@
-"""Multiplies rows by packed weights. A task sums some rows times a few panels, in a block on its stack."""
+"""Multiplies rows by packed matrices. A task sums some rows times a few panels, in a block on its stack."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from itertools import islice
 from typing import Any, NamedTuple
+
+import optree
 
 from tensorweld.backends.cpu.procedures.blocks import integers
 from tensorweld.backends.cpu.procedures.blocks.panels import Format, Matrix
@@ -28,6 +31,11 @@ class _Rows(NamedTuple):
     total: Reg
 
 
+class _Product(NamedTuple):
+    matrix: Matrix
+    result: Reg
+
+
 class _Block(NamedTuple):
     first_row: Reg
     rows: Reg
@@ -38,17 +46,24 @@ class _Block(NamedTuple):
 
 def write(fn: Function, target: Target, procedure: Procedure) -> None:
     options: Any = procedure.options
-    bits, block_size, arithmetic, *dtypes = options
+    siblings, bits, block_size, arithmetic, *dtypes = options
     format = Format(bits, block_size, target.lanes(F32), *map(as_dtype, dtypes))
-    context, floats, codes, scales, *zeros, result, count, columns, blocks = fn.params
-    writer, matrix = Writer(fn, target, context, float32), Matrix(codes, scales, (*zeros, scales)[0], columns, blocks)
+    params = iter(fn.params)
+    context, floats = islice(params, 2)
+    weights = [list(islice(params, 1 + len(dtypes))) for _ in range(siblings)]
+    results, (count, blocks, *widths) = list(islice(params, siblings)), params
+    writer = Writer(fn, target, context, float32)
+    products = [
+        _Product(Matrix(each[0], each[1], each[-1], columns, blocks), result)
+        for each, columns, result in zip(weights, widths, results)
+    ]
     if arithmetic == "floats":
-        return _multiply(writer, format, _in_floats, _Rows(floats, count), matrix, result)
-    runs = format.run_count(matrix)
+        return _multiply(writer, format, _in_floats, _Rows(floats, count), products)
+    runs = format.run_count(products[0].matrix)
     with writer.scratch(count * runs * integers.record_bytes(format)) as (records,):
         work = runs * (format.run * _ROUNDING_WORK)
         writer.share(count, work, partial(_round_rows, format), floats, _Rows(records, count), runs)
-        _multiply(writer, format, _in_integers, _Rows(records, count), matrix, result)
+        _multiply(writer, format, _in_integers, _Rows(records, count), products)
     return None
 
 
@@ -61,17 +76,30 @@ def _round_rows(format: Format, writer: Writer, start: Reg, stop: Reg, floats: R
         integers.round_run(format, writer.at(floats, (row * runs + run) * format.run), _record(format, rows, row, run))
 
 
+def _owner(strip: Reg, width: int, products: list[_Product]) -> tuple[_Product, Reg]:
+    """The product that has this strip of columns, counting through them all, and the strip's first column there."""
+    owner = products[0]
+    for other in products[1:]:
+        is_beyond = strip >= (strips := ceil_div(owner.matrix.columns, width))
+        strip = strip.fn.select(is_beyond, strip - strips, strip)
+        owner = optree.tree_map(partial(strip.fn.select, is_beyond), other, owner)  # type: ignore[arg-type, assignment]
+    return owner, strip * width
+
+
 def _multiply(
-    writer: Writer, format: Format, sum_block: Callable[..., None], rows: _Rows, matrix: Matrix, result: Reg
+    writer: Writer, format: Format, sum_block: Callable[..., None], rows: _Rows, products: list[_Product]
 ) -> None:
     width = _PANELS * format.lanes
     height = ceil_div(rows.total, writer.fn.max(ceil_div(rows.total, _MOST_ROWS), 1))
+    across = reduce(Reg.__add__, (ceil_div(each.matrix.columns, width) for each in products))
 
-    def task(writer: Writer, start: Reg, stop: Reg, rows: _Rows, matrix: Matrix, result: Reg, height: Reg) -> None:
+    def task(
+        writer: Writer, start: Reg, stop: Reg, rows: _Rows, products: list[_Product], height: Reg, across: Reg
+    ) -> None:
         fn, vector = writer.fn, F32.vector(width)
-        sums, across = fn.stack(vector, _MOST_ROWS), ceil_div(matrix.columns, width)
+        sums = fn.stack(vector, _MOST_ROWS)
         with fn.loop(start, stop) as number:
-            top, left = number // across * height, number % across * width
+            top, ((matrix, result), left) = number // across * height, _owner(number % across, width, products)
             count, columns = fn.min(rows.total - top, height), fn.min(matrix.columns - left, width)
             block = _Block(top, count, left // format.lanes, ceil_div(columns, format.lanes), sums)
             sum_block(writer, format, rows, matrix, block)
@@ -83,8 +111,8 @@ def _multiply(
                     lambda: fn.copy(place, source, columns * F32.bytes),
                 )
 
-    count = ceil_div(rows.total, _MOST_ROWS) * ceil_div(matrix.columns, width)
-    writer.share(count, height * matrix.blocks * (format.block_size * width), task, rows, matrix, result, height)
+    work = height * products[0].matrix.blocks * (format.block_size * width)
+    writer.share(ceil_div(rows.total, _MOST_ROWS) * across, work, task, rows, products, height, across)
 
 
 def _one_row(fn: Function, format: Format, matrix: Matrix, block: _Block, add: Callable[[Reg, Reg, Reg], Reg]) -> None:

@@ -174,11 +174,11 @@ def eigvalsh(a: Value, UPLO: Any = "L") -> Any:
     return _hermitian_spectrum(a, UPLO, vectors=False)[0]
 
 
-def _spectrum(a: Value, *, vectors: bool) -> list[Any]:
+def _spectrum(a: Value, *, vectors: bool, may_be_real: bool = _GIVES_REAL_EIGENVALUES) -> list[Any]:
     """Its dtype may depend on the data, and the program then branches."""
     a, precision = _in_double(a)
     results = spectra.eig(a, vectors=vectors)
-    may_be_real = _GIVES_REAL_EIGENVALUES and not is_complex(a)
+    may_be_real &= not is_complex(a)
     if may_be_real and not as_tracer(reduce_max(abs(arithmetic.imag(results[0])) > 0, axes=range(a.rank - 1))):
         results = list(map(arithmetic.real, results))
     return list(map(precision.rounded, results))
@@ -192,6 +192,18 @@ def eig(a: Value) -> Any:
 @array_function(np.linalg.eigvals)
 def eigvals(a: Value) -> Any:
     return _spectrum(a, vectors=False)[0]
+
+
+@array_function(name="eig")
+def complex_eig(x: Value, /) -> Any:
+    """`np.linalg.eig`, with complex results for any matrix, as the array API standard has them."""
+    return EigResult(*_spectrum(x, vectors=True, may_be_real=False))
+
+
+@array_function(name="eigvals")
+def complex_eigvals(x: Value, /) -> Any:
+    """`np.linalg.eigvals`, with a complex result for any matrix, as the array API standard has it."""
+    return _spectrum(x, vectors=False, may_be_real=False)[0]
 
 
 @array_function(np.linalg.svd)

@@ -45,6 +45,7 @@ from tensorweld.ops import arithmetic, logic, transcendental
 from tensorweld.ops.creation import full_like
 from tensorweld.ops.divisors import gcd
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.markers import stop_gradient
 from tensorweld.support.errors import ArgumentError, DTypeError
 
 # fmt: off
@@ -128,7 +129,7 @@ def _in_float32(formula: Callable[..., Value]) -> Callable[..., Value]:
 # Arithmetic
 
 add, subtract, multiply = map(_op, (arithmetic.add, arithmetic.subtract, arithmetic.multiply))
-divide, floor_divide = map(_op, (arithmetic.divide, arithmetic.floor_divide))
+divide, _numpys_floor_divide = map(_op, (arithmetic.divide, arithmetic.floor_divide))
 remainder, fmod, negative = map(_op, (arithmetic.remainder, arithmetic.fmod, arithmetic.negative))
 abs, sign, conj = map(_op, (arithmetic.absolute, arithmetic.sign, arithmetic.conj))
 copysign, signbit, nextafter = map(_op, (arithmetic.copysign, arithmetic.signbit, arithmetic.nextafter))
@@ -176,7 +177,7 @@ OVERRIDES[np.degrees] = composite(np.rad2deg, _in_float32(lambda x: x * (180 / m
 # Roots, powers and trigonometry
 
 sqrt, cbrt, logaddexp = map(_op, (transcendental.sqrt, transcendental.cbrt, transcendental.logaddexp))
-exp, exp2, expm1 = map(_op, (transcendental.exp, transcendental.exp2, transcendental.expm1))
+exp, exp2, _numpys_expm1 = map(_op, (transcendental.exp, transcendental.exp2, transcendental.expm1))
 log, log1p = map(_op, (transcendental.log, transcendental.log1p))
 log2, log10 = map(_op, (transcendental.log2, transcendental.log10))
 sin, cos, tan = map(_op, (transcendental.sin, transcendental.cos, transcendental.tan))
@@ -425,3 +426,36 @@ def angle(z: Value, /, deg: bool = False) -> Value:
     """The argument of a complex number, from -pi to pi."""
     radians = apply(transcendental.angle, astype(z, float64) if z.dtype == bool_ else z)
     return radians * (180 / math.pi) if deg else radians
+
+
+# Where the array API standard and NumPy differ, `tw.name` follows the first and `np.name` the second.
+
+
+def _by_the_standard(numpys: ArrayFunction, mend: Callable[..., Value]) -> ArrayFunction:
+    """`mend` gets NumPy's result, and the operands in its dtype."""
+
+    def implementation(*operands: Any, out: Any = None, where: Any = True, dtype: DType | None = None) -> Any:
+        count, mask = getattr(np, numpys.__name__).nin, None if where is True else _mask(where)
+        (out,), operands = operands[count:] or (out,), operands[:count]
+        result = as_value(numpys(*operands, where=where, dtype=dtype))
+        result = mend(result, *(convert(as_operand(each), result.dtype) for each in operands))
+        return _stored(numpys.__name__, result, out[0] if isinstance(out, tuple) else out, mask)
+
+    implementation.__doc__ = f"`np.{numpys.__name__}`, with the array API standard's results at infinities."
+    return array_function(name=numpys.__name__)(implementation)
+
+
+def _floor_at_infinities(result: Value, a: Value, b: Value) -> Value:
+    is_float = is_a(result.dtype, Category.INEXACT)
+    return select(logic.isinf(a) | logic.isinf(b), stop_gradient(a / b), result) if is_float else result
+
+
+def _expm1_at_infinities(result: Value, z: Value) -> Value:
+    is_complex = is_a(z.dtype, Category.COMPLEX)
+    return (
+        select(logic.isfinite(z) & logic.not_equal(z, 0), result, transcendental.exp(z) - 1) if is_complex else result
+    )
+
+
+floor_divide = _by_the_standard(_numpys_floor_divide, _floor_at_infinities)
+expm1 = _by_the_standard(_numpys_expm1, _expm1_at_infinities)
