@@ -13,7 +13,7 @@ OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/t
 	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
-.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-convolutions bench-gpu paddle-data
+.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -54,6 +54,9 @@ bench-cliffs: .venv/installed-bench
 
 bench-convolutions: .venv/installed-bench
 	@$(BIN)/python -m benchmarks.convolutions $(ARGS)
+
+bench-trees: .venv/installed-bench
+	@$(BIN)/python -m benchmarks.trees
 
 # The peers need their CUDA builds, which are gigabytes, so they get an environment of their own.
 bench-gpu: .venv/gpu/installed

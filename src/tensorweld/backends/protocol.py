@@ -9,6 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
@@ -32,6 +33,9 @@ class HostThreads(NamedTuple):
 
 
 Threads: TypeAlias = int | HostThreads | None
+
+# The address of a 64-bit word. A run that starts in this context stops soon after the word becomes other than 0.
+CANCEL_FLAG: ContextVar[int] = ContextVar("cancel_flag", default=0)
 
 
 class Allocation(Protocol):

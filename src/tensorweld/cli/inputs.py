@@ -14,7 +14,7 @@ from tensorweld.cli.files import archive_key, from_stored, read_arrays
 from tensorweld.cli.terminal import shape_text
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.shapes.symbolic import Size, evaluate, free
-from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.models.ports import Port
 from tensorweld.runtime.shape_pins import Dimension, ShapesArgument
 from tensorweld.support.errors import AllocationError, ArgumentError
 

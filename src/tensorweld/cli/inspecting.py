@@ -11,7 +11,7 @@ from tensorweld.cli.terminal import Report, progress, shape_text, table
 from tensorweld.frontends.common.refusals import MissingOperatorsError
 from tensorweld.ir.graph.nodes import Graph
 from tensorweld.runtime.models.model import typical_trace
-from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.models.ports import Port
 from tensorweld.runtime.shape_pins import ShapesArgument
 
 

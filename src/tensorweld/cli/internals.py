@@ -17,7 +17,7 @@ from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.runtime.dispatch import compile_lock
 from tensorweld.runtime.models.model import Model, typical_trace
-from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.models.ports import Port
 from tensorweld.runtime.saving.container import is_saved_program
 from tensorweld.runtime.weights import STORE
 from tensorweld.support.errors import InternalError

@@ -29,6 +29,7 @@ UNROLLED_ITERATIONS = Limit(256, "iterations of a loop that carries a sequence o
 REGION_DEPTH = Limit(64, "levels of branches and loops")
 PADDLE_BLOCK_DEPTH = Limit(16, "levels of branches and loops")  # Each level may be translated several times.
 CALL_DEPTH = Limit(50, "levels of function calls and subgraphs")
+TREE_DEPTH = Limit(10_000, "levels in a decision tree")
 EXPRESSION_DEPTH = Limit(100, "levels in an attribute or a size")
 
 SIZES_FROM_DATA = Limit(4096, "sizes read from one tensor")

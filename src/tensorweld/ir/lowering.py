@@ -12,7 +12,7 @@ from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ir.kernel import loops
 from tensorweld.ir.kernel.libraries import LibraryFunction, Procedure
 from tensorweld.ir.kernel.loops import Combiner, Order, Statement, Taps
-from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, Local, SizeValue, apply, cast
+from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, Local, SizeValue, apply, as_index, cast
 from tensorweld.ir.shapes.symbolic import Size, Symbol, loop_variable
 from tensorweld.ir.shapes.types import Index
 
@@ -157,6 +157,14 @@ class StatementWriter:
     def repeat(self, condition: Expr) -> Iterator[None]:
         with self._nested(lambda body: loops.While(condition, body)):
             yield
+
+    @contextmanager
+    def counting(self, start: Expr, stop: Expr) -> Iterator[Size]:
+        """Like `range`, between ends that may depend on data or on the loops around."""
+        counter = self.variable(start)
+        with self.repeat(counter < stop):
+            yield as_index(counter)
+            self.assign(counter, counter + 1)
 
 
 class KernelWriter(StatementWriter):

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import numpy as np
+
+from tensorweld.runtime.models.model import Model
 from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 
@@ -30,7 +35,7 @@ class ExecutionOrder(IntEnum):
 
 @dataclass(slots=True, kw_only=True)
 class SessionOptions:
-    """Only `intra_op_num_threads` and the overrides of sizes have an effect."""
+    """The number of threads, the overrides of sizes and weights, profiling and the model's copy have an effect."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -49,6 +54,7 @@ class SessionOptions:
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     pinned_sizes: dict[str, int] = field(default_factory=dict, init=False)
+    weights: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
@@ -66,20 +72,33 @@ class SessionOptions:
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise UnsupportedError("libraries of custom operators are not supported")
 
-    def add_initializer(self, name: str, value: object) -> NoReturn:
-        raise UnsupportedError("add_initializer is not supported; list the weight among the inputs, and feed it")
+    def add_initializer(self, name: str, value: Any) -> None:
+        """The session reads this in place of the model's weight, once, when it is made."""
+        self.weights[name] = np.asarray(value)
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        self.weights.update(zip(names, map(np.asarray, values), strict=True))
+
+    def has_providers(self) -> bool:
+        return False
 
 
 @dataclass(slots=True, kw_only=True)
 class RunOptions:
-    """Only `terminate` has an effect, and only on runs that have not started."""
+    """Only `terminate` has an effect. Any thread may set it, and a run on the CPU then stops after its kernel."""
 
     terminate: bool = False
+    cancel_flag: ctypes.c_int64 = field(default_factory=ctypes.c_int64, init=False, repr=False, compare=False)
     only_execute_path_to_fetches: bool = False
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if name == "terminate" and hasattr(self, "cancel_flag"):
+            self.cancel_flag.value = bool(value)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -104,3 +123,16 @@ def set_default_logger_verbosity(verbosity: int) -> None:
 
 def disable_telemetry_events() -> None:
     """Does nothing, since there is no telemetry."""
+
+
+def enable_telemetry_events() -> None:
+    """Does nothing, since there is no telemetry."""
+
+
+def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None) -> None:
+    """Does nothing, since each library is found when it is first needed."""
+
+
+def set_seed(seed: int) -> None:
+    """The random operators of sessions that are made from now on draw the same numbers in each process."""
+    Model.default_seed = seed

@@ -33,6 +33,12 @@ def get_device() -> str:
     return "GPU" if is_available(CUDA) else "CPU"
 
 
+def device_for(device_type: str, device_id: int) -> str:
+    if device_type not in ("cpu", "cuda") or (device_type == "cuda" and device_id):
+        raise UnsupportedError(f"expected the device 'cpu' or 'cuda', got {device_type!r} number {device_id}")
+    return DEVICES[CUDA if device_type == "cuda" else CPU]
+
+
 def choose_provider(providers: Providers, provider_options: ProviderOptions) -> tuple[str, dict[str, str]]:
     """The first one listed that is available, or else the CPU, with its options."""
     for name, options in _with_options(providers, provider_options):

@@ -25,6 +25,7 @@ from tensorweld.ops import (
     sorting,
     sparse,
     transcendental,
+    trees,
     views,
 )  # fmt: skip
 from tensorweld.ops.einsum import op

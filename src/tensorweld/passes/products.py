@@ -16,7 +16,7 @@ from tensorweld.ops import logic, views
 from tensorweld.ops.blocks import block_matmul
 from tensorweld.ops.contractions import has_computed_weights, matmul
 from tensorweld.ops.control import branch
-from tensorweld.ops.creation import from_size
+from tensorweld.ops.creation import constant, from_size
 
 # From rows, and the weights of each `block_matmul` that reads them, to all those products. None if it cannot.
 BlockProducts = Callable[..., Sequence[Value] | None]
@@ -28,7 +28,7 @@ def _constant_cone(values: Sequence[Value]) -> list[Node] | None:
     found: dict[Node, None] = {}
 
     def reach(node: Node | None) -> bool:
-        if node is None or node.regions or node.op.effect is not Effect.NONE:
+        if node is None or node.regions or len(node.results) != 1 or node.op.effect is not Effect.NONE:
             return False
         if node not in found and all(reach(each.node) for each in node.operands):
             found[node] = None
@@ -82,15 +82,23 @@ class _Chooser(Rewriter):
     def _by_row_count(self, left: Value, right: Value) -> Sequence[Value]:
         """One row reads the weights as it unpacks them. As another variant, that would stall a model's first token."""
 
+        def unpacked() -> Value:
+            """Under other names, or the branch would share the stored weights of the graph around it."""
+            copier = Copier(self, renames=False)
+            for node in _constant_cone([right]) or ():
+                copy, *_ = copier.copy_node(node)
+                copier.copies[node.result] = views.afresh(copy) if node.op is constant else copy
+            return copier.copies[right]
+
         def for_one_row() -> list[Value]:
-            row, (weights,) = left, self._recomputed([right])
+            row, weights = left, unpacked()
             for axis in range(left.rank - 1):
                 row = views.narrow(row, axis, 0, 1)
                 weights = views.narrow(weights, axis, 0, 1) if axis < left.rank - 2 else weights
             return [views.broadcast(matmul(row, weights), shape=(*left.shape[:-1], right.shape[-1]))]
 
         is_one = logic.equal(from_size(product(left.shape[:-1])), 1)
-        return branch(is_one, for_one_row, lambda: [matmul(left, *self._recomputed([right]))])
+        return branch(is_one, for_one_row, lambda: [matmul(left, unpacked())])
 
 
 def choose_products(graph: Graph, block_products: BlockProducts) -> Graph:

@@ -242,6 +242,14 @@ class Dispatcher:
         with self.trace_lock:
             return [(key[0], program.traced) for key, programs in self._programs.items() for program in programs]
 
+    def repeat(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
+        """Like `call`, if one with these very types and shapes is remembered. Else None."""
+        variant = self._memo.get((structure, self._fingerprint(*arguments)))
+        if variant is None or (results := variant.run_again(*arguments)) is None:
+            return None
+        self.latest = variant
+        return variant.traced.finish(results)
+
     def call(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """`arguments` are arrays, floats and 64-bit ints. `structure` is all else that the trace depends on."""
         variant = self._memo.get((structure, self._fingerprint(*arguments)))

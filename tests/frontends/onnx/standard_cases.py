@@ -68,18 +68,30 @@ def _check(case, device, symbolic):
     for inputs, outputs in case.data_sets:
         feed = {port.name: _as_array(item) for port, item in zip(proto.graph.input, inputs)}
         for actual, expected in zip(model.run(feed), map(_as_array, outputs), strict=True):
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-            if not is_random(case):
-                _assert_close(actual, expected, case)
+            _assert_alike(actual, expected, case)
     verify(model._dispatcher.latest.traced.graph, f"importing {case.name}")
 
 
 def _as_array(item):
-    return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
+    if item is None or isinstance(item, list):
+        return item and list(map(_as_array, item))
+    array = numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def _assert_alike(actual, expected, case):
+    if expected is None or isinstance(expected, list):
+        assert type(actual) is type(expected)
+        for pair in zip(actual or (), expected or (), strict=True):
+            _assert_alike(*pair, case)
+        return
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if not is_random(case):
+        _assert_close(actual, expected, case)
 
 
 def _assert_close(actual, expected, case):
-    if expected.dtype.kind in "biu":
+    if expected.dtype.kind in "biuO":
         np.testing.assert_array_equal(actual, expected)
         return
     # As in the onnx package's own runner.

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from frontends.onnx import single_nodes
 from frontends.onnx.single_nodes import Weight, codes, floats, load, node_model, peer_outputs, run_node, scales
+from onnx import helper
 
 from tensorweld.support.errors import FileFormatError, IndexingError, ShapeError, UnsupportedError
 
@@ -337,3 +338,55 @@ PACKED = [floats(2, 32), codes(np.uint8, 4, 1, 16), scales(4)]
 def test_what_is_not_translated_is_named(operator, inputs, attributes, error, message):
     with pytest.raises(error, match=rf"{operator}\).*{message}"):
         run_node(f"com.microsoft.{operator}", inputs, **attributes)
+
+
+@pytest.mark.parametrize("length", [1, 3])
+@pytest.mark.parametrize("rotates", [0, 1])
+def test_grouped_queries_that_share_another_layers_cache(length, rotates):
+    query, key, _, *rest = grouped_inputs(length, 7, [7])
+    inputs = [query, key[:, :0], key[:, :0], *rest, *rotary_tables(8) * rotates]
+    assert_matches("GroupQueryAttention", inputs, outputs=3, do_rotary=rotates, **GROUPED)
+
+
+def test_attributes_that_spell_out_their_defaults():
+    spelled = {"k_quant_type": "NONE", "v_quant_type": "NONE", "sliding_window_cache": 0, "qk_norm_epsilon": 1e-6}
+    assert_matches("GroupQueryAttention", grouped_inputs(1, 6, [7, 7]), outputs=3, **GROUPED | spelled)
+    assert_matches("Attention", [X, weights(24, 72), weights(72)], num_heads=3, rotary_embedding_dim=0)
+
+
+def test_rotary_tables_that_are_wider_than_needed():
+    inputs = [floats(2, 5, 32), np.arange(10).reshape(2, 5), *rotary_tables(8)]
+    assert_matches("RotaryEmbedding", inputs, num_heads=2, rotary_embedding_dim=8)
+
+
+def test_a_mask_with_the_offsets_of_a_packed_batch():
+    assert_matches("MultiHeadAttention", [X, X, X, None, ints(3, 5, 0, 5, 10, 0, 5, 10)], num_heads=3)
+
+
+def test_a_convolution_fused_with_hard_swish():
+    assert_matches("FusedConv", [floats(2, 3, 6, 7), weights(4, 3, 1, 1)], activation="HardSwish")
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+@pytest.mark.parametrize(("rows", "depth"), [(1, 64), (5, 64), (5, 23)])
+def test_bitsandbytes_weights(kind, rows, depth):
+    inputs = [floats(rows, depth), Weight(codes(np.uint8, -(-7 * depth // 2))), Weight(scales(-(-7 * depth // 16)))]
+    assert_matches("MatMulBnb4", inputs, K=depth, N=7, block_size=16, quant_type=kind)
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_quantised_softmax(opset, dtype):
+    parameters = np.float32(0.03), dtype(3), np.float32(1 / 256), dtype(np.iinfo(dtype).min)
+    model, feed = node_model("com.microsoft.QLinearSoftmax", [codes(dtype, 2, 4, 3), *map(Weight, parameters)], axis=1)
+    model.graph.node[0].attribute.append(helper.make_attribute("opset", opset))
+    np.testing.assert_allclose(load(model).run(feed)[0].astype(int), peer_outputs(model, feed)[0], atol=1)
+
+
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+@pytest.mark.parametrize("columns", [(), (32,)])
+def test_quantised_lstm(direction, count, columns):
+    matrices = [Weight(codes(np.int8, count, rows, 32, low=-60, high=60)) for rows in (6, 8)]
+    parameters = [Weight(scales(count, *columns, size=0.01)), Weight(np.zeros((count, *columns), np.int8))] * 2
+    inputs = [floats(5, 2, 6), *matrices, weights(count, 64), None, None, None, None, *parameters]
+    assert_matches("DynamicQuantizeLSTM", inputs, 2e-3, outputs=3, hidden_size=8, direction=direction)

@@ -206,15 +206,15 @@ def test_bad_nodes_are_named(operator, inputs, attributes, error, message):
 
 
 def test_one_row_of_a_model_with_dequantised_weights_needs_no_other_code():
-    text = "(float[b, n, 400] x) => (float[b, n, 240] y) { w = DequantizeLinear<axis=1>(q, s)\n y = MatMul(x, w) }"
-    model = models.parse(text)
-    model.graph.initializer.extend(map(numpy_helper.from_array, (codes(np.int8, 400, 240), scales(240)), "qs"))
+    layers = "\n".join(f"x{at + 1} = MatMul(x{at}, w)" for at in range(16))
+    model = models.parse(f"(float[b, n, 320] x0) => (float[] x16) {{ w = DequantizeLinear(q, s)\n {layers} }}")
+    model.graph.initializer.extend(map(numpy_helper.from_array, (codes(np.int8, 320, 320), scales(320) / 50), "qs"))
     loaded, variants = load(model), set()
-    for shape in ((1, 9, 400), (1, 1, 400), (2, 1, 400), (0, 1, 400)):
-        feed = {"x": floats(*shape)}
-        np.testing.assert_allclose(loaded.run(feed)[0], peer_outputs(model, feed)[0], 1e-5, 1e-3, strict=True)
+    for shape in ((1, 9, 320), (1, 1, 320), (2, 1, 320), (0, 1, 320)):
+        feed = {"x0": floats(*shape)}
+        np.testing.assert_allclose(loaded.run(feed)[0], peer_outputs(model, feed)[0], 1e-4, 1e-4, strict=True)
         variants.add(loaded._dispatcher.latest)
-    assert len(variants) == 1 and len(loaded.explain().branches) == 1
+    assert len(variants) == 1 and len(loaded.explain().branches) == 16
 
 
 @pytest.mark.parametrize("level", [0, 4])

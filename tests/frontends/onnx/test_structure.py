@@ -136,7 +136,6 @@ def test_sequences_and_optionals(body, device, tmp_path):
         ("y = Neg(s)", DTypeError, "cannot be a sequence"),
         ("y = SequenceAt(x, five)", DTypeError, "cannot be a tensor"),
         ("y = SequenceAt(s, five)", IndexingError, "position 5 is out of range for a sequence of 1"),
-        ("y = Identity(s)", UnsupportedError, "expected 'y' to be a tensor, got a sequence"),
     ],
 )
 def test_misused_sequences(body, error, message, tmp_path):

@@ -15,7 +15,8 @@ from ops.test_registry import all_of
 
 import tensorweld as tw
 from tensorweld.ir.graph.nodes import REGISTRY
-from tensorweld.runtime.models.sources import Description, Port, SavedGraph
+from tensorweld.runtime.models.ports import Port
+from tensorweld.runtime.models.sources import Description, SavedGraph
 from tensorweld.runtime.saving.container import VERSION
 from tensorweld.runtime.saving.program import save_program
 

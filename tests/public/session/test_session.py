@@ -146,7 +146,7 @@ def test_the_first_available_provider_is_chosen(model, monkeypatch):
         (lambda session: session.run(None, FEED, runtime.RunOptions(terminate=True)), "cancelled"),
         (lambda session: session.set_providers([CPU], [{}, {}]), "options for each of 1 providers"),
         (lambda session: session.set_providers([3]), "a provider's name"),
-        (lambda session: session.io_binding(), "I/O binding"),
+        (lambda session: session.run_with_iobinding(session.io_binding()), "at least one bound output"),
         (lambda session: runtime.InferenceSession(3), "a model's path or bytes"),
         (lambda session: runtime.InferenceSession(b"", [CPU]), "expected SessionOptions"),
         (lambda session: runtime.InferenceSession(b"not a model"), "not an ONNX model"),
@@ -157,9 +157,9 @@ def test_bad_calls_name_their_cause(ours, call, message):
         call(ours)
 
 
-def test_options_that_ask_for_a_file_warn(model):
-    with pytest.warns(UserWarning, match="optimized_model_filepath has no effect"):
-        runtime.InferenceSession(model, runtime.SessionOptions(optimized_model_filepath="better.onnx"))
+def test_the_optimised_file_is_a_model_for_a_later_session(model, theirs, tmp_path):
+    runtime.InferenceSession(model, runtime.SessionOptions(optimized_model_filepath=str(tmp_path / "better.onnx")))
+    assert_same_outputs(runtime.InferenceSession(tmp_path / "better.onnx").run(None, FEED), theirs.run(None, FEED))
 
 
 def test_what_each_import_loads():

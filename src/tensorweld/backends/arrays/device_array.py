@@ -94,7 +94,7 @@ class DeviceArray:
         raise TypeError("a DeviceArray has no operators; use it in a compiled function, or call np.asarray on it")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (np.asarray(self), self.device)
+        return copied_to, (self.device, np.asarray(self))
 
     def synchronize(self) -> None:
         """Waits until the array has been computed. Only timing needs this."""
@@ -173,8 +173,15 @@ def overwrite(target: DeviceArray, contents: Array) -> None:
             target._device.upload(low, byte_bounds(mirror)[0], high - low)
 
 
-def _restored(array: Array, device: str) -> DeviceArray:
+def copied_to(device: str, array: Array) -> DeviceArray:
     return uploaded(array, _memory_of(backend_named(device)))
+
+
+def at_address(device: str, address: int, dtype: DType, shape: tuple[int, ...]) -> DeviceArray:
+    """Dense memory that someone else owns. There is no telling on which stream they use it."""
+    array = view(_memory_of(backend_named(device)), None, address, dtype, shape, dense_strides(shape, dtype.itemsize))
+    array._stream, array._is_borrowed = None, True
+    return array
 
 
 def _memory_of(backend: Backend) -> DeviceMemory:

@@ -14,9 +14,9 @@ from tensorweld.backends.cpu.link.image import Code
 from tensorweld.backends.cpu.runtime.abi import Context, Status, Times
 from tensorweld.backends.cpu.runtime.host_calls import serve
 from tensorweld.backends.cpu.runtime.loaded import runtime
-from tensorweld.backends.protocol import Executable, HostThreads, Image, Threads
+from tensorweld.backends.protocol import CANCEL_FLAG, Executable, HostThreads, Image, Threads
 from tensorweld.ir.dtypes import Array
-from tensorweld.support.errors import AllocationError
+from tensorweld.support.errors import AllocationError, TensorweldError
 from tensorweld.system.cores import MOST_THREADS, default_thread_count
 
 if TYPE_CHECKING:
@@ -67,7 +67,10 @@ class CpuExecutable(Executable):
         return (ctypes.c_int64 * len(words))(*words)
 
     def run(self, *arguments: Any) -> tuple[Array, ...] | None:
-        return self._results(self._native(*arguments))
+        if flag := CANCEL_FLAG.get():
+            return self.run_with({Context.CANCEL_FLAG: flag}, arguments)
+        outcome = self._native(*arguments)
+        return outcome if type(outcome) is tuple else self._results(outcome)
 
     def run_with(self, changes: Mapping[Context, int], arguments: Sequence[Any]) -> tuple[Array, ...] | None:
         """Like `run`, with some words of the context replaced."""
@@ -82,6 +85,8 @@ class CpuExecutable(Executable):
     def _error(self, context: bytes) -> BaseException:
         words = list(memoryview(context).cast("q"))
         status, values = words[Context.STATUS], words[Context.ERROR_VALUES :]
+        if status == Status.CANCELLED:
+            return TensorweldError("the run was cancelled")
         if status == Status.SIZE_OVERFLOW:
             return AllocationError.of_overflow()
         if status == Status.OUT_OF_MEMORY:

@@ -15,8 +15,9 @@ from tensorweld.frontends.onnx.functions import bound_nodes, detached, operators
 from tensorweld.frontends.onnx.operators import OPERATORS
 from tensorweld.frontends.onnx.reader import text
 from tensorweld.frontends.onnx.schemas import ForeignOperator, Operator, find_operator
-from tensorweld.frontends.onnx.tensors import embed_external_data, read_tensor
+from tensorweld.frontends.onnx.tensors import embed_external_data, in_place_of, read_tensor
 from tensorweld.ir import limits
+from tensorweld.ir.dtypes import Array
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.support.errors import FileFormatError, Location, UnsupportedError, blaming
@@ -61,6 +62,28 @@ class OnnxGraph:
     captured: dict[str, Location | None]
     node_count: int  # With those of its subgraphs, and of each call's body.
 
+    def needed_for(self, outputs: Sequence[str]) -> OnnxGraph:
+        """With only these outputs, and the nodes that they depend on."""
+        needed, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(node.reads())
+        return replace(self, outputs=list(outputs), nodes=nodes[::-1])
+
+    def words(self) -> Iterator[str]:
+        """Every string that could become an element of a tensor, and some others."""
+        items = [item for node in self.nodes for item in (node.operator, *node.attributes.values())]
+        for item in (*self.weights.values(), *items):
+            if isinstance(item, OnnxGraph):
+                yield from item.words()
+            elif isinstance(item, Constant) and item.dtype == object:
+                yield from item.array.flat
+            elif isinstance(item, str):
+                yield item
+            elif isinstance(item, tuple) and item and isinstance(item[0], str):
+                yield from item
+
     def require_closed(self) -> OnnxGraph:
         for name, location in self.captured.items():
             raise _undefined(name, location)
@@ -100,11 +123,18 @@ class GraphReader:
         key = (reader.operator_name(node), node.overload)
         return key if key in self.functions else None
 
-    def read_graph(self, graph: GraphProto, raw_data: Mapping[int, memoryview] = MappingProxyType({})) -> OnnxGraph:
-        """`raw_data` is what parsing left out of the initializers, by their positions."""
+    def read_graph(
+        self,
+        graph: GraphProto,
+        raw_data: Mapping[int, memoryview] = MappingProxyType({}),
+        given: Mapping[str, Array] = MappingProxyType({}),
+    ) -> OnnxGraph:
+        """`raw_data` is what parsing left out of the initializers, by position. Those that are `given` are not read."""
         limits.NODES.enforce(len(graph.node))
         weights = {
-            text(each.name): read_tensor(each, self.files, raw_data.get(at))
+            text(each.name): in_place_of(each, given[each.name])
+            if each.name in given
+            else read_tensor(each, self.files, raw_data.get(at))
             for at, each in enumerate(graph.initializer)
         }
         weights |= {text(each.values.name): reader.read_sparse(each, self.files) for each in graph.sparse_initializer}

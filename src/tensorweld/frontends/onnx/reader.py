@@ -27,7 +27,7 @@ from tensorweld.frontends.onnx.tensors import dtype_of, read_tensor
 from tensorweld.ir import limits
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.runtime.models.sources import Port
+from tensorweld.runtime.models.ports import Port
 from tensorweld.runtime.shape_pins import Dimension
 from tensorweld.support.errors import FileFormatError, Location, UnsupportedError
 
@@ -79,13 +79,29 @@ def node_location(node: NodeProto) -> Location:
 
 
 def read_port(info: ValueInfoProto) -> Port:
-    name, kind = text(info.name), info.type.WhichOneof("value")
+    name, type, containers, keys = text(info.name), info.type, [], None
+    while (kind := type.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
+        containers.append(kind.removesuffix("_type"))
+        if kind == "map_type":
+            keys, type = dtype_of(type.map_type.key_type, f"the keys of {name!r}"), type.map_type.value_type
+        else:
+            type = getattr(type, kind).elem_type
     if kind is None:
         raise FileFormatError(f"expected a type for {name!r}, got none")
     if kind != "tensor_type":
         raise UnsupportedError(f"expected {name!r} to be a tensor, got a {kind.removesuffix('_type')}")
-    tensor = info.type.tensor_type
-    return Port(name, dtype_of(tensor.elem_type, repr(name)), _read_shape(tensor))
+    tensor = type.tensor_type
+    return Port(name, dtype_of(tensor.elem_type, repr(name)), _read_shape(tensor), tuple(containers), keys)
+
+
+def read_input_port(info: ValueInfoProto) -> Port:
+    port = read_port(info)
+    inner = port.containers[port.containers[:1] == ("optional",) :]
+    if inner not in ((), ("sequence",), ("map",)) or (inner == ("sequence",) and port.stored_dtype != port.dtype):
+        raise UnsupportedError(
+            f"the input {port.name!r}, a {' of '.join(port.containers)} of {port.dtype}, is not supported"
+        )
+    return port
 
 
 def read_weight_port(info: ValueInfoProto, weight: Constant) -> Port:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from inspect import Parameter
 from types import NoneType
@@ -11,7 +11,7 @@ from typing import Any
 from onnx import AttributeProto, NodeProto, defs
 
 from tensorweld.frontends.common.binding import Binder
-from tensorweld.frontends.onnx.containers import Coded, Item, Maybe, kind_of
+from tensorweld.frontends.onnx.containers import Coded, Item, Map, Maybe, kind_of
 from tensorweld.frontends.onnx.reader import read_attribute
 from tensorweld.frontends.onnx.table import CONTEXT, OPERATORS, OPSETS, StandardBody, qualified
 from tensorweld.frontends.onnx.tensors import DTYPES
@@ -87,13 +87,25 @@ class Operator:
                 expected, found = map(AttributeProto.AttributeType.Name, (wanted, attribute.type))
                 raise FileFormatError(f"expected the attribute {name} to be of type {expected}, got {found}")
             values[name] = read(attribute)
-            is_taken = name in self.binder.parameters or self.translate is _by_standard_body
+            is_taken = self._takes(name) or self.translate is _by_standard_body
             if not is_taken and values[name] != self._defaults.get(name):
                 raise UnsupportedError(f"the attribute {name}={values[name]!r} is not supported")
         for name, formal in self._attributes.items():
             if formal.required and name not in values:
                 raise FileFormatError(f"{self._title} needs the attribute {name}, got none")
-        return {name: value for name, value in values.items() if name in self.binder.parameters}
+        return {name: value for name, value in values.items() if self._takes(name)}
+
+    def call(self, inputs: Sequence[Item | None], attributes: Mapping[str, Any]) -> Any:
+        """For an operator of another domain that is this one in disguise. It makes the first output."""
+        if unknown := attributes.keys() - self._attributes.keys():
+            raise UnsupportedError(f"the attribute {min(unknown)} is not supported")
+        self.check_arity(["" if each is None else "given" for each in inputs], ["first"])
+        self.check_dtypes(inputs)
+        offered = {**self._defaults, **attributes, "opset": self.opset, "output_count": 1}
+        return self.translate(*inputs, **{name: value for name, value in offered.items() if self._takes(name)})
+
+    def _takes(self, attribute: str) -> bool:
+        return attribute in self.binder.parameters or bool(self.binder.names(Parameter.VAR_KEYWORD))
 
     def check_dtypes(self, inputs: Sequence[Item | None]) -> None:
         bound: dict[str, DType] = {}
@@ -102,8 +114,8 @@ class Operator:
                 continue
             position = min(position, len(self._inputs) - 1)
             formal, allowed = self._inputs[position], self._allowed_dtypes[position]
-            kind = "tensor" if isinstance(value, Value | Coded) else "optional" if isinstance(value, Maybe) else "seq"
-            if not any(each.startswith(kind) for each in formal.types):
+            kind = {Value: "tensor", Coded: "tensor", Maybe: "optional", Map: "map"}.get(type(value), "seq")
+            if not any(each.startswith((kind, f"optional({kind}")) for each in formal.types):
                 raise DTypeError(f"the input {formal.name} cannot be {kind_of(value)}")
             if not isinstance(value, Value | Coded):
                 continue
@@ -143,7 +155,7 @@ class ForeignOperator:
     def read_attributes(self, node: NodeProto, read: Callable[[AttributeProto], Any]) -> dict[str, Any]:
         values = {attribute.name: read(attribute) for attribute in node.attribute}
         for name, value in values.items():
-            if name not in self._attributes:
+            if name not in self._attributes and not self.binder.names(Parameter.VAR_KEYWORD):
                 raise UnsupportedError(f"the attribute {name}={value!r} is not supported")
         for name in self._attributes:
             if name not in values and not self.binder.has_default(name):

@@ -10,10 +10,10 @@ from itertools import count
 from typing import Any, TypeAlias
 
 from tensorweld.frontends.common.randomness import Keys
+from tensorweld.frontends.onnx.coded_operands import adapted
 from tensorweld.frontends.onnx.containers import Coded, Item, kind_of
 from tensorweld.frontends.onnx.functions import standard_body
 from tensorweld.frontends.onnx.graphs import GraphReader, OnnxGraph, OnnxNode
-from tensorweld.frontends.onnx.quantised.coded_operands import adapted
 from tensorweld.frontends.onnx.table import constant_item
 from tensorweld.frontends.onnx.unrolling import require_room_to_unroll
 from tensorweld.ir import limits
@@ -37,6 +37,7 @@ class Scope:
     names: ChainMap[str, _Entry] = field(default_factory=ChainMap)
     caller: Location | None = None
     is_standard: bool = False
+    overwritten: frozenset[Value] = frozenset()
     translated: Iterator[int] = field(default_factory=count)  # Counts each node as often as it is unrolled or rebuilt.
     cast_results: set[Value] = field(default_factory=set)
 
@@ -74,6 +75,7 @@ class Scope:
             "output_count": len(node.outputs),
             "keys": self.keys,
             "cast_results": self.cast_results,
+            "overwritten": self.overwritten,
             "standard_body": partial(self._standard_body, node, operator.opset, operands),
         }
         context = {name: item for name, item in offered.items() if name in operator.binder.parameters}

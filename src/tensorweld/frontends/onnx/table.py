@@ -9,7 +9,8 @@ to an input between opsets:
         return views.expand_dims(x, known_integers(axes, "axes"))
 
 A translation that names one of `CONTEXT` as a parameter gets that too: the `opset`, the node's
-`output_count`, random `keys`, the `cast_results` so far, or a callable that builds the `standard_body` instead.
+`output_count`, random `keys`, the `cast_results` so far, the model's inputs that its outputs have
+`overwritten`, or a callable that builds the `standard_body` instead.
 A node that has an input or attribute which its translation does not name is refused. An operator that the standard
 defines by a function body needs no translation.
 
@@ -32,6 +33,8 @@ from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.creation import from_array
+from tensorweld.runtime.models.ports import STRING
+from tensorweld.runtime.models.structures import codes_of
 from tensorweld.support.errors import UnsupportedError
 
 Translation: TypeAlias = Callable[..., Item | Sequence[Item]]
@@ -40,7 +43,7 @@ _Function = TypeVar("_Function", bound=Translation)
 
 OPSETS = range(7, 30)  # Those whose text the translations follow.
 OPERATORS: dict[str, Translation] = {}  # By name, with the domain in front if it is not the standard's.
-CONTEXT = ("opset", "output_count", "keys", "cast_results", "standard_body")
+CONTEXT = ("opset", "output_count", "keys", "cast_results", "overwritten", "standard_body")
 
 
 class Subgraph(Protocol):
@@ -73,12 +76,14 @@ def operator(name: str, *, domain: str = "") -> Callable[[_Function], _Function]
 
 
 def constant_item(data: Constant) -> Value | Coded:
+    if data.dtype == STRING:
+        return Coded(from_array(codes_of(data.array.flat).reshape(data.shape)), STRING)
     if is_small(data.dtype):
         return Coded(from_array(data.array.view(uint8)), data.dtype)
     return from_constant(data)
 
 
 def from_constant(data: Constant) -> Value:
-    if is_small(data.dtype):
+    if is_small(data.dtype) or data.dtype == STRING:
         raise UnsupportedError(f"the element type {data.dtype} is not supported for this operator")
     return from_weight(data)

@@ -9,15 +9,16 @@ from onnx import NodeProto, TensorProto, numpy_helper
 
 from tensorweld.frontends.onnx.quantised import small_types
 from tensorweld.ir import dtypes
-from tensorweld.ir.dtypes import DType
+from tensorweld.ir.dtypes import Array, DType
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.support.errors import FileFormatError, UnsupportedError
+from tensorweld.runtime.models.ports import STRING
+from tensorweld.support.errors import ArgumentError, FileFormatError, UnsupportedError
 
 # By the names that the standard's schemas use.
 DTYPES: dict[str, DType] = {str(dtype): dtype for dtype in dtypes.SHORT_NAMES if dtype.name[:5] != "float"}
 DTYPES |= {"float16": dtypes.float16, "float": dtypes.float32, "double": dtypes.float64}
-DTYPES |= small_types.SMALL_TYPES
+DTYPES |= small_types.SMALL_TYPES | {"string": STRING}
 _TYPE_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items() if code}
 
 
@@ -39,6 +40,8 @@ def read_tensor(tensor: TensorProto, files: ModelFiles | None, raw_data: memoryv
     byte_count = -(-count * small_types.bit_count(dtype) // 8) if is_small else count * dtype.itemsize
     data: bytes | memoryview
     try:
+        if dtype == STRING:
+            return Constant(np.array([each.decode() for each in tensor.string_data], object).reshape(shape))
         if tensor.data_location == TensorProto.EXTERNAL:
             data = _external_data(tensor, files, byte_count)
         elif tensor.HasField("raw_data"):
@@ -56,6 +59,15 @@ def read_tensor(tensor: TensorProto, files: ModelFiles | None, raw_data: memoryv
         return Constant(dtypes.from_bytes(data, dtype).reshape(shape))
     except ValueError as error:
         raise FileFormatError(f"cannot read {owner}, {dtype} of shape {shape}: {error}") from error
+
+
+def in_place_of(tensor: TensorProto, array: Array) -> Constant:
+    dtype, shape = dtype_of(tensor.data_type, repr(tensor.name)), tuple(tensor.dims)
+    if (array.dtype, array.shape) != (dtype, shape):
+        raise ArgumentError(
+            f"expected {dtype} of shape {shape} for {tensor.name!r}, got {array.dtype} of {array.shape}"
+        )
+    return Constant(array.copy())
 
 
 def _external_data(tensor: TensorProto, files: ModelFiles | None, byte_count: int) -> memoryview:

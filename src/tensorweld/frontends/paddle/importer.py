@@ -20,7 +20,8 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ops.sparse import row_sparse, to_dense
 from tensorweld.runtime.models.demands import RANDOM_STATE
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.runtime.models.sources import Description, ModelSource, Port
+from tensorweld.runtime.models.ports import Port
+from tensorweld.runtime.models.sources import Description, ModelSource
 from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 

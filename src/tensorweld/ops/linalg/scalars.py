@@ -190,10 +190,8 @@ class MatrixCode:
             assert isinstance(start, int) and isinstance(stop, int)
             yield from range(start, stop)
             return
-        counter = self.writer.variable(SizeValue(start))
-        with self.writer.repeat(counter < SizeValue(stop)):
-            yield as_index(counter)
-            self.writer.assign(counter, counter + 1)
+        with self.writer.counting(SizeValue(start), SizeValue(stop)) as position:
+            yield position
 
     def swap(self, work: Work, row: Size, other: Expr, rows: Size, *rest: Size) -> None:
         """Exchanges `work[row, *rest]` with the same element of a row that is no higher, which the data picks."""

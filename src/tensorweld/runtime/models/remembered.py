@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tensorweld.compiler.options import Options
 from tensorweld.ir.dtypes import Array
@@ -82,7 +83,7 @@ class _Remembered(ModelSource):
                 self._source = self._source()
             return self._source
 
-    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
+    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Any]:
         return self.parsed().build(builder, inputs, arrays)
 
     def finished(self, graph: Graph, options: Options) -> Graph:

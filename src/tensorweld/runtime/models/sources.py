@@ -4,33 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any
 
 from tensorweld.compiler.options import Options
-from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, int64, uint8
+from tensorweld.ir.dtypes import Array, int64
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.graph.nodes import Graph, Value
 from tensorweld.runtime.models.demands import RANDOM_STATE
-from tensorweld.runtime.shape_pins import Dimension
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. Each size is a number, a name or None; the shape is None if the rank is unknown."""
-
-    name: str
-    dtype: DType
-    shape: tuple[Dimension, ...] | None
-
-    @property
-    def is_coded(self) -> bool:
-        """Whether the IR lacks the dtype, as it does float8, so that the program sees the bytes as uint8."""
-        return self.dtype.itemsize == 1 and self.dtype not in SHORT_NAMES
-
-    @property
-    def stored_dtype(self) -> DType:
-        return uint8 if self.is_coded else self.dtype
-
+from tensorweld.runtime.models.ports import Port
 
 # The operators that users have added to an importer. The cache cannot tell what graphs those will build next time.
 USERS_OPERATORS: set[str] = set()
@@ -39,13 +21,17 @@ RANDOM_PORT = Port(RANDOM_STATE, int64, (2,))
 
 @dataclass(frozen=True)
 class Description:
-    """A model as its file declares it. `optional_inputs` are weights that a call may replace."""
+    """A model as its file declares it. `optional_inputs` are weights that a call may replace.
+
+    `words` are the strings in it that an output could hold.
+    """
 
     name: str
     inputs: Sequence[Port]
     outputs: Sequence[Port]
     optional_inputs: Sequence[Port] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    words: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +46,7 @@ class ModelSource:
     description: Description
     digest: str | None = None  # Of all its files, if the cache has them.
     fits_cache = True  # Else its weights are not even hashed.
+    donated: Mapping[int, int] = MappingProxyType({})  # From outputs to the inputs that they overwrite.
     is_stored = False  # Whether the cache has it in parsed form, for which it can be pickled.
 
     @property
@@ -70,8 +57,8 @@ class ModelSource:
         """The reader's own source, where this one only stands for it."""
         return self
 
-    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Value]:
-        """The outputs. It may be called many times, and every graph shares the same weights.
+    def build(self, builder: Builder, inputs: Mapping[str, Value], arrays: Mapping[str, Array]) -> list[Any]:
+        """The outputs, as values or as `structures.py` has them. Every call's graph shares the same weights.
 
         `arrays` are those of the call that the graph is for, if there is one.
         """

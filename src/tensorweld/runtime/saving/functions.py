@@ -10,7 +10,8 @@ import numpy as np
 
 from tensorweld.compiler.traced import Traced
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.runtime.models.sources import Description, Port, SavedGraph
+from tensorweld.runtime.models.ports import Port
+from tensorweld.runtime.models.sources import Description, SavedGraph
 from tensorweld.runtime.shape_pins import dimensions
 from tensorweld.support.errors import ArgumentError
 

@@ -17,7 +17,8 @@ from tensorweld.ir.text.parser import parse_graph
 from tensorweld.ir.text.printer import large_constants, print_graph
 from tensorweld.passes.admit import admit
 from tensorweld.runtime.models.files import Span
-from tensorweld.runtime.models.sources import Description, Port, SavedGraph
+from tensorweld.runtime.models.ports import Port
+from tensorweld.runtime.models.sources import Description, SavedGraph
 from tensorweld.runtime.saving import container
 from tensorweld.support.errors import ArgumentError, FileFormatError
 

@@ -79,7 +79,11 @@ def schedule(launch: Launch, target: Target, plan: Plan) -> tuple[Schedule, Weig
         rows, columns, depth = map(extent, (contraction.row, contraction.column, contraction.product.depth))
         total = product(map(extent, contraction.batch)) * rows * columns * depth
         spare_rows = _FEW_ROWS - symbolic.minimum(rows, columns)
-        is_thin = sizes.in_this_call(spare_rows, total - _WORTHWHILE_WORK, default=1 in (rows, columns))
+        margins = spare_rows, total - _WORTHWHILE_WORK
+        if sizes.are_typical and isinstance(columns * depth, int):  # Dequantised weights have a branch for one row.
+            is_thin = sizes.all_nonnegative(*margins)
+        else:
+            is_thin = sizes.in_this_call(*margins, default=1 in (rows, columns))
         if not is_thin and (factors := Factors.of(contraction.product, target, has_weights=False)):
             return Schedule(kernel, factors=factors), None
         kernel = replace(kernel, body=(contraction.as_reduction(),))

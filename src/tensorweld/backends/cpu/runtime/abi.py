@@ -26,6 +26,7 @@ class Status(IntEnum):
     SIZE_OVERFLOW = auto()
     OUT_OF_MEMORY = auto()
     INTERRUPTED = auto()  # The host asked the run to stop.
+    CANCELLED = auto()  # Its flag was set.
 
 
 class Context(IntEnum):
@@ -39,6 +40,7 @@ class Context(IntEnum):
     POLL = auto()  # void (context), which sets `COUNTDOWN`, and now and then calls `SHOULD_STOP`.
     CLOCK = auto()  # i64 (), in nanoseconds.
     TIMES = auto()  # Null, or a `Times` record.
+    CANCEL_FLAG = auto()  # Null, or a word that any thread may set to stop the run.
     SHOULD_STOP = auto()  # Null, or the host's i64 (host). It is called on the thread that started the run.
     CALL_HOST = auto()  # The host's i64 (host, record, word_count), on that thread too. Unless it is 0, the run stops.
     HOST = auto()  # Whatever the host likes. It is only passed on.

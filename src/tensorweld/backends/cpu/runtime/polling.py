@@ -32,6 +32,8 @@ def define_poll(module: Module) -> None:
     stride = fn.select(is_quick, fn.min(fn.word(context, Context.POLL_STRIDE) * 2, _LONGEST_STRIDE), _FIRST_STRIDE)
     for word, value in ((Context.POLL_STRIDE, stride), (Context.COUNTDOWN, stride - 1), (Context.POLLED_AT, now)):
         fn.set_word(context, word, value)
+    with fn.when((flag := fn.word(context, Context.CANCEL_FLAG, PTR)).ne(0)), fn.when(fn.atomic_load(flag).ne(0)):
+        report(context, Status.CANCELLED)
     with fn.when(fn.word(context, Context.ASKED_AT).eq(0)):
         fn.set_word(context, Context.ASKED_AT, now)
     with fn.when(now - fn.word(context, Context.ASKED_AT) < _ASKING_NANOSECONDS):

@@ -9,12 +9,15 @@ from tensorweld.frontends.onnx.table import operator
 from tensorweld.frontends.onnx.tensors import dtype_of
 from tensorweld.ir.dtypes import DType
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.runtime.models.ports import STRING
 
 
 @operator("Cast")
 def cast(
     x: Value | Coded, *, to: int, cast_results: set[Value], saturate: int = 1, round_mode: str = "up"
 ) -> Value | Coded:
+    if x.dtype == dtype_of(to, "the result") == STRING:
+        return x
     return _cast(decoded(x), dtype_of(to, "the result"), cast_results, saturate, round_mode)
 
 

@@ -24,10 +24,13 @@ def constant(
     value_ints: tuple[int, ...] | None = None,
     value_float: float | None = None,
     value_floats: tuple[float, ...] | None = None,
+    value_string: str | None = None,
+    value_strings: tuple[str, ...] | None = None,
 ) -> Value | Coded:
     numbers = ((value_int, int64), (value_ints, int64), (value_float, float32), (value_floats, float32))
     given: list[Value | Coded] = [from_array(np.array(each, dtype)) for each, dtype in numbers if each is not None]
     given += [constant_item(each) for each in (value, sparse_value) if each is not None]
+    given += [constant_item(Constant(np.array(it, object))) for it in (value_string, value_strings) if it is not None]
     if len(given) != 1:
         raise FileFormatError(f"expected one attribute with the constant's value, got {len(given)}")
     return given[0]

@@ -62,6 +62,14 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
         yield partial(function, **values)
 
 
+# Of rows and a matrix. The last two say which matrix: "W" or "R", and its direction.
+Multiply: TypeAlias = Callable[[Value, Value, str, int], Value]
+
+
+def _in_floats(rows: Value, weights: Value, name: str, direction: int) -> Value:
+    return matmul(rows, widened(weights))
+
+
 @dataclass(frozen=True)
 class _Direction:
     """The weights and functions of one direction. A gate is `size` columns of a product."""
@@ -71,13 +79,14 @@ class _Direction:
     recurrence: Value
     functions: Sequence[Activation]
     clip: float | None
+    multiply: Multiply
 
     def gates(self, x: Value, first: int, count: int = 1) -> Value:
         return views.narrow(x, x.rank - 1, first * self.size, count * self.size)
 
     def product(self, hidden: Value, first: int, count: int) -> Value:
         """The weights stay a view of the model's constant, so they are packed once."""
-        return matmul(hidden, widened(self.gates(self.recurrence, first, count)))
+        return self.multiply(hidden, self.gates(self.recurrence, first, count), "R", self.number)
 
     @property
     def activations(self) -> Activations:
@@ -106,6 +115,7 @@ class _Layer:
     direction: str
     hidden_size: int | None
     layout: int
+    multiply: Multiply = _in_floats
 
     def __post_init__(self) -> None:
         for name, value in (("X", self.x), ("W", self.weights), ("R", self.recurrence)):
@@ -150,8 +160,8 @@ class _Layer:
                 views.move_axis(element_at(w, 0, number), 0, 1) for w in (weights, recurrence)
             )
             functions = self.functions[number * function_count :]
-            direction = _Direction(number, size, own_recurrence, functions, self.clip)
-            projected = matmul(views.reshape(x, shape=(steps * batch, features)), widened(own_weights))
+            direction = _Direction(number, size, own_recurrence, functions, self.clip, self.multiply)
+            projected = self.multiply(views.reshape(x, shape=(steps * batch, features)), own_weights, "W", number)
             if self.bias is not None:
                 bias = self.per_direction("B", self.bias, number, 2 * gate_count)
                 is_early = positions([width], 0) < from_size(width - late_biases * size)
@@ -254,6 +264,7 @@ def long_short_term(
     hidden_size: int | None = None,
     input_forget: int,
     layout: int = 0,
+    multiply: Multiply = _in_floats,
 ) -> list[Value]:
     def cell(own: _Direction, row: Value, hidden: Value, memory: Value) -> list[Value]:
         sums = row + own.product(hidden, 0, 4)
@@ -265,5 +276,5 @@ def long_short_term(
         return lstm_step(admitted, None if input_forget else kept, candidate, shown, memory, own.activations, seeing)
 
     functions = list(_activations(activations, activation_alpha, activation_beta))
-    layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout)
+    layer = _Layer(x, weights, recurrence, bias, lengths, functions, clip, direction, hidden_size, layout, multiply)
     return layer.run(cell, {"initial_h": initial_h, "initial_c": initial_c}, gate_count=4, function_count=3)

@@ -18,7 +18,7 @@ from tensorweld.ops import arithmetic, logic
 from tensorweld.ops.creation import from_array, full_like
 from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.indexing import gather
-from tensorweld.support.errors import FileFormatError
+from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 # By the names that the standard's schemas use.
 SMALL_INTEGERS: dict[str, DType] = {
@@ -71,6 +71,8 @@ def decoded(x: Value | Coded) -> Value:
     """The same numbers in a dtype of the IR: int8 or float32 for the small types."""
     if isinstance(x, Value):
         return x
+    if not is_small(x.dtype):
+        raise UnsupportedError("strings are not supported for this operator")
     if not is_integer(x.dtype):
         every = np.arange(256, dtype=uint8).view(x.dtype).astype(float32)
         return _look_up(every, astype(x.codes, int64))
@@ -81,6 +83,8 @@ def decoded(x: Value | Coded) -> Value:
 
 def converted(x: Value, dtype: DType, *, saturate: bool = True, round_mode: str = "up") -> Value | Coded:
     """ONNX's `Cast`. `saturate` concerns small floats only, and `round_mode` only the powers of two."""
+    if dtype.kind == "O":
+        raise UnsupportedError("a cast of numbers to strings is not supported")
     if not is_small(dtype):
         return astype(x, dtype)
     if is_integer(dtype):

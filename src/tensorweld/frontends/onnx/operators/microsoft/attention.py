@@ -24,6 +24,7 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import at_least, equal
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ir.shapes.types import with_entry
+from tensorweld.library.guards import decided
 from tensorweld.library.networks.attention import in_groups, merge_heads, rotated, scaled_scores, split_heads
 from tensorweld.library.splitting import stack
 from tensorweld.ops import indexing, views
@@ -65,6 +66,8 @@ def _is_visible(mask: Value, scores: Value) -> Value:
     bounds = views.expand_dims(astype(mask, int64), [1, 2, 3])
     if builder.decide(equal(mask.shape[0], batch), likely=True):
         return keys < bounds
+    if decided(equal(mask.shape[0], 3 * batch + 2), likely=False):  # Offsets for a GPU's kernels follow the ends.
+        return keys < views.narrow(bounds, 0, 0, batch)
     message = ("expected a mask of ", batch, " ends, or of as many ends and starts, got shape ", mask.shape)
     builder.require(equal(mask.shape[0], 2 * batch), ShapeError, *message)
     return (keys < views.narrow(bounds, 0, 0, batch)) & (keys >= views.narrow(bounds, 0, batch, batch))
@@ -101,6 +104,7 @@ def attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
     do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
     output_count: int,
 ) -> list[Value]:
@@ -249,7 +253,11 @@ def rotary_embedding(
         count = num_heads or builder.pin(x.shape[2]) // max(2 * builder.pin(cosines.shape[1]), 1)
         heads = _split_heads("the input", x, count)
     half = (rotary_embedding_dim or heads.shape[3]) // 2
-    builder.require(equal(cosines.shape[1], half), ShapeError, "expected ", half, " angles, got ", cosines.shape[1])
+    builder.require(at_least(cosines.shape[1], half), ShapeError, "expected ", half, " angles, got ", cosines.shape[1])
+    if cosines.shape[1] != half:  # ONNX Runtime reads a wider table as if its rows were just long enough.
+        shape = cosines.shape[0], half
+        flat = (views.flatten(each) for each in (cosines, views.conform(sines, cosines.shape)))
+        cosines, sines = (views.reshape(views.narrow(each, 0, 0, shape[0] * half), shape=shape) for each in flat)
     if position_ids.rank < 2:  # Only the first token's position.
         position_ids = as_scalar(astype(position_ids, int64)) + positions((1, heads.shape[2]), 1)
     result = _rotated(heads, position_ids, cosines, sines, interleaved)
@@ -270,6 +278,16 @@ def _appended(past: Value, new: Value, past_lengths: Value, capacity: Size) -> V
     index = [positions(shape, axis) for axis in range(4)]
     index[2] = views.broadcast_to(select(place < kept, place, later), shape)
     return indexing.gather(joined, *index)
+
+
+def _inserted(past: Value, new: Value, places: Value) -> Value:
+    """For a cache that past and present share. Only its new entries are written."""
+    index = [positions(new.shape, axis) for axis in range(4)]
+    index[2] = views.broadcast_to(views.expand_dims(places, [1, 3]), new.shape)
+    past = views.conform(
+        past, with_entry(new.shape, 2, past.shape[2]), "expected a cache like the keys, got ", past.shape
+    )
+    return indexing.scatter(past, new, *index, mode="set")
 
 
 @microsoft("GroupQueryAttention")
@@ -297,10 +315,19 @@ def group_query_attention(
     smooth_softmax: int = 0,
     qk_output: int = 0,
     causal: int = 1,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    sliding_window_cache: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    overwritten: frozenset[Value],
 ) -> list[Value]:
     """Rows of a batch may differ in length: each one's new tokens end at its entry of `last_positions`."""
     refuse_inputs(head_sink=head_sink)
-    refuse_attributes(smooth_softmax=smooth_softmax == 1, qk_output=qk_output)
+    refuse_attributes(
+        smooth_softmax=smooth_softmax == 1, qk_output=qk_output, sliding_window_cache=sliding_window_cache
+    )
+    refuse_attributes(k_quant_type=k_quant_type.removeprefix("NONE"), v_quant_type=v_quant_type.removeprefix("NONE"))
     if not causal:
         raise UnsupportedError("the attribute causal=0 is not supported")
     if kv_num_heads < 1 or num_heads % kv_num_heads:
@@ -315,10 +342,13 @@ def group_query_attention(
         key, value = _split_heads("the key", key, kv_num_heads), _split_heads("the value", value, kv_num_heads)
     builder = current_builder()
     batch, _, length, width = query.shape
-    shape = (batch, kv_num_heads, length, width)
+    # A layer that shares another's cache has no keys of its own.
+    has_keys = key.shape[2] == length or not decided(equal(key.shape[2], 0), likely=False)
+    shape = (batch, kv_num_heads, length if has_keys else 0, width)
     key, value = (
         views.conform(x, shape, "expected keys and values of ", shape, ", got ", x.shape) for x in (key, value)
     )
+    is_shared = past_key in overwritten and past_value in overwritten
     past_key, past_value = _past(past_key, past_value) or (views.narrow(x, 2, 0, 0) for x in (key, value))
     past_value = views.conform(past_value, past_key.shape, "expected as many past values as keys")
 
@@ -338,8 +368,16 @@ def group_query_attention(
             first = indexing.element_at(views.flatten(position_ids), 0, 0)
             is_first_prompt = from_size(total) <= from_size(length)
             angles = select(is_first_prompt, first + positions((1, length), 1), position_ids)
-        query, key = (_rotated(x, angles, cosines, sines, rotary_interleaved) for x in (query, key))
-    key, value = (_appended(*pair, past_lengths, capacity) for pair in ((past_key, key), (past_value, value)))
+        query = _rotated(query, angles, cosines, sines, rotary_interleaved)
+        key = _rotated(key, angles, cosines, sines, rotary_interleaved) if has_keys else key
+    if is_shared or not has_keys:
+        message = ("expected a shared cache with room for ", total, " tokens, got ", past_key.shape[2])
+        builder.require(at_least(past_key.shape[2], symbolic.maximum(total, length)), ShapeError, *message)
+        key, value = (
+            _inserted(*each, places) if has_keys else each[0] for each in ((past_key, key), (past_value, value))
+        )
+    else:
+        key, value = (_appended(*pair, past_lengths, capacity) for pair in ((past_key, key), (past_value, value)))
 
     keys, values = (views.expand_dims(views.narrow(x, 2, 0, total), [2]) for x in (key, value))
     scores = scaled_scores(in_groups(query, kv_num_heads), keys, scale or None, softcap)

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+
+import numpy as np
+
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.onnx.containers import Coded
 from tensorweld.frontends.onnx.operators.microsoft.domain import (
     microsoft,
@@ -18,7 +23,8 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, ceil_div
 from tensorweld.ops import indexing, views
 from tensorweld.ops.blocks import BITS, block_matmul, unpacked
-from tensorweld.ops.creation import full
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.creation import from_array, full
 from tensorweld.ops.elementwise import astype, widened
 from tensorweld.support.errors import DTypeError, FileFormatError, UnsupportedError
 
@@ -110,3 +116,37 @@ def gather_block_quantized(
     elif isinstance(data, Value):
         numbers -= 2 ** (bits - 1)
     return astype(numbers * widened(spread(factors, numbers, axis, size)), scales.dtype)
+
+
+_FOUR_BIT_FLOATS = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
+# Quantiles of the normal distribution, from Dettmers and others, "QLoRA" (2023).
+_NORMAL_FLOATS: tuple[float, ...] = (-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0)
+_NORMAL_FLOATS += (0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1)
+
+
+@microsoft("MatMulBnb4")
+def matmul_by_table(
+    a: Value,
+    b: Value,
+    peaks: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    transB: int = 1,
+    training_mode: int = 0,
+) -> Value:
+    """The weights of bitsandbytes: each four bits pick a level, the high ones first. Blocks run on from row to row."""
+    levels = choose("quant_type", quant_type, {0: [*_FOUR_BIT_FLOATS, *-_FOUR_BIT_FLOATS], 1: [*_NORMAL_FLOATS]})
+    if min(K, N, block_size) < 1:
+        raise FileFormatError(f"expected positive sizes, got {K=}, {N=}, {block_size=}")
+    pairs = from_array(np.array([*itertools.product(levels, levels)], float32))
+    numbers = views.flatten(indexing.take(pairs, views.reshape_to(b, [ceil_div(N * K, 2)]), 0, wraps=False))
+    numbers = views.narrow(numbers, 0, 0, N * K)
+    if K % block_size:
+        weights = numbers * widened(spread(views.flatten(peaks), numbers, 0, block_size))
+    else:
+        weights = views.reshape_to(numbers, (N, -1, block_size)) * widened(views.reshape_to(peaks, (N, -1, 1)))
+    matrix = views.reshape(weights, shape=(N, K))
+    return astype(matmul(widened(a), views.move_axis(matrix, 0, 1) if transB else matrix), a.dtype)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from tensorweld.frontends.common.operands import choose
 from tensorweld.frontends.onnx.operators.images.convolution import PerAxis, conv
 from tensorweld.frontends.onnx.operators.matrices import gemm
 from tensorweld.frontends.onnx.operators.microsoft.domain import (
     microsoft,
     plus,
+    require_rank,
 )
 from tensorweld.frontends.onnx.table import OPERATORS
 from tensorweld.ir.graph.nodes import Value
@@ -16,6 +18,8 @@ from tensorweld.library.networks import activations
 from tensorweld.ops import nn, views
 from tensorweld.ops.contractions import matmul
 from tensorweld.ops.elementwise import astype, widened
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.transcendental import sqrt
 from tensorweld.support.errors import FileFormatError, UnsupportedError
 
 # Activations
@@ -46,6 +50,7 @@ _ACTIVATIONS = {
     "Clip": ("min", "max"),
     "Elu": ("alpha",),
     "HardSigmoid": ("alpha", "beta"),
+    "HardSwish": (),
     "LeakyRelu": ("alpha",),
     "Relu": (),
     "Selu": ("alpha", "gamma"),
@@ -57,14 +62,14 @@ _ACTIVATIONS = {
 }
 
 
-def _parameters_of(activation: str) -> tuple[str, ...]:
+def parameters_of(activation: str) -> tuple[str, ...]:
     if activation and activation not in _ACTIVATIONS:
         raise UnsupportedError(f"the attribute activation={activation!r} is not supported")
     return _ACTIVATIONS.get(activation, ())
 
 
-def _activated(x: Value, activation: str, given: Mapping[str, float | None]) -> Value:
-    parameters = {name: given.get(name) for name in _parameters_of(activation)}
+def activated(x: Value, activation: str, given: Mapping[str, float | None]) -> Value:
+    parameters = {name: given.get(name) for name in parameters_of(activation)}
     if missing := [name for name, value in parameters.items() if value is None]:
         raise FileFormatError(f"the activation {activation} needs its parameter {missing[0]}, got none")
     result = OPERATORS[activation](x, **parameters) if activation else x
@@ -75,6 +80,7 @@ def _activated(x: Value, activation: str, given: Mapping[str, float | None]) -> 
 # Products
 
 
+@microsoft("TransposeMatMul")
 @microsoft("FusedMatMul")
 def fused_matmul(
     a: Value,
@@ -110,7 +116,7 @@ def fused_gemm(
 ) -> Value:
     product = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     parameters = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    return _activated(product, activation, parameters)
+    return activated(product, activation, parameters)
 
 
 @microsoft("FusedConv")
@@ -131,5 +137,19 @@ def fused_conv(
 ) -> Value:
     window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     total = plus(conv(x, weight, bias, auto_pad=auto_pad, group=group, **window), residual)
-    parameters = dict(zip(_parameters_of(activation), activation_params))
-    return astype(_activated(total, activation, parameters), x.dtype)
+    parameters = dict(zip(parameters_of(activation), activation_params))
+    return astype(activated(total, activation, parameters), x.dtype)
+
+
+@microsoft("GemmFastGelu")
+def gemm_fast_gelu(x: Value, weight: Value, bias: Value | None = None) -> Value:
+    return astype(nn.tanh_gelu(plus(matmul(widened(x), widened(weight)), bias)), x.dtype)
+
+
+@microsoft("CDist")
+def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    require_rank("A", a, 2)
+    require_rank("B", b, 2)
+    gaps = views.expand_dims(a, [1]) - views.conform(b, (b.shape[0], a.shape[1]), "expected rows of one length")
+    squares = views.squeeze(reduce_sum(gaps * gaps, axes=[2]), [2])
+    return sqrt(squares) if choose("metric", metric, {"euclidean": True, "sqeuclidean": False}) else squares

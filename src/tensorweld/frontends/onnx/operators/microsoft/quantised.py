@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
 
 from tensorweld.frontends.common.operands import as_scalar
@@ -16,6 +17,7 @@ from tensorweld.frontends.onnx.operators.microsoft.domain import (
 )
 from tensorweld.frontends.onnx.operators.microsoft.norms import embedding_rows, layer_norm, token_counts
 from tensorweld.frontends.onnx.operators.quantisation import dequantize_linear, quantize_linear, requantise
+from tensorweld.frontends.onnx.operators.recurrent import long_short_term
 from tensorweld.frontends.onnx.quantised.integer_products import BYTES, integer_matmul, per_column, per_row
 from tensorweld.frontends.onnx.quantised.linear import dequantise, quantise, quantise_dynamically, to_integers
 from tensorweld.ir.dtypes import DType, float32, int32
@@ -23,6 +25,7 @@ from tensorweld.ir.graph.nodes import Value
 from tensorweld.library.networks.activations import leaky_relu
 from tensorweld.ops import nn, views
 from tensorweld.ops.elementwise import astype, select, widened
+from tensorweld.ops.indexing import element_at
 from tensorweld.ops.reductions import count_along, reduce_sum
 from tensorweld.support.errors import DTypeError, FileFormatError
 
@@ -61,6 +64,51 @@ def dynamic_quantize_matmul(
 ) -> Value:
     codes, scale, zero = quantise_dynamically(a)
     return matmul_integer_to_float(codes, b, scale, per_column(b_scale, b), zero, b_zero, bias)
+
+
+@microsoft("DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Value,
+    weights: Value,
+    recurrence: Value,
+    bias: Value | None,
+    lengths: Value | None,
+    initial_h: Value | None,
+    initial_c: Value | None,
+    peepholes: Value | None,
+    weight_scale: Value,
+    weight_zero: Value,
+    recurrence_scale: Value,
+    recurrence_zero: Value,
+    *,
+    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Value]:
+    """The whole input is quantised at once, and the hidden state at each step. Its matrices are transposed."""
+    parameters = {"W": (weight_scale, weight_zero), "R": (recurrence_scale, recurrence_zero)}
+
+    def multiply(rows: Value, matrix: Value, name: str, number: int) -> Value:
+        return dynamic_quantize_matmul(rows, matrix, *(element_at(each, 0, number) for each in parameters[name]))
+
+    return long_short_term(
+        x,
+        views.move_axis(weights, -1, -2),
+        views.move_axis(recurrence, -1, -2),
+        *(bias, lengths, initial_h, initial_c, peepholes),
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        clip=clip,
+        direction=direction,
+        hidden_size=hidden_size,
+        input_forget=input_forget,
+        multiply=multiply,
+    )
 
 
 @microsoft("QGemm")
@@ -150,6 +198,16 @@ def quantised_leaky_relu(
     x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value | None = None, *, alpha: float = 0.01
 ) -> Value:
     return _codes(leaky_relu(_numbers(x, scale, zero), alpha), y_scale, y_zero, x.dtype)
+
+
+@microsoft("QLinearSoftmax")
+def quantised_softmax(
+    x: Value, scale: Value, zero: Value | None, y_scale: Value, y_zero: Value, *, axis: int = -1, **rules: int
+) -> Value:
+    """Its attribute `opset` is that of the `Softmax` that it stands for."""
+    axis = views.normalize_axis(axis, x.rank)
+    axes = tuple(range(axis, x.rank)) if rules.get("opset", 13) < 13 else (axis,)
+    return _codes(nn.softmax(_numbers(x, scale, zero), axes=axes), y_scale, y_zero, x.dtype)
 
 
 @microsoft("QLinearWhere")
