@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +16,8 @@ from tensorweld.runtime.models.remembered import open_source
 from tensorweld.runtime.models.sources import ModelSource
 from tensorweld.runtime.saving import container
 from tensorweld.runtime.shape_pins import ShapesArgument
-from tensorweld.support.errors import ArgumentError
+from tensorweld.support.errors import ArgumentError, UnsupportedError
+from tensorweld.system.files import is_readable_file
 
 
 def load(
@@ -26,7 +28,7 @@ def load(
     threads: int | None = None,
     tf32: bool = False,
 ) -> Model:
-    """Reads an ONNX file, a Paddle export or a saved `.twm`. It is compiled on its first run, for all sizes.
+    """Reads an ONNX file, a Paddle export, a `.pt2` or a `.twm`. It is compiled on its first run, for all sizes.
 
     path     for Paddle: the folder, the program's or the weights' file, or the prefix given to `paddle.jit.save`
     shapes   sizes that are known: `{"batch_size": 1}` by a size's name, `{"input_ids": (1, None)}` by input
@@ -42,9 +44,19 @@ def load(
 def _source(path: Path, uses_cache: bool) -> ModelSource:
     if container.is_saved_program(path):
         return open_source(path, _saved_reader, uses_cache=uses_cache)
+    if _is_archive(path):
+        return open_source(path, _archive_reader, uses_cache=uses_cache)
     if (export := find_export(path)) is not None:
         return open_source(export.program, partial(_paddle_reader, export), export.weights.name, uses_cache=uses_cache)
     return open_source(path, _onnx_reader, uses_cache=uses_cache)
+
+
+def _is_archive(path: Path) -> bool:
+    """All of PyTorch's files are zip archives, and its reader knows what to say of the other kinds."""
+    if not is_readable_file(path):
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".pt2" or file.read(4) == b"PK\x03\x04"
 
 
 # The readers are imported here, so that nobody waits for one that they do not use.
@@ -60,6 +72,14 @@ def _paddle_reader(export: Export) -> Callable[[ModelFiles], ModelSource]:
     from tensorweld.frontends.paddle.importer import PaddleSource
 
     return partial(PaddleSource, export)
+
+
+def _archive_reader() -> Callable[[ModelFiles], ModelSource]:
+    if importlib.util.find_spec("torch") is None:
+        raise UnsupportedError('reading an archive of PyTorch needs PyTorch: pip install "tensorweld[torch]"')
+    from tensorweld.frontends.torch.archives.importer import ArchiveSource
+
+    return ArchiveSource
 
 
 def _onnx_reader() -> Callable[[ModelFiles], ModelSource]:

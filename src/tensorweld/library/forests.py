@@ -17,9 +17,12 @@ from tensorweld.ops import logic, views
 from tensorweld.ops.bits import float_bits
 from tensorweld.ops.creation import constant
 from tensorweld.ops.elementwise import astype, select
+from tensorweld.ops.reductions import reduce_max, reduce_min, reduce_sum
 from tensorweld.ops.trees import TREES_AT_ONCE, Field, Group, tree_totals
 
-_MOST_BLIND_STEPS = 8  # Few paths of a deeper tree are nearly as long as its longest.
+_MOST_BLIND_STEPS = 10  # Few paths of a deeper tree are nearly as long as its longest.
+_GROUPS_IN_A_PART, _MOST_PARTS = 30, 4  # Threads share the parts, which matters for a single row.
+_REDUCTIONS = {"add": reduce_sum, "minimum": reduce_min, "maximum": reduce_max}
 
 
 class Test(IntEnum):
@@ -148,14 +151,18 @@ def forest_totals(x: Value, forest: Forest, target_count: int, combiner: Combine
 
     groups = _groups(firsts * is_narrow, depths, len(sources) - len(forest.roots), len(sources))
     tables = (constant(data=Constant(each)) for each in (nodes, groups, leaves))
-    return tree_totals(keys, *tables, targets=target_count, combiner=combiner)
+    totals = tree_totals(keys, *tables, targets=target_count, combiner=combiner)
+    return views.squeeze(_REDUCTIONS[combiner](totals, axes=[0]), [0])
 
 
 def _groups(first_targets: Array, depths: Array, first_root: int, spare: int) -> Array:
     rows: list[Any] = []
     for target in np.unique(first_targets):
         trees = np.flatnonzero(first_targets == target)
+        trees = trees[np.argsort(depths[trees], kind="stable")]  # A group takes as long as its deepest.
         for own in np.split(trees, range(TREES_AT_ONCE, len(trees), TREES_AT_ONCE)):
             roots, depth = np.append(first_root + own, [spare] * (TREES_AT_ONCE - len(own))), depths[own].max()
             rows.append([*roots, target, min(depth, _MOST_BLIND_STEPS), depth])
-    return np.array(rows, int64).reshape(-1, Group.WIDTH)
+    parts = int(np.clip(len(rows) // _GROUPS_IN_A_PART, 1, _MOST_PARTS))
+    rows += [[*[spare] * TREES_AT_ONCE, 0, 0, 0]] * (-len(rows) % parts)
+    return np.array(rows, int64).reshape(-1, parts, Group.WIDTH).swapaxes(0, 1).copy()

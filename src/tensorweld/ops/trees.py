@@ -52,11 +52,11 @@ class Group(IntEnum):
 def _infer(
     keys: TensorType, nodes: TensorType, groups: TensorType, leaves: TensorType, *, targets: int, **_: Any
 ) -> Any:
-    has_tables = nodes.shape[1:] == (len(Field),) and groups.shape[1:] == (Group.WIDTH,) and leaves.rank == 2
+    has_tables = nodes.shape[1:] == (len(Field),) and groups.shape[2:] == (Group.WIDTH,) and leaves.rank == 2
     is_whole = keys.dtype == nodes.dtype and is_a(keys.dtype, Category.SIGNED) and groups.dtype == int64
     if keys.rank != 2 or not has_tables or not is_whole or not is_a(leaves.dtype, Category.FLOAT):
         raise ShapeError(f"tree_totals cannot walk {keys} through {nodes}, {groups} and {leaves}")
-    return TensorType(leaves.dtype, (keys.shape[0], targets))
+    return TensorType(leaves.dtype, (groups.shape[0], keys.shape[0], targets))
 
 
 def _require_sound_tables(keys: Value, *tables: Value, targets: int, combiner: Combiner) -> None:
@@ -69,9 +69,9 @@ def _require_sound_tables(keys: Value, *tables: Value, targets: int, combiner: C
             (nodes[:, Field.FEATURE], features),
             (nodes[:, Field.CHILD], len(nodes) - has_next),
             (nodes[:, Field.LEAF].clip(0), len(leaves)),
-            (groups[:, :TREES_AT_ONCE], len(nodes)),
-            (groups[:, Group.FIRST_TARGET], targets - leaves.shape[1] + 1),
-            (groups[:, [Group.BLIND_STEPS, Group.DEPTH]], len(nodes) + 1),
+            (groups[..., :TREES_AT_ONCE], len(nodes)),
+            (groups[..., Group.FIRST_TARGET], targets - leaves.shape[1] + 1),
+            (groups[..., [Group.BLIND_STEPS, Group.DEPTH]], len(nodes) + 1),
         )
         if all(((positions >= 0) & (positions < extent)).all() for positions, extent in bounds):
             return
@@ -79,20 +79,21 @@ def _require_sound_tables(keys: Value, *tables: Value, targets: int, combiner: C
 
 
 def _reference(keys: Array, nodes: Array, groups: Array, leaves: Array, *, targets: int, combiner: Combiner) -> Array:
-    totals = np.full((len(keys), targets), identity_of(combiner, leaves.dtype), leaves.dtype)
-    for group in groups:
+    totals = np.full((len(groups), len(keys), targets), identity_of(combiner, leaves.dtype), leaves.dtype)
+    for part, number in np.ndindex(groups.shape[:2]):
+        group = groups[part, number]
         places = np.tile(group[:TREES_AT_ONCE], (len(keys), 1))
         for _ in range(group[Group.DEPTH]):
             thresholds, features, children, _ = np.moveaxis(nodes[places], -1, 0)
             places = children + (np.take_along_axis(keys, features, 1) > thresholds)
-        own = totals[:, group[Group.FIRST_TARGET] :][:, : leaves.shape[1]]
+        own = totals[part, :, group[Group.FIRST_TARGET] :][:, : leaves.shape[1]]
         for found in nodes[places.T, Field.LEAF].clip(0):
             getattr(np, combiner)(own, leaves[found], out=own)
     return totals
 
 
 def _lower(writer: KernelWriter, node: Node) -> None:
-    (keys, nodes, groups, leaves), (count, targets) = node.operands, node.result.shape
+    (keys, nodes, groups, leaves), (parts, count, targets) = node.operands, node.result.shape
     combiner, dtype = node.attributes["combiner"], node.result.dtype
 
     def field(place: Local, which: Field) -> Expr:
@@ -105,7 +106,7 @@ def _lower(writer: KernelWriter, node: Node) -> None:
         is_above = writer.read(keys, (row, position(place, Field.FEATURE))) > field(place, Field.THRESHOLD)
         return scalar.cast(field(place, Field.CHILD), int64) + scalar.cast(is_above, int64)
 
-    def walk(row: Size, group: list[Local]) -> None:
+    def walk(part: Size, row: Size, group: list[Local]) -> None:
         places, steps = list(map(writer.variable, group[:TREES_AT_ONCE])), writer.variable(SizeValue(0))
         with writer.repeat(steps < group[Group.BLIND_STEPS]):
             for place in places:
@@ -120,21 +121,23 @@ def _lower(writer: KernelWriter, node: Node) -> None:
         reached = (scalar.apply("maximum", scalar.cast(field(place, Field.LEAF), int64), 0) for place in places)
         found = [as_index(writer.variable(each)) for each in reached]
         with writer.loop(Order.PARALLEL, leaves.shape[1]) as (column,):
-            total = writer.place(node.result, (row, as_index(group[Group.FIRST_TARGET]) + column))
+            total = writer.place(node.result, (part, row, as_index(group[Group.FIRST_TARGET]) + column))
             terms = [total, *(writer.read(leaves, (leaf, column)) for leaf in found)]
             writer.assign(total, reduce(partial(scalar.apply, combiner), terms))
 
-    with writer.loop(Order.PARALLEL, ceil_div(count, _BLOCK_ROWS)) as (block,):
+    with writer.loop(Order.PARALLEL, parts, ceil_div(count, _BLOCK_ROWS)) as (part, block):
         start, stop = SizeValue(block * _BLOCK_ROWS), SizeValue(minimum((block + 1) * _BLOCK_ROWS, count))
         with writer.counting(start, stop) as row, writer.loop(Order.PARALLEL, targets) as (column,):
-            writer.assign(writer.place(node.result, (row, column)), scalar.literal(identity_of(combiner, dtype), dtype))
-        with writer.loop(Order.SERIAL, groups.shape[0]) as (number,):
-            group = [writer.variable(writer.read(groups, (number, at))) for at in range(Group.WIDTH)]
+            writer.assign(
+                writer.place(node.result, (part, row, column)), scalar.literal(identity_of(combiner, dtype), dtype)
+            )
+        with writer.loop(Order.SERIAL, groups.shape[1]) as (number,):
+            group = [writer.variable(writer.read(groups, (part, number, at))) for at in range(Group.WIDTH)]
             with writer.counting(start, stop) as row:
-                walk(row, group)
+                walk(part, row, group)
 
 
-# For each row of integer keys, the leaves that it reaches, combined in the trees' order.
+# For each part of the groups and each row of integer keys, the leaves that the row reaches, combined in order.
 tree_totals = Op(
     name="tree_totals",
     kind=Kind.OPAQUE,

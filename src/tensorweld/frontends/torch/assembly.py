@@ -12,7 +12,7 @@ from torch.fx.graph import _BoxedCodeGen
 
 from tensorweld.frontends.torch.fallbacks import report_ops
 from tensorweld.frontends.torch.freezing import frozen_piece
-from tensorweld.frontends.torch.nodes import is_bookkeeping, name_of, place_of
+from tensorweld.frontends.torch.nodes import attribute_of, is_bookkeeping, name_of, place_of
 from tensorweld.frontends.torch.piece import Piece
 from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.stages import Cut, Stages
@@ -22,7 +22,7 @@ def assemble(module: GraphModule, settings: Settings, weights: Collection[Node])
     """`weights` are the inputs to freeze."""
     fake_mode = TracingContext.get().fake_mode
     for node in module.graph.find_nodes(op="get_attr"):
-        constant = operator.attrgetter(str(node.target))(module)
+        constant = attribute_of(node)
         if "val" not in node.meta and not isinstance(constant, GraphModule) and fake_mode:
             node.meta["val"] = fake_mode.from_tensor(constant, static_shapes=True)
     refused: dict[Node, str] = {}
@@ -33,7 +33,9 @@ def assemble(module: GraphModule, settings: Settings, weights: Collection[Node])
             break
         refused |= newly
     in_pytorch = [node for node in module.graph.nodes if node not in stages.floating and not stages.is_compiled(node)]
-    _report([node for node in in_pytorch if node.op == "call_function" and not is_bookkeeping(node)], refused, settings)
+    fallbacks = _report(
+        [node for node in in_pytorch if node.op == "call_function" and not is_bookkeeping(node)], refused, settings
+    )
     host = _Host()
     steps = [(stages.of[node], node) for node in in_pytorch if node.op != "output"]
     for _, step in sorted([*steps, *((piece.cut.stage, piece) for piece in pieces)], key=lambda pair: pair[0]):
@@ -42,7 +44,9 @@ def assemble(module: GraphModule, settings: Settings, weights: Collection[Node])
         else:
             host.call(step.cut, frozen_piece(step, weights) if weights else step.run)
     host.copy_of(module.graph.output_node())
-    return GraphModule(module, host.graph)
+    assembled = GraphModule(module, host.graph)
+    assembled.meta["fallbacks"] = fallbacks
+    return assembled
 
 
 class _Host:
@@ -65,9 +69,10 @@ class _Host:
             self._copies[node] = self.graph.call_function(operator.getitem, (results, position))
 
 
-def _report(fallbacks: Iterable[Node], reasons: dict[Node, str], settings: Settings) -> None:
+def _report(fallbacks: Iterable[Node], reasons: dict[Node, str], settings: Settings) -> list[str]:
     users: dict[str, list[str]] = {}
     for node in fallbacks:
         place = place_of(node)
         users.setdefault(name_of(node), []).append(f"{place}, where {reasons[node]}" if node in reasons else place)
     report_ops(users, settings)
+    return [f"{name} ({place})" for name, places in users.items() for place in places]

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import torch
-from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -16,22 +14,16 @@ from torch.fx import GraphModule
 
 from tensorweld.frontends.torch.aliasing import guard_aliasing
 from tensorweld.frontends.torch.assembly import assemble
+from tensorweld.frontends.torch.decompositions import decompositions
 from tensorweld.frontends.torch.dtype_refusals import first_dtype_refusal
 from tensorweld.frontends.torch.fallbacks import report_graph
 from tensorweld.frontends.torch.nodes import is_mutation, source_of
-from tensorweld.frontends.torch.operators import translation_of
+from tensorweld.frontends.torch.observing import OBSERVATION
 from tensorweld.frontends.torch.raw_memory import pin_layouts, storage_owners
 from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.sparse_gradients import make_sparse_lookups_traceable
 
 _Call = Callable[..., Any]
-
-# PyTorch can decompose these too, though they are in its core set or beside it.
-_FURTHER_DECOMPOSED = (
-    "addmv bucketize cauchy dist exponential geometric hardtanh isneginf ldexp linalg_vector_norm log_normal "
-    "narrow_copy new_empty_strided normal permute_copy tril_indices triu_indices unbind_copy uniform view_copy "
-    "as_strided_copy rrelu_with_noise_backward _addmm_activation batch_norm_backward".split()
-)
 
 
 def compile_graph(
@@ -87,7 +79,7 @@ def _through_autograd(graph: GraphModule, examples: Sequence[Any], settings: Set
         fw_compiler=partial(forward, is_frozen=False),
         bw_compiler=lambda module, _: _boxed(assemble(module, settings, ())),
         inference_compiler=partial(forward, is_frozen=settings.freeze),
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
     )
@@ -101,20 +93,11 @@ def _through_autograd(graph: GraphModule, examples: Sequence[Any], settings: Set
 
 
 def _boxed(module: GraphModule) -> Callable[[list[Any]], Any]:
-    host = module.forward
+    host, fallbacks = module.forward, module.meta["fallbacks"]
 
     def run(arguments: list[Any]) -> Any:
-        return host(arguments)
+        seen = OBSERVATION.get()
+        return seen.graph(host, arguments, fallbacks) if seen else host(arguments)
 
     vars(run)["_boxed_call"] = True  # The list is ours to empty, so that saved tensors are freed early.
     return run
-
-
-@cache
-def _decompositions() -> dict[Any, Callable[..., Any]]:
-    """An op that we translate stays whole. That is what reaches the tuned kernels, and it is also quicker to trace."""
-    packets = {getattr(torch.ops.aten, name) for name in _FURTHER_DECOMPOSED}
-    further = {op: each for op, each in decomposition_table.items() if getattr(op, "overloadpacket", None) in packets}
-    return {
-        op: each for op, each in (further | dict(core_aten_decompositions().items())).items() if not translation_of(op)
-    }

@@ -19,8 +19,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.piece import Piece
-from tensorweld.frontends.torch.tensors import as_array, reflagged, resolved
-from tensorweld.ir.graph.constant import Constant
+from tensorweld.frontends.torch.tensors import as_array, as_constant, reflagged, resolved
 from tensorweld.support.hashing import bytes_of
 
 
@@ -55,7 +54,7 @@ class _Frozen:
         if earlier and earlier._has_contents(self._clones):
             self.piece = earlier.piece
         elif self._clones:
-            constants = {general.cut.inputs[at]: _constant(clone) for at, clone in self._clones.items()}
+            constants = {general.cut.inputs[at]: as_constant(clone) for at, clone in self._clones.items()}
             self.piece = Piece(general.cut, general.settings, constants)
 
     def is_current(self, arguments: Sequence[Any]) -> bool:
@@ -105,8 +104,3 @@ def _has_same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
         return True
     first, second = resolved(first), resolved(second)
     return first.shape == second.shape and np.array_equal(bytes_of(as_array(first)), bytes_of(as_array(second)))
-
-
-def _constant(tensor: torch.Tensor) -> Constant:
-    plain = resolved(tensor)
-    return Constant(np.array(as_array(plain), order="C"))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 import torch._higher_order_ops.effects
 from torch._ops import OpOverload
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 from torch.types import py_sym_types
 
 from tensorweld.support.errors import Location
@@ -22,6 +23,24 @@ _TORCH_FOLDER = torch.__path__[0]
 def example_of(node: Node) -> Any:
     """The fake tensor, symbolic number or tuple of them that tracing gave for the node."""
     return node.meta.get("val")
+
+
+def attribute_of(node: Node) -> Any:
+    """The constant or the graph that a `get_attr` stands for."""
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def is_subgraph(node: Node) -> bool:
+    return node.op == "get_attr" and isinstance(attribute_of(node), GraphModule)
+
+
+def calls_in(nodes: Iterable[Node]) -> Iterator[Node]:
+    """With those inside subgraphs."""
+    for node in nodes:
+        if is_subgraph(node):
+            yield from calls_in(attribute_of(node).graph.nodes)
+        elif node.op == "call_function":
+            yield node
 
 
 def name_of(node: Node) -> str:

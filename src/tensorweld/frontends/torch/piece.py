@@ -11,8 +11,10 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 from tensorweld.compiler.traced import Traced
+from tensorweld.frontends.torch.cut_graph import CutGraph
 from tensorweld.frontends.torch.fallbacks import report_ops
 from tensorweld.frontends.torch.nodes import (
+    attribute_of,
     base_of,
     example_of,
     hint_of,
@@ -23,10 +25,10 @@ from tensorweld.frontends.torch.nodes import (
     place_of,
     source_of,
 )
+from tensorweld.frontends.torch.observing import OBSERVATION
 from tensorweld.frontends.torch.settings import Settings
 from tensorweld.frontends.torch.stages import Cut
 from tensorweld.frontends.torch.tensors import as_array, as_tensor, reflagged
-from tensorweld.frontends.torch.translator import Translator
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.runtime.dispatch import Dispatcher
 from tensorweld.support.errors import LinAlgError
@@ -54,9 +56,9 @@ class Piece:
         written = {source_of(node) for node in cut.outputs if is_mutation(node)}
         self._passed = [(at, _reader(node, written)) for at, node in enumerate(cut.inputs) if node not in self._frozen]
         self._dispatcher = Dispatcher(self._trace, settings.options(is_on_gpu=self._is_on_gpu))
-        translator = Translator(cut, self._frozen, [_hints(example_of(cut.inputs[at])) for at, _ in self._passed])
-        self.refused, self._first = translator.refused, translator.traced()
-        self._draws = translator.draws
+        built = CutGraph(cut, self._frozen, [_hints(example_of(cut.inputs[at])) for at, _ in self._passed])
+        self.refused, self._first = built.refused, built.traced()
+        self._draws = built.draws
         self._writers = [self._writer(node) for node in cut.outputs] if not self.refused else []
 
     @property
@@ -75,6 +77,8 @@ class Piece:
         except LinAlgError as error:
             raise torch.linalg.LinAlgError(str(error)) from None
         else:
+            if seen := OBSERVATION.get():
+                seen.pieces.append(seen.report(*self._dispatcher.prepare(None, arrays)))
             return [write(results, arguments) for write in self._writers]
         users = {name_of(node): [f"{place_of(node)}, where {reason}"] for node, reason in refused.items()}
         report_ops(users, self.settings)
@@ -84,18 +88,17 @@ class Piece:
         values = dict(zip(self.cut.inputs, arguments))
         for node in self.cut.nodes:
             operands, keywords = map_arg((node.args, node.kwargs), values.__getitem__)
-            assert callable(node.target)
-            values[node] = node.target(*operands, **keywords)
+            values[node] = node.target(*operands, **keywords) if callable(node.target) else attribute_of(node)
         return [values[node] for node in self.cut.outputs]
 
     def _trace(self, _: None, arguments: Sequence[Any], earlier: Sequence[Traced]) -> Traced:
         if not earlier and self._first.interface.bind(arguments) is not None:
             return self._first
         hints = [each if isinstance(each, int | float) else each.shape for each in arguments]
-        translator = Translator(self.cut, self._frozen, hints)
-        traced = translator.traced()
-        if translator.refused:
-            raise _RefusedError(translator.refused)
+        built = CutGraph(self.cut, self._frozen, hints)
+        traced = built.traced()
+        if built.refused:
+            raise _RefusedError(built.refused)
         return traced
 
     def _writer(self, node: Node) -> Callable[[Any, Sequence[Any]], Any]:

@@ -1,7 +1,7 @@
 """Cuts a graph into pieces that we compile, around the nodes that run in PyTorch.
 
 Even stages are PyTorch's and odd ones ours, and each node takes the first stage of its kind at which its arguments
-exist. Views and arithmetic on sizes belong to no stage: they cost nothing, so each side repeats those that it needs.
+exist. Views, subgraphs and arithmetic on sizes belong to no stage: they cost nothing, so each side repeats them.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from torch.fx import Graph, Node
 
-from tensorweld.frontends.torch.nodes import base_of, is_mutation, is_number, is_view, source_of
+from tensorweld.frontends.torch.nodes import base_of, is_mutation, is_number, is_subgraph, is_view, source_of
 from tensorweld.frontends.torch.operators import translation_of
 
 
@@ -47,7 +47,7 @@ class Stages:
         is_ours = node.op == "call_function" and node not in self._refused and translation_of(node.target) is not None
         if node.target is operator.getitem:
             is_ours = self.is_compiled(source_of(node)) or source_of(node) in self.floating
-        if is_ours and self._is_free(node):
+        if is_subgraph(node) or (is_ours and self._is_free(node)):
             self.floating.add(node)
         elif node.op != "output":
             stage += stage % 2 != is_ours

@@ -30,7 +30,7 @@ from tensorweld.frontends.common.axes import lenient_axis
 from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.torch.nodes import example_of
 from tensorweld.frontends.torch.tensors import dtype_of
-from tensorweld.ir.dtypes import DType
+from tensorweld.ir.dtypes import DType, bool_, float64, int64
 from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes.symbolic import Size, Sym
@@ -151,6 +151,12 @@ def as_value(item: Number, dtype: DType) -> Value:
         return astype(item if isinstance(item, Value) else from_size(item), dtype)
     with np.errstate(all="ignore"):
         return from_array(cast_array(np.array(item), dtype=dtype))
+
+
+def number_dtype(example: Any) -> DType:
+    if isinstance(example, torch.SymBool | bool):
+        return bool_
+    return int64 if isinstance(example, torch.SymInt | int) else float64
 
 
 def axis_of(x: Value, dim: Size) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, bfloat16, int16
+from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.shapes.types import strides_in_order
 from tensorweld.runtime.arguments import as_argument
 from tensorweld.support.errors import UnsupportedError
@@ -47,6 +48,11 @@ def as_array(tensor: torch.Tensor, *, is_written: bool = False) -> Any:
         return np.zeros(tensor.shape, dtype)
     strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
     return np.ndarray(tensor.shape, dtype, _MEMORY, address - 1, strides)
+
+
+def as_constant(tensor: torch.Tensor) -> Constant:
+    plain = resolved(tensor).cpu()
+    return Constant(np.array(as_array(plain), order="C"))
 
 
 def as_tensor(array: Array, order: Sequence[int]) -> torch.Tensor:

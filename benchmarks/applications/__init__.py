@@ -1,0 +1,1 @@
+"""Published packages that call ONNX Runtime, each run unchanged on it and on tensorweld."""
