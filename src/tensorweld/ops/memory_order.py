@@ -53,6 +53,12 @@ def _views_of_a_constant(value: Value) -> list[Node] | None:
     return [*chain, node] if is_view and (chain := _views_of_a_constant(node.operands[0])) else None
 
 
+def is_constant(weight: Value) -> bool:
+    """Whether it can be reordered ahead of time."""
+    source = weight.node.operands[0] if weight.node and weight.op is cast else weight
+    return _views_of_a_constant(source) is not None
+
+
 def reordered(weight: Value, order: tuple[int, ...], *, is_dense: bool = False) -> Value:
     """`transpose`, after which a constant lies in that order in memory. With `is_dense`, anything else does too."""
     if weight.node and weight.op is cast and _views_of_a_constant(weight.node.operands[0]):

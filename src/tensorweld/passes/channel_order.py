@@ -19,10 +19,12 @@ from tensorweld.ir.shapes.hints import TYPICAL_SIZE, at_typical_sizes
 from tensorweld.ir.shapes.symbolic import Size
 from tensorweld.ops.images.convolution import conv, conv_transpose
 from tensorweld.ops.images.planes import POOLS, window_of
+from tensorweld.ops.memory_order import is_constant
 from tensorweld.ops.views import transpose
 
 _TYPICAL_SIZES = (TYPICAL_SIZE, 4096, 65_536)  # The first that leaves no image empty.
 _NARROWEST_POOL = 6
+_PACKING = 9  # What it costs to reorder and pack a weight at each call, in transpositions.
 
 
 class Layer(NamedTuple):
@@ -88,6 +90,9 @@ def _orders(
             pixels = guess(node.result.type.element_count) / (layer.groups * layer.filters)
             by_planes = pixels * prices.by_planes(layer) + image * arrives_last
             last = pixels * prices.channels_last(layer) + image * (not arrives_last)
+            if not is_constant(weight := node.operands[1]):  # Planes read it in place, once for each image.
+                by_planes += transposition(weight) * guess(node.result.shape[0])
+                last += transposition(weight) * _PACKING
             if by_planes + result * is_usually_last < last + result * (not is_usually_last):
                 orders.by_planes.add(node)
             else:
