@@ -172,7 +172,7 @@ Where NumPy departs from the standard, `np.name` keeps NumPy's results and `tw.n
 
 | Function | `tw.name` | `np.name` |
 |---|---|---|
-| `floor_divide` with an infinite operand | The quotient: `inf` for `inf // 2`, and `-0.0` for `1 // -inf` | NaN, and -1 |
+| `floor_divide` with an infinite operand | `inf` for `inf // 2`, and `-0.0` for `1 // -inf` | NaN, and -1 |
 | `expm1` of a complex number that is not finite | `exp(z) - 1` | May have NaN parts |
 | `linalg.eig`, `linalg.eigvals` | Always complex | Real if all eigenvalues are |
 | `finfo(...).eps`, `max`, `min`, `smallest_normal` | Python's floats | NumPy's scalars |

@@ -67,7 +67,11 @@ def results(case, prefix):
                 program, names, targets = paddle.static.load_inference_model(str(prefix), executor)
                 inputs = {f"x{at}": each.array(generator, run) for at, each in enumerate(case.inputs)}
                 feed = {name: inputs[name] for name in names}
-                outputs = executor.run(program, {name: each.copy() for name, each in feed.items()}, targets)
+                if case.stand_in:
+                    with paddle.base.dygraph.guard():
+                        outputs = [each.numpy() for each in case.stand_in(*map(paddle.to_tensor, inputs.values()))]
+                else:
+                    outputs = executor.run(program, {name: each.copy() for name, each in feed.items()}, targets)
             yield {f"in:{name}": each for name, each in feed.items()} | {
                 f"out:{at}": each for at, each in enumerate(outputs)
             }

@@ -47,8 +47,12 @@ def _source(path: Path, uses_cache: bool) -> ModelSource:
     if _is_archive(path):
         return open_source(path, _archive_reader, uses_cache=uses_cache)
     if (export := find_export(path)) is not None:
-        return open_source(export.program, partial(_paddle_reader, export), export.weights.name, uses_cache=uses_cache)
+        return paddle_source(export, uses_cache)
     return open_source(path, _onnx_reader, uses_cache=uses_cache)
+
+
+def paddle_source(export: Export, uses_cache: bool) -> ModelSource:
+    return open_source(export.program, partial(_paddle_reader, export), export.weights.name, uses_cache=uses_cache)
 
 
 def _is_archive(path: Path) -> bool:

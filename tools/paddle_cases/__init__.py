@@ -63,6 +63,7 @@ class Case:
     programs    how many programs the two runs take, where a value that decides the structure differs
     is_random   whether only the types of its results can be compared
     is_large    whether its weights are left out, for the tests to draw again
+    stand_in    computes the results from other ops, where Paddle has no kernel for the CPU
     """
 
     title: str
@@ -72,6 +73,7 @@ class Case:
     programs: int = 1
     is_random: bool = False
     is_large: bool = False
+    stand_in: Callable | None = None
 
 
 class _Call(nn.Layer):

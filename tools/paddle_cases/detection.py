@@ -212,4 +212,16 @@ CASES = [
         given([6, 3], [4, 1, 7], "int32"),
     ),
     layer("model, YOLO", Yolo, PHOTOS, given([[16, 24]], [[30, 20], [12, 8]], "int32")),
+    function(
+        "vision.ops.psroi_pool",
+        lambda x, boxes, counts: paddle.vision.ops.psroi_pool(x, boxes, counts, (2, 3), 0.7),
+        floats(2, 12, "h", "w"),
+        given(
+            [[1.2, 0.5, 9.0, 7.7], [4, 4, 4, 4], [-3, 2, 30, 8.5]],
+            [[0, 0, 5, 8], [20, 20, 25, 25], [2.5, 3, 8, 14]],
+            "float32",
+        ),
+        given([1, 2], [2, 1], "int32"),
+        formats="pir",
+    ),
 ]

@@ -207,4 +207,30 @@ NORMS = [
     ),
 ]
 
-CASES = [*CONVOLUTIONS, *POOLS, *NORMS]
+FRACTIONAL_POOLS = [
+    function(
+        "nn.functional.fractional_max_pool2d",
+        lambda x: [
+            each
+            for options in ({"random_u": 0.3}, {"random_u": 0.85}, {"random_u": 0.6, "kernel_size": (2, 3)})
+            for each in paddle.nn.functional.fractional_max_pool2d(x, (5, 3), return_mask=True, **options)
+        ],
+        floats("n", 2, "h", "w"),
+        formats="pir",
+    ),
+    function(
+        "nn.functional.fractional_max_pool3d",
+        lambda x: list(paddle.nn.functional.fractional_max_pool3d(x, (2, 4, 5), random_u=0.4, return_mask=True)),
+        floats(1, 2, "d", "h", "w"),
+        formats="pir",
+    ),
+    function(
+        "nn.functional.fractional_max_pool2d, drawn",
+        lambda x: paddle.nn.functional.fractional_max_pool2d(x, 3),
+        floats(1, 2, "h", "w"),
+        formats="pir",
+        is_random=True,
+    ),
+]
+
+CASES = [*CONVOLUTIONS, *POOLS, *FRACTIONAL_POOLS, *NORMS]

@@ -46,4 +46,11 @@ CASES = [
         complexes(2, 5, 4),
         formats="pir",
     ),
+    function(
+        "_C_ops.stft",
+        lambda x, window: [paddle._C_ops.stft(x, window, 8, 3, each, True) for each in (True, False)],
+        floats(2, 20),
+        floats(8),
+        formats="pir",
+    ),
 ]

@@ -91,4 +91,6 @@ CASES = [
         floats(1),
         formats="legacy",
     ),
+    function("i0", lambda x: [paddle.i0(x), paddle.i0e(x), paddle.i1(x), paddle.i1e(x)], floats("n", 5)),
+    function("polygamma", lambda x: [paddle.polygamma(x, 1), paddle.polygamma(x, 3)], floats("n", 5, low=0.3)),
 ]

@@ -63,6 +63,18 @@ def check_random_convolution(seed):
     assert not fenced.overruns
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("taps", "sides"), [(1, (160, 160)), (1, (64, 96)), (3, (3, 4000)), (3, (5, 1056))])
+def test_lines_of_a_known_length_that_are_cut(taps, sides, threads, on_planes):
+    x, weight = whole_numbers(1, 8, *sides), whole_numbers(70, 8, taps, taps)
+    function = tw.jit(
+        lambda x: tw.nn.conv(x, tw.constant(weight), padding=taps // 2) + 1, threads=threads, shapes={"x": x.shape}
+    )
+    expected = functional.conv2d(torch.tensor(x), torch.tensor(weight), padding=taps // 2) + 1
+    np.testing.assert_array_equal(function(fenced.fenced_copy(x)), expected.numpy(), strict=True)
+    assert "convolution" in kinds(function) and not fenced.overruns
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_random_convolutions(seed, on_planes):
     check_random_convolution(seed)

@@ -6,7 +6,7 @@ from tensorweld.ir.dtypes import float32
 from tensorweld.ir.graph.nodes import Value
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
-from tensorweld.library.guards import largest_size
+from tensorweld.library.guards import divided_evenly, largest_size
 from tensorweld.ops import views
 from tensorweld.ops.arithmetic import ceil, floor, maximum, minimum
 from tensorweld.ops.creation import full_like
@@ -90,24 +90,43 @@ def roi_align(
     return astype(select(sample_count > 0, largest, 0), x.dtype)
 
 
-def _bin_elements(first: Value, last: Value, axis: int, bins: int, extent: Size) -> tuple[Value, Value]:
-    """Indices that cover each bin, and which of them lie in it."""
-    width = astype(maximum(last - first + 1, 1), float32) / bins
-    number = astype(counting(first, 4, axis, bins), float32)
+def _bin_elements(
+    length: Value, axis: int, bins: int, extent: Size, *, shift: Value | int = 0, origin: Value | int = 0
+) -> tuple[Value, Value]:
+    """Indices that cover each bin, and which of them lie in it. The edges move by `shift` before they are rounded."""
+    width, number = length / bins, astype(counting(length, 4, axis, bins), length.dtype)
     start, end = (
-        views.expand_dims(sampling.clamped(sampling.as_index(edge) + first, extent + 1), [-1, -2])
-        for edge in (floor(number * width), ceil((number + 1) * width))
+        views.expand_dims(sampling.clamped(sampling.as_index(edge) + origin, extent + 1), [-1, -2])
+        for edge in (floor(number * width + shift), ceil((number + 1) * width + shift))
     )
-    index = start + counting(first, 6, axis + 2, _largest(end - start))
+    index = start + counting(length, 6, axis + 2, _largest(end - start))
     return check_index(sampling.clamped(index, extent), extent=extent, wraps=False), index < end
+
+
+def position_sensitive_pool(x: Value, rois: Value, images: Value, pooled: tuple[int, ...], scale: float) -> Value:
+    """The mean of each bin, taken from a channel of that bin's own."""
+    left, top, right, bottom = (sampling.rounded_away(each) for each in _columns_of(x, rois, pooled))
+    bins = pooled[0] * pooled[1]
+    count = divided_evenly(x.shape[1], bins, f"expected a multiple of {bins} channels, got ", x.shape[1])
+    (rows, is_row), (columns, is_column) = (
+        _bin_elements(maximum((last + 1) * scale - first * scale, 0.1), axis, size, x.shape[axis], shift=first * scale)
+        for first, last, axis, size in ((top, bottom, 2, pooled[0]), (left, right, 3, pooled[1]))
+    )
+    channel = counting(x, 6, 1, count) * bins + counting(x, 6, 2, pooled[0]) * pooled[1] + counting(x, 6, 3, pooled[1])
+    image = views.expand_dims(_image_numbers(x, images, left.shape[0]), [-1, -2])
+    elements, is_inside = gather(x, *views.broadcast_together(image, channel, rows, columns)), is_row & is_column
+    area = sampling.over_taps(reduce_sum, astype(is_inside, x.dtype), 2)
+    return sampling.over_taps(reduce_sum, select(is_inside, elements, 0), 2) / maximum(area, 1)
 
 
 def roi_pool(x: Value, rois: Value, images: Value, pooled: tuple[int, ...], scale: float) -> Value:
     """The largest element of each bin, for regions as in `roi_align`."""
     scaled = (corner * scale for corner in _columns_of(x, rois, pooled))
     left, top, right, bottom = (sampling.as_index(sampling.rounded_away(each)) for each in scaled)
-    rows, is_row = _bin_elements(top, bottom, 2, pooled[0], x.shape[2])
-    columns, is_column = _bin_elements(left, right, 3, pooled[1], x.shape[3])
+    (rows, is_row), (columns, is_column) = (
+        _bin_elements(astype(maximum(last - first + 1, 1), float32), axis, size, x.shape[axis], origin=first)
+        for first, last, axis, size in ((top, bottom, 2, pooled[0]), (left, right, 3, pooled[1]))
+    )
     image = views.expand_dims(_image_numbers(x, images, left.shape[0]), [-1, -2])
     elements = gather(x, *views.broadcast_together(image, counting(x, 6, 1, x.shape[1]), rows, columns))
     largest = sampling.over_taps(reduce_max, select(is_row & is_column, elements, -float("inf")), 2)

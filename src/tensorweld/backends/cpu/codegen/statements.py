@@ -97,13 +97,14 @@ class Generator:
     def loop(
         self, scope: Scope, loop: Loop, ranges: Mapping[Symbol, tuple[Reg, Reg]] | None = None, multiple: int = 1
     ) -> None:
-        """Runs the loop, over just `ranges` for the axes listed there, which are cut at each `multiple`."""
+        """Runs the loop, over just `ranges` for the axes listed there. The last axis is cut only at each `multiple`."""
         changing = defined_in(loop)
         scope.forget(changing)
         if not loop.order.is_sequential:  # Its iterations are independent, so its locals are their own.
             scope.locals = {local: each for local, each in scope.locals.items() if local not in changing}
         scope.hoist(list(always_evaluated(loop.body)), changing)
-        vectors = None if scope.lanes else choose_vectors(loop, scope.target, dict.fromkeys(ranges or (), multiple))
+        parts = {axis: multiple if axis in loop.axes[-1:] else 1 for axis in ranges or ()}
+        vectors = None if scope.lanes else choose_vectors(loop, scope.target, parts)
         if vectors:
             loop = replace(loop, axes=(*(axis for axis in loop.axes if axis is not vectors.axis), vectors.axis))
         totals = Totals.of(scope, loop)

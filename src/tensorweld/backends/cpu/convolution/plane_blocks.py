@@ -11,6 +11,7 @@ from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.blocks import batch_count, even_block, wanted_tasks, whole
 from tensorweld.backends.cpu.codegen.scope import Scope
 from tensorweld.backends.cpu.convolution.plane_tiles import PlaneTile
+from tensorweld.backends.cpu.products.product_blocks import EPILOGUE_VECTORS
 from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.llvm.builder import F32, I64, Reg, ceil_div, round_up
 from tensorweld.ir.kernel.loops import Convolution, extent
@@ -67,6 +68,11 @@ class Cuts:
         """A tile's lines are a dilation apart, so that they share taps, and other tiles take those in between."""
         return 1 if self.tile.lines == 1 else self.tile.lines * self.convolution.window[-2].gap
 
+    @property
+    def width_unit(self) -> int:
+        """Lines are cut only at multiples of it, since the epilogue may take that many pixels in a step."""
+        return EPILOGUE_VECTORS * self.lanes
+
     def block(self, scope: Scope) -> Block:
         fn, convolution = scope.fn, self.convolution
         sides = [fn.max(whole(scope, axis).stop, 1) for axis in convolution.axes]
@@ -95,7 +101,8 @@ class Cuts:
             parts = fn.min(count, fn.max(side // max(taps.reach, unit), 1))
             sizes.append(even_block(side, parts, unit))
             count = ceil_div(count, parts)
-        return [*sizes, fn.min(even_block(sides[-1], fn.min(count, sides[-1] // _NARROWEST), self.lanes), sides[-1])]
+        width = even_block(sides[-1], fn.min(count, sides[-1] // _NARROWEST), self.width_unit)
+        return [*sizes, fn.min(width, sides[-1])]
 
 
 def _fixed(size: object) -> int:

@@ -17,7 +17,6 @@ from tensorweld.backends.cpu.codegen.statements import SERIAL
 from tensorweld.backends.cpu.convolution import subnormals
 from tensorweld.backends.cpu.convolution.plane_blocks import BLOCKS_PER_THREAD, Block, Cuts
 from tensorweld.backends.cpu.products.packing import Span, has_plain_rows, left_operand, lies_along, pack, ranges
-from tensorweld.backends.cpu.products.product_blocks import EPILOGUE_VECTORS
 from tensorweld.backends.llvm.builder import BOOL, F32, I64, Function, Reg, Variable, ceil_div
 from tensorweld.backends.llvm.evaluator import Lanes
 from tensorweld.fusion.axes import substituted
@@ -221,7 +220,7 @@ class _Task:
         total = _view(scope, self._sums, dict(zip(spans, (self._plane, *self._strides))))
         body = substituted(self._convolution.body, {self._convolution.local: total})
         loop = Loop(Order.PARALLEL, tuple(span.axis for span in spans), body)
-        SERIAL.loop(scope, loop, ranges(*spans), EPILOGUE_VECTORS * self._cuts.lanes)
+        SERIAL.loop(scope, loop, ranges(*spans), self._cuts.width_unit)
 
 
 def _copy_line(scope: Scope, pixel: Expr, line: Span, address: Reg) -> None:

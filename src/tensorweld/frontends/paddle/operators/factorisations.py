@@ -5,21 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from tensorweld.frontends.common.operands import choose
+from tensorweld.frontends.paddle.arguments import Scalar
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.table import operator
+from tensorweld.ir import limits
 from tensorweld.ir.dtypes import float64, int32, int64, part_dtype
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.conditions import equal
-from tensorweld.library.guards import decided
+from tensorweld.ir.shapes.conditions import equal, less
+from tensorweld.ir.shapes.symbolic import product
+from tensorweld.library.guards import decided, require_none
 from tensorweld.library.matrices import powers, solving, spectra
 from tensorweld.library.matrices.checks import matrices, raise_if_any, square
 from tensorweld.library.matrices.solving import Factored
 from tensorweld.library.splitting import stack
 from tensorweld.ops import views
-from tensorweld.ops.creation import full, number
-from tensorweld.ops.elementwise import astype
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.creation import from_size, full, number
+from tensorweld.ops.elementwise import astype, select
 from tensorweld.ops.linalg import orthogonal
 from tensorweld.ops.linalg.matrices import as_column, results_of, transposed
+from tensorweld.ops.reductions import reduce_sum
+from tensorweld.ops.transcendental import sqrt
 from tensorweld.support.errors import UnsupportedError
 
 _IS_LOWER = {"L": True, "U": False}
@@ -125,6 +131,82 @@ def matrix_rank(
     return astype(rank, int32) if gives_int32 else rank
 
 
+@operator("matrix_rank_tol")
+def rank_above(x: Value, atol_tensor: Value, *, use_default_tol: bool = True, hermitian: bool = False) -> Value:
+    if use_default_tol:
+        return matrix_rank(x, hermitian=hermitian)
+    return rank_within(x, atol_tensor, number(0, float64), hermitian=hermitian)
+
+
+@operator("matrix_rank_atol_rtol")
+def rank_within(x: Value, atol: Value, rtol: Value | None, *, hermitian: bool = False) -> Value:
+    if rtol is None:
+        rtol = select(atol > 0, 0, spectra.size_times(x, np.finfo(part_dtype(x.dtype)).eps))
+    return spectra.rank_of(spectra.are_significant(spectra.singular_values(x, hermitian=hermitian), rtol, atol))
+
+
+@operator("slogdet_v2")
+def sign_and_log_determinant(x: Value) -> tuple[Value, ...]:
+    return tuple(Factored.of(square(x)).log_determinant())
+
+
+@operator("lu_solve")
+def lu_solve(b: Value, lu: Value, pivots: Value, *, trans: str) -> Value:
+    transposes = choose("trans", trans, {"N": False, "T": True, "C": True})
+    return solving.solve_with_lu(lu, astype(pivots, int64) - 1, b, transposes=transposes, conjugates=trans == "C")
+
+
+@operator("eig")
+def eig(x: Value) -> tuple[Value, ...]:
+    return tuple(spectra.eig(x, vectors=True))
+
+
+@operator("eigvals")
+def eigvals(x: Value) -> Value:
+    return spectra.eig(x, vectors=False)[0]
+
+
+@operator("lstsq")
+def least_squares(x: Value, y: Value, rcond: Scalar, *, driver: str = "gels") -> tuple[Value, ...]:
+    """Every driver is served by the singular values. The residuals are there only for tall matrices of full rank."""
+    values = spectra.singular_values(x)
+    cutoff = number(0, float64) if driver == "gels" else rcond.to(float64)
+    solution = matmul(spectra.pseudoinverse(x, cutoff), y)
+    rank = spectra.rank_of(spectra.are_significant(values, cutoff))
+    residuals = full([0], 0, x.dtype)
+    if driver != "gelsy" and decided(less(x.shape[-1], x.shape[-2]), likely=True):
+        if driver != "gels":
+            require_none(
+                rank < from_size(x.shape[-1]), UnsupportedError, "the matrix must have full rank for its residuals"
+            )
+        errors = matmul(x, solution) - y
+        residuals = views.squeeze(reduce_sum(errors * errors, axes=[x.rank - 2]), [-2])
+    return solution, residuals, astype(rank, int32), values
+
+
+@operator("spectral_norm")
+def spectral_norm(
+    weight: Value, u: Value, v: Value, *, dim: int = 0, power_iters: int = 1, eps: float = 1e-12
+) -> Value:
+    """The weight over an estimate of its largest singular value. The vectors are not updated between calls."""
+    limits.UNROLLED_ITERATIONS.enforce(power_iters)
+    rows = views.move_axis(weight, views.normalize_axis(dim, weight.rank), 0)
+    matrix, u, v = (
+        views.reshape(rows, shape=(rows.shape[0], product(rows.shape[1:]))),
+        views.flatten(u),
+        views.flatten(v),
+    )
+
+    def unit(vector: Value) -> Value:
+        return vector / (sqrt(reduce_sum(vector * vector, axes=[0])) + eps)
+
+    for _ in range(power_iters):
+        v = unit(matmul(u, matrix))
+        u = unit(matmul(matrix, v))
+    return weight / matmul(u, matmul(matrix, v))
+
+
+old("eig", results="Eigenvalues Eigenvectors")
 old("determinant", "det", x="Input")
 old("slogdeterminant", "slogdet", x="Input")
 old("inverse", x="Input", results="Output")

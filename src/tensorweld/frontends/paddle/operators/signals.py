@@ -51,6 +51,16 @@ def frame(x: Value, *, frame_length: int, hop_length: int, axis: int = -1) -> Va
     return views.move_axis(frames, -1, -2) if is_last else frames
 
 
+@operator("stft")
+def short_time_transform(
+    x: Value, window: Value, *, n_fft: int, hop_length: int, normalized: bool, onesided: bool
+) -> Value:
+    frames = signals.frames(x, x.rank - 1, n_fft, hop_length) * window
+    way = "ortho" if normalized else "backward"
+    spectra = real_to_complex(frames, axes=(-1,), normalization=way, forward=True, onesided=onesided)
+    return views.move_axis(spectra, -1, -2)
+
+
 @operator("overlap_add")
 def overlap_add(x: Value, *, hop_length: int, axis: int = -1) -> Value:
     if x.rank < 2 or hop_length < 1:

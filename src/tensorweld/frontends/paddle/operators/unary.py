@@ -17,7 +17,7 @@ from tensorweld.library.elementwise.complex_parts import as_pairs, from_pairs
 from tensorweld.library.elementwise.extremes import clip
 from tensorweld.library.elementwise.powers import quick_power
 from tensorweld.library.elementwise.rounding import round_half_away, round_to_decimals
-from tensorweld.library.special import gamma, normal
+from tensorweld.library.special import bessel, gamma, normal, zeta
 from tensorweld.ops import arithmetic, logic, transcendental, views
 from tensorweld.ops.creation import from_size, number
 from tensorweld.ops.elementwise import astype, widened
@@ -43,6 +43,10 @@ _FRACTIONAL: dict[str, Callable[[Value], Value]] = {
     "digamma": gamma.digamma,
     "erfinv": normal.inverse_erf,
     "gammaln": gamma.log_gamma,
+    "i0": bessel.i0,
+    "i0e": bessel.scaled_i0,
+    "i1": bessel.i1,
+    "i1e": bessel.scaled_i1,
     "lgamma": gamma.log_gamma,
     "reciprocal": lambda x: 1 / x,
 }
@@ -65,6 +69,11 @@ for _name, _function in _FRACTIONAL.items():
     _define(_name, _function, floating)
 for _name, _function in _EXACT.items():
     _define(_name, _function)
+
+
+@operator("polygamma")
+def polygamma(x: Value, *, n: int) -> Value:
+    return zeta.polygamma(n, floating(x))
 
 
 @operator("round")

@@ -69,6 +69,14 @@ def roi_align(
     return regions.roi_align(x, rois, images, pooled, spatial_scale, sampling_ratio, is_centred=aligned)
 
 
+@operator("psroi_pool", ignores="output_channels")
+def position_sensitive_pool(
+    x: Value, rois: Value, rois_num: Value | None, *, pooled_height: int, pooled_width: int, spatial_scale: float
+) -> Value:
+    images = _images_of(x, rois, rois_num)
+    return regions.position_sensitive_pool(x, rois, images, (pooled_height, pooled_width), spatial_scale)
+
+
 @operator("roi_pool")
 def roi_pool(
     x: Value, rois: Value, rois_num: Value | None, *, pooled_height: int, pooled_width: int, spatial_scale: float

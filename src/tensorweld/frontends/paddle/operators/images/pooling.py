@@ -6,23 +6,29 @@ import math
 
 import numpy as np
 
+from tensorweld.frontends.common.randomness import Keys
 from tensorweld.frontends.paddle.arguments import Axes
 from tensorweld.frontends.paddle.old_names import old
 from tensorweld.frontends.paddle.operators.images.layout import channels_first, in_format, place_windows, read_margins
 from tensorweld.frontends.paddle.table import operator
-from tensorweld.ir.dtypes import float32, int32
+from tensorweld.ir.dtypes import float32, int32, int64
+from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import Value
-from tensorweld.ir.shapes.symbolic import is_nonnegative
+from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.symbolic import Size, is_nonnegative
 from tensorweld.ir.shapes.types import Shape
 from tensorweld.library.images import unpooling
-from tensorweld.ops.arithmetic import maximum
+from tensorweld.library.images.fractional import max_pool_between
+from tensorweld.ops import random
+from tensorweld.ops.arithmetic import maximum, minimum
+from tensorweld.ops.creation import from_size, number, positions
 from tensorweld.ops.elementwise import astype, select, widened
 from tensorweld.ops.images import pooling
 from tensorweld.ops.images.convolution import spread_out
 from tensorweld.ops.images.sliding import Sliding, changes_of_size, require_image, spatial_axes
 from tensorweld.ops.reductions import reduce_max
 from tensorweld.ops.transcendental import power
-from tensorweld.support.errors import ArgumentError, UnsupportedError
+from tensorweld.support.errors import ArgumentError, ShapeError, UnsupportedError
 
 _LOWEST = float(np.finfo(float32).min)
 
@@ -110,6 +116,38 @@ def max_pool_with_index(
     maxima = _maxima(x, kernel_size, sliding)
     offsets = pooling.offsets_of_maxima(x, maxima, kernel_size, sliding)
     return maxima, astype(select(maxima <= _LOWEST, -1, offsets), int32)
+
+
+@operator("fractional_max_pool2d", "fractional_max_pool3d", ignores="return_mask")
+def fractional_max_pool(
+    x: Value, *, output_size: Axes, kernel_size: Axes, random_u: float = 0, keys: Keys
+) -> tuple[Value, Value]:
+    """Without a kernel, the windows tile the image. A `random_u` of 0 is drawn at each call."""
+    changes_of_size("a fractional pool", x, output_size)
+    share = number(random_u, float32) if random_u else random.uniform(keys.new(None), (), float32)
+    edges = [_fractional_edges(*each, share) for each in zip(x.shape[2:], output_size, kernel_size, strict=True)]
+    maxima, offsets = max_pool_between(x, edges)
+    return maxima, astype(offsets, int32)
+
+
+def _fractional_edges(extent: Size, count: int, taps: int, share: Value) -> tuple[Value, Value]:
+    message = ("expected room for ", count, " windows, got a size of ", extent)
+    current_builder().require(at_least(extent, count - 1 + max(taps, 1)), ShapeError, *message)
+
+    def real(size: Size) -> Value:
+        return astype(from_size(size), float32)
+
+    step = real(extent - taps) / max(count - (taps > 0), 1)
+    if not taps:
+        base = extent // count
+        share = share * minimum(real(base + 2) / step - 1, real(extent + 1 - base) / step - (count - 1))
+
+    def edges(first: int) -> Value:
+        return astype((astype(positions([count], 0, first), float32) + share) * step, int64) - astype(
+            share * step, int64
+        )
+
+    return edges(0), minimum(edges(0) + taps if taps else edges(1), from_size(extent))
 
 
 @operator("unpool", "unpool3d", ignores="unpooling_type")
