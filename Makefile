@@ -13,7 +13,7 @@ OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/t
 	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
-.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-gpu paddle-data
+.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-applications bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -26,7 +26,7 @@ test: .venv/installed-test .venv/exporters/installed
 test-quick:
 	@$(MAKE) --no-print-directory test ARGS='--quick $(ARGS)'
 
-test-all: .venv/installed-test .venv/exporters/installed
+test-all: .venv/installed-test .venv/exporters/installed .venv/applications/installed
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 test-oldest: $(OLDEST)/installed
@@ -58,6 +58,10 @@ bench-convolutions: .venv/installed-bench
 bench-trees: .venv/installed-bench
 	@$(BIN)/python -m benchmarks.trees
 
+# Each package runs unchanged on both runtimes, and a difference in its results is an error.
+bench-applications: .venv/applications/installed
+	@.venv/applications/bin/python -m benchmarks.applications $(ARGS)
+
 # The peers need their CUDA builds, which are gigabytes, so they get an environment of their own.
 bench-gpu: .venv/gpu/installed
 	@.venv/gpu/bin/python -m benchmarks.gpu $(ARGS)
@@ -69,6 +73,13 @@ paddle-data: .venv/paddle/installed .venv/paddle2/installed
 .venv/gpu/installed: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv .venv/gpu
 	.venv/gpu/bin/python -m pip --quiet --disable-pip-version-check install --editable ".[cuda]" torch "jax[cuda13]"
+	@touch $@
+
+# These pin versions that the other tests cannot live with.
+.venv/applications/installed: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/applications
+	.venv/applications/bin/python -m pip --quiet --disable-pip-version-check install --editable . torch==2.13.0 fastembed \
+		insightface kokoro-onnx magika onnx-asr onnxruntime optimum-onnx piper-tts rapidocr sentence-transformers silero-vad
 	@touch $@
 
 $(OLDEST)/installed: pyproject.toml tools/lower_bounds.py | $(BIN)/pip

@@ -27,10 +27,11 @@ def type_name(dtype: DType) -> str:
 def dtype_named(element_type: Any) -> DType:
     """From a NumPy type, or ONNX's number for one."""
     if not isinstance(element_type, int):
-        return np.dtype(element_type)
+        dtype: DType = np.dtype(element_type)
+        return dtype
     from onnx import helper
 
-    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))  # type: ignore[no-any-return]
+    return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
 
 
 def array_at(address: int, device: str, dtype: DType, shape: Sequence[int]) -> Array | DeviceArray:

@@ -159,17 +159,30 @@ def _reference_truncating_divide(x: Any, divisor: Any) -> Any:
     return np.floor_divide(x - np.fmod(x, divisor), divisor)
 
 
-def _size_quotient(left: Any, right: Any) -> Any:
-    is_plain = all(symbolic.is_nonnegative(size) for size in (*left.flat, *(right.ravel() - 1)))
-    return _on_each_size(lambda a, b: a // b)(left, right) if is_plain else None
+def _on_natural_sizes(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Where the dividend is not negative and the divisor is positive, all ways to round agree."""
 
+    def on_sizes(left: Any, right: Any) -> Any:
+        is_plain = all(symbolic.is_nonnegative(size) for size in (*left.flat, *(right.ravel() - 1)))
+        return _on_each_size(combine)(left, right) if is_plain else None
+
+    return on_sizes
+
+
+_size_quotient, _size_remainder = _on_natural_sizes(lambda a, b: a // b), _on_natural_sizes(lambda a, b: a % b)
 
 # C's `/` and `%`, except that an integer divided by zero gives 0.
 truncating_divide = define_elementwise(
     "truncating_divide", _reference_truncating_divide, Category.INTEGER, on_sizes=_size_quotient, cost=20
 )
 fmod = define_elementwise(
-    "fmod", np.fmod, Category.REAL, cost=20, jumps=True, slopes=lambda y, a, b: (1, rint((y - a) / b))
+    "fmod",
+    np.fmod,
+    Category.REAL,
+    cost=20,
+    on_sizes=_size_remainder,
+    jumps=True,
+    slopes=lambda y, a, b: (1, rint((y - a) / b)),
 )
 floor_divide = define_elementwise(
     "floor_divide",
@@ -185,6 +198,7 @@ remainder = define_elementwise(
     np.remainder,
     Category.REAL,
     decompose=_remainder,
+    on_sizes=_size_remainder,
     jumps=True,
     slopes=lambda y, a, b: (1, rint((y - a) / b)),
 )

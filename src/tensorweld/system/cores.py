@@ -25,6 +25,13 @@ def pin_this_thread(core: int) -> None:
         os.sched_setaffinity(0, [core])
 
 
+def processor_features() -> set[str]:
+    """As LLVM names them."""
+    from llvmlite.binding import get_host_cpu_features
+
+    return {name for name, is_present in get_host_cpu_features().items() if is_present}
+
+
 def l2_cache_bytes() -> int | None:
     return int(_L2_SIZE.read_text().strip().removesuffix("K")) * 1024 if _L2_SIZE.exists() else None
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 import torch
+from numpy.linalg import norm
 from onnxruntime import quantization
 from torch import nn
 
@@ -93,10 +94,11 @@ def test_rewritten(name, rewrite, tmp_path):
     make, shape = MODELS[name]
     x, path = torch.randn(shape).numpy(), tmp_path / "model.onnx"
     torch.onnx.export(make().eval(), torch.tensor(x), path, input_names=["x"], dynamo=False)
+    (exact,) = ort.InferenceSession(path).run(None, {"x": x})
     for number, step in enumerate(REWRITES[rewrite]):
         step(path, path := tmp_path / f"{number}.onnx", x)
     (wanted,), (result,) = ort.InferenceSession(path).run(None, {"x": x}), tw.load(path).run({"x": x})
-    # A value on the edge of a step may round either way, so quantised results get three steps of their range.
-    tolerance = 1e-5 if rewrite in FLOAT_REWRITES else 3 / 255
-    span = 1 if make is Branches else np.ptp(wanted)  # A softmax is quantised from 0 to 1, whatever it gives.
-    np.testing.assert_allclose(result, wanted, 0, tolerance * span, strict=True)
+    if rewrite in FLOAT_REWRITES:
+        np.testing.assert_allclose(result, wanted, 0, 1e-5 * np.ptp(wanted), strict=True)
+    else:  # A value on the edge of a step may round either way, so the measure is what quantising itself costs.
+        assert result.shape == wanted.shape and norm(result - exact) <= 1.25 * norm(wanted - exact)

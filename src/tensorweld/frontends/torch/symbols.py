@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -11,10 +12,10 @@ from torch.utils._sympy import functions
 
 from tensorweld.ir.graph.builder import Builder
 from tensorweld.ir.shapes import symbolic
-from tensorweld.ir.shapes.conditions import at_least, equal, less
+from tensorweld.ir.shapes.conditions import Condition, at_least, equal, less
 from tensorweld.ir.shapes.symbolic import Size
 
-_RELATIONS = {
+_RELATIONS: dict[type, Callable[[Size, Size], Condition]] = {
     sympy.Eq: equal,
     sympy.Ne: lambda left, right: ~equal(left, right),
     sympy.Lt: less,

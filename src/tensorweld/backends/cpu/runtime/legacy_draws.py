@@ -6,10 +6,11 @@ from functools import partial
 
 from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.link.routines import compile_once
-from tensorweld.backends.cpu.runtime.draws import CALLED, GENERATED, Legacy, address_of
 from tensorweld.backends.cpu.target import Target, describe, runnable_targets
 from tensorweld.backends.llvm.builder import F64, I32, I64, PTR, Function, Module, Reg, Variable
 from tensorweld.backends.llvm.compiling import once
+from tensorweld.system import generators
+from tensorweld.system.generators import CALLED, GENERATED, Legacy
 
 _BINOMIAL_WORDS = 32  # Room for what `random_binomial` would remember of its last parameters.
 
@@ -18,7 +19,7 @@ _BINOMIAL_WORDS = 32  # Room for what `random_binomial` would remember of its la
 def library() -> Library:
     target = describe(runnable_targets()[0])
     code = compile_once("draws", partial(_build, target), target)
-    return Library(code, GENERATED, {name: address_of(name) for name in CALLED})
+    return Library(code, GENERATED, {name: generators.address_of(name) for name in CALLED})
 
 
 def _uniform(state: Reg) -> Reg:
@@ -62,3 +63,7 @@ def _build(target: Target) -> Module:
     fn.fill(memory, 0, fn.const(8 * _BINOMIAL_WORDS, I64))
     fn.ret(fn.call("random_binomial", I64, state, chance, count, memory))
     return module
+
+
+def address_of(name: str) -> int:
+    return int(library()[name])

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorweld.backends.cpu.runtime import draws
-from tensorweld.backends.cpu.runtime.draws import address_of, state_address
 from tensorweld.frontends.numpy.flow.items import Handle, HandleMethod
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
 from tensorweld.frontends.numpy.functions.failing import fail_if
@@ -21,12 +19,14 @@ from tensorweld.frontends.numpy.outside.inputs import Label
 from tensorweld.frontends.numpy.tracer import Tracer
 from tensorweld.ir.dtypes import Array, DType, float64, int64
 from tensorweld.ir.graph.nodes import Value
+from tensorweld.ir.kernel.libraries import LibraryFunction
 from tensorweld.ir.shapes.types import TensorType
 from tensorweld.ops.creation import number
 from tensorweld.ops.effects import call_python
 from tensorweld.ops.elementwise import astype
 from tensorweld.ops.logic import bitwise_not, equal, right_shift
 from tensorweld.support.errors import ArgumentError, IntegerOverflowError
+from tensorweld.system.generators import finder_of, state_address
 
 _MOST_POISSON_MEAN = 2.0**63 - 10 * 2.0**31.5
 
@@ -132,7 +132,14 @@ def _state(handle: Handle) -> Value:
 
 def _through_ctypes(name: str, dtype: DType, arrays: list[Array]) -> Sequence[Array]:
     kinds = [np.ctypeslib.as_ctypes_type(each) for each in (dtype, *(each.dtype for each in arrays))]
-    return [np.array(ctypes.CFUNCTYPE(*kinds)(address_of(name))(*(each.item() for each in arrays)), dtype)]
+    return [
+        np.array(
+            ctypes.CFUNCTYPE(*kinds)(LibraryFunction("NumPy", name, str(finder_of(name))).address)(
+                *(each.item() for each in arrays)
+            ),
+            dtype,
+        )
+    ]
 
 
 def _drawn(method: HandleMethod, name: str, dtype: DType, *operands: Value) -> Value:
@@ -143,7 +150,7 @@ def _drawn(method: HandleMethod, name: str, dtype: DType, *operands: Value) -> V
         f"{method.handle.kind.__name__}.{method.name}",
     )
     return call_python(
-        host, label, [_state(method.handle), *operands], [TensorType(dtype, ())], ("NumPy", name, draws.__name__)
+        host, label, [_state(method.handle), *operands], [TensorType(dtype, ())], ("NumPy", name, str(finder_of(name)))
     )[0]
 
 
@@ -168,7 +175,7 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     """None if it has to be a call of the method itself."""
     trace, kind = python_trace(), method.handle.kind
     has_state = method.handle.address is not None if method.handle.source is None else _HAS_REENTRANT_LOCKS
-    if not trace.loops or not has_state or not address_of(_BOUNDED):
+    if not trace.loops or not has_state or not finder_of(_BOUNDED):
         return None
     if (
         method.name == _WHOLE.get(kind)
@@ -181,7 +188,7 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     if parameters is None or (values := _bound(parameters, args, kwargs)) is None:
         return None
     name, *fixed = _OTHER_FUNCTIONS[kind].get(method.name, (f"random_{method.name}",))
-    if not address_of(name):
+    if not finder_of(name):
         return None
     if method.name == "uniform":
         values[1] = width = values[1] - values[0]

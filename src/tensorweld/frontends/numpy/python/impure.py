@@ -15,7 +15,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from tensorweld.backends.cpu.runtime.draws import state_address
 from tensorweld.frontends.numpy.flow.items import Handle, HandleMethod, class_of, is_kind
 from tensorweld.frontends.numpy.flow.parts import is_mutable, within
 from tensorweld.frontends.numpy.flow.python_trace import python_trace
@@ -27,6 +26,7 @@ from tensorweld.frontends.numpy.python import calling, iteration, natives, opera
 from tensorweld.frontends.numpy.stand_in import CALLBACK_ADVICE
 from tensorweld.ir.dtypes import bool_, float64, int64
 from tensorweld.ir.shapes.types import TensorType
+from tensorweld.system.generators import state_address
 
 _CLOCKS = {
     getattr(time, name + suffix): dtype

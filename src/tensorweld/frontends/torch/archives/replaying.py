@@ -28,11 +28,14 @@ def function_named(target: str) -> Callable[..., Any] | None:
     """Only what computes on tensors or sizes. TorchScript's own ops, some of which write files, have no kernel."""
     match target.split("."):
         case ["torch", "ops", "higher_order", name] if name in _HIGHER_ORDER:
-            return getattr(torch.ops.higher_order, name)
+            higher: Callable[..., Any] = getattr(torch.ops.higher_order, name)
+            return higher
         case ["torch", "ops", "aten" | "prims" as space, name, overload] if name not in ("from_file", "_print"):
             op = getattr(getattr(getattr(torch.ops, space), name, None), overload, None)
-            is_op = isinstance(op, torch._ops.OpOverload)
-            return op if is_op and (op in serialize._SYM_OPS or torch._C._dispatch_has_kernel(op.name())) else None
+            is_op = isinstance(op, torch._ops.OpOverload) and (
+                op in serialize._SYM_OPS or torch._C._dispatch_has_kernel(op.name())
+            )
+            return op if is_op else None
     return _ON_NUMBERS.get(target)
 
 

@@ -45,7 +45,7 @@ def _hint(size: Mapping[str, Any]) -> int:
     return int(size["as_int"] if "as_int" in size else size["as_expr"]["hint"]["as_int"])
 
 
-class _Replay(torch.nn.Module):
+class _Replay(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, graph: Any) -> None:
         super().__init__()
         self._graph = graph

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.cpu.target import describe, runnable_targets
 from tensorweld.frontends.onnx.operators.microsoft.domain import microsoft, require_rank
 from tensorweld.frontends.onnx.operators.microsoft.fused import fused_conv
 from tensorweld.frontends.onnx.schemas import Operator
@@ -24,6 +23,7 @@ from tensorweld.library.padding import pad_axis
 from tensorweld.ops import views
 from tensorweld.ops.creation import from_array
 from tensorweld.support.errors import ShapeError, UnsupportedError
+from tensorweld.system.cores import processor_features
 
 blocked_operator = partial(operator, domain="com.microsoft.nchwc")
 _OPSET = 19
@@ -47,9 +47,9 @@ def max_pool_with_channels_last(x: Value, **window: Any) -> Value:
 
 
 def _block() -> int:
-    if not (target := describe(runnable_targets()[0])).is_x86:
+    if "sse2" not in (features := processor_features()):
         raise UnsupportedError("a model with blocked channels runs only on x86; save it with ORT_ENABLE_EXTENDED")
-    return max(target.vector_bits // 32, 8)
+    return 16 if "avx512f" in features else 8
 
 
 def _regrouped(x: Value, shape: tuple[Any, ...], order: tuple[int, ...]) -> Value:

@@ -27,13 +27,16 @@ class Legacy(IntEnum):
 
 
 def address_of(name: str) -> int:
-    """0 if this build of NumPy does not allow it."""
-    if name not in GENERATED:
-        return (function_addresses(np.random._generator.__file__, [name]) or [0])[0]
-    from tensorweld.backends.cpu.runtime.legacy_draws import library  # It needs LLVM, which loads slowly.
+    """0 if this build of NumPy hides it."""
+    return (function_addresses(np.random._generator.__file__, [name]) or [0])[0]
 
+
+def finder_of(name: str) -> str | None:
+    """The module that has the function's address, as a `LibraryFunction` names it. None if this NumPy has no way."""
+    if name not in GENERATED:
+        return __name__ if address_of(name) else None
     is_possible = all(map(address_of, CALLED)) and (name == "binomial" or _legacy_offset() is not None)
-    return library()[name] if is_possible else 0
+    return "tensorweld.backends.cpu.runtime.legacy_draws" if is_possible else None
 
 
 def state_address(generator: np.random.Generator | np.random.RandomState) -> int:
