@@ -1,5 +1,7 @@
 import os
+import re
 import signal
+import sys
 import zlib
 from itertools import groupby
 
@@ -14,10 +16,14 @@ os.environ.setdefault("TENSORWELD_CACHE_MB", "0")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 QUICK_TESTS_IN_A_FILE = 4
+PEERS = (
+    "cuda huggingface_hub joblib lightgbm mpi4py nvidia onnxruntime pandas playwright sklearn tokenizers torch".split()
+)
 
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only a few tests from each file, and no lengthy one")
+    parser.addoption("--without-peers", action="store_true", help="skip the files that import a missing peer")
     parser.addoption("--device", choices=["cuda", "cuda-sim"], help="the device for the tests marked `device`")
     parser.addoption(
         "--through-cache",
@@ -40,6 +46,16 @@ def pytest_runtest_protocol(item, nextitem):
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Other platforms and Pythons run without the peers, and so without the files that compare with them."""
+    report = yield
+    missing = re.search(r"No module named '(\w+)'", str(report.longrepr)) if report.failed else None
+    if missing and missing[1] in PEERS and collector.config.getoption("without_peers"):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"needs {missing[1]}")
+    return report
 
 
 def pytest_generate_tests(metafunc):
@@ -74,6 +90,8 @@ def gpu(request, monkeypatch):
     if request.config.getoption("device") == "cuda":
         yield "cuda"
     else:
+        if sys.platform != "linux" or request.config.getoption("without_peers"):
+            pytest.skip("the simulator needs Linux, and its checks NVIDIA's assembler")
         from backends.cuda.simulation import strict_simulator
 
         with strict_simulator(monkeypatch):

@@ -7,13 +7,14 @@ named here only for annotations.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from tensorweld.ir.dtypes import Array
+from tensorweld.ir.dtypes import Array, DType
 
 if TYPE_CHECKING:
     from tensorweld.ir.graph.constant import Constant
@@ -112,6 +113,33 @@ class Image:
     sites: list[Site]
 
 
+class Port(NamedTuple):
+    name: str
+    dtype: DType
+    shape: Sequence[int | str | None] | None
+
+
+class Exported(NamedTuple):
+    """A variant of a standalone library. Each parameter is one of the `inputs`, or None for the random state."""
+
+    plan: Plan
+    inputs: Sequence[int | None]
+    pinned: Mapping[int, bytes]  # What some inputs must hold.
+
+
+@dataclass(frozen=True)
+class ExportJob:
+    """`variants` are planned anew for each instruction set, in the order in which a call should try them."""
+
+    folder: Path
+    name: str
+    target: str | None
+    inputs: Sequence[Port]
+    outputs: Sequence[Port]
+    variants: Callable[[Tuning], Iterable[Exported]]
+    weights: Weights
+
+
 class Executable(ABC):
     """Any number of threads may run it at once."""
 
@@ -164,6 +192,10 @@ class Backend(ABC):
     def listings(self, plan: Plan) -> list[dict[str, str]]:
         """Each launch's code in each language that it goes through, by the language's name."""
         return [{"Kernel IR": str(launch.kernel)} for launch in plan.launches]
+
+    def export(self, job: ExportJob) -> list[Path]:
+        """Writes a library that runs without Python, and gives its files."""
+        raise NotImplementedError
 
     # Arrays
 

@@ -114,6 +114,22 @@ def compile_(
     return compile_and_save(call, output)
 
 
+@app.command("export")
+def export(
+    model: ModelPath,
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="Its name becomes the library's.")],
+    target: Annotated[
+        str | None, Option(metavar="x86_64-linux|aarch64-linux|x86_64-windows", help="By default, this machine's.")
+    ] = None,
+    pins: Pins = None,
+    as_json: Json = False,
+) -> None:
+    """Writes a shared library, a C header and weights, which run without Python."""
+    from tensorweld.cli.exporting import export_model
+
+    _finish(export_model(model, parse_pins(pins or []), output, target), as_json)
+
+
 @app.command("inspect")
 def inspect_(
     model: ModelPath,

@@ -37,6 +37,11 @@ def build(name: str, graph: Graph, signature: Signature, options: Options, weigh
     return executable
 
 
+def planned(name: str, graph: Graph, signature: Signature, tuning: Tuning) -> Plan:
+    """For a target other than this machine."""
+    return _planned(graph, signature, tuning, Dump(name))
+
+
 def _planned(source: Graph, signature: Signature, tuning: Tuning, dump: Dump) -> Plan:
     passes: dict[str, Callable[[Graph], Graph]] = {
         "import": lambda graph: graph,

@@ -148,7 +148,7 @@ class Program:
         self.traced = traced
         self.signature = signature
         self._options = options
-        self._variants: list[Variant] = []
+        self.variants: list[Variant] = []
         self._cached: CachedVariants | None = None
 
     def sizes_for(self, arguments: Sequence[Any]) -> Sizes | None:
@@ -164,10 +164,10 @@ class Program:
             if variant := self._existing(sizes):
                 return variant
             # The last one leans on no sizes, so that it can serve everything else.
-            variant = self._find_or_build(sizes if len(self._variants) < _MOST_VARIANTS - 1 else {})
-            if self._variants and (first := self._steady_numbers(self._variants[0])) != self._steady_numbers(variant):
+            variant = self._find_or_build(sizes if len(self.variants) < _MOST_VARIANTS - 1 else {})
+            if self.variants and (first := self._steady_numbers(self.variants[0])) != self._steady_numbers(variant):
                 variant.give_way(first)
-            self._variants.append(variant)
+            self.variants.append(variant)
             return variant
 
     def _steady_numbers(self, variant: Variant) -> dict[int, Any]:
@@ -177,7 +177,7 @@ class Program:
         return ints | {at: _float_of(sizes.get(_float_symbol(at), 0)) for at in self.traced.steady_floats}
 
     def _existing(self, sizes: Sizes) -> Variant | None:
-        variants = list(self._variants)
+        variants = list(self.variants)
         suiting = (variant for variant in variants if variant.hints.suit(sizes))
         return next(suiting, variants[-1] if len(variants) == _MOST_VARIANTS else None)
 
@@ -201,7 +201,7 @@ class Program:
         steady = {
             each: sizes[each]
             for each in (*self.traced.steady_sizes, *bits)
-            if each in sizes and all(variant.hints.sizes.get(each) == sizes[each] for variant in self._variants)
+            if each in sizes and all(variant.hints.sizes.get(each) == sizes[each] for variant in self.variants)
         }
         if steady:
             floats = {at: _float_of(steady[each]) for each, at in bits.items() if each in steady}
@@ -241,6 +241,12 @@ class Dispatcher:
         """Each program's trace, with the structure of its calls."""
         with self.trace_lock:
             return [(key[0], program.traced) for key, programs in self._programs.items() for program in programs]
+
+    def sizes_so_far(self) -> list[Sizes]:
+        """Those that each variant was built for."""
+        with self.trace_lock:
+            programs = [program for each in self._programs.values() for program in each]
+            return [variant.hints.sizes for program in programs for variant in program.variants]
 
     def repeat(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
         """Like `call`, if one with these very types and shapes is remembered. Else None."""

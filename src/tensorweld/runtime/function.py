@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -168,6 +169,13 @@ class CompiledFunction:
         if self._dispatcher.latest is None:
             raise ArgumentError(f"{self._name} has not been called yet; call it before you save it")
         self._tracing.save(path, self._dispatcher.latest.traced, self._dispatcher.traces())
+
+    def export(self, folder: str | os.PathLike[str], *, target: str | None = None) -> list[Path]:
+        """Writes what `save` would as a shared library, a C header and weights. Gives their paths."""
+        from tensorweld.runtime.saving.exporting import export_program, read_back
+
+        program = read_back(self._name, self.save)
+        return export_program(folder, target, *program, self._dispatcher.sizes_so_far(), is_served=False)
 
     # A function is copied by being shared, and pickled by its name where it has one.
 

@@ -40,7 +40,8 @@ def compiler_digest() -> str:
     for path in paths:
         with open(path, "rb", buffering=0) as file:
             sources.append(digest_of(file.read()))
-            changed_at.append(os.fstat(file.fileno()).st_ctime)
+            status = os.fstat(file.fileno())
+            changed_at += status.st_ctime, status.st_mtime  # On Windows the first is when the file was made.
     if not paths or any(_IMPORTED_AT < each <= time.time() for each in changed_at):
         sources.append(str(_IMPORTED_AT))  # What runs is zipped or has been edited since, so it shares nothing.
     sites = {Path(spec.origin).parents[1] for name in _PACKAGES if (spec := find_spec(name)) and spec.origin}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
 import tempfile
 from collections import Counter
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from tensorweld.support.errors import ArgumentError
+from tensorweld.system.files import is_own, is_private_folder, open_for_reading, user_name
 
 # The user may name a folder that has other files, so only these are ever counted or deleted.
 RECORD, PACK, _DRAFT = _SUFFIXES = ".twrecord", ".twpack", ".twdraft"
@@ -46,31 +46,25 @@ def location() -> Path:
 
         folder = platformdirs.user_cache_path("tensorweld")
     with contextlib.suppress(OSError):
-        if not _is_private(folder.stat()):
-            return folder / f"tensorweld-{os.geteuid()}"
+        if not is_private_folder(folder):
+            return folder / f"tensorweld-{user_name()}"
     return folder
-
-
-def _is_private(status: os.stat_result) -> bool:
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
 
 
 def open_file(path: Path) -> BinaryIO:
     """Marks the file as used. It holds code that will be run, so it must be one that nobody else could write."""
-    file = path.open("rb")
-    status = os.fstat(file.fileno())
-    if status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+    if not is_own(file := open_for_reading(path), path):
         file.close()
         raise PermissionError(f"{path} is not private")
     with contextlib.suppress(OSError):  # The disk may be read-only.
-        os.utime(file.fileno())
+        os.utime(path)
     return file
 
 
 def write_file(path: Path, pieces: Iterable[Any]) -> None:
     """The file appears whole or not at all. It is not synced: what a power cut spoils fails its checksum."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if not _is_private(path.parent.stat()):
+    if not is_private_folder(path.parent):
         raise PermissionError(f"{path.parent} is not private")
     descriptor, draft = tempfile.mkstemp(_DRAFT, dir=path.parent)
     try:
@@ -95,7 +89,12 @@ def _make_room(folder: Path, written: int) -> None:
     for path, status in sorted(_files(folder).items(), key=lambda pair: -pair[1].st_mtime_ns):
         room -= max(status.st_size, least)
         if room < 0:
-            path.unlink(missing_ok=True)
+            _delete(path)
+
+
+def _delete(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError, PermissionError):  # On Windows, a draft that is still being written.
+        path.unlink()
 
 
 def _files(folder: Path) -> dict[Path, os.stat_result]:
@@ -115,4 +114,4 @@ def usage() -> Usage:
 def clear() -> None:
     """Running programs are not disturbed, since they have read their files or hold them open."""
     for path in _files(location()):
-        path.unlink(missing_ok=True)
+        _delete(path)

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from tensorweld.support.errors import ArgumentError
+from tensorweld.system import macos
+
+if sys.platform == "win32":
+    from tensorweld.system import windows
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
@@ -16,12 +21,18 @@ MOST_THREADS = 256
 
 
 def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+    if sys.platform == "win32":
+        return windows.usable_cores()
+    if sys.platform == "darwin":
+        return list(range(macos.performance_cores() or os.cpu_count() or 1))
+    return sorted(os.sched_getaffinity(0))
 
 
 def pin_this_thread(core: int) -> None:
-    """Only where the system can."""
-    if hasattr(os, "sched_setaffinity"):
+    """macOS cannot."""
+    if sys.platform == "win32":
+        windows.pin_this_thread(core)
+    elif sys.platform != "darwin":
         os.sched_setaffinity(0, [core])
 
 
@@ -29,10 +40,15 @@ def processor_features() -> set[str]:
     """As LLVM names them."""
     from llvmlite.binding import get_host_cpu_features
 
-    return {name for name, is_present in get_host_cpu_features().items() if is_present}
+    try:
+        return {name for name, is_present in get_host_cpu_features().items() if is_present}
+    except RuntimeError:  # LLVM has no way to ask on this system, and goes by the processor's name.
+        return set()
 
 
 def l2_cache_bytes() -> int | None:
+    if sys.platform == "darwin":
+        return macos.l2_cache_bytes()
     return int(_L2_SIZE.read_text().strip().removesuffix("K")) * 1024 if _L2_SIZE.exists() else None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ class Pages(mmap.mmap):
     @classmethod
     def of(cls, size: int) -> Self:
         try:
-            pages = cls(-1, size, flags=mmap.MAP_PRIVATE)
+            pages = cls(-1, size) if sys.platform == "win32" else cls(-1, size, flags=mmap.MAP_PRIVATE)
         except OSError as error:
             raise MemoryError(f"cannot allocate {size:,} bytes") from error
         if hasattr(mmap, "MADV_HUGEPAGE"):
@@ -36,5 +37,5 @@ def private_bytes(size: int) -> NDArray[np.uint8]:
 
 def trim_heap() -> None:
     """Gives back the pages that `malloc` holds free, if the C library can."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)

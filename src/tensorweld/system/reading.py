@@ -7,6 +7,8 @@ once the file has shrunk or its network disk has lost it.
 from __future__ import annotations
 
 import os
+import sys
+import threading
 from dataclasses import dataclass
 from itertools import chain
 from typing import BinaryIO, Self
@@ -17,14 +19,26 @@ from tensorweld.support.hashing import digest_of
 from tensorweld.system.threads import map_on_two_threads
 
 _PIECE = 1 << 18  # What was just read is hashed while the processor's cache still has it.
+_MOST_AT_ONCE = 1 << 30  # macOS refuses a read of 2 GiB.
 _BLOCK = 1 << 16  # Checking a range costs at most two of these beyond it.
 _TASK = 64 * _BLOCK  # What a thread hashes before it asks for more.
 
 
+_position_lock = threading.Lock()
+
+
+def _read_some(target: memoryview, file: BinaryIO, offset: int) -> int:
+    """Threads and forked children share the file's position. Windows cannot read without it, but has no forks."""
+    if sys.platform == "win32":
+        with _position_lock, open(file.fileno(), "rb", buffering=0, closefd=False) as raw:
+            raw.seek(offset)
+            return raw.readinto(target) or 0
+    return os.preadv(file.fileno(), [target[:_MOST_AT_ONCE]], offset)
+
+
 def read_into(target: memoryview, file: BinaryIO, offset: int) -> None:
-    """It leaves the file's position alone, which threads and forked children share."""
     while target:
-        if not (count := os.preadv(file.fileno(), [target], offset)):
+        if not (count := _read_some(target, file, offset)):
             raise ValueError("the file ends early")
         target, offset = target[count:], offset + count
 

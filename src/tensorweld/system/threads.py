@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,12 +12,17 @@ from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import TypeVar
 
+if sys.platform == "win32":
+    from tensorweld.system import windows
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
 def start_native_thread(address: int, argument: int) -> bool:
     """Runs the C function at this address on a thread that Python does not know. False if the system refuses one."""
+    if sys.platform == "win32":
+        return windows.start_thread(address, argument)
     create = ctypes.CDLL(None).pthread_create
     create.argtypes = [ctypes.c_void_p] * 4
     return not create(ctypes.byref(ctypes.c_size_t()), None, address, argument)

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,14 @@ from tensorweld.compiler import pipeline
 
 GUARD_BYTE = 0xFF  # Also a NaN, so reading memory that was never written shows in the results.
 MOST_BYTES = 1 << 30  # A larger block is refused, as if memory had run out.
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def _make_unreadable(address, size):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(size)
+    if sys.platform == "win32":
+        assert ctypes.WinDLL("kernel32").VirtualProtect(*pages, 1, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.pythonapi.mprotect(*pages, 0) == 0
 
 
 class Block:
@@ -24,7 +31,7 @@ class Block:
         inside = whole[page : page + room]
         inside[:] = GUARD_BYTE
         for start in (0, page + room):
-            assert _protect(whole.ctypes.data + start, page, 0) == 0
+            _make_unreadable(whole.ctypes.data + start, page)
         start = room - size if at_end else 0
         self.address = inside.ctypes.data + start
         self.data = inside[start : start + size]
@@ -43,7 +50,7 @@ def fenced_copy(array, at_end=True):
 
 def forbid(pages):
     """Makes an array of whole pages unreadable."""
-    assert _protect(pages.ctypes.data, pages.nbytes, 0) == 0
+    _make_unreadable(pages.ctypes.data, pages.nbytes)
 
 
 _live = {}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensorweld.backends.protocol import Backend, Executable, Image, Job, Threads, Tuning
+from tensorweld.backends.protocol import Backend, Executable, ExportJob, Image, Job, Threads, Tuning
 from tensorweld.system.cores import default_thread_count
 
 if TYPE_CHECKING:
@@ -21,6 +22,13 @@ def _target() -> Target:
     return target.host_target()
 
 
+def tuning_for(target: Target) -> Tuning:
+    from tensorweld.backends.cpu.preferences import preferences
+    from tensorweld.plan.planning import Habits
+
+    return Tuning(preferences(target), Habits(has_nests=True))
+
+
 class CpuBackend(Backend):
     runs_on_host_threads = serialises = True
 
@@ -28,10 +36,7 @@ class CpuBackend(Backend):
         return {"processor": _target().cpu, "instruction_set": _target().name, "threads": default_thread_count()}
 
     def tuning(self) -> Tuning:
-        from tensorweld.backends.cpu.preferences import preferences
-        from tensorweld.plan.planning import Habits
-
-        return Tuning(preferences(_target()), Habits(has_nests=True))
+        return tuning_for(_target())
 
     def head_start(self, graph: Graph) -> AbstractContextManager[object]:
         from tensorweld.backends.cpu.link import assembly
@@ -50,6 +55,11 @@ class CpuBackend(Backend):
         from tensorweld.backends.cpu.link import assembly
 
         return assembly.listings(plan, _target())
+
+    def export(self, job: ExportJob) -> list[Path]:
+        from tensorweld.backends.cpu.standalone.writing import write_library
+
+        return write_library(job)
 
     def target_key(self) -> Hashable:
         return _target()  # The code is the same for any thread count.

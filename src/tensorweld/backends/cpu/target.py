@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -11,7 +11,8 @@ import llvmlite.binding as llvm
 from tensorweld.backends.llvm.builder import Module, Type
 from tensorweld.backends.llvm.compiling import Machine
 from tensorweld.support.errors import ArgumentError
-from tensorweld.system.cores import l2_cache_bytes
+from tensorweld.system.c_library import System, system_of
+from tensorweld.system.cores import l2_cache_bytes, processor_features
 
 CACHE_LINE = 64
 _ASSUMED_L2_BYTES = 512 * 1024
@@ -25,10 +26,20 @@ class Target(Machine):
     has_fma: bool
     l2_bytes: int = _ASSUMED_L2_BYTES
     has_vnni: bool = False
+    has_arm_dot: bool = False
+
+    @property
+    def system(self) -> System:
+        return system_of(self.triple)
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def multiplies_by_lane(self) -> bool:
+        """Whether a multiply-add can take one lane of a register as a factor for all."""
+        return self.name == "neon"
 
     def masks(self, element: Type) -> bool:
         """Whether the processor has masked loads and stores of this type."""
@@ -46,7 +57,7 @@ class Target(Machine):
 
     def new_module(self) -> Module:
         # Every processor that we target has both of these or neither.
-        return Module(has_fma=self.has_fma, has_f16_conversion=self.has_fma)
+        return Module(has_fma=self.has_fma, has_f16_conversion=self.has_fma, system=self.system)
 
 
 _AVX2 = ("avx2", "fma", "f16c", "bmi", "bmi2")
@@ -68,26 +79,38 @@ def _host_architecture() -> str:
 @cache
 def runnable_targets() -> tuple[str, ...]:
     """The instruction sets that this machine can run, best first."""
-    present = llvm.get_host_cpu_features()
+    present = processor_features()
     return tuple(
         name
         for name, (architecture, _, required, *_) in _INSTRUCTION_SETS.items()
-        if architecture == _host_architecture() and all(present.get(feature) for feature in required)
+        if architecture == _host_architecture() and present.issuperset(required)
     )
+
+
+def generic(name: str, triple: str) -> Target:
+    """For every processor with that instruction set."""
+    _, cpu, _, vector_bits, registers, has_fma = _INSTRUCTION_SETS[name]
+    return Target(triple, cpu, "", name, vector_bits, registers, has_fma)
 
 
 @cache
 def describe(name: str) -> Target:
     """Any instruction set, runnable or not. The host's best one is tuned for the host's processor."""
-    architecture, cpu, _, vector_bits, registers, has_fma = _INSTRUCTION_SETS[name]
-    is_native = architecture == _host_architecture()
-    triple = llvm.get_process_triple() if is_native else f"{architecture}-unknown-linux-gnu"
-    features = ""
-    if runnable_targets()[:1] == (name,):
-        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    has_vnni = not {"+avx512vnni", "+avxvnni"}.isdisjoint(features.split(","))
-    l2_bytes = l2_cache_bytes() or _ASSUMED_L2_BYTES
-    return Target(triple, cpu, features, name, vector_bits, registers, has_fma, l2_bytes, has_vnni)
+    architecture = _INSTRUCTION_SETS[name][0]
+    triple = llvm.get_process_triple() if architecture == _host_architecture() else f"{architecture}-unknown-linux-gnu"
+    if system_of(triple) == "windows":  # Its calling convention, in the format of objects that LLVM loads best.
+        triple = f"{architecture}-pc-windows-msvc-elf"
+    target = replace(generic(name, triple), l2_bytes=l2_cache_bytes() or _ASSUMED_L2_BYTES)
+    if runnable_targets()[:1] != (name,):
+        return target
+    cpu, present = llvm.get_host_cpu_name(), processor_features()
+    return replace(
+        target,
+        cpu=cpu,
+        features=llvm.get_host_cpu_features().flatten() if present else "",
+        has_vnni=not present.isdisjoint(("avx512vnni", "avxvnni")),
+        has_arm_dot="dotprod" in present or cpu.startswith("apple-m"),
+    )
 
 
 def host_target() -> Target:

@@ -23,6 +23,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tensorweld.support.memo import cached_property
+from tensorweld.system.c_library import System
 
 _UNPREDICTABLE = ", !unpredictable !{}"  # Without it, x86 gets a jump in place of a conditional move that has to wait.
 
@@ -515,7 +516,8 @@ class Function:
 class Module:
     """A set of functions and globals. Names come from the compiler, never from users."""
 
-    def __init__(self, *, has_fma: bool = True, has_f16_conversion: bool = False) -> None:
+    def __init__(self, *, has_fma: bool = True, has_f16_conversion: bool = False, system: System = "linux") -> None:
+        self.system = system
         self.has_fma = has_fma
         self.has_f16_conversion = has_f16_conversion
         self.has_scalar_loops = False  # The generator leaves it to LLVM to optimise those.

@@ -45,13 +45,19 @@ class Machine:
     cpu: str
     features: str
 
+    @property
+    def has_scattered_sections(self) -> bool:
+        """Code that is loaded into a process on Windows may lie any distance from its constants."""
+        return self.triple.endswith("windows-msvc-elf")
+
 
 @cache
 def _machine(target: Machine, level: int) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    reloc, model = ("static", "large") if target.has_scattered_sections else ("pic", "small")
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=level, reloc=reloc, codemodel=model
     )
 
 

@@ -12,7 +12,7 @@ from tensorweld.ir.dtypes import Array
 from tensorweld.runtime.models.links import leads_outside
 from tensorweld.support.errors import AllocationError, FileFormatError
 from tensorweld.system import cache_entries
-from tensorweld.system.files import Stamp, stamp_of
+from tensorweld.system.files import Stamp, open_for_reading, stamp_of
 from tensorweld.system.memory import private_bytes
 from tensorweld.system.reading import Fingerprint, read_into
 
@@ -58,7 +58,7 @@ class ModelFiles:
     def size(self, name: str, *, stays_inside: bool = False) -> int:
         """With `stays_inside`, not even a link may lead out of the folder."""
         if name not in self._files:
-            is_foreign = Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name
+            is_foreign = Path(name).anchor or ".." in Path(name).parts or "\0" in name
             if is_foreign or (stays_inside and leads_outside(self._absolute, name)):
                 raise FileFormatError(f"expected a file inside the model's folder, got {name!r}")
             with self._reporting_failures(name):
@@ -132,4 +132,4 @@ class Span:
 def _opened(path: Path) -> BinaryIO:
     if not path.is_file():  # Opening a pipe would wait for its writer.
         raise FileNotFoundError(path)
-    return path.open("rb")
+    return open_for_reading(path)

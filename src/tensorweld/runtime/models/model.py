@@ -20,6 +20,7 @@ import os
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -166,6 +167,15 @@ class Model:
         """Writes the program and its weights as a `.twm` file, which `tw.load` opens on any machine."""
         from tensorweld.runtime.saving.program import save_program
 
+        save_program(path, *self._portable())
+
+    def export(self, folder: str | os.PathLike[str], *, target: str | None = None) -> list[Path]:
+        """Writes a shared library, its C header and its weights, which run without Python. Gives their paths."""
+        from tensorweld.runtime.saving.exporting import export_program
+
+        return export_program(folder, target, *self._portable(), self._dispatcher.sizes_so_far(), is_served=True)
+
+    def _portable(self) -> tuple[Description, Sequence[SavedGraph]]:
         if others := [port.name for port in (*self.inputs, *self.outputs) if not port.is_numeric]:
             raise UnsupportedError(f"a saved model has only tensors of numbers as inputs and outputs, unlike {others}")
         with self._dispatcher.trace_lock:
@@ -174,7 +184,7 @@ class Model:
             raise ArgumentError(f"{self._declared.name} depends on its inputs; run it before you save it")
         names = {param.name for each in graphs for param in each.graph.params}
         optional = [port for port in self.optional_inputs if port.name in names]
-        save_program(path, Description(self._declared.name, self.inputs, self.outputs, optional), graphs)
+        return Description(self._declared.name, self.inputs, self.outputs, optional), graphs
 
     def _graphs_to_save(self) -> Iterator[SavedGraph]:
         """The one for typical calls, those of the calls so far, and a general one for calls that are yet to come."""

@@ -45,6 +45,10 @@ class Program:
         return list(self._table)
 
     @property
+    def called(self) -> dict[Launch, str]:
+        return {launch: name for launch, (name, _) in self._calls.items()}
+
+    @property
     def has_long_entry(self) -> bool:
         """Without loops, so that each of its many instructions runs once."""
         is_long = len(self._calls) + len(self._plan.params) > _MANY_STEPS

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 from tensorweld.backends.llvm.compiling import lock
 from tensorweld.ir.interning import Interned, by_fields
 from tensorweld.ir.kernel.libraries import LibraryFunction
+from tensorweld.system.c_library import system_of
 
 Imports: TypeAlias = "tuple[tuple[str, Export | LibraryFunction], ...]"
 
@@ -25,8 +26,8 @@ def _jit() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # JITLink gives an object's sections one block. The older linker maps each apart, perhaps beyond the 2 GB that the
-    # small code model reaches.
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    # small code model reaches. Windows has only the older one, so its code is compiled for the large model.
+    return llvm.create_lljit_compiler(use_jit_link=system_of(llvm.get_process_triple()) != "windows")
 
 
 class Library:

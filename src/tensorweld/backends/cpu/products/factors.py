@@ -2,7 +2,8 @@
 
 A tile always sums 32- or 64-bit lanes. Bytes go through it in *groups* of neighbours along the depth, which one
 instruction multiplies and adds into a lane. Without VNNI the groups are pairs widened to 16 bits, because the
-instruction that takes bytes there saturates, unless the weights are too small for that.
+instruction that takes bytes there saturates, unless the weights are too small for that. Arm's `sdot`
+takes groups of four too.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tensorweld.backends.cpu.target import Target
-from tensorweld.backends.llvm.builder import F32, I32, Reg, Type, joined
+from tensorweld.backends.llvm.builder import F32, I8, I32, Reg, Type, joined
 from tensorweld.backends.llvm.scalar_functions import convert, register_type
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, bfloat16, int8, int16, int32, is_narrow, uint8
 from tensorweld.ir.graph.constant import Constant, by_contents
@@ -43,6 +44,8 @@ class Factors:
             return cls(total, total, right if has_weights and is_narrow(right) and total.itemsize == 4 else total)
         if total != int32 or left not in (int8, uint8, int16) or right not in (int8, uint8):
             return None
+        if target.has_arm_dot and left != int16 and right == int8:
+            return cls(total, left, right)
         return cls(total, uint8 if target.has_vnni and (left, right) == (uint8, int8) else int16, right)
 
     def for_weights(self, product: Product, target: Target, weights: Constant) -> Factors:
@@ -87,10 +90,19 @@ class Factors:
         values = words.view(register_type(self.right))
         return values.to(register_type(int16)) if self.group == 2 else values
 
+    def lacks_an_offset(self, target: Target) -> bool:
+        """Arm's instruction takes only signed bytes, so it multiplies by 128 less than unsigned ones."""
+        return target.has_arm_dot and self.left == uint8
+
+    def as_multiplied(self, target: Target, left: Reg) -> Reg:
+        return left ^ 0x80808080 if self.lacks_an_offset(target) else left
+
     def multiply_add(self, target: Target, left: Reg, right: Reg, total: Reg) -> Reg:
         """`left` has the same group in each lane."""
         if self.group == 1:
             return left.fn.muladd(left, right, total)
+        if target.has_arm_dot and self.group == 4:
+            return _arm_dot(left, right, total)
         left = left.view(register_type(self.left))
         lanes = min(total.lanes, target.integer_dot_bits(self.group if target.has_vnni else 2) // 32)
         if not lanes:
@@ -122,6 +134,10 @@ def x86_widened_sums(left: Reg, right: Reg | None = None) -> Reg:
     name = {8: "sse2.pmadd.wd", 16: "avx2.pmadd.wd", 32: "avx512.pmaddw.d.512"}[left.lanes]
     factor = left.fn.const(1, left.type) if right is None else right
     return left.fn.call(f"llvm.x86.{name}", I32.vector(left.lanes // 2), left, factor)
+
+
+def _arm_dot(left: Reg, right: Reg, total: Reg) -> Reg:
+    return left.fn.call("llvm.aarch64.neon.sdot.v4i32.v16i8", total.type, total, left.view(I8), right)
 
 
 def _x86_dot(left: Reg, right: Reg, total: Reg, *, has_vnni: bool) -> Reg:

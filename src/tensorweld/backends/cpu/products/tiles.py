@@ -7,6 +7,7 @@ a tile of `c` stays in registers for the whole depth.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -74,6 +75,8 @@ class Tile:
     @property
     def unroll(self) -> int:
         """Bytes without VNNI take two more registers for each product, and a longer loop would spill the sums."""
+        if self.target.multiplies_by_lane:
+            return self.lanes  # One vector of each row of `a`, whose lanes the products pick from.
         return 2 if self.factors.group == 4 and not self.target.has_vnni else 8 // self.vectors
 
     @property
@@ -221,9 +224,20 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
         loaded = [factors.load_right(row, part, tile.vectors, lanes) for row, part in rows]
         for a_row, row_sums in zip(a_rows, sums):
             factor = fn.load(element, a_row.offset(k, element)).splat(lanes)
+            factor = factors.as_multiplied(tile.target, factor)
             for b_vector, total in zip(loaded, row_sums):
                 total.set(factors.multiply_add(tile.target, factor, b_vector, total.get()))
                 fn.compute_here(total.get())  # Or LLVM does all of an iteration's loads first, and spills them.
+
+    def steps_by_lane(k: Reg) -> None:
+        held = [fn.load(vector, a_row.offset(k, element)) for a_row in a_rows]
+        held = [factors.as_multiplied(tile.target, each) for each in held]
+        for lane, (column, (panel, part)) in itertools.product(range(lanes), enumerate(b_vectors)):
+            b_vector = factors.load_right(panel.offset((k + lane) * tile.columns, word), part, tile.vectors, lanes)
+            for a_vector, row_sums in zip(held, sums):
+                factor, total = a_vector.shuffle([lane] * lanes), row_sums[column]
+                total.set(factors.multiply_add(tile.target, factor, b_vector, total.get()))
+                fn.compute_here(total.get())
 
     def fetch_ahead(k: Reg, steps: int) -> None:
         """Enough for the next panel to be covered if two tiles share it."""
@@ -231,14 +245,26 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
         for number in range(count):
             fn.prefetch(ahead.offset(k * ahead_step + number * (ahead_step * steps >> count.bit_length() - 1), I8), 2)
 
+    if factors.lacks_an_offset(tile.target):
+        for column, (panel, part) in enumerate(b_vectors):
+            column_sums, ones = Variable(fn.const(0, vector)), fn.const(0x01010101, vector)
+            with fn.loop(0, depth) as k:
+                b_vector = factors.load_right(panel.offset(k * tile.columns, word), part, tile.vectors, lanes)
+                column_sums.set(factors.multiply_add(tile.target, ones, b_vector, column_sums.get()))
+            for row_sums in sums:
+                row_sums[column].set(column_sums.get() << 7)
+
     first = fn.const(0, I64)
     if height == tile.rows and width == tile.vectors:  # Only the main tile is worth the compile time.
         first = depth & -tile.unroll
         with fn.loop(0, first, tile.unroll) as k:
             fn.prefetch(left_ahead.offset(k * left_step, I8), locality=2)
             fetch_ahead(k, tile.unroll)
-            for offset in range(tile.unroll):
-                step(k + offset)
+            if tile.target.multiplies_by_lane:
+                steps_by_lane(k)
+            else:
+                for offset in range(tile.unroll):
+                    step(k + offset)
     with fn.loop(first, depth) as k:
         if width == tile.vectors:
             fetch_ahead(k, 1)

@@ -12,13 +12,11 @@ from contextlib import contextmanager
 
 from tensorweld.backends.cpu.target import CACHE_LINE
 from tensorweld.backends.llvm.builder import BOOL, I8, I64, PTR, VOID, Function, Module, Reg, Variable
-from tensorweld.backends.llvm.c_calls import call_c
+from tensorweld.backends.llvm.c_calls import call_c, has_c
 from tensorweld.system.c_library import (
     HUGE_PAGE_BYTES,
     MAP_FAILED,
     PAGE_BYTES,
-    PRIVATE_MEMORY,
-    USE_HUGE_PAGES,
     CFunction,
 )
 
@@ -74,7 +72,7 @@ def _add(kept: Reg, word: int, amount: Reg | int) -> None:
 
 def _mapped(capacity: Reg) -> Reg:
     """Huge blocks do not come from `malloc`, whose heap would stay as large as the holes that they leave."""
-    return call_c(capacity.fn, CFunction.MAP, 0, capacity + (HUGE_PAGE_BYTES + _LARGE_OFFSET), *PRIVATE_MEMORY)
+    return call_c(capacity.fn, CFunction.MAP, capacity + (HUGE_PAGE_BYTES + _LARGE_OFFSET))
 
 
 def _free(block: Reg) -> None:
@@ -133,9 +131,9 @@ def _define_allocate(module: Module) -> None:
         fn.set_word(kept, _PEAK, peak := fn.max(fn.word(kept, _PEAK), in_use))
         _free_while(kept, lambda: fn.word(kept, _BYTES) + in_use > peak + (peak >> 1))
     aligned = origin.offset(-origin.to(I64) & (alignment - 1), I8)
-    if USE_HUGE_PAGES is not None:
+    if has_c(fn, CFunction.USE_HUGE_PAGES):
         with fn.when(is_huge):
-            call_c(fn, CFunction.ADVISE, aligned, (capacity + offset) & -PAGE_BYTES, USE_HUGE_PAGES)
+            call_c(fn, CFunction.USE_HUGE_PAGES, aligned, (capacity + offset) & -PAGE_BYTES)
     block = aligned.offset(offset, I8)
     fn.set_word(block, _CAPACITY, capacity)
     fn.set_word(block, _ORIGIN, origin)

@@ -38,7 +38,7 @@ class Runtime:
         """Workers do not survive a fork, so the child starts its own."""
         for name in core.RESETS:
             ctypes.CFUNCTYPE(None)(self._core[name])()
-        ctypes.CFUNCTYPE(None, ctypes.c_ulong)(self._bridge[signals.SET_MAIN_THREAD])(threading.main_thread().ident)
+        ctypes.CFUNCTYPE(None, ctypes.c_uint64)(self._bridge[signals.SET_MAIN_THREAD])(threading.main_thread().ident)
         self._lock, self._threads = threading.Lock(), 1
         self._start_workers(self._wanted_threads)
 

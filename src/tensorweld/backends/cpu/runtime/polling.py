@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from tensorweld.backends.cpu.runtime.abi import Context, Status, report
 from tensorweld.backends.llvm.builder import I64, PTR, VOID, Module
-from tensorweld.backends.llvm.c_calls import call_c
-from tensorweld.system.c_library import MONOTONIC_CLOCK, CFunction, Time
+from tensorweld.backends.llvm.c_calls import call_c, has_c
+from tensorweld.system.c_library import CFunction, Time
 
 CLOCK, POLL = "tensorweld_clock", "tensorweld_poll"
 
@@ -21,7 +21,12 @@ _FIRST_STRIDE, _LONGEST_STRIDE = 2, 64
 def define_clock(module: Module) -> None:
     fn = module.define(CLOCK, I64, [], exported=True)
     now = fn.stack(I64, len(Time))
-    call_c(fn, CFunction.READ_CLOCK, MONOTONIC_CLOCK, now)
+    call_c(fn, CFunction.READ_CLOCK, now)
+    if has_c(fn, CFunction.READ_TICKS_PER_SECOND):
+        call_c(fn, CFunction.READ_TICKS_PER_SECOND, now.offset(1, I64))
+        ticks, rate = fn.word(now, 0), fn.word(now, 1)
+        fn.set_word(now, Time.SECONDS, ticks // rate)
+        fn.set_word(now, Time.NANOSECONDS, ticks % rate * 1_000_000_000 // rate)
     fn.ret(fn.word(now, Time.SECONDS) * 1_000_000_000 + fn.word(now, Time.NANOSECONDS))
 
 

@@ -7,6 +7,10 @@ its tasks alone.
 
 In a process that has an OpenMP pool, as PyTorch does, the same jobs can run on that pool's threads. Two pools
 would each spin on the cores that the other wants.
+
+Every atomic is sequentially consistent, which Arm needs. A job's plain words are written before `EPOCH` opens it and
+read after, and a worker's results are written before it leaves `JOINED`. Both pairs of `EPOCH` with `JOINED` and with
+`SLEEPERS` have each side write one word and then read the other, which a weaker order would let both miss.
 """
 
 from __future__ import annotations
@@ -56,8 +60,8 @@ def define_pool(module: Module, is_x86: bool) -> None:
     _define_worker(module, is_x86)
     fn = module.define(RESET, VOID, [], exported=True)
     fn.fill(fn.address(STATE), 0, fn.const(_STATE_BYTES, I64))
-    call_c(fn, CFunction.INIT_MUTEX, _at(fn, _Word.MUTEX), 0)
-    call_c(fn, CFunction.INIT_CONDITION, _at(fn, _Word.CONDITION), 0)
+    call_c(fn, CFunction.INIT_MUTEX, _at(fn, _Word.MUTEX))
+    call_c(fn, CFunction.INIT_CONDITION, _at(fn, _Word.CONDITION))
     fn.ret()
 
 

@@ -37,6 +37,7 @@ from tensorweld.backends.llvm.builder import (
 from tensorweld.backends.llvm.c_calls import call_c
 from tensorweld.backends.llvm.compiling import compile_object
 from tensorweld.backends.llvm.narrow import narrow_to_bfloat16
+from tensorweld.support.errors import DeviceError
 from tensorweld.system.c_library import FIBER_CONTEXT_BYTES, CFunction, FiberContext
 
 PREFIX = "simulated."
@@ -183,7 +184,7 @@ def _define_block(module: Module) -> None:
         fn.set_word(context, FiberContext.SUCCESSOR, scheduler)
         fn.set_word(context, FiberContext.STACK, context.offset(FIBER_CONTEXT_BYTES, I8))
         fn.set_word(context, FiberContext.STACK_BYTES, _FIBER_BYTES - FIBER_CONTEXT_BYTES)
-        call_c(fn, CFunction.SET_FIBER_START, context, fn.address("thread"), 0)
+        call_c(fn, CFunction.SET_FIBER_START, context, fn.address("thread"))
     has_moved, waiting = Variable(fn.const(True, BOOL)), Variable(count)
     with fn.repeat(has_moved.get):
         has_moved.set(False)
@@ -211,6 +212,8 @@ def _define_grid(module: Module) -> None:
 
 class Threads:
     def __init__(self, host: Target) -> None:
+        if host.system != "linux":
+            raise DeviceError("the device cuda-sim runs only on Linux")
         module = Module()
         module.zeroed("launch", 8 * len(_Launch))
         module.zeroed("tables", 8 * len(_Table) * (_WHOLE_BLOCK + 1))

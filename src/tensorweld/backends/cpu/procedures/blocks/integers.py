@@ -58,13 +58,13 @@ def round_run(format: Format, source: Reg, record: Reg) -> None:
 
 
 def unpacked_run(target: Target, format: Format, matrix: Matrix, panel: Reg, run: Reg) -> Run:
-    """x86's instruction for bytes saturates unless it has VNNI, so there a code of 8 bits is taken in two halves."""
+    """x86's instruction saturates without VNNI, and Arm's is signed, so there a code of 8 bits goes in halves."""
     words, bits = format.words(matrix, panel, run), format.bits
 
     def field(word: Reg, start: int, width: int) -> Reg:
         return word >> start & ((1 << width) - 1) * 0x01010101
 
-    if bits == 8 and _sums_pairs(target):
+    if bits == 8 and (_sums_pairs(target) or target.has_arm_dot):
         planes = [[field(word, start, 4) for word in words] for start in (0, 4)]
     else:
         planes = [[field(word, start, bits) for word in words for start in range(0, 8, bits)]]

@@ -19,6 +19,7 @@ def _library() -> Any:
     # Importing the package would make its symbols global, and NumPy's copy has the same ones.
     spec = importlib.util.find_spec(_PACKAGE)
     files = sorted(Path(spec.origin).parent.glob(f"lib/lib{_PACKAGE}*")) if spec and spec.origin else []
+    files = [each for each in files if each.suffix in (".so", ".dll", ".dylib")]
     if not files:
         raise DeviceError("this factorisation needs LAPACK; run `pip install scipy-openblas64`")
     library = load_library(str(files[0]))
