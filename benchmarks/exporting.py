@@ -73,9 +73,7 @@ def main(folder):
     def in_c(*numbers):
         return float(subprocess.check_output([folder / "timing", weights, *map(str, numbers)]))
 
-    print(
-        f"The library has {library.stat().st_size / 1e6:.2f} MB, and its weights {weights.stat().st_size / 1e6:.0f} MB.\n"
-    )
+    print(f"Library: {library.stat().st_size / 1e6:.2f} MB. Weights: {weights.stat().st_size / 1e6:.0f} MB.\n")
     print("| MiniLM | Exported | Beside | Its share of that |\n|---|--:|--:|--:|")
     for runs, *shape in ((100, 1, 16), (30, 1, 128), (5, 8, 128), (7, 1, 512)):
         call = partial(model.run, {each.name: np.ones(shape, np.int64) for each in model.inputs})

@@ -19,6 +19,7 @@ QUICK_TESTS_IN_A_FILE = 4
 PEERS = (
     "cuda huggingface_hub joblib lightgbm mpi4py nvidia onnxruntime pandas playwright sklearn tokenizers torch".split()
 )
+NEED_PEERS = "exporting test_distributed.py test_docs.py test_installing.py test_packaging.py torch".split()
 
 
 def pytest_addoption(parser):
@@ -34,6 +35,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "posix: uses forks, signals, limits or modes that Windows lacks")
     config.addinivalue_line("markers", "uncached: cannot be answered by a warm cache, so it runs once and without one")
 
 
@@ -48,14 +50,26 @@ def pytest_runtest_protocol(item, nextitem):
     return True
 
 
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("without_peers") and collection_path.name in NEED_PEERS) or None
+
+
+def skip_for_what_is_missing(report, node):
+    """Other platforms and Pythons run without the peers."""
+    missing = re.search(r"No module named '(\w+)'", str(report.longrepr)) if report.failed else None
+    if missing and missing[1] in PEERS and node.config.getoption("without_peers"):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {missing[1]}")
+    return report
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    """Other platforms and Pythons run without the peers, and so without the files that compare with them."""
-    report = yield
-    missing = re.search(r"No module named '(\w+)'", str(report.longrepr)) if report.failed else None
-    if missing and missing[1] in PEERS and collector.config.getoption("without_peers"):
-        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"needs {missing[1]}")
-    return report
+    return skip_for_what_is_missing((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return skip_for_what_is_missing((yield), item)
 
 
 def pytest_generate_tests(metafunc):
@@ -78,6 +92,8 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
         items[:] = [each for _, in_file in groupby(items, lambda item: item.path) for each in quick_sample(in_file)]
     for item in items:
+        if sys.platform == "win32" and item.get_closest_marker("posix"):
+            item.add_marker(pytest.mark.skip("needs POSIX"))
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.device)
         if "builds" in item.fixturenames:  # It counts compiles.

@@ -92,6 +92,7 @@ LEFT_OUT = {
     "They make objects with arithmetic of their own": "asmatrix bmat matrix poly1d",
     "They are iterators or types with hidden state; write a loop": "broadcast flatiter nditer nested_iters ufunc",
     "Their result is a plan or a dtype that follows from values": "einsum_path min_scalar_type",
+    "They are new in NumPy 2.6": "minmax top_k",
     "They are about NumPy's own settings and build": """get_include get_printoptions getbufsize geterr geterrcall info
         printoptions set_printoptions setbufsize seterr seterrcall show_config show_runtime test""",
 }

@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FOR_TESTS = "einops", "hypothesis", "mpmath", "pytest", "pytest-xdist", "scipy"
+FOR_TESTS = "einops", "hypothesis", "joblib", "mpmath", "pandas", "pytest", "pytest-xdist", "scipy"
+WHAT_WINE_LACKS = "import sys, _winapi; sys.modules['_wmi'] = None; vars(_winapi).pop('CopyFile2', None)"
 ARM_SYSTEM = "aarch64-conda-linux-gnu/sysroot"
 ARM_WHEELS = tuple(f"manylinux{each}_aarch64" for each in ("_2_28", "_2_27", "_2_26", "_2_24", "2014"))
 
@@ -70,16 +71,25 @@ def install(name, home):
     create = "micromamba", "create", "--quiet", "--yes", "--prefix", home, "--channel", "conda-forge"
     packages = f"python={python.version}", *python.packages
     run(*create, "--platform", python.platform, *packages, CONDA_OVERRIDE_GLIBC="2.28")
-    pip = "-m", "pip", "--quiet", "--disable-pip-version-check", "install", "--only-binary=:all:", "--no-warn-conflicts", *needed
+    pip = (
+        "-m",
+        "pip",
+        "--quiet",
+        "--disable-pip-version-check",
+        "install",
+        "--only-binary=:all:",
+        "--no-warn-conflicts",
+        *needed,
+    )
     if python.wheels:
         tags = (f"--platform={each}" for each in python.wheels)
         foreign = f"--python-version={python.version}", f"--target={site_of(name, home)}"
-        run(sys.executable, *pip, "colorama", "tzdata", *tags, *foreign)  # pip goes by this system's markers.
+        run(sys.executable, *pip, "--no-compile", "colorama", "tzdata", *tags, *foreign)  # pip goes by this system's markers.
     else:
         run(home / "bin/python", *pip)
     source = os.path.relpath(ROOT / "src", site_of(name, home))
-    # Wine lacks what `platform` would ask through `_wmi`.
-    (site_of(name, home) / "tensorweld.pth").write_text(f"{source}\nimport sys; sys.modules['_wmi'] = None\n")
+    lines = [source, *[WHAT_WINE_LACKS] * (name == "windows")]
+    (site_of(name, home) / "tensorweld.pth").write_text("\n".join(lines))
     if name == "windows":
         supply_random_numbers(home)
         run("wine", "winecfg", "-v", "win10", **environment(home))
@@ -97,7 +107,11 @@ def supply_random_numbers(home):
 
 
 def environment(home):
-    return os.environ | {"WINEPREFIX": str(home / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d"}
+    return os.environ | {
+        "WINEPREFIX": str(home / "wine"),
+        "WINEDEBUG": "-all",
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;winedbg.exe=d",
+    }
 
 
 def launcher(name, home):
@@ -119,7 +133,11 @@ def main():
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="for pytest, or for Python itself after `python`")
     options = parser.parse_args()
     home = installed(options.name)
-    arguments = options.arguments[1:] if options.arguments[:1] == ["python"] else ["-m", "pytest", "--without-peers", *options.arguments]
+    arguments = (
+        options.arguments[1:]
+        if options.arguments[:1] == ["python"]
+        else ["-m", "pytest", "--without-peers", *options.arguments]
+    )
     command = [*launcher(options.name, home), *arguments]
     # Under Wine, Python cannot start with a file or a terminal of ours as its streams.
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

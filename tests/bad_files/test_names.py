@@ -63,5 +63,5 @@ def test_a_paddle_weight_has_no_file_outside_the_folder(name, tmp_path):
     (tmp_path / "outside").write_bytes(recordings.dense_record(np.zeros(stored[0].type.dense.tensor.shape, np.float32)))
     (folder := tmp_path / "model").mkdir()
     (folder / "__model__").write_bytes(program.SerializeToString())
-    with pytest.raises(FileFormatError, match=r"inside the model's folder|cannot read|is not a file"):
+    with pytest.raises(FileFormatError, match=r"inside the model's folder|cannot read|is not a file|is missing"):
         tw.load(folder)

@@ -2,8 +2,6 @@
 
 import contextlib
 import os
-import pty
-import resource
 import signal
 import subprocess
 import sys
@@ -31,8 +29,9 @@ def test_help_loads_neither_llvm_nor_a_reader():
     assert "typer" in imported and not imported & {"llvmlite", "onnx", "onnxruntime", "torch"}
 
 
+@pytest.mark.posix
 def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(tmp_path):
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     arguments = [*TENSORWELD, "compile", save(tmp_path, NEGATION), "--json"]
     environment, shown = os.environ | {"TERM": "xterm"}, b""
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
@@ -53,6 +52,7 @@ def test_a_closed_pipe_is_silent(options):
     assert (process.returncode, process.stderr) == (1, "")
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_standard_output_is_one_line():
     with open("/dev/full", "w") as full:
@@ -60,11 +60,13 @@ def test_a_full_standard_output_is_one_line():
     assert (process.returncode, process.stderr) == (1, "error: No space left on device\n")
 
 
+@pytest.mark.posix
 def test_a_write_that_fails_leaves_the_earlier_file(tmp_path):
     np.save(tmp_path / "x.npy", np.ones((100, 100), np.float32))
     (tmp_path / "y.npy").write_text("earlier")
     arguments = ["run", save(tmp_path, NEGATION), "x.npy", "-o", "y.npy", "--device", "reference"]
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    resource = pytest.importorskip("resource")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))  # noqa: E731
     process = run(*arguments, cwd=tmp_path, env=environment, preexec_fn=limit)
     assert (process.returncode, process.stderr) == (1, "error: y.npy: File too large\n")

@@ -137,6 +137,7 @@ def test_an_input_may_have_any_name(command, tmp_path, file, argument):
     np.testing.assert_array_equal(np.load("y.npy"), -x)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("prefix", ["", "x="])
 @pytest.mark.parametrize("write", [np.save, lambda file, array: np.savez(file, x=array)], ids=["npy", "npz"])
 def test_an_input_may_come_through_a_pipe(command, tmp_path, write, prefix):

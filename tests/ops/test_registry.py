@@ -23,6 +23,7 @@ def test_every_op_has_a_case():
     covered |= {"python_call", "unwind"}  # They need a host, which tests/plan/test_host_calls.py gives them.
     covered |= {"procedure", "procedure_in_place"}  # The decompositions of linear algebra's cases make them.
     covered |= {"plane_product", "plane_pool", "channels_last", "block_matmul"}  # See tests/backends/cpu.
+    covered |= {"tree_totals"}  # See tests/frontends/onnx/test_learning.py.
     assert covered == set(REGISTRY), "add a case to op_cases.py for each new op"
 
 

@@ -79,16 +79,19 @@ def test_a_function_that_is_being_traced_holds_up_no_other():
     assert served == [[-1, -1]]
 
 
+@pytest.mark.posix
 def test_idle_workers_go_to_sleep_and_wake_again():
     states = "[open(f'/proc/self/task/{t}/stat').read().split()[2] for t in os.listdir('/proc/self/task')]"
     assert run_script(f"while {states}.count('R') > 1: time.sleep(0.05)\nprint(f(x)[0])") == "1998.0"
 
 
+@pytest.mark.posix
 def test_a_forked_child_has_a_pool_of_its_own():
     child = "print(f(x)[0], len(os.listdir('/proc/self/task')), flush=True); os._exit(0)"
     assert run_script(f"if os.fork() == 0:\n    {child}\nos.wait()") == "1998.0 4"
 
 
+@pytest.mark.posix
 def test_children_forked_while_other_threads_run_and_compile_can_do_both():
     script = """
 import functools, logging, warnings; warnings.simplefilter("ignore", DeprecationWarning)
@@ -132,6 +135,7 @@ print(layer.compile_count, resident_megabytes() - before)
     assert float(growth) < 10
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("cache_megabytes", ["0", "1000"])
 def test_a_dropped_model_gives_back_its_memory_and_code(tmp_path, monkeypatch, cache_megabytes):
     monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
@@ -174,6 +178,7 @@ except KeyboardInterrupt:
     assert run_script(script) == "7.0"
 
 
+@pytest.mark.posix
 def test_a_signal_handler_runs_during_a_call_which_goes_on_unless_it_raises():
     script = """
 def handle(*_):
@@ -193,6 +198,7 @@ except TimeoutError:
     assert run_script(script) == "1998.0 1998.0 1998.0"
 
 
+@pytest.mark.posix
 def test_an_interrupt_never_leaves_donated_arrays_half_updated():
     script = """
 step = tw.jit(lambda arrays: [np.sin(np.sin(each + 1e22) * 1e22) ** 2 // 9 + each + 1 for each in arrays], donate=0)

@@ -17,6 +17,7 @@ def test_the_thread_count_comes_from_the_environment(monkeypatch):
         cores.default_thread_count()
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [
@@ -40,6 +41,7 @@ def test_the_thread_count_respects_affinity_and_quotas(tmp_path, monkeypatch, me
     assert cores.default_thread_count() == expected
 
 
+@pytest.mark.posix
 def test_pinning_a_thread_leaves_the_others_free():
     usable = cores.usable_cores()
     with ThreadPoolExecutor(1) as thread:

@@ -1,7 +1,5 @@
 """Stamps, descriptors and checked reads."""
 
-import resource
-
 import pytest
 
 from tensorweld.system import files
@@ -27,9 +25,10 @@ def test_only_a_file_is_a_readable_file(tmp_path):
     assert [files.is_readable_file(tmp_path / name) for name in ("file", "", "missing")] == [True, False, False]
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(64, 64), (resource.RLIM_INFINITY, None)])
+@pytest.mark.posix
+@pytest.mark.parametrize(("limit", "expected"), [(64, 64), (-1, None)])
 def test_the_limit_on_open_files(monkeypatch, limit, expected):
-    monkeypatch.setattr(resource, "getrlimit", lambda _: (limit, limit))
+    monkeypatch.setattr("resource.getrlimit", lambda _: (limit, limit))
     assert files.most_open_files() == expected
 
 

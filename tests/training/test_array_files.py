@@ -124,8 +124,9 @@ def test_a_missing_file_or_folder_is_named(path):
         tw.save_arrays(path / "inner", 1)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
-    ("handler", "status"), [("SIG_DFL", -signal.SIGXFSZ), ("SIG_IGN", 1)], ids=["killed", "failed"]
+    ("handler", "status"), [("SIG_DFL", -getattr(signal, "SIGXFSZ", 0)), ("SIG_IGN", 1)], ids=["killed", "failed"]
 )
 def test_an_interrupted_save_leaves_the_earlier_file_whole(handler, status, path):
     tw.save_arrays(path, VERSION_1_TREE)

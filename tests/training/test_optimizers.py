@@ -220,6 +220,7 @@ def test_one_dict_as_two_moments_gives_the_eager_values():
     optree.tree_map(assert_close, tw.jit(optimizer.update, donate=("params", "state"))(params, grads, state), expected)
 
 
+@pytest.mark.posix
 def test_init_leaves_a_large_tables_moments_untouched():
     def resident_bytes():
         with open("/proc/self/statm") as file:

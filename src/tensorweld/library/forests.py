@@ -152,7 +152,7 @@ def forest_totals(x: Value, forest: Forest, target_count: int, combiner: Combine
     groups = _groups(firsts * is_narrow, depths, len(sources) - len(forest.roots), len(sources))
     tables = (constant(data=Constant(each)) for each in (nodes, groups, leaves))
     totals = tree_totals(keys, *tables, targets=target_count, combiner=combiner)
-    return views.squeeze(_REDUCTIONS[combiner](totals, axes=[0]), [0])
+    return astype(views.squeeze(_REDUCTIONS[combiner](totals, axes=[0]), [0]), x.dtype)
 
 
 def _groups(first_targets: Array, depths: Array, first_root: int, spare: int) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorweld.runtime.models.model import Model
+from tensorweld.runtime.models.model import seed_later_models
 from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 
@@ -135,4 +135,4 @@ def preload_dlls(cuda: bool = True, cudnn: bool = True, msvc: bool = True, direc
 
 def set_seed(seed: int) -> None:
     """The random operators of sessions that are made from now on draw the same numbers in each process."""
-    Model.default_seed = seed
+    seed_later_models(seed)

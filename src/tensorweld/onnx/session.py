@@ -20,7 +20,7 @@ from tensorweld.onnx.profiling import Profiler
 from tensorweld.onnx.providers import CPU, DEVICES, ProviderOptions, Providers, choose_provider
 from tensorweld.onnx.values import OrtValue, contents_of, type_name
 from tensorweld.runtime.models.files import ModelFiles
-from tensorweld.runtime.models.model import Model
+from tensorweld.runtime.models.model import Model, run_again
 from tensorweld.runtime.models.ports import Port
 from tensorweld.runtime.models.remembered import open_source
 from tensorweld.runtime.models.sources import ModelSource
@@ -164,7 +164,7 @@ class InferenceSession:
         return self._models[key], list(map(key.index, request))
 
     def _run(self, model: Model, feed: Mapping[str, Any], options: RunOptions | None) -> list[Any]:
-        if options is None and self._profiler is None and (outputs := model.run_again(feed)) is not None:
+        if options is None and self._profiler is None and (outputs := run_again(model, feed)) is not None:
             return outputs
         if options is not None and options.terminate:
             raise TensorweldError("the run was cancelled, since its options have terminate set")

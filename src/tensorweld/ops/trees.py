@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.ir.dtypes import Array, Category, int64, is_a
+from tensorweld.ir.dtypes import Array, Category, float64, int64, is_a
 from tensorweld.ir.graph.contracts import POSITIVE, Contract, one_of
 from tensorweld.ir.graph.nodes import Node, Op, Value
 from tensorweld.ir.graph.op import Kind
@@ -56,7 +56,7 @@ def _infer(
     is_whole = keys.dtype == nodes.dtype and is_a(keys.dtype, Category.SIGNED) and groups.dtype == int64
     if keys.rank != 2 or not has_tables or not is_whole or not is_a(leaves.dtype, Category.FLOAT):
         raise ShapeError(f"tree_totals cannot walk {keys} through {nodes}, {groups} and {leaves}")
-    return TensorType(leaves.dtype, (groups.shape[0], keys.shape[0], targets))
+    return TensorType(float64, (groups.shape[0], keys.shape[0], targets))
 
 
 def _require_sound_tables(keys: Value, *tables: Value, targets: int, combiner: Combiner) -> None:
@@ -79,7 +79,7 @@ def _require_sound_tables(keys: Value, *tables: Value, targets: int, combiner: C
 
 
 def _reference(keys: Array, nodes: Array, groups: Array, leaves: Array, *, targets: int, combiner: Combiner) -> Array:
-    totals = np.full((len(groups), len(keys), targets), identity_of(combiner, leaves.dtype), leaves.dtype)
+    totals = np.full((len(groups), len(keys), targets), identity_of(combiner, float64), float64)
     for part, number in np.ndindex(groups.shape[:2]):
         group = groups[part, number]
         places = np.tile(group[:TREES_AT_ONCE], (len(keys), 1))
@@ -122,7 +122,7 @@ def _lower(writer: KernelWriter, node: Node) -> None:
         found = [as_index(writer.variable(each)) for each in reached]
         with writer.loop(Order.PARALLEL, leaves.shape[1]) as (column,):
             total = writer.place(node.result, (part, row, as_index(group[Group.FIRST_TARGET]) + column))
-            terms = [total, *(writer.read(leaves, (leaf, column)) for leaf in found)]
+            terms = [total, *(scalar.cast(writer.read(leaves, (leaf, column)), dtype) for leaf in found)]
             writer.assign(total, reduce(partial(scalar.apply, combiner), terms))
 
     with writer.loop(Order.PARALLEL, parts, ceil_div(count, _BLOCK_ROWS)) as (part, block):
@@ -138,6 +138,7 @@ def _lower(writer: KernelWriter, node: Node) -> None:
 
 
 # For each part of the groups and each row of integer keys, the leaves that the row reaches, combined in order.
+# In float64, classes with equally many votes get equal totals however the trees are split, and so stay tied.
 tree_totals = Op(
     name="tree_totals",
     kind=Kind.OPAQUE,

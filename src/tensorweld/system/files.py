@@ -52,7 +52,7 @@ def is_private_folder(folder: Path) -> bool:
 def is_own(file: IO[Any], path: Path) -> bool:
     """Whether nobody else could have written it."""
     if sys.platform == "win32":
-        return windows.is_private(path.parent) and windows.is_private(path)
+        return windows.is_private(path, others_may_read=True)
     status = os.fstat(file.fileno())
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 

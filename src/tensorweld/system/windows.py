@@ -18,7 +18,7 @@ import msvcrt  # noqa: E402
 
 _kernel, _security = (ctypes.WinDLL(name, use_last_error=True) for name in ("kernel32", "advapi32"))
 _THIS_PROCESS, _THIS_THREAD = c_void_p(-1), c_void_p(-2)
-_SHARE_ALL = 7
+_SHARE_ALL, _READ_AND_EXECUTE = 7, 0x1200A9
 _STACK_BYTES, _STACK_IS_A_RESERVATION = 8 << 20, 0x10000
 _FILE_OBJECT, _OWNER_AND_ACCESS, _TOKEN_QUERY, _TOKEN_USER = 1, 1 | 4, 8, 1
 # As security descriptors spell them: the system, the administrators, and two ways to say "the owner".
@@ -83,7 +83,14 @@ def user() -> str:
     return _taken_text(text)
 
 
-def is_private(path: Path) -> bool:
+def _only_reads(rights: str) -> bool:
+    """They are a number, or pairs of letters."""
+    if rights.startswith("0x"):
+        return not int(rights, 16) & ~_READ_AND_EXECUTE
+    return re.fullmatch("(FR|FX|GR|GX|RC)+", rights) is not None
+
+
+def is_private(path: Path, *, others_may_read: bool = False) -> bool:
     """Whether only this account, the system and its administrators own it or are allowed anything."""
     descriptor, text = c_void_p(), c_wchar_p()
     wanted = _FILE_OBJECT, _OWNER_AND_ACCESS, None, None, None, None
@@ -95,5 +102,6 @@ def is_private(path: Path) -> bool:
     if not (parts := re.fullmatch(r"O:(.+?)D:[PARI]*(\(.*\))", _taken_text(text))):
         return False
     entries = [each.split(";") for each in parts[2][1:-1].split(")(")]
-    allowed = {parts[1], *(each[5] for each in entries if each[0] != "D")}
+    grants = (each for each in entries if each[0] != "D" and not (others_may_read and _only_reads(each[2])))
+    allowed = {parts[1], *(each[5] for each in grants)}
     return all(_identifier(each) == user() for each in allowed - _TRUSTED)

@@ -13,9 +13,9 @@ from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.runtime import allocator, core
 from tensorweld.backends.cpu.runtime.abi import CONTEXT_WORDS, Argument, Context, Status
 from tensorweld.backends.llvm.compiling import compile_object
-from tensorweld.system.c_library import CFunction
+from tensorweld.system.c_library import SPELLINGS
 
-LLVM_CALLS = {"memset", "memcpy", "memmove"}
+LLVM_CALLS = {"memset", "memcpy", "memmove", "__chkstk"}
 
 
 @pytest.mark.parametrize("name", ["avx512", "avx2", "baseline", "neon"])
@@ -23,7 +23,7 @@ def test_the_core_needs_only_the_c_library(name):
     description = target.describe(name)
     needed = set(undefined_symbols(core.build_core(description), description))
     assert "malloc" in needed
-    assert needed <= LLVM_CALLS | {each.symbol for each in CFunction}
+    assert needed <= LLVM_CALLS | {each.symbol for each in SPELLINGS[description.system].values()}
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ def test_results_belong_to_the_caller():
     assert all(result.flags.writeable and result.flags.c_contiguous for result in results)
 
 
+@pytest.mark.posix
 def test_calls_leak_neither_references_nor_memory():
     def resident_kilobytes():
         return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])

@@ -1,6 +1,8 @@
 """One generator serves every instruction set, and its objects need nothing but a few known symbols."""
 
 import re
+import struct
+import sys
 from dataclasses import replace
 
 import ml_dtypes
@@ -15,10 +17,11 @@ from tensorweld.backends.cpu.link.kernels import as_one_module
 from tensorweld.backends.cpu.products import tiles
 from tensorweld.backends.cpu.products.factors import Factors
 from tensorweld.backends.cpu.runtime.core import build_core
-from tensorweld.backends.llvm.compiling import compile_assembly
+from tensorweld.backends.llvm.compiling import compile_assembly, compile_object
+from tensorweld.system.c_library import SPELLINGS, CFunction
 
 NAMES = ["avx512", "avx2", "baseline", "neon"]
-ALLOWED = {"memset", "memcpy", "memmove"}
+ALLOWED = {"memset", "memcpy", "memmove", *["__chkstk"] * (sys.platform == "win32")}
 
 
 def varied(x, ids, key):
@@ -56,7 +59,49 @@ def test_tiles_and_runtime_assemble(plan, name, instruction):
     called = as_one_module(Program(plan, description).kernels, description).libraries
     (tiles,) = (each for each in called.values() if "multiply_f32" in each.name)
     assert instruction in compile_assembly(str(tiles.build()), description)
-    assert "pthread_cond_wait" in compile_assembly(str(build_core(description)), description)
+    assert SPELLINGS[description.system][CFunction.WAIT].symbol in compile_assembly(
+        str(build_core(description)), description
+    )
+
+
+def test_objects_for_macos_need_only_its_c_library(plan):
+    description = replace(target.generic("neon", "arm64-apple-macosx11.0.0"), cpu="apple-m1", has_arm_dot=True)
+    program = Program(plan, description)
+    kernels = as_one_module(program.kernels, description)
+    known = {
+        *ALLOWED,
+        "bzero",
+        *program.kernels,
+        *kernels.libraries,
+        *(it.symbol for it in SPELLINGS["macos"].values()),
+    }
+    routines = (each.build() for each in kernels.libraries.values())
+    for module in (build_core(description), program.entry_module(), kernels, *routines):
+        assert undefined_in_mach_o(compile_object(str(module), description)) <= {f"_{each}" for each in known}
+
+
+def undefined_in_mach_o(code):
+    magic, _, _, _, commands = struct.unpack_from("<5I", code)
+    assert magic == 0xFEEDFACF
+    at = 32
+    for _ in range(commands):
+        kind, size, symbols, count, names = struct.unpack_from("<5I", code, at)
+        if kind == 2:  # LC_SYMTAB
+            entries = struct.iter_unpack("<IBBHQ", code[symbols : symbols + 16 * count])
+            return {code[names + name :].partition(b"\0")[0].decode() for name, type, *_ in entries if type == 1}
+        at += size
+    raise AssertionError("the object has no symbols")
+
+
+@pytest.mark.parametrize(
+    ("dtypes", "instruction"), [("float32 float32 float32", r"fmla.*\.s\[3\]"), ("int32 uint8 int8", r"sdot.*4b\[3\]")]
+)
+def test_arms_tiles_multiply_by_lane_without_spills(dtypes, instruction):
+    description = replace(target.describe("neon"), cpu="neoverse-n1", features="", has_arm_dot=True)
+    tile, module = tiles.Tile(description, Factors(*map(np.dtype, dtypes.split()))), description.new_module()
+    tiles._tile_function(module, tile, tile.rows, tile.vectors)
+    assembly = compile_assembly(str(module).replace("define internal", "define"), description)
+    assert re.search(instruction, assembly) and not re.findall(r"st[rp]\s+q\d+.*\[sp", assembly)
 
 
 def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):

@@ -197,3 +197,15 @@ def test_trees_can_be_saved_unless_they_give_dicts(tmp_path):
     np.testing.assert_array_equal(tw.load(tmp_path / "trees.twm")(X=X)[0], model(X=X)[0])
     with pytest.raises(tw.UnsupportedError, match="output_probability"):
         load(exported(tree.DecisionTreeClassifier(random_state=0), "class")).save(tmp_path / "other.twm")
+
+
+def test_classes_with_equally_many_votes_stay_tied():
+    """The forest is large enough to be split among threads, and its labels are noise."""
+    forest = ensemble.RandomForestClassifier(500, random_state=0).fit(X[:60], np.arange(60) % 6)
+    session = InferenceSession(
+        skl2onnx.to_onnx(forest, X[:1], target_opset={"": 18, "ai.onnx.ml": 3}).SerializeToString()
+    )
+    rows = np.random.default_rng(1).normal(size=(3000, 6)).astype(np.float32)
+    votes = np.rint(forest.predict_proba(rows) * 500)
+    assert (np.diff(np.sort(votes)[:, -2:]) == 0).sum() > 10
+    np.testing.assert_array_equal(session.run(None, {"X": rows})[0], votes.argmax(1))

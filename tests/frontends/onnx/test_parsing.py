@@ -99,7 +99,7 @@ def test_damage_means_what_it_does_to_protobuf(tmp_path):
         for damaged in (data[: at + 1], *changed):
             try:
                 expected = ModelProto.FromString(damaged)
-            except DecodeError:
+            except (DecodeError, UnicodeDecodeError):
                 expected = ModelProto()
             if expected.graph.output:
                 assert reassembled(damaged, tmp_path) == expected

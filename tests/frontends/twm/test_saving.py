@@ -179,7 +179,8 @@ def test_what_cannot_be_saved_is_refused(path):
     assert not list(path.parent.iterdir())
 
 
-@pytest.mark.parametrize(("handler", "status"), [("SIG_IGN", 1), ("SIG_DFL", -signal.SIGXFSZ)])
+@pytest.mark.posix
+@pytest.mark.parametrize(("handler", "status"), [("SIG_IGN", 1), ("SIG_DFL", -getattr(signal, "SIGXFSZ", 0))])
 def test_a_save_that_fails_or_is_killed_leaves_the_earlier_file(path, handler, status):
     reloaded(np.negative, path, (X,))
     before = path.read_bytes()

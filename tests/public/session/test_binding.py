@@ -166,7 +166,7 @@ def test_terminate_stops_a_run_that_has_started():
 
 
 def test_a_seed_makes_sessions_repeatable(monkeypatch):
-    monkeypatch.setattr(tw.Model, "default_seed", None)
+    monkeypatch.setattr("tensorweld.runtime.models.model._default_seed", None)
     runtime.set_seed(3)
     sessions = [runtime.InferenceSession(parse("() => (float[9] y) { y = RandomNormal<shape = [9]>() }")) for _ in "ab"]
     first, second = ([each.run(None, {})[0].tolist() for _ in range(2)] for each in sessions)

@@ -41,6 +41,7 @@ def runs_from_the_cache(process):
     return {"True": True, "False": False}[output.strip()]
 
 
+@pytest.mark.posix
 @pytest.mark.lengthy
 def test_processes_that_start_together_fill_one_cache_and_later_ones_use_it(folder):
     for process in [start() for _ in range(3)]:
@@ -50,6 +51,7 @@ def test_processes_that_start_together_fill_one_cache_and_later_ones_use_it(fold
     assert not list(folder.glob("*.twdraft"))
 
 
+@pytest.mark.posix
 @pytest.mark.lengthy
 def test_a_process_killed_in_the_middle_of_a_write_leaves_a_cache_that_works(folder):
     killed = start(
@@ -61,6 +63,7 @@ def test_a_process_killed_in_the_middle_of_a_write_leaves_a_cache_that_works(fol
     assert [runs_from_the_cache(start()) for _ in range(2)] == [False, True]
 
 
+@pytest.mark.posix
 def test_a_full_disk_only_costs_time(folder):
     assert not runs_from_the_cache(start("resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"))
     assert not list(folder.iterdir())
@@ -123,11 +126,13 @@ def test_the_least_recently_used_files_make_room(folder, monkeypatch):
     assert [each.name for each in folder.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.posix
 def test_the_folder_and_its_files_are_private(folder):
     multiply()
     assert {each.stat().st_mode & 0o777 for each in (folder, *folder.iterdir())} == {0o700, 0o600}
 
 
+@pytest.mark.posix
 def test_a_shared_folder_gets_a_private_one_inside(folder):
     folder.mkdir()
     folder.chmod(0o777)
@@ -136,6 +141,7 @@ def test_a_shared_folder_gets_a_private_one_inside(folder):
     assert (inner.stat().st_mode & 0o777, cache_folder.usage().folder, records.get(("key",))) == (0o700, inner, 1)
 
 
+@pytest.mark.posix
 def test_a_file_that_others_could_have_written_is_not_read(folder, monkeypatch):
     records.put(("key",), 1)
     (path,) = folder.iterdir()

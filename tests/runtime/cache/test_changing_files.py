@@ -3,7 +3,6 @@
 import errno
 import gc
 import os
-import resource
 import tracemalloc
 import weakref
 from pathlib import Path
@@ -74,6 +73,7 @@ def pages(monkeypatch):
     return lambda: (gc.collect(), sum(len(block) for each in blocks if (block := each())))[1]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("megabytes", "is_warm"), [(0, False), (2, False), (1000, False), (1000, True)])
 def test_a_model_that_has_run_needs_no_file(tmp_path, monkeypatch, form, megabytes, is_warm):
@@ -111,6 +111,7 @@ def test_a_spoiled_copy_gives_way_to_the_original_and_is_mended(tmp_path, folder
     assert_right(later, biases=1)
 
 
+@pytest.mark.posix
 def test_a_copy_that_a_network_disk_has_lost_gives_way_to_the_original(tmp_path, folder, monkeypatch):
     model, preadv, refused = loaded(write_model(tmp_path / "model", "external"), is_warm=True), os.preadv, []
 
@@ -134,15 +135,17 @@ def test_a_compile_is_refused_when_both_copy_and_original_are_spoiled(tmp_path, 
         assert_right(model)
 
 
+@pytest.mark.posix
 def test_a_process_that_is_short_of_descriptors_reads_the_model_at_once(tmp_path, monkeypatch):
     path = write_model(tmp_path / "model", "external")
-    monkeypatch.setattr(resource, "getrlimit", lambda _: (0, 0))
+    monkeypatch.setattr("resource.getrlimit", lambda _: (0, 0))
     model = loaded(path, is_warm=True)
     for each in files_in(tmp_path):
         truncate(each)
     assert_right(model, biases=1)
 
 
+@pytest.mark.posix
 def test_a_remembered_model_holds_one_descriptor_for_its_weights_until_it_is_dropped(tmp_path):
     path = write_model(tmp_path / "model", "file_for_each")
     assert_right(tw.load(path))

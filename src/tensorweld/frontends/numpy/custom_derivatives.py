@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType
 from typing import Any
@@ -15,7 +14,7 @@ from tensorweld.frontends.numpy.flow.items import MISSING
 from tensorweld.frontends.numpy.functions.registry import in_a_trace
 from tensorweld.frontends.numpy.lifting import active_trace, as_value
 from tensorweld.frontends.numpy.nested import NestedArrays, drawn, fitted, is_numeric
-from tensorweld.frontends.numpy.parameters import positional_names
+from tensorweld.frontends.numpy.parameters import positional_names, signature_of
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.frontends.numpy.tracer import Tracer
@@ -104,7 +103,7 @@ def _positional(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any
     """With the defaults, since the backward function has a gradient for each parameter."""
     is_built_in = isinstance(function, np.ufunc | BuiltinFunctionType)
     try:
-        bound = inspect.signature((lambda *_: None) if is_built_in else function).bind(*args, **kwargs)
+        bound = signature_of((lambda *_: None) if is_built_in else function).bind(*args, **kwargs)
     except TypeError as error:
         raise ArgumentError(str(error)) from None
     bound.apply_defaults()

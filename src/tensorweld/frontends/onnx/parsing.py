@@ -44,7 +44,7 @@ def parse(source: ModelFiles | bytes | ModelProto) -> Parsed:
         else:
             _check_size(len(source))
             parsed = Parsed(ModelProto.FromString(source))
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:  # The second, where protobuf is pure Python.
         raise FileFormatError("the file is truncated, damaged, or not an ONNX model") from error
     if not parsed.model.graph.output:
         raise FileFormatError("expected a graph with outputs: the file is damaged, or not an ONNX model")

@@ -66,6 +66,7 @@ class _TraceKey(NamedTuple):
 
 
 _USUAL_CALL = _TraceKey((), ())
+_default_seed: int | None = None
 
 
 @dataclass(slots=True)
@@ -92,8 +93,6 @@ class _Unsized(NamedTuple):
 class Model:
     """What `tw.load` returns."""
 
-    default_seed: int | None = None  # For the random operators of models that are loaded later.
-
     def __init__(self, source: ModelSource, options: Options, shapes: ShapesArgument = None) -> None:
         self._source = source
         self._options = options
@@ -105,7 +104,7 @@ class Model:
         are_plain = all(port.is_numeric and not port.is_coded for port in self._declared.inputs)
         self._plain_count = len(self._input_names) if are_plain else None
         self._pinned_names: frozenset[str] = frozenset()
-        self._call_numbers, self._seed = itertools.count(), Model.default_seed
+        self._call_numbers, self._seed = itertools.count(), _default_seed
         self._dispatcher = Dispatcher(self._trace, replace(options, may_cache=source.fits_cache))
         unsized = self._remembered_import() if source.digest and not USERS_OPERATORS else self._import_unsized()
         self.inputs = list(unsized.inputs)
@@ -125,7 +124,7 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> list[Any]:
         """The outputs, in the model's order."""
-        if (outputs := self.run_again(inputs)) is not None:
+        if (outputs := self._run_again(inputs)) is not None:
             return outputs
         try:
             results = self._dispatch(self._dispatcher.call, inputs, words := dict[int, str]())
@@ -134,7 +133,7 @@ class Model:
             raise
         return results if type(results) is list else results.outputs(ChainMap(self._words, words))
 
-    def run_again(self, inputs: Mapping[str, Any]) -> list[Any] | None:
+    def _run_again(self, inputs: Mapping[str, Any]) -> list[Any] | None:
         """The outputs, if an earlier call had just these arrays' types and shapes and needed nothing done to them."""
         if type(inputs) is not dict or len(inputs) != self._plain_count:
             return None
@@ -348,6 +347,15 @@ def _refined(port: Port, form: Any, results: Sequence[Value]) -> Port:
         return replace(port, containers=port.containers or ("optional",))
     value = results[form.codes if isinstance(form, Coded) else form]
     return Port(port.name, form.dtype if isinstance(form, Coded) else value.dtype, dimensions(value.shape))
+
+
+run_again = Model._run_again
+
+
+def seed_later_models(seed: int) -> None:
+    """For their random operators."""
+    global _default_seed
+    _default_seed = seed
 
 
 def prepare(model: Model, inputs: Mapping[str, Any]) -> tuple[Variant, list[Any]]:

@@ -26,7 +26,8 @@ _BROKEN = "broken"  # A loop was left by `break`, and its `else` is being skippe
 
 def refuse(node: ast.AST) -> NoReturn:
     names = {ast.ClassDef: "class", ast.TryStar: "except*", ast.Await: "await"}
-    name = names.get(type(node), type(node).__name__)
+    later = {"TypeAlias": "type", "TemplateStr": 't"..."'}  # Not every version of Python has these.
+    name = names.get(type(node)) or later.get(type(node).__name__, type(node).__name__)
     raise UnsupportedError(f"`{name}` is not supported in a compiled function", user_location())
 
 

@@ -81,7 +81,7 @@ CLASSES = _describe()
 def parse(name: str, data: bytes) -> Any:
     try:
         return CLASSES[name].FromString(data)
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:  # The second, where protobuf is pure Python.
         raise FileFormatError("the file is truncated, damaged, or not one of Paddle's") from error
 
 
