@@ -6,6 +6,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 OLDEST ?= .venv/oldest
+OTHER := $(BIN)/python tools/other_pythons.py
+VERSIONS ?= 3.12 3.13 3.14 3.14t
 
 # These reach every dependency, and need neither PyTorch nor the newest opset.
 OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/test_run.py ir/test_text_form.py \
@@ -13,7 +15,7 @@ OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/t
 	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
-.PHONY: demo test test-quick test-all test-oldest test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-applications bench-gpu paddle-data
+.PHONY: demo test test-quick test-all test-oldest test-pythons test-arm test-windows test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-applications bench-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -31,6 +33,15 @@ test-all: .venv/installed-test .venv/exporters/installed .venv/applications/inst
 
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pytest -n auto -m "not slow" $(OLDEST_TESTS) $(ARGS)
+
+test-pythons: .venv/installed-test
+	set -e; for each in $(VERSIONS); do $(OTHER) $$each $(or $(SAMPLE),-n auto --quick) $(ARGS); done
+
+test-arm: .venv/installed-test
+	$(OTHER) arm $(or $(SAMPLE),-n auto --quick tests/backends/cpu tests/frontends tests/runtime tests/system) $(ARGS)
+
+test-windows: .venv/installed-test
+	$(OTHER) windows $(or $(SAMPLE),--quick) $(ARGS)
 
 test-gpu: .venv/installed-test .venv/installed-cuda
 	$(BIN)/python -m pytest -n auto --device cuda -m device $(ARGS)

@@ -59,7 +59,11 @@ def compared(name: str, model: bytes) -> list[str]:
         options = module.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = default_thread_count(), 3
         sessions.append(module.InferenceSession(model, options))
-    np.testing.assert_allclose(*(each.run(None, {"X": x})[0] for each in sessions), atol=1e-4)
+    # Scores and not labels, since ONNX Runtime's rounding decides between classes that are tied.
+    scores = (each.run(None, {"X": x})[-1] for each in sessions)
+    np.testing.assert_allclose(
+        *([[*row.values()] if type(row) is dict else row for row in it] for it in scores), atol=1e-4
+    )
     cells = [name]
     for feeds in ([{"X": row[None]} for row in x[:2000]], [{"X": x}] * 5):
         rounds = [[seconds(each, feeds) for each in sessions] for _ in range(ROUNDS)]

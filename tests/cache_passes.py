@@ -28,7 +28,7 @@ def is_chosen(item):
 
 def run_cold_and_warm(item, nextitem):
     """The reports of the warm run, or of the cold one if that failed or had no use for the cache."""
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("TENSORWELD_CACHE", folder)
         patch.setenv("TENSORWELD_CACHE_MB", "10000")
         lookups = _record_lookups(patch, Path(folder))

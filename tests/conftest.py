@@ -19,7 +19,9 @@ QUICK_TESTS_IN_A_FILE = 4
 PEERS = (
     "cuda huggingface_hub joblib lightgbm mpi4py nvidia onnxruntime pandas playwright sklearn tokenizers torch".split()
 )
-NEED_PEERS = "exporting test_distributed.py test_docs.py test_installing.py test_packaging.py torch".split()
+NEED_PEERS = (
+    "exporting test_distributed.py test_docs.py test_examples.py test_installing.py test_packaging.py torch".split()
+)
 
 
 def pytest_addoption(parser):
@@ -59,6 +61,8 @@ def skip_for_what_is_missing(report, node):
     missing = re.search(r"No module named '(\w+)'", str(report.longrepr)) if report.failed else None
     if missing and missing[1] in PEERS and node.config.getoption("without_peers"):
         report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {missing[1]}")
+    elif report.failed and sys.platform != "linux" and "cuda-sim runs only on Linux" in str(report.longrepr):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, "needs the simulator")
     return report
 
 

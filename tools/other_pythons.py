@@ -102,7 +102,7 @@ def supply_random_numbers(home):
         "char SystemFunction036(void *, unsigned);\n"
         "__declspec(dllexport) int ProcessPrng(void *data, long long size) { return SystemFunction036(data, size); }\n"
     )
-    options = "-target", "x86_64-windows-gnu", "-shared", "-ladvapi32"
+    options = "-target", "x86_64-windows-gnu", "-O2", "-s", "-shared", "-ladvapi32"
     run(sys.executable, "-m", "ziglang", "cc", *options, source, "-o", source.with_suffix(".dll"))
 
 

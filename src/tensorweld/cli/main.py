@@ -11,7 +11,7 @@ from typing import NoReturn
 from tensorweld.cli.commands import app
 from tensorweld.cli.terminal import show_error
 from tensorweld.support.errors import TensorweldError
-from tensorweld.system.files import discard_writes
+from tensorweld.system.files import discard_writes, is_closed_pipe
 
 _INTERRUPTED = 130
 
@@ -26,6 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except Exception as error:
         if sys.flags.dev_mode:
             raise
+        if is_closed_pipe(error):
+            sys.exit(1)
         show_error("\n".join([_explained(error), *getattr(error, "__notes__", ())]))
     finally:
         _drop_unwritable_output()

@@ -55,10 +55,11 @@ def test_calls_that_differ_only_in_dtype_byte_order_or_strides_get_their_own_cod
 
 
 _COMPILES_BETWEEN_LARGE_ARRAYS = """
-import mmap, numpy as np, tensorweld as tw
+import mmap, sys, numpy as np, tensorweld as tw
+unused = {} if sys.platform == 'win32' else {'flags': mmap.MAP_PRIVATE, 'prot': 0}
 x, kept = np.linspace(0, 1, 9, dtype=np.float32), []
 for count in tw.constant([np.array(each, np.float32) for each in range(2, 42)]):  # Each has a kernel of its own.
-    kept += [mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, prot=0), tw.jit(lambda x: np.tanh(x / count))]
+    kept += [mmap.mmap(-1, 3 << 30, **unused), tw.jit(lambda x: np.tanh(x / count))]
     np.testing.assert_allclose(kept[-1](x), np.tanh(x / count), rtol=1e-5)
 """
 

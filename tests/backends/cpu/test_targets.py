@@ -94,9 +94,9 @@ def undefined_in_mach_o(code):
 
 
 @pytest.mark.parametrize(
-    ("dtypes", "instruction"), [("float32 float32 float32", r"fmla.*\.s\[3\]"), ("int32 uint8 int8", r"sdot.*4b\[3\]")]
+    ("dtypes", "instruction"), [("float32 float32 float32", r"fmla.*\.s\[3\]"), ("int32 uint8 int8", "sdot")]
 )
-def test_arms_tiles_multiply_by_lane_without_spills(dtypes, instruction):
+def test_arms_tiles_use_its_own_products_without_spills(dtypes, instruction):
     description = replace(target.describe("neon"), cpu="neoverse-n1", features="", has_arm_dot=True)
     tile, module = tiles.Tile(description, Factors(*map(np.dtype, dtypes.split()))), description.new_module()
     tiles._tile_function(module, tile, tile.rows, tile.vectors)
@@ -117,8 +117,8 @@ def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
 )
 def test_no_tile_spills_its_vectors(name, cpu, right):
     """A tile that does runs at half the speed, and LLVM decides it anew for each processor."""
-    has_vnni = name == "avx512"
-    description = replace(target.describe(name), cpu=cpu, features="+avx512vnni" * has_vnni, has_vnni=has_vnni)
+    has_vnni, triple = name == "avx512", f"{'aarch64' if name == 'neon' else 'x86_64'}-unknown-linux-gnu"
+    description = replace(target.generic(name, triple), cpu=cpu, features="+avx512vnni" * has_vnni, has_vnni=has_vnni)
     dtypes = ("int32", "uint8", right) if right == "int8" and has_vnni else ("float32", "float32", right)
     tile, module = tiles.Tile(description, Factors(*map(np.dtype, dtypes))), description.new_module()
     tiles._tile_function(module, tile, tile.rows, tile.vectors)

@@ -61,7 +61,18 @@ class Library:
 def built(source, folder, target):
     """A program beside the library in the folder."""
     program = folder / ("program.exe" if "windows" in target else "program")
-    options = ["-target", f"{target}-gnu", "-Wall", "-Werror", f"-I{folder}", f"-L{folder}", f"-l{folder.name}", "-lm"]
+    options = [
+        "-target",
+        f"{target}-gnu",
+        "-O2",
+        "-s",
+        "-Wall",
+        "-Werror",
+        f"-I{folder}",
+        f"-L{folder}",
+        f"-l{folder.name}",
+        "-lm",
+    ]
     options += [] if "windows" in target else ["-Wl,-rpath,$ORIGIN"]
     subprocess.run([sys.executable, "-m", "ziglang", "cc", source, *options, "-o", program], check=True)
     return program

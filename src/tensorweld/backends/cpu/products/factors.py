@@ -16,7 +16,7 @@ from tensorweld.backends.llvm.scalar_functions import convert, register_type
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, as_dtype, bfloat16, int8, int16, int32, is_narrow, uint8
 from tensorweld.ir.graph.constant import Constant, by_contents
 from tensorweld.ir.kernel.loops import Product
-from tensorweld.ir.kernel.scalar import Branch, Expr, cast, uncast
+from tensorweld.ir.kernel.scalar import Branch, Expr, apply, cast, uncast
 
 _MOST_SMALL_WEIGHT = 64  # Two products of this and a byte fit 16 bits. Quantisers' `reduce_range` keeps to it.
 
@@ -68,11 +68,15 @@ class Factors:
         """What a panel holds for one column and one group."""
         return self.right if self.group == 1 else as_dtype(f"u{self.group}")
 
-    def packed_left(self, product: Product) -> Expr:
+    def packed_left(self, product: Product, target: Target) -> Expr:
+        def packed(left: Expr) -> Expr:
+            value = cast(left, self.left)
+            return apply("bitwise_xor", value, 128) if self.lacks_an_offset(target) else value
+
         left = product.left if self.group == 1 else uncast(product.left)
         if isinstance(left, Branch):  # A convolution's padding stays outermost, where packing looks for it.
-            return Branch(left.boundary, cast(left.below, self.left), cast(left.above, self.left))
-        return cast(left, self.left)
+            return Branch(left.boundary, packed(left.below), packed(left.above))
+        return packed(left)
 
     def stored_right(self, product: Product) -> Expr:
         return product.right if self.right == self.total else uncast(product.right)
@@ -91,11 +95,8 @@ class Factors:
         return values.to(register_type(int16)) if self.group == 2 else values
 
     def lacks_an_offset(self, target: Target) -> bool:
-        """Arm's instruction takes only signed bytes, so it multiplies by 128 less than unsigned ones."""
+        """Arm's instruction takes only signed bytes, so unsigned ones are packed less 128, and tiles add the rest."""
         return target.has_arm_dot and self.left == uint8
-
-    def as_multiplied(self, target: Target, left: Reg) -> Reg:
-        return left ^ 0x80808080 if self.lacks_an_offset(target) else left
 
     def multiply_add(self, target: Target, left: Reg, right: Reg, total: Reg) -> Reg:
         """`left` has the same group in each lane."""

@@ -53,7 +53,7 @@ def generate_contraction(
     """`weights` is the right operand's buffer if it has been packed into panels ahead of time."""
     product = contraction.product
     tile, group = Tile(scope.target, factors), factors.group
-    left = factors.packed_left(product)
+    left = factors.packed_left(product, scope.target)
     row_count, column_count, depth = (
         whole(scope, axis).stop for axis in (contraction.row, contraction.column, product.depth)
     )

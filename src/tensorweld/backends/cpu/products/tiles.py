@@ -224,14 +224,12 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
         loaded = [factors.load_right(row, part, tile.vectors, lanes) for row, part in rows]
         for a_row, row_sums in zip(a_rows, sums):
             factor = fn.load(element, a_row.offset(k, element)).splat(lanes)
-            factor = factors.as_multiplied(tile.target, factor)
             for b_vector, total in zip(loaded, row_sums):
                 total.set(factors.multiply_add(tile.target, factor, b_vector, total.get()))
                 fn.compute_here(total.get())  # Or LLVM does all of an iteration's loads first, and spills them.
 
     def steps_by_lane(k: Reg) -> None:
         held = [fn.load(vector, a_row.offset(k, element)) for a_row in a_rows]
-        held = [factors.as_multiplied(tile.target, each) for each in held]
         for lane, (column, (panel, part)) in itertools.product(range(lanes), enumerate(b_vectors)):
             b_vector = factors.load_right(panel.offset((k + lane) * tile.columns, word), part, tile.vectors, lanes)
             for a_vector, row_sums in zip(held, sums):
@@ -260,7 +258,7 @@ def _tile_function(module: Module, tile: Tile, height: int, width: int) -> str:
         with fn.loop(0, first, tile.unroll) as k:
             fn.prefetch(left_ahead.offset(k * left_step, I8), locality=2)
             fetch_ahead(k, tile.unroll)
-            if tile.target.multiplies_by_lane:
+            if tile.target.multiplies_by_lane and factors.group == 1:  # For bytes LLVM copies the lanes, and spills.
                 steps_by_lane(k)
             else:
                 for offset in range(tile.unroll):

@@ -94,7 +94,7 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
         elif name == "shuffle" and type(args[0]) is Tracer:
             shuffle = Deferred(partial, (_shuffled, method), kind=partial)
             return overwrite(writable(args[0]), *effect(label, shuffle, args, kwargs, [args[0].value.type]))
-        elif "out" not in kwargs and (found := _result(name, args, kwargs)) is not None:
+        elif "out" not in kwargs and (found := _result(method, args, kwargs)) is not None:
             result, is_number = found
             require_shape(result.shape)
             (value,) = call([result])
@@ -103,25 +103,26 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     raise UnsupportedError(f"{label} is not supported with these arguments; call it with tw.callback(f, like, *args)")
 
 
-def _result(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TensorType, bool] | None:
-    """Its type, and whether it is a Python number."""
+def _result(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[TensorType, bool] | None:
+    """Its type, and whether it is a Python number. `RandomState` counts in C's `long`, which on Windows has 32 bits."""
+    name, whole = method.name, as_dtype(np.long) if issubclass(method.handle.kind, np.random.RandomState) else int64
     if name in ("rand", "randn"):
         return TensorType(float64, as_shape(tuple(args))), not args
     if name in ("permutation", "permuted"):
         x = _argument(args, kwargs, 0, "x")
-        return as_value(x).type if is_sequence(x) else TensorType(int64, (as_size(x),)), False
+        return as_value(x).type if is_sequence(x) else TensorType(whole, (as_size(x),)), False
     if (count := (_REAL | _WHOLE).get(name)) is None:
         return None
     size = _argument(args, kwargs, count, "size")
     shape: Shape | None = None if size is None else as_shape(size)
     if name == "choice":
         if not is_sequence(pool := _argument(args, kwargs, 0, "a")):
-            return TensorType(int64, shape or ()), shape is None
+            return TensorType(int64 if shape is None else whole, shape or ()), shape is None
         found = as_value(pool)
         axis = normalize_axis(as_int(kwargs.get("axis", 0)), found.rank)
         return TensorType(found.dtype, (*found.shape[:axis], *(shape or ()), *found.shape[axis + 1 :])), False
     asked = _argument(args, kwargs, count + 1, "dtype") if name not in _VECTORS else None
-    dtype = as_dtype(asked) if asked is not None else float64 if name in _REAL else int64
+    dtype = as_dtype(asked) if asked is not None else float64 if name in _REAL else whole
     if name in _VECTORS:
         return TensorType(dtype, (*(shape or ()), as_value(_argument(args, kwargs, *_VECTORS[name])).shape[-1])), False
     if shape is not None:
@@ -132,4 +133,5 @@ def _result(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Ten
     is_python = (
         asked is int or asked is bool or name not in ("integers", "randint") or (name, asked) == ("randint", None)
     )
-    return TensorType(dtype, shape), not shape and is_python
+    is_number = not shape and is_python
+    return TensorType(int64 if is_number and dtype == whole else dtype, shape), is_number
