@@ -84,7 +84,8 @@ def install(name, home):
     if python.wheels:
         tags = (f"--platform={each}" for each in python.wheels)
         foreign = f"--python-version={python.version}", f"--target={site_of(name, home)}"
-        run(sys.executable, *pip, "--no-compile", "colorama", "tzdata", *tags, *foreign)  # pip goes by this system's markers.
+        for_windows = "colorama", "tzdata"  # pip goes by this system's markers, and would leave them out.
+        run(sys.executable, *pip, "--no-compile", *for_windows, *tags, *foreign)
     else:
         run(home / "bin/python", *pip)
     source = os.path.relpath(ROOT / "src", site_of(name, home))

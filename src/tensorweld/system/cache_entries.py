@@ -41,7 +41,7 @@ def compiler_digest() -> str:
         with open(path, "rb", buffering=0) as file:
             sources.append(digest_of(file.read()))
             status = os.fstat(file.fileno())
-            changed_at += status.st_ctime, status.st_mtime  # On Windows the first is when the file was made.
+            changed_at.append(status.st_mtime if sys.platform == "win32" else status.st_ctime)
     if not paths or any(_IMPORTED_AT < each <= time.time() for each in changed_at):
         sources.append(str(_IMPORTED_AT))  # What runs is zipped or has been edited since, so it shares nothing.
     sites = {Path(spec.origin).parents[1] for name in _PACKAGES if (spec := find_spec(name)) and spec.origin}
