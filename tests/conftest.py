@@ -37,7 +37,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "posix: uses forks, signals, limits or modes that Windows lacks")
+    config.addinivalue_line("markers", "posix: uses forks, signals, limits, modes or sparse files, as Windows cannot")
     config.addinivalue_line("markers", "uncached: cannot be answered by a warm cache, so it runs once and without one")
 
 

@@ -40,6 +40,7 @@ def test_files_that_are_not_models(content, message, tmp_path):
         tw.load(path)
 
 
+@pytest.mark.posix
 def test_a_file_too_large_to_be_a_model_is_not_read(tmp_path):
     with (tmp_path / "model.onnx").open("wb") as file:
         file.truncate(2**37)
@@ -221,6 +222,7 @@ def test_an_absolute_location_is_refused_even_inside_the_folder(tmp_path):
         tw.load(save_with_external_weights(tmp_path, location=tmp_path / "weights.bin"))
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("rows", "offset"), [pytest.param(2**29 + 2**20, 4096, marks=pytest.mark.slow), (2**19, 2**32 + 3)]
 )
