@@ -1,6 +1,7 @@
 """Saved arrays come back as they were, or not at all."""
 
 import collections
+import re
 import signal
 import subprocess
 import sys
@@ -118,9 +119,9 @@ def test_a_damaged_file_is_refused(damage, message, path):
 
 def test_a_missing_file_or_folder_is_named(path):
     for missing in (path, path.parent):
-        with pytest.raises(tw.FileFormatError, match=str(missing)):
+        with pytest.raises(tw.FileFormatError, match=re.escape(str(missing))):
             tw.load_arrays(missing)
-    with pytest.raises(FileNotFoundError, match=r"arrays\.safetensors/inner'"):
+    with pytest.raises(FileNotFoundError, match=r"arrays\.safetensors\W+inner'"):
         tw.save_arrays(path / "inner", 1)
 
 
