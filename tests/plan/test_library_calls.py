@@ -92,6 +92,7 @@ def test_a_call_with_two_results_is_a_named_step(row_ends, device):
         assert "row_ends (calls libc.memcpy)" in dispatcher.latest.profile([x])
 
 
+@pytest.mark.posix
 def test_effects_keep_their_number_and_order_and_stop_at_an_error(pipe, device):
     send, received = pipe
 
