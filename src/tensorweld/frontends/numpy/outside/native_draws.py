@@ -130,28 +130,19 @@ def _state(handle: Handle) -> Value:
     return as_value(world().lift(handle.source.then("{1}({0})", state_address), Label("the generator", is_own=True)))
 
 
-def _through_ctypes(name: str, dtype: DType, arrays: list[Array]) -> Sequence[Array]:
+def _through_ctypes(function: LibraryFunction, dtype: DType, arrays: list[Array]) -> Sequence[Array]:
     kinds = [np.ctypeslib.as_ctypes_type(each) for each in (dtype, *(each.dtype for each in arrays))]
-    return [
-        np.array(
-            ctypes.CFUNCTYPE(*kinds)(LibraryFunction("NumPy", name, str(finder_of(name))).address)(
-                *(each.item() for each in arrays)
-            ),
-            dtype,
-        )
-    ]
+    call = ctypes.CFUNCTYPE(*kinds)(function.address)
+    return [np.array(call(*(each.item() for each in arrays)), dtype)]
 
 
 def _drawn(method: HandleMethod, name: str, dtype: DType, *operands: Value) -> Value:
     python_trace().write_count += 1
     python_trace().effect_count += 1
-    host, label = (
-        world().number_of(partial(_through_ctypes, name, dtype)),
-        f"{method.handle.kind.__name__}.{method.name}",
-    )
-    return call_python(
-        host, label, [_state(method.handle), *operands], [TensorType(dtype, ())], ("NumPy", name, str(finder_of(name)))
-    )[0]
+    native = "NumPy", name, str(finder_of(name))
+    host = world().number_of(partial(_through_ctypes, LibraryFunction(*native), dtype))
+    label = f"{method.handle.kind.__name__}.{method.name}"
+    return call_python(host, label, [_state(method.handle), *operands], [TensorType(dtype, ())], native)[0]
 
 
 def _is_number(item: Any, kinds: str) -> bool:

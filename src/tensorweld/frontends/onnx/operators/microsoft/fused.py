@@ -62,14 +62,14 @@ _ACTIVATIONS = {
 }
 
 
-def parameters_of(activation: str) -> tuple[str, ...]:
+def _parameters_of(activation: str) -> tuple[str, ...]:
     if activation and activation not in _ACTIVATIONS:
         raise UnsupportedError(f"the attribute activation={activation!r} is not supported")
     return _ACTIVATIONS.get(activation, ())
 
 
-def activated(x: Value, activation: str, given: Mapping[str, float | None]) -> Value:
-    parameters = {name: given.get(name) for name in parameters_of(activation)}
+def _activated(x: Value, activation: str, given: Mapping[str, float | None]) -> Value:
+    parameters = {name: given.get(name) for name in _parameters_of(activation)}
     if missing := [name for name, value in parameters.items() if value is None]:
         raise FileFormatError(f"the activation {activation} needs its parameter {missing[0]}, got none")
     result = OPERATORS[activation](x, **parameters) if activation else x
@@ -116,7 +116,7 @@ def fused_gemm(
 ) -> Value:
     product = gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     parameters = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    return activated(product, activation, parameters)
+    return _activated(product, activation, parameters)
 
 
 @microsoft("FusedConv")
@@ -137,8 +137,8 @@ def fused_conv(
 ) -> Value:
     window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     total = plus(conv(x, weight, bias, auto_pad=auto_pad, group=group, **window), residual)
-    parameters = dict(zip(parameters_of(activation), activation_params))
-    return astype(activated(total, activation, parameters), x.dtype)
+    parameters = dict(zip(_parameters_of(activation), activation_params))
+    return astype(_activated(total, activation, parameters), x.dtype)
 
 
 @microsoft("GemmFastGelu")
