@@ -11,6 +11,7 @@ from pathlib import Path
 from tensorweld.compiler.options import Options
 from tensorweld.frontends.paddle.files import Export, find_export
 from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.models.growing import GrowingModel
 from tensorweld.runtime.models.model import Model
 from tensorweld.runtime.models.remembered import open_source
 from tensorweld.runtime.models.sources import ModelSource
@@ -27,6 +28,7 @@ def load(
     shapes: ShapesArgument = None,
     threads: int | None = None,
     tf32: bool = False,
+    grow_caches: bool = False,
 ) -> Model:
     """Reads an ONNX file, a Paddle export, a `.pt2` or a `.twm`. It is compiled on its first run, for all sizes.
 
@@ -34,11 +36,12 @@ def load(
     shapes   sizes that are known: `{"batch_size": 1}` by a size's name, `{"input_ids": (1, None)}` by input
     threads  how many threads kernels use; by default `TENSORWELD_THREADS`, or the cores available
     tf32     whether a GPU may round the operands of float32 matrix products to 11 bits, for its tensor cores
+    grow_caches  whether a key-value cache that is fed back grows in place, as a read-only view, instead of being copied
     """
     options = Options(device, threads, tf32)
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a model, got a {type(path).__name__}")
-    return Model(_source(Path(path), options.uses_cache), options, shapes)
+    return (GrowingModel if grow_caches else Model)(_source(Path(path), options.uses_cache), options, shapes)
 
 
 def _source(path: Path, uses_cache: bool) -> ModelSource:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from frontends.onnx.models import save
 
 import tensorweld as tw
 from tensorweld.compiler import pipeline
@@ -76,3 +77,16 @@ def test_arrays_that_code_cannot_address_are_copied_in():
 def test_bad_options_are_refused_at_once(options, error, message):
     with pytest.raises(error, match=message):
         tw.jit(row_sums, **options)
+
+
+def test_a_model_runs_new_sizes_at_once_and_still_minds_its_guards(tmp_path, monkeypatch):
+    model = tw.load(save(tmp_path, "(float[n] x, float[m] y) => (float[k] z) { z = Add(x, y) }"))
+    x = np.arange(12, dtype=np.float32)
+    model.run({"x": x, "y": x})
+    with monkeypatch.context() as patched:
+        patched.delattr(model._dispatcher.__class__, "prepare")
+        np.testing.assert_array_equal(model.run({"x": x[:11], "y": x[1:]})[0], x[:11] + x[1:])
+    for left, right in ((x[::2], x[:6]), (x, x[3:4]), (x[:9], x[:9].astype(">f4"))):
+        np.testing.assert_array_equal(model.run({"x": left, "y": right})[0], left + right)
+    with pytest.raises(tw.ShapeError):
+        model.run({"x": x, "y": x[:5]})

@@ -69,6 +69,10 @@ class SessionOptions:
     def get_session_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
 
+    @property
+    def grows_caches(self) -> bool:
+        return self._entries.get("tensorweld.grow_caches") == "1"
+
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise UnsupportedError("libraries of custom operators are not supported")
 

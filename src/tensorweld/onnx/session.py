@@ -20,6 +20,7 @@ from tensorweld.onnx.profiling import Profiler
 from tensorweld.onnx.providers import CPU, DEVICES, ProviderOptions, Providers, choose_provider
 from tensorweld.onnx.values import OrtValue, contents_of, type_name
 from tensorweld.runtime.models.files import ModelFiles
+from tensorweld.runtime.models.growing import GrowingModel
 from tensorweld.runtime.models.model import Model, run_again
 from tensorweld.runtime.models.ports import Port
 from tensorweld.runtime.models.remembered import open_source
@@ -102,7 +103,6 @@ class InferenceSession:
         **ignored: Any,
     ) -> None:
         self._sess_options = options = SessionOptions() if sess_options is None else sess_options
-        is_file = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
         try:
@@ -119,7 +119,7 @@ class InferenceSession:
             if options.optimized_model_filepath:
                 _save_copy(path_or_bytes, options.optimized_model_filepath)
         except TensorweldError as error:
-            is_missing = is_file and not os.path.exists(self._model_path or "")
+            is_missing = self._model_path is not None and not os.path.exists(self._model_path)
             raise as_the_runtimes(error, *["NoSuchFile"] * is_missing) from error.__cause__
 
     def _load(self, providers: Providers, provider_options: ProviderOptions) -> None:
@@ -128,7 +128,8 @@ class InferenceSession:
         self._options = Options(DEVICES[provider], min(threads, MOST_THREADS) if threads > 0 else None)
         pinned = getattr(self._sess_options, "pinned_sizes", {})
         self._pinned = {name: size for name, size in pinned.items() if name in self._size_names}
-        self.model = Model(self._source, self._options, self._pinned)
+        grows = getattr(self._sess_options, "grows_caches", False)
+        self.model = (GrowingModel if grows else Model)(self._source, self._options, self._pinned)
         self._models = {tuple(map(Wanted, self._output_names)): self.model}
         self._routes: dict[tuple[str, ...], tuple[Model, list[int]]] = {}
         self._provider_options: dict[str, dict[str, str]] = {provider: settings} | {CPU: {}}

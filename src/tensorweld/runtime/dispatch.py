@@ -79,6 +79,8 @@ class Variant:
         assumed = {at: _float_of(bits) for at, bits in known.items() if equal(_float_symbol(at), bits) in hints.choices}
         self._floats = {**traced.pinned_floats, **assumed}
         self.run = self._checked_run if self._donated or self._floats or traced.host else executable.run
+        # Its own code then refuses each call that another variant would suit better.
+        self.checks_all_choices = set(hints.choices) <= set(hints.assumptions)
         self.run_again = self.run  # For a call with the shapes of an earlier one.
 
     def give_way(self, numbers: Mapping[int, Any]) -> None:
@@ -225,6 +227,12 @@ def _fingerprint(*arguments: Any) -> Any:
     )
 
 
+def _kinds(arguments: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The dtypes and ranks, if all are contiguous arrays on the host."""
+    kinds = [(each.dtype, each.ndim) for each in arguments if type(each) is np.ndarray and each.flags.c_contiguous]
+    return tuple(kinds) if len(kinds) == len(arguments) else None
+
+
 class Dispatcher:
     def __init__(self, front_end: FrontEnd | None, options: Options) -> None:
         self.compile_count = 0
@@ -235,6 +243,8 @@ class Dispatcher:
         self._options = options
         self._programs: dict[tuple[Any, ...], list[Program]] = {}
         self._memo: dict[tuple[Any, ...], Variant] = {}
+        # A decoder never repeats its shapes. The first variant for its kinds of arrays is tried on any.
+        self._for_any_sizes: dict[tuple[Any, ...], Variant] = {}
         self._fingerprint: Callable[..., Hashable] = _fingerprint
 
     def traces(self) -> list[tuple[Any, Traced]]:
@@ -249,10 +259,13 @@ class Dispatcher:
             return [variant.hints.sizes for program in programs for variant in program.variants]
 
     def repeat(self, structure: Hashable, arguments: Sequence[Any]) -> Any:
-        """Like `call`, if one with these very types and shapes is remembered. Else None."""
-        variant = self._memo.get((structure, self._fingerprint(*arguments)))
-        if variant is None or (results := variant.run_again(*arguments)) is None:
+        """Like `call`, if an earlier call shows which code to run. Else None."""
+        known = self._memo.get(key := (structure, self._fingerprint(*arguments)))
+        variant = known or (self._for_any_sizes and self._for_any_sizes.get((structure, _kinds(arguments))))
+        if not variant or (results := variant.run_again(*arguments)) is None:
             return None
+        if known is None:
+            self._remember(key, variant)
         self.latest = variant
         return variant.traced.finish(results)
 
@@ -262,13 +275,16 @@ class Dispatcher:
         if variant is None or (results := variant.run_again(*arguments)) is None:
             variant, plain = self.prepare(structure, arguments)
             if all(before is after for before, after in zip(arguments, plain)):
-                if len(self._memo) >= _MEMO_ENTRIES:
-                    self._memo = {}
-                self._memo[structure, self._fingerprint(*arguments)] = variant
+                self._remember((structure, self._fingerprint(*arguments)), variant)
             if (results := variant.run(*plain)) is None:
                 raise AllocationError.of_overflow()  # It passes its guards only with more than 64 bits.
         self.latest = variant
         return variant.traced.finish(results)
+
+    def _remember(self, key: tuple[Any, ...], variant: Variant) -> None:
+        if len(self._memo) >= _MEMO_ENTRIES:
+            self._memo = {}
+        self._memo[key] = variant
 
     def prepare(
         self, structure: Hashable, arguments: Sequence[Any], traced: Traced | None = None
@@ -291,6 +307,8 @@ class Dispatcher:
             if plain[position] is not arguments[position]:
                 name = variant.traced.interface.names[position]
                 raise ArgumentError(f"{name} is to be written, but it has swapped bytes or strides of partial elements")
+        if variant is self._programs[key][0].variants[0] and variant.checks_all_choices and (kinds := _kinds(plain)):
+            self._for_any_sizes[structure, kinds] = variant
         self.latest = variant
         return variant, plain
 

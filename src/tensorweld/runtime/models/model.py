@@ -134,7 +134,7 @@ class Model:
         return results if type(results) is list else results.outputs(ChainMap(self._words, words))
 
     def _run_again(self, inputs: Mapping[str, Any]) -> list[Any] | None:
-        """The outputs, if an earlier call had just these arrays' types and shapes and needed nothing done to them."""
+        """The outputs, if an earlier call had arrays of these kinds, and needed nothing done to them."""
         if type(inputs) is not dict or len(inputs) != self._plain_count:
             return None
         try:
@@ -333,7 +333,8 @@ class Model:
     def _traced(self, body: Graph | Outline, forms: Sequence[Any]) -> Traced:
         is_plain = all(type(each) is int for each in forms)
         finish: Any = list if is_plain else functools.partial(_Structured, forms)
-        return Traced(self._declared.name, body, finish, self._source.donated, is_served=True)
+        source = self._source
+        return Traced(self._declared.name, body, finish, source.donated, source.checks_donations, is_served=True)
 
 
 def _refined(port: Port, form: Any, results: Sequence[Value]) -> Port:

@@ -47,6 +47,7 @@ class ModelSource:
     digest: str | None = None  # Of all its files, if the cache has them.
     fits_cache = True  # Else its weights are not even hashed.
     donated: Mapping[int, int] = MappingProxyType({})  # From outputs to the inputs that they overwrite.
+    checks_donations = True  # Unless those inputs are known to be writeable, and apart from the others.
     is_stored = False  # Whether the cache has it in parsed form, for which it can be pickled.
 
     @property
