@@ -80,17 +80,19 @@ class Cuts:
         pixels = math.prod(sides[1:], start=sides[0])
         worth = wanted_tasks(scope, images * pixels * self.work_per_pixel)
         threads = fn.min(worth, tasks.thread_count(scope))
-        filter_blocks = -(-self.filters // _MOST_FILTERS)
-        planes = -(-self.filters // filter_blocks) + self.channels_at_once * self.phases
+        usual_blocks = -(-self.filters // _MOST_FILTERS)
+        planes = -(-self.filters // usual_blocks) + self.channels_at_once * self.phases
         most = min(max(_SCRATCH_ELEMENTS // planes, _PIXELS.start), _PIXELS.stop)
-        wanted = ceil_div(fn.select(threads > 1, fn.min(worth, threads * BLOCKS_PER_THREAD), 1), images * filter_blocks)
+        wanted = ceil_div(fn.select(threads > 1, fn.min(worth, threads * BLOCKS_PER_THREAD), 1), images * usual_blocks)
         count = fn.max(ceil_div(pixels, most), fn.min(wanted, pixels // _PIXELS.start))
         sizes = self._sizes(sides, fn.select(count > 1, round_up(count, ceil_div(threads, images)), 1))
         parts = math.prod((ceil_div(side, size) for side, size in zip(sides, sizes)), start=images)
-        needed = fn.select(parts * filter_blocks < threads * BLOCKS_PER_THREAD, ceil_div(threads, parts), 1)
-        filters = even_block(
-            fn.const(self.filters, I64), round_up(fn.const(filter_blocks, I64), needed), self.tile.filters
+        # Each block of filters copies the image again, and the sums of a small one leave room for more filters.
+        filter_blocks = fn.min(
+            ceil_div(fn.min(pixels, most) * self.filters, _PIXELS.start * _MOST_FILTERS), usual_blocks
         )
+        needed = fn.select(parts * filter_blocks < threads * BLOCKS_PER_THREAD, ceil_div(threads, parts), 1)
+        filters = even_block(fn.const(self.filters, I64), round_up(filter_blocks, needed), self.tile.filters)
         return Block(self, filters, sizes)
 
     def _sizes(self, sides: list[Reg], count: Reg) -> list[Reg]:

@@ -7,7 +7,7 @@ the offsets and the positions come in tables, so one routine serves every rank, 
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
 
@@ -79,7 +79,8 @@ def _write_sweep(fn: Function, target: Target, tile: PlaneTile) -> None:
     positions, count, offsets, depth, weights, weight_stride, filters, image, sums, pitch = fn.params[:10]
     line, width, adds, *upcoming = fn.params[10:]
     vector = F32.vector(target.lanes(F32))
-    with fn.loop(0, filters, tile.filters) as top, fn.loop(0, count, tile.vectors) as first:
+
+    def add_up(tile: PlaneTile, top: Reg, first: Reg) -> None:
         # Beyond the last vector or filter, that one is computed again.
         places = [fn.word(positions, fn.min(first + number, count - 1)) for number in range(tile.vectors)]
         rows = [fn.min(top + number, filters - 1) for number in range(tile.filters)]
@@ -104,6 +105,16 @@ def _write_sweep(fn: Function, target: Target, tile: PlaneTile) -> None:
             starts = [line * number for number in range(tile.lines)]
         addresses = (sums.offset(start + place, F32) for start, place in itertools.product(starts, places))
         write_sums(fn, list(zip(itertools.chain(*totals), addresses)), vector, adds)
+
+    # A small image ends in tiles that are a vector narrower, so that none is computed twice.
+    narrower = replace(tile, vectors=tile.vectors - 1) if tile.filters > 1 else None
+    split = fn.max(count - (tile.vectors - 1 - (count - 1) % tile.vectors) * narrower.vectors, 0) if narrower else count
+    with fn.loop(0, filters, tile.filters) as top:
+        with fn.loop(0, split, tile.vectors) as first:
+            add_up(tile, top, first)
+        if narrower:
+            with fn.loop(split, count, narrower.vectors) as first:
+                add_up(narrower, top, first)
 
 
 def _add_tap(

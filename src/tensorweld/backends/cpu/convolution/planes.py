@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 
 from tensorweld.backends.cpu.codegen import tasks
 from tensorweld.backends.cpu.codegen.blocks import batch_count, enter_block, wanted_tasks, whole
@@ -25,6 +26,8 @@ from tensorweld.ir.kernel.loops import Convolution, Loop, Order, accesses, exten
 from tensorweld.ir.kernel.scalar import Buffer, Expr, Load, is_direct
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size
+
+_SHORT_LINE = 4  # Lanes, for the lines of a network's last, small images.
 
 
 def generate_convolution(scope: Scope, convolution: Convolution, *, flushes: bool) -> None:
@@ -241,7 +244,8 @@ def _copy_line(scope: Scope, pixel: Expr, line: Span, address: Reg) -> None:
         if lanes:
             copy_at(line.stop - count)
 
-    fn.either(line.length >= count, lambda: copy(count), lambda: copy(1))
+    short = partial(fn.either, line.length >= _SHORT_LINE, partial(copy, _SHORT_LINE), partial(copy, 1))
+    fn.either(line.length >= count, partial(copy, count), short if count > _SHORT_LINE else partial(copy, 1))
 
 
 def _view(scope: Scope, address: Reg, strides: Mapping[Span, Reg]) -> Load:
