@@ -136,7 +136,11 @@ def without_self_copies(steps: list[Step]) -> list[Step]:
 
 
 def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bool, hints: Hints) -> list[Step]:
-    """Adds the allocations. A stage starts at the first launch, and after each size that was read mid-run."""
+    """Adds the allocations. A stage starts at the first launch, and after each size that is read or checked.
+
+    Stages share no memory, so a model's go on past a check where they can. A function's check may be meant to refuse
+    what would not fit in memory.
+    """
     lives: dict[Storage, range] = {}
     for position, step in enumerate(steps):
         for storage in (storage for touched in touched_by(step) for storage in touched):
@@ -145,16 +149,20 @@ def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bo
     placed: set[Storage] = set()
     planned: list[Step] = []
     stage: Allocate | None = None
+    is_past_check = False  # Which may be what makes the next sizes valid.
     for step in steps:
-        if isinstance(step, ReadSize | Check):
-            stage = None  # A check may be what makes the next sizes non-negative.
+        if isinstance(step, ReadSize):
+            stage = None
+        elif isinstance(step, Check):
+            stage, is_past_check = stage if hints.is_served else None, True
         elif isinstance(step, Launch | CallHost | Nested):
             for storage in step.storages:
                 if storage in placed or not (storage.is_temporary or storage.is_result):
                     continue
                 placed.add(storage)
-                if stage is None:
+                if stage is None or (is_past_check and not _is_like_one_of(storage, tenants[stage])):
                     planned.append(stage := Allocate())
+                    is_past_check = False
                 if storage.is_result or storage.is_apart or not share_memory:
                     stage.separate.append(storage)
                 else:
@@ -168,6 +176,19 @@ def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bo
     # A result that is empty by its very shape has no kernel, but still needs an address.
     unwritten = [storage for storage in results if storage.is_result and storage not in placed]
     return [*planned, Allocate(separate=unwritten)] if unwritten else planned
+
+
+def _is_like_one_of(storage: Storage, others: Sequence[Storage]) -> bool:
+    """Whether its size is only a sum of multiples of theirs and of lengths, and so is valid whenever they are."""
+    terms = symbolic.terms(storage.type.byte_count)
+    doubtful = {atoms for atoms, _ in terms if len(atoms) > 1 or not all(map(symbolic.is_nonnegative, atoms))}
+    for other in reversed(others):
+        match symbolic.terms(other.type.byte_count):
+            case [(atoms, factor)] if factor > 0:
+                doubtful.discard(atoms)
+        if not doubtful:
+            return all(factor > 0 for _, factor in terms)
+    return False
 
 
 def _slots(storages: Sequence[Storage], lives: Mapping[Storage, range], hints: Hints) -> list[Slot]:

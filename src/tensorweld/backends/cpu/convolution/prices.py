@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from tensorweld.backends.cpu.target import Target
+from tensorweld.backends.cpu.target import CACHE_LINE, Target
 from tensorweld.backends.llvm.builder import F32
 from tensorweld.passes.channel_order import Layer, Prices
 
@@ -28,8 +28,9 @@ def _rounded_up(count: int, unit: int) -> int:
 
 def _by_planes(lanes: int, layer: Layer) -> float:
     """One or two filters need a load for nearly each product."""
+    per_filter = 0.625 if lanes * F32.bytes >= CACHE_LINE and _taps(layer) > 1 else 0.56  # Taps then span two lines.
     used = layer.width / min(_rounded_up(layer.width, lanes), layer.width + layer.window[-1].reach + 1)
-    products = layer.channels * _taps(layer) * max(layer.filters * 0.56, 0.8) / used
+    products = layer.channels * _taps(layer) * max(layer.filters * per_filter, 0.8) / used
     planes = layer.channels * math.prod(each.phases for each in layer.window) + layer.filters
     return layer.groups * (products / lanes + planes * (_VECTOR_MOVE / lanes + _LINE_START / layer.width))
 
