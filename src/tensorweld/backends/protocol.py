@@ -43,13 +43,25 @@ class Allocation(Protocol):
     """It is released when this object is dropped."""
 
     address: int
-    is_used_elsewhere: bool  # Another stream may be reading it.
+    is_used_elsewhere: bool  # Another library has it, and may use it on any stream.
+
+
+class Caller(NamedTuple):
+    """Whoever wants a run's results left on the device, in memory from `allocate`, and works on this stream."""
+
+    allocate: Callable[[int], Allocation]
+    stream: int
+
+
+CALLER: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
 class DeviceMemory(Protocol):
     """Memory that the host cannot read. Use it inside `with memory:`, which gives one thread at a time its turn."""
 
-    name: str
+    name: str  # It has the ordinal if the process can see several of the kind.
+    kind: str
+    ordinal: int
     dlpack_device: tuple[int, int]
 
     def __enter__(self) -> None: ...
@@ -64,6 +76,12 @@ class DeviceMemory(Protocol):
     def download(self, host_address: int, address: int, byte_count: int) -> None:
         """Waits for everything that is queued."""
 
+    def copy(self, target: tuple[int, int], source: tuple[int, int], row_bytes: int, row_count: int) -> None:
+        """Between rows that do not overlap. Each side is its first row's address, and the distance to the next."""
+
+    def follow(self, stream: int | None) -> None:
+        """Makes what is queued from now on wait for another stream's work so far. With None, for every stream's."""
+
     def precede(self, stream: int | None) -> None:
         """Makes another stream wait for what is queued here. With None, the host waits."""
 
@@ -73,8 +91,8 @@ class Weights(Protocol):
 
     def arrays(self, constants: Sequence[Constant]) -> list[Array]: ...
 
-    def on_device(self, constant: Constant, memory: DeviceMemory) -> Any:
-        """A `DeviceArray`."""
+    def on_device(self, digest: str, array: Array, memory: DeviceMemory) -> Any:
+        """A `DeviceArray` with the contents of the constant that has this digest."""
 
 
 class Dump(Protocol):
@@ -144,7 +162,7 @@ class Executable(ABC):
     """Any number of threads may run it at once."""
 
     plan: Plan | None = None  # Unless it came from the cache, or interprets its graph.
-    image: Image | None = None  # If its back end serialises.
+    image: Image | None = None  # If its back end serialises, and could.
     constants: Sequence[Constant] = ()  # What the image's weights are, unless it came from the cache.
     # A quicker way than Python's to sum up the dtypes, shapes and strides of a call's arguments.
     fingerprint: Callable[..., Hashable] | None = None
@@ -200,8 +218,11 @@ class Backend(ABC):
     # Arrays
 
     def memory(self) -> DeviceMemory | None:
-        """None if it computes in the host's memory."""
+        """None if it computes in the host's memory. A name without an ordinal means this thread's current one."""
         return None
+
+    def can_read(self, memory: DeviceMemory) -> bool:
+        return self.name in (memory.kind, f"{memory.kind}:{memory.ordinal}")
 
     # Serialising, if it `serialises`
 
@@ -209,5 +230,5 @@ class Backend(ABC):
         """All that an image depends on, besides the program."""
         raise NotImplementedError
 
-    def load(self, image: Image, threads: Threads) -> Executable:
+    def load(self, image: Image, threads: Threads, weights: Weights) -> Executable:
         raise NotImplementedError

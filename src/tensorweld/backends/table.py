@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -13,25 +14,28 @@ from tensorweld.support.errors import ArgumentError
 class Entry(NamedTuple):
     module: str  # It is imported on first use.
     class_name: str
+    is_numbered: bool = False  # A machine may have several, as in "cuda:1".
     dlpack_type: int | None = None  # Other libraries' arrays of this device type are in its memory.
 
 
 DEVICES = {
     "cpu": Entry("tensorweld.backends.cpu.backend", "CpuBackend"),
-    "cuda": Entry("tensorweld.backends.cuda.backend", "GpuBackend", dlpack_type=2),
-    "cuda-sim": Entry("tensorweld.backends.cuda.backend", "SimulatorBackend"),
+    "cuda": Entry("tensorweld.backends.cuda.backend", "GpuBackend", is_numbered=True, dlpack_type=2),
+    "cuda-sim": Entry("tensorweld.backends.cuda.backend", "SimulatorBackend", is_numbered=True),
     "reference": Entry("tensorweld.backends.reference.backend", "ReferenceBackend"),
 }
 
 
 def backend_named(device: str) -> Backend:
-    if not isinstance(device, str) or device not in DEVICES:
-        raise ArgumentError(f"expected a device among {tuple(DEVICES)}, got {device!r}")
-    return _opened(device, DEVICES[device])
+    parts = re.fullmatch(r"([^:]+)(:0|:[1-9][0-9]{0,3})?", device) if isinstance(device, str) else None
+    if parts is None or (entry := DEVICES.get(parts[1])) is None or (parts[2] and not entry.is_numbered):
+        raise ArgumentError(f"expected a device among {tuple(DEVICES)}, or one such as 'cuda:1', got {device!r}")
+    return _opened(device, entry)
 
 
-def backend_holding(dlpack_type: int) -> Backend | None:
-    return next((backend_named(name) for name, entry in DEVICES.items() if entry.dlpack_type == dlpack_type), None)
+def backend_holding(dlpack_type: int, ordinal: int) -> Backend | None:
+    kinds = (kind for kind, entry in DEVICES.items() if entry.dlpack_type == dlpack_type)
+    return next((backend_named(f"{kind}:{ordinal}") for kind in kinds), None)
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.backends.arrays.device_array import DeviceArray, twin_of
 from tensorweld.backends.protocol import Executable
 from tensorweld.compiler.structure import Structure
 from tensorweld.compiler.traced import Traced
@@ -199,7 +198,7 @@ def profile(traced: Traced, executable: Executable, arguments: Sequence[Any]) ->
 def _twin(array: Any) -> Any:
     """A copy with the same strides, to be overwritten in the original's place."""
     if isinstance(array, DeviceArray):
-        return copy.copy(array)
+        return twin_of(array)
     low, high = np.lib.array_utils.byte_bounds(array)
     twin = np.ndarray(array.shape, array.dtype, bytearray(high - low), array.ctypes.data - low, array.strides)
     twin[...] = array

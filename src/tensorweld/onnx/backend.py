@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from tensorweld.support.errors import ArgumentError, UnsupportedError
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
 
-_PROVIDERS = {"CPU": providers.CPU, "CPU:0": providers.CPU, "CUDA": providers.CUDA, "CUDA:0": providers.CUDA}
+_PROVIDERS = {"CPU": providers.CPU, "CUDA": providers.CUDA}
 
 
 class BackendRep(base.BackendRep):
@@ -38,7 +39,8 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device in _PROVIDERS and providers.is_available(_PROVIDERS[device])
+        parts = re.fullmatch(r"(CPU)(?::0)?|(CUDA)(?::[0-9]+)?", device)
+        return parts is not None and providers.is_available(_PROVIDERS[parts[1] or parts[2]])
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -56,7 +58,8 @@ class Backend(base.Backend):
                 f"expected a device among {list(filter(cls.supports_device, _PROVIDERS))}, got {device!r}"
             )
         options = SessionOptions(intra_op_num_threads=kwargs.get("intra_op_num_threads", 0))
-        return BackendRep(InferenceSession(model, options, [_PROVIDERS[device]]))
+        kind, _, number = device.partition(":")
+        return BackendRep(InferenceSession(model, options, [(_PROVIDERS[kind], {"device_id": number or 0})]))
 
     @classmethod
     def run_model(

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.backends.arrays.device_array import DeviceArray, holder_of
+from tensorweld.backends.arrays.dlpack import LEGACY_STREAM
+from tensorweld.backends.protocol import CALLER, Caller, DeviceMemory
 from tensorweld.ir.graph.signature import is_row_major
 from tensorweld.onnx.parts import Wanted, buffer_name
 from tensorweld.onnx.providers import device_for
@@ -69,7 +71,10 @@ class IOBinding:
         return [np.array(it) if isinstance(it, np.ndarray | DeviceArray) else it for it in self._results.values()]
 
     def synchronize_inputs(self) -> None:
-        """Does nothing, since a run is ordered after the writes to its inputs."""
+        """Waits for whatever writes the inputs, on any stream."""
+        for memory in {each._device for each in self._inputs.values() if isinstance(each, DeviceArray)}:
+            with memory:
+                memory.follow(None)
 
     def synchronize_outputs(self) -> None:
         for each in self._results.values():
@@ -77,25 +82,38 @@ class IOBinding:
                 each.synchronize()
 
     def run(
-        self, inputs: Sequence[Port], device: str, run: Callable[[tuple[Wanted, ...], Mapping[str, Any]], list[Any]]
+        self,
+        inputs: Sequence[Port],
+        memory: DeviceMemory | None,
+        run: Callable[[tuple[Wanted, ...], Mapping[str, Any]], list[Any]],
     ) -> None:
         """`inputs` are those that outputs may overwrite. If there are none, every buffer is filled by a copy."""
         if not self._outputs:
             raise ArgumentError("expected at least one bound output")
         feed = dict(self._inputs)
-        request = self._in_place(inputs, device, feed) if inputs else None
-        results = run(request or tuple(map(Wanted, self._outputs)), feed if request else self._inputs)
+        request = self._in_place(inputs, memory, feed) if inputs else None
+        places = self._outputs.values()
+        stays = inputs and any(each != "cpu" if isinstance(each, str) else holder_of(each) for each in places)
+        token = CALLER.set(Caller(memory.allocate, LEGACY_STREAM) if memory and stays else None)
+        try:
+            results = run(request or tuple(map(Wanted, self._outputs)), feed if request else self._inputs)
+        finally:
+            CALLER.reset(token)
         for (name, place), result in zip(self._outputs.items(), results):
             if isinstance(place, str):
                 self._results[name] = moved(result, place)
             elif not isinstance(result, type(place)) or address_of(result) != address_of(place):
                 write(place, result)
 
-    def _in_place(self, inputs: Sequence[Port], device: str, feed: dict[str, Any]) -> tuple[Wanted, ...] | None:
+    def _in_place(
+        self, inputs: Sequence[Port], memory: DeviceMemory | None, feed: dict[str, Any]
+    ) -> tuple[Wanted, ...] | None:
         """Adds the buffers to the feed. None if they overlap in any way but that one is exactly an input."""
 
         def place_of(array: Any) -> Any:
-            is_dense = isinstance(array, np.ndarray | DeviceArray) and array.device == device and is_row_major(array)
+            is_dense = (
+                isinstance(array, np.ndarray | DeviceArray) and holder_of(array) is memory and is_row_major(array)
+            )
             return (address_of(array), array.dtype, array.shape) if is_dense else None
 
         owners = {place: it.name for it in inputs if (place := place_of(feed.get(it.name))) and 0 not in place[2]}

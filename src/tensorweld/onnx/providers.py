@@ -33,20 +33,25 @@ def get_device() -> str:
     return "GPU" if is_available(CUDA) else "CPU"
 
 
-def device_for(device_type: str, device_id: int) -> str:
-    if device_type not in ("cpu", "cuda") or (device_type == "cuda" and device_id):
-        raise UnsupportedError(f"expected the device 'cpu' or 'cuda', got {device_type!r} number {device_id}")
-    return DEVICES[CUDA if device_type == "cuda" else CPU]
+def device_for(device_type: str, device_id: int | str) -> str:
+    if device_type not in ("cpu", "cuda"):
+        raise UnsupportedError(f"expected the device 'cpu' or 'cuda', got {device_type!r}")
+    if device_type == "cpu":
+        return DEVICES[CPU]
+    if not str(device_id).isdecimal():
+        raise ArgumentError(f"expected a GPU's number as device_id, got {device_id!r}")
+    return f"{DEVICES[CUDA]}:{int(device_id)}"
+
+
+def device_of(provider: str, options: Mapping[str, str]) -> str:
+    """As in ONNX Runtime, the GPU is the first unless the options name another, whichever is current."""
+    return device_for("cuda" if provider == CUDA else "cpu", options.get("device_id", 0))
 
 
 def choose_provider(providers: Providers, provider_options: ProviderOptions) -> tuple[str, dict[str, str]]:
     """The first one listed that is available, or else the CPU, with its options."""
     for name, options in _with_options(providers, provider_options):
         if is_available(name):
-            if name == CUDA and str(options.get("device_id", 0)) != "0":
-                raise UnsupportedError(
-                    f"expected device_id 0, got {options['device_id']}; choose a GPU with CUDA_VISIBLE_DEVICES"
-                )
             return name, {str(key): str(value) for key, value in options.items()} if name == CUDA else {}
         warnings.warn(f"{name} is not available; the providers are {get_available_providers()}", stacklevel=4)
     return CPU, {}

@@ -17,7 +17,7 @@ from tensorweld.onnx.errors import as_the_runtimes
 from tensorweld.onnx.options import RunOptions, SessionOptions
 from tensorweld.onnx.parts import Part, Wanted
 from tensorweld.onnx.profiling import Profiler
-from tensorweld.onnx.providers import CPU, DEVICES, ProviderOptions, Providers, choose_provider
+from tensorweld.onnx.providers import CPU, ProviderOptions, Providers, choose_provider, device_of
 from tensorweld.onnx.values import OrtValue, contents_of, type_name
 from tensorweld.runtime.models.files import ModelFiles
 from tensorweld.runtime.models.growing import GrowingModel
@@ -125,7 +125,7 @@ class InferenceSession:
     def _load(self, providers: Providers, provider_options: ProviderOptions) -> None:
         provider, settings = choose_provider(providers, provider_options)
         threads = self._sess_options.intra_op_num_threads
-        self._options = Options(DEVICES[provider], min(threads, MOST_THREADS) if threads > 0 else None)
+        self._options = Options(device_of(provider, settings), min(threads, MOST_THREADS) if threads > 0 else None)
         pinned = getattr(self._sess_options, "pinned_sizes", {})
         self._pinned = {name: size for name, size in pinned.items() if name in self._size_names}
         grows = getattr(self._sess_options, "grows_caches", False)
@@ -221,7 +221,7 @@ class InferenceSession:
             if iobinding.session is not self:
                 raise ArgumentError("expected an IOBinding that this session made")
             are_plain = all(it.is_numeric and not it.is_coded for it in (*self.model.inputs, *self.model.outputs))
-            iobinding.run(self._declared.inputs if are_plain else (), self._options.device, run)
+            iobinding.run(self._declared.inputs if are_plain else (), self._options.backend.memory(), run)
         except TensorweldError as error:
             raise as_the_runtimes(error) from error.__cause__
 

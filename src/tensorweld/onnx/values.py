@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from tensorweld.backends.arrays import device_array
-from tensorweld.backends.arrays.device_array import DeviceArray
+from tensorweld.backends.arrays.device_array import DeviceArray, holder_of
+from tensorweld.backends.table import backend_named
 from tensorweld.ir.dtypes import Array, DType
 from tensorweld.onnx.providers import device_for
 from tensorweld.runtime.arguments import as_argument
@@ -41,7 +42,7 @@ def array_at(address: int, device: str, dtype: DType, shape: Sequence[int]) -> A
     if min(shape, default=1) < 0 or (byte_count and not address) or dtype.hasobject:
         raise ArgumentError(f"cannot bind {dtype} of shape {shape} at the address {address}")
     if device != "cpu":
-        return device_array.at_address(device, address, dtype, shape)
+        return device_array.at_address(device_array.memory_named(device), address, dtype, shape)
     if not byte_count:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, memoryview((ctypes.c_char * byte_count).from_address(address)))
@@ -55,16 +56,16 @@ def write(target: Array | DeviceArray, contents: Any) -> None:
     if (target.shape, target.dtype) != (contents.shape, contents.dtype):
         raise ShapeError(f"cannot put {contents.dtype} of shape {contents.shape} in {target.dtype} of {target.shape}")
     if isinstance(target, DeviceArray):
-        device_array.overwrite(target, np.asarray(contents))
+        device_array.overwrite(target, contents)
     else:
         target[...] = contents
 
 
 def moved(item: Any, device: str) -> Any:
     """Itself, if it is there already or is not an array."""
-    if not isinstance(item, np.ndarray | DeviceArray) or item.device == device:
+    if not isinstance(item, np.ndarray | DeviceArray) or holder_of(item) is (memory := backend_named(device).memory()):
         return item
-    return np.asarray(item) if device == "cpu" else device_array.copied_to(device, np.asarray(item, order="C"))
+    return np.asarray(item) if memory is None else device_array.uploaded(np.asarray(item, order="C"), memory)
 
 
 class OrtValue:
@@ -106,7 +107,7 @@ class OrtValue:
         return self.contents.__dlpack_device__()  # type: ignore[no-any-return]
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        write(self.contents, np.asarray(data))
+        write(self.contents, as_argument(contents_of(data)))
 
     def data_ptr(self) -> int:
         return address_of(self.contents)

@@ -116,7 +116,7 @@ class Config:
 
     @property
     def device(self) -> str:
-        return "cpu" if self._gpu is None else f"cuda:{self._gpu}" if self._gpu else "cuda"
+        return "cpu" if self._gpu is None else f"cuda:{self._gpu}"
 
     def set_cpu_math_library_num_threads(self, count: int) -> None:
         self.threads = max(count, 1)

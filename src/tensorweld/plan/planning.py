@@ -27,7 +27,6 @@ from tensorweld.ops.creation import constant
 from tensorweld.ops.effects import unwind
 from tensorweld.plan import memory
 from tensorweld.plan.chains import join_chains
-from tensorweld.plan.nests.forming import form_nests
 from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.nests.tallies import is_tally, modest_symbols
 from tensorweld.plan.ordering import postponing
@@ -55,7 +54,7 @@ class Habits:
 
     profit: Profit = field(default_factory=Profit)
     library_for: Callable[[Kernel], str | None] = lambda kernel: None
-    has_nests: bool = False  # Whether one kernel can be a whole loop.
+    form_nests: Callable[[Plan, Collection[Symbol]], None] | None = None  # Makes single kernels of whole loops.
 
 
 _PLAIN = Habits()
@@ -75,14 +74,14 @@ def make_plan(
     The trace did not read the sizes in `unguarded` straight from parameters, even if the passes have left them so.
     Their checks raise their errors, since tracing again would not.
     """
-    has_nests = habits.has_nests and any(node.op is loop for node in graph.walk())
+    has_nests = habits.form_nests and any(node.op is loop for node in graph.walk())
     modest = modest_symbols(graph) if has_nests else frozenset()
     read = {node.attributes["symbol"] for node in graph.walk() if node.op is define_size}
     lengths = free(*(size for param in graph.params for size in param.shape))
     shared = _Shared(share_memory, habits, unguarded, modest, lengths, Ranges(Hints(), read - modest, may_assume=False))
     plan = _Planner(graph, signature, _strides_of(graph, signature), shared).run(is_outermost=True)
-    if has_nests:
-        form_nests(plan, shared.modest)
+    if has_nests and habits.form_nests:
+        habits.form_nests(plan, shared.modest)
     return plan
 
 

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensorweld.backends.arrays.device_array import DeviceArray, borrowed, holder_of, outline
+from tensorweld.backends.arrays.owners import with_values_in_memory
+from tensorweld.backends.protocol import Backend
 from tensorweld.ir.dtypes import Array, DType, as_dtype
 from tensorweld.support.errors import ArgumentError, DTypeError
 
@@ -39,16 +41,19 @@ def as_array(item: Any) -> Array:
     if isinstance(item, np.ndarray | DeviceArray) or not hasattr(item, "__dlpack__"):
         return np.asarray(item)
     try:
-        return np.from_dlpack(item)
+        array = np.from_dlpack(stored := with_values_in_memory(item))
     except (BufferError, RuntimeError) as error:
         raise ArgumentError(f"cannot read a {type(item).__name__} through DLPack: {error}") from error
+    if stored is not item:
+        array.flags.writeable = False
+    return array
 
 
 def as_argument(item: Any) -> Array | DeviceArray:
     """Like `as_array`, but what is on a GPU stays there."""
     if type(item) is DeviceArray:
         return item
-    return borrowed(item, backend) if (backend := holder_of(item)) else as_array(item)
+    return borrowed(item, memory) if (memory := holder_of(item)) else as_array(item)
 
 
 def has_own_arithmetic(item: Any) -> bool:
@@ -69,12 +74,12 @@ def as_input(item: Any) -> Any:
     return as_argument(item) if is_one and not has_own_arithmetic(item) else None
 
 
-def require_reachable(arguments: Sequence[Any], device: str) -> None:
+def require_reachable(arguments: Sequence[Any], backend: Backend) -> None:
     for each in arguments:
-        if type(each) is DeviceArray and each.device != device:
+        if type(each) is DeviceArray and not backend.can_read(each._device):
             raise ArgumentError(
-                f"an array is on the device {each.device!r}, but the program is for {device!r}; "
-                f"compile with device={each.device!r}, or copy the array to the host"
+                f"an array is on the device {each.device!r}, but the program is for {backend.name!r}; "
+                f"compile with device={each.device!r}, or move the array with tw.to_device"
             )
 
 

@@ -290,7 +290,7 @@ class Dispatcher:
         self, structure: Hashable, arguments: Sequence[Any], traced: Traced | None = None
     ) -> tuple[Variant, list[Any]]:
         """The variant for this call, and the arguments in the form that it takes. `traced` is a trace of the call."""
-        require_reachable(arguments, self._options.device)
+        require_reachable(arguments, self._options.backend)
         plain = [addressable(each) if isinstance(each, np.ndarray) else each for each in arguments]
         layouts = tuple(map(layout_of, plain))
         key = (

@@ -26,11 +26,11 @@ _SMALLEST_IN_A_BLOCK = 1 << 16
 
 
 class WeightStore:
-    """Arrays go by their constants' digests. Use it under the compile lock."""
+    """Arrays go by their constants' digests. Use it under the compile lock, or for uploads in the device's turn."""
 
     def __init__(self) -> None:
         self._arrays: WeakValueDictionary[str, Array] = WeakValueDictionary()
-        self._uploads: WeakValueDictionary[tuple[str, str], DeviceArray] = WeakValueDictionary()
+        self._uploads: WeakValueDictionary[tuple[str, DeviceMemory], DeviceArray] = WeakValueDictionary()
 
     def arrays(self, constants: Sequence[Constant]) -> list[Array]:
         """The contents of each, in row-major order."""
@@ -47,10 +47,10 @@ class WeightStore:
         """Takes arrays from the disk cache, and gives the ones to use."""
         return [self._arrays.setdefault(digest, array) for digest, array in zip(digests, arrays)]
 
-    def on_device(self, constant: Constant, memory: DeviceMemory) -> DeviceArray:
-        if (array := self._uploads.get((constant.digest, memory.name))) is None:
-            array = self._uploads[constant.digest, memory.name] = uploaded(np.ascontiguousarray(constant.array), memory)
-        return array
+    def on_device(self, digest: str, array: Array, memory: DeviceMemory) -> DeviceArray:
+        if (copy := self._uploads.get((digest, memory))) is None:
+            copy = self._uploads[digest, memory] = uploaded(array, memory)
+        return copy
 
 
 STORE = WeightStore()

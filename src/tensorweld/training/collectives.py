@@ -10,7 +10,7 @@ import numpy as np
 from tensorweld.frontends.numpy.row_sparse import RowSparse
 from tensorweld.frontends.numpy.trace import current_trace
 from tensorweld.ir.dtypes import Array, Category, DType, as_dtype, float32, int64, is_a, is_narrow
-from tensorweld.runtime.arguments import as_array, is_array
+from tensorweld.runtime.arguments import as_argument, as_array, is_array
 from tensorweld.support.errors import ArgumentError, DTypeError, TracingError
 from tensorweld.training import trees
 from tensorweld.training.job import communicator, meet, size
@@ -112,12 +112,12 @@ def _describe(leaf: Any) -> str:
         return f"row-sparse {leaf.dtype}{list(leaf.shape)}"
     if not _is_numeric(leaf):
         return f"a {type(leaf).__name__}"
-    array = as_array(leaf)
+    array = as_argument(leaf)
     return f"{array.dtype}{list(array.shape)}"
 
 
 def _dtype_of(leaf: Any) -> DType:
-    return as_dtype((leaf if isinstance(leaf, RowSparse) else as_array(leaf)).dtype)
+    return as_dtype((leaf if isinstance(leaf, RowSparse) else as_argument(leaf)).dtype)
 
 
 def _in_the_form_of(leaf: Any, array: Array) -> Any:

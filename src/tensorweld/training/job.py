@@ -27,6 +27,15 @@ def rank() -> int:
     return int(communicator().rank)
 
 
+@functools.cache
+def local_rank() -> int:
+    """This process's number among those on its machine, for choosing a GPU. All ranks must make the first call."""
+    world = communicator()
+    from mpi4py import MPI
+
+    return int(world.Split_type(MPI.COMM_TYPE_SHARED, key=rank()).rank)
+
+
 def size() -> int:
     """How many processes the job has. It is 1 without `mpiexec`."""
     return int(communicator().size)

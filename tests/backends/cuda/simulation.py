@@ -10,9 +10,8 @@ from pathlib import Path
 
 from backends.cpu import fenced
 
-from tensorweld.backends.cuda.codegen import kernel
 from tensorweld.backends.cuda.codegen.ptx import compile_ptx
-from tensorweld.backends.cuda.operations import VECTOR_BYTES
+from tensorweld.backends.cuda.operations import ENTRY, VECTOR_BYTES
 from tensorweld.backends.cuda.runtime.simulator import Simulator
 from tensorweld.compiler import pipeline
 
@@ -38,7 +37,7 @@ def assembler():
 def assemble(texts, architecture):
     """Assembles these kernels' LLVM IR as one file, and gives the assembler's report."""
     modules = [compile_ptx(text, architecture) for text in texts]
-    own_names = re.compile(rf"\b({kernel.ENTRY}|tensorweld[\w$]*)")
+    own_names = re.compile(rf"\b({ENTRY}|tensorweld[\w$]*)")
     head = dict.fromkeys(match[0] for module in modules for match in _DIRECTIVES.finditer(module))
     bodies = (own_names.sub(rf"k{number}_\1", _DIRECTIVES.sub("", module)) for number, module in enumerate(modules))
     with tempfile.TemporaryDirectory() as folder:

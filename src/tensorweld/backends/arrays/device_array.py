@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from math import prod
 from types import SimpleNamespace
 from typing import Any
@@ -11,10 +12,13 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensorweld.backends.arrays import dlpack
-from tensorweld.backends.protocol import Backend, DeviceMemory
+from tensorweld.backends.arrays.owners import DEFAULT_STREAM, UNKNOWN_STREAM, Stream, on_its_gpu, with_values_in_memory
+from tensorweld.backends.protocol import DeviceMemory
 from tensorweld.backends.table import backend_holding, backend_named
 from tensorweld.ir.dtypes import Array, DType, bfloat16, uint16
 from tensorweld.support.errors import ArgumentError
+
+_LONGEST_PITCH = 2**31 - 1
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -46,7 +50,7 @@ class DeviceArray:
     _device: DeviceMemory
     _address: int
     _owner: Any
-    _stream: int | None  # Where its owner will use it next, or None if there is no telling.
+    _stream: Stream  # Where its owner uses it.
     _is_writeable: bool
     _is_borrowed: bool  # Its owner is another library's capsule, and not one of our allocations.
 
@@ -72,9 +76,9 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a DeviceArray cannot be seen from the host without a copy")
-        low, high = byte_bounds(outline(self)) if self.size else (self._address, self._address)
+        low, high = _bounds(self)
         span = np.empty(high - low, np.uint8)
-        with self._device:
+        with in_turn(self._device, [self._stream]):
             self._device.download(span.ctypes.data, low, high - low)
         return np.asarray(np.ndarray(self.shape, self.dtype, span, self._address - low, self.strides), dtype)
 
@@ -107,14 +111,17 @@ class DeviceArray:
     def __dlpack__(
         self, *, stream: int | None = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("a DeviceArray is only shared, on its own device; np.asarray makes a copy on the host")
-        if stream not in (None, dlpack.LEGACY_STREAM):
-            if not self._is_borrowed:
-                self._owner.is_used_elsewhere = True
-            if stream != -1:  # Which says that the consumer sees to the order.
-                with self._device:
-                    self._device.precede(stream)
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if dl_device[0] != dlpack.CPU or copy is False:
+                raise BufferError("a DeviceArray is shared only on its own device, and copied only to the host")
+            return np.asarray(self).__dlpack__(max_version=max_version)
+        if copy:
+            return twin_of(self).__dlpack__(stream=stream, max_version=max_version)
+        if not self._is_borrowed:  # Whichever stream the consumer names now, it may move to another.
+            self._owner.is_used_elsewhere = True
+        with in_turn(self._device, [self._stream]):
+            if stream not in (None, dlpack.LEGACY_STREAM, dlpack.ANY_STREAM):
+                self._device.precede(stream)
         # NumPy makes the capsule, whose deleter then keeps this array alive.
         capsule = (
             outline(self).view(uint16 if self.dtype == bfloat16 else self.dtype).__dlpack__(max_version=max_version)
@@ -131,8 +138,36 @@ def view(
     array = object.__new__(DeviceArray)
     array._device, array._owner, array._address = device, owner, address
     array.dtype, array.shape, array.strides = dtype, shape, strides
-    array._stream, array._is_writeable, array._is_borrowed = dlpack.LEGACY_STREAM, True, False
+    array._stream, array._is_writeable, array._is_borrowed = DEFAULT_STREAM, True, False
     return array
+
+
+@contextmanager
+def in_turn(device: DeviceMemory, streams: Iterable[Stream]) -> Iterator[None]:
+    """What is queued inside comes after these streams' work so far, and before their later work."""
+    handles = {each.handle for each in streams} - {dlpack.LEGACY_STREAM}
+    with device:
+        for each in handles - {None}:
+            device.follow(each)
+        try:
+            yield
+        finally:
+            for each in handles:
+                device.precede(each)
+
+
+def start_of(array: DeviceArray, axis: int, length: int) -> DeviceArray:
+    """A view of the first entries along an axis."""
+    shape = (*array.shape[:axis], min(length, array.shape[axis]), *array.shape[axis + 1 :])
+    part = view(array._device, array._owner, array._address, array.dtype, shape, array.strides)
+    part._stream, part._is_writeable, part._is_borrowed = array._stream, array._is_writeable, array._is_borrowed
+    return part
+
+
+def read_only(array: DeviceArray) -> DeviceArray:
+    whole = start_of(array, 0, array.shape[0])
+    whole._is_writeable = False
+    return whole
 
 
 class _Outline(np.ndarray[Any, Any]):
@@ -163,67 +198,100 @@ def uploaded(array: Array, device: DeviceMemory) -> DeviceArray:
     return view(device, memory, memory.address + start - low, array.dtype, array.shape, array.strides)
 
 
-def overwrite(target: DeviceArray, contents: Array) -> None:
-    """Whatever lies between the elements stays as it is."""
-    if target.size:
-        low, high = byte_bounds(outline(target))
-        mirror = np.asarray(target)
-        mirror[...] = contents
-        with target._device:
-            target._device.upload(low, byte_bounds(mirror)[0], high - low)
+def empty(device: DeviceMemory, dtype: DType, shape: tuple[int, ...]) -> DeviceArray:
+    with device:
+        memory = device.allocate(prod(shape) * dtype.itemsize)
+    return view(device, memory, memory.address, dtype, shape, dense_strides(shape, dtype.itemsize))
 
 
-def copied_to(device: str, array: Array) -> DeviceArray:
-    return uploaded(array, _memory_of(backend_named(device)))
+def twin_of(array: DeviceArray) -> DeviceArray:
+    """A copy with the same strides."""
+    low, high = _bounds(array)
+    with in_turn(device := array._device, [array._stream]):
+        memory = device.allocate(high - low)
+        device.copy((memory.address, 0), (low, 0), high - low, 1)
+    return view(device, memory, memory.address + array._address - low, array.dtype, array.shape, array.strides)
 
 
-def at_address(device: str, address: int, dtype: DType, shape: tuple[int, ...]) -> DeviceArray:
-    """Dense memory that someone else owns. There is no telling on which stream they use it."""
-    array = view(_memory_of(backend_named(device)), None, address, dtype, shape, dense_strides(shape, dtype.itemsize))
-    array._stream, array._is_borrowed = None, True
-    return array
+def _bounds(array: DeviceArray) -> tuple[int, int]:
+    return byte_bounds(outline(array)) if array.size else (array._address, array._address)
 
 
-def _memory_of(backend: Backend) -> DeviceMemory:
-    memory = backend.memory()
+def overwrite(target: DeviceArray, contents: Array | DeviceArray) -> None:
+    """With contents of the same type. Whatever lies between the elements stays as it is."""
+    if not target.size:
+        return
+    device, own = target._device, outline(target)
+    is_near = type(contents) is DeviceArray and contents._device is device
+    if isinstance(contents, DeviceArray) and is_near and (rows := _as_rows(own, outline(contents))):
+        sides = [(each.ctypes.data, each.strides[0]) for each in rows]
+        with in_turn(device, [target._stream, contents._stream]):
+            device.copy(sides[0], sides[1], rows[0].shape[1] * target.itemsize, len(rows[0]))
+        return
+    mirror = np.empty(target.shape, target.dtype) if own.flags.c_contiguous else np.asarray(target)
+    mirror[...] = contents
+    low, high = byte_bounds(own)
+    with in_turn(device, [target._stream]):
+        device.upload(low, byte_bounds(mirror)[0], high - low)
+
+
+def _as_rows(target: Array, source: Array) -> list[Array] | None:
+    """Both outlines as matrices of the longest rows that they have in common, if a device can copy between those."""
+    for axis in () if np.may_share_memory(target, source) else range(target.ndim + 1):
+        try:
+            rows = [np.reshape(each, (prod(each.shape[:axis]), -1), copy=False) for each in (target, source)]
+        except ValueError:
+            continue
+        fits = (len(each) == 1 or each[0].nbytes <= each.strides[0] <= _LONGEST_PITCH for each in rows)
+        if all(fits) and all(each[0].flags.c_contiguous for each in rows):
+            return rows
+    return None
+
+
+def memory_named(device: str) -> DeviceMemory:
+    memory = backend_named(device).memory()
     assert memory is not None
     return memory
 
 
-def holder_of(item: Any) -> Backend | None:
-    """The back end in whose memory an array lies, ours or another library's. None if it is the host's."""
-    if type(item) is DeviceArray:
-        return backend_named(item.device)
-    return backend_holding(item.__dlpack_device__()[0]) if hasattr(item, "__dlpack_device__") else None
+def copied_to(device: str, array: Array) -> DeviceArray:
+    return uploaded(array, memory_named(device))
 
 
-def borrowed(item: Any, backend: Backend) -> DeviceArray:
-    """A view of another library's array, after whatever that library has queued for it."""
-    try:
-        capsule = item.__dlpack__(stream=dlpack.LEGACY_STREAM, max_version=dlpack.VERSION)
-    except (BufferError, RuntimeError) as error:
-        raise ArgumentError(f"cannot read a {type(item).__name__} through DLPack: {error}") from error
-    tensor, is_writeable = dlpack.opened(capsule)
-    if tensor.device_id != 0:
-        raise ArgumentError(f"expected an array on GPU 0, got GPU {tensor.device_id}; see CUDA_VISIBLE_DEVICES")
-    dtype, rank, address = dlpack.dtype_of(tensor), tensor.ndim, tensor.data + tensor.byte_offset
-    shape, itemsize = tuple(tensor.shape[:rank]) if rank else (), dtype.itemsize
-    if address % dtype.alignment:
-        raise ArgumentError(f"expected a {type(item).__name__} whose elements are aligned")
-    has_strides = rank and tensor.strides
-    strides = (
-        tuple([each * itemsize for each in tensor.strides[:rank]]) if has_strides else dense_strides(shape, itemsize)
-    )
-    array = view(_memory_of(backend), capsule, address, dtype, shape, strides)
-    array._stream, array._is_writeable, array._is_borrowed = _current_stream(item), is_writeable, True
+def at_address(
+    device: DeviceMemory, address: int, dtype: DType, shape: tuple[int, ...], stream: Stream = UNKNOWN_STREAM
+) -> DeviceArray:
+    """Dense memory that someone else owns."""
+    array = view(device, None, address, dtype, shape, dense_strides(shape, dtype.itemsize))
+    array._stream, array._is_borrowed = stream, True
     return array
 
 
-def _current_stream(item: Any) -> int | None:
-    """DLPack orders our work after the owner's, but has no way back. These libraries can say where theirs goes."""
-    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(item, torch.Tensor):
-        return torch.cuda.current_stream(0).cuda_stream or dlpack.LEGACY_STREAM
-    if cupy and isinstance(item, cupy.ndarray):
-        return cupy.cuda.get_current_stream().ptr or dlpack.LEGACY_STREAM
-    return None
+def holder_of(item: Any) -> DeviceMemory | None:
+    """The memory in which an array lies, ours or another library's. None if it is the host's."""
+    if type(item) is DeviceArray:
+        return item._device
+    backend = backend_holding(*item.__dlpack_device__()) if hasattr(item, "__dlpack_device__") else None
+    return backend.memory() if backend else None
+
+
+def borrowed(item: Any, device: DeviceMemory) -> DeviceArray:
+    """A view of another library's array, after whatever that library has queued for it."""
+    name = type(item).__name__
+    try:
+        with on_its_gpu(item, device.ordinal) as stream:
+            capsule = dlpack.capsule_of(stored := with_values_in_memory(item))
+    except (BufferError, RuntimeError) as error:
+        raise ArgumentError(f"cannot read a {name} through DLPack: {error}") from error
+    tensor, is_writeable = dlpack.opened(capsule)
+    dtype, rank, address = dlpack.dtype_of(tensor), tensor.ndim, tensor.data + tensor.byte_offset
+    shape = tuple(tensor.shape[:rank]) if rank else ()
+    if not tensor.data and prod(shape):
+        raise ArgumentError(f"expected a {name} that has memory, got a null pointer")
+    if address % dtype.alignment:
+        raise ArgumentError(f"expected a {name} whose elements are aligned")
+    array = at_address(device, address, dtype, shape, stream)
+    array._owner, array._is_writeable = capsule, is_writeable and stored is item
+    if rank and tensor.strides:
+        array.strides = tuple([each * dtype.itemsize for each in tensor.strides[:rank]])
+    return array

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64
+from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, bfloat16
-from tensorweld.support.errors import DTypeError
+from tensorweld.support.errors import ArgumentError, DTypeError
 
 CPU, CUDA = 1, 2
 LEGACY_STREAM = 1
+ANY_STREAM = -1  # The consumer sees to the order.
 VERSION = (1, 0)
 
 _VERSIONED_NAME = b"dltensor_versioned"
 _VERSIONED_FLAGS, _VERSIONED_TENSOR = 24, 32  # Offsets in a `DLManagedTensorVersioned`.
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _BFLOAT = 4
 
@@ -53,11 +54,21 @@ def dtype_of(tensor: Tensor) -> DType:
     return dtype
 
 
+def capsule_of(item: Any) -> Any:
+    """The default stream then waits for whatever the array's library has queued for it."""
+    try:
+        return item.__dlpack__(stream=LEGACY_STREAM, max_version=VERSION)
+    except TypeError:  # The protocol's way to say that the library is older than version 1.
+        return item.__dlpack__(stream=LEGACY_STREAM)
+
+
 def opened(capsule: Any) -> tuple[Tensor, bool]:
-    """The tensor, which lives as long as the capsule, and whether it is known to be writeable."""
+    """The tensor, which lives as long as the capsule, and whether writes to it are known to reach its owner."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name != _VERSIONED_NAME:
         return Tensor.from_address(address), False
+    if (major := c_uint32.from_address(address).value) != VERSION[0]:  # The rest may then be laid out otherwise.
+        raise ArgumentError(f"expected version {VERSION[0]} of DLPack, got version {major}")
     flags = c_uint64.from_address(address + _VERSIONED_FLAGS).value
-    return Tensor.from_address(address + _VERSIONED_TENSOR), not flags & _READ_ONLY
+    return Tensor.from_address(address + _VERSIONED_TENSOR), not flags & (_READ_ONLY | _IS_COPIED)

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensorweld.backends.protocol import Backend, Executable, ExportJob, Image, Job, Threads, Tuning
+from tensorweld.backends.protocol import Backend, Executable, ExportJob, Image, Job, Threads, Tuning, Weights
 from tensorweld.system.cores import default_thread_count
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ def _target() -> Target:
 
 def tuning_for(target: Target) -> Tuning:
     from tensorweld.backends.cpu.preferences import preferences
+    from tensorweld.plan.nests.forming import form_nests
     from tensorweld.plan.planning import Habits
 
-    return Tuning(preferences(target), Habits(has_nests=True))
+    return Tuning(preferences(target), Habits(form_nests=form_nests))
 
 
 class CpuBackend(Backend):
@@ -64,7 +65,7 @@ class CpuBackend(Backend):
     def target_key(self) -> Hashable:
         return _target()  # The code is the same for any thread count.
 
-    def load(self, image: Image, threads: Threads) -> Executable:
+    def load(self, image: Image, threads: Threads, weights: Weights) -> Executable:
         from tensorweld.backends.cpu.executable import CpuExecutable
 
         return CpuExecutable(image, threads)

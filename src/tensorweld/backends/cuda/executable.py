@@ -6,7 +6,7 @@ data, whether indices were in range, or results for a caller who passed only Num
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,70 +15,135 @@ import numpy as np
 from tensorweld.backends.arrays import device_array
 from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.arrays.dlpack import LEGACY_STREAM
+from tensorweld.backends.arrays.owners import Stream
+from tensorweld.backends.cuda.failures import Record
+from tensorweld.backends.cuda.images import Code
 from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.script import Script, Setting, checked_value
 from tensorweld.backends.cuda.walker import Run, Submit, Walker
-from tensorweld.backends.protocol import Executable, Job
+from tensorweld.backends.protocol import CALLER, Allocation, Caller, Executable, Image, Job, Weights
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.shapes.symbolic import Symbol
-from tensorweld.plan.steps import Plan
-from tensorweld.support.errors import AllocationError, UnsupportedError
+from tensorweld.plan.memory import touched_by
+from tensorweld.plan.sites import Site
+from tensorweld.support.errors import AllocationError, ArgumentError, UnsupportedError
+from tensorweld.support.memo import cached_property
 
 
 class CudaExecutable(Executable):
-    plan: Plan
+    """It runs on the GPU that holds its arguments, or else on the one that `default_device` gives at the time."""
 
-    def __init__(self, job: Job, device: Device) -> None:
-        assert job.plan is not None
-        self.plan = plan = job.plan
-        self._device = device
+    def __init__(
+        self,
+        code: Code,
+        arrays: list[Array],
+        sites: list[Site],
+        weights: Weights,
+        default_device: Callable[[], Device],
+    ) -> None:
+        self._code, self._arrays, self._sites, self._weights = code, arrays, sites, weights
+        self._default_device = default_device
+        self._dump: Callable[[str, Callable[[], str]], None] = lambda name, text: None
+        self._walkers: dict[Device, Walker] = {}
+        used = {storage for step in code.plan.steps for touched in touched_by(step) for storage in touched}
+        self._is_used = [param in used for param in code.plan.params]
+
+    @classmethod
+    def of_job(cls, job: Job, default_device: Callable[[], Device]) -> CudaExecutable:
+        plan = job.plan
+        assert plan is not None
         for function in (each for launch in plan.launches for each in launch.kernel.library_functions):
             raise UnsupportedError(f"{function} runs on the host, so a program for a GPU cannot call it")
-        self._walker = Walker(plan, Setting(plan, device, {}, {}, job.weights, job.tf32, job.dump))
-        self._is_used = [param in self._walker.used for param in plan.params]
+        storages = (storage for step in plan.walk() for touched in touched_by(step) for storage in touched)
+        constants = {each: each.constant for each in storages if each.constant}
+        code = Code(plan, [(storage, constant.digest) for storage, constant in constants.items()], job.tf32)
+        executable = cls(code, job.weights.arrays(list(constants.values())), plan.sites, job.weights, default_device)
+        executable.plan, executable.constants, executable._dump = plan, list(constants.values()), job.dump
+        return executable
+
+    @classmethod
+    def of_image(cls, image: Image, weights: Weights, default_device: Callable[[], Device]) -> CudaExecutable:
+        executable = cls(Code.unpickled(image.code), image.weights, image.sites, weights, default_device)
+        executable.image = image
+        return executable
+
+    @cached_property
+    def image(self) -> Image | None:  # type: ignore[override]
+        try:
+            return Image(self._code.pickled(), self._arrays, self._sites)
+        except RecursionError:  # An expression is too deep for pickle.
+            return None
 
     def run(self, *arguments: Any) -> tuple[Any, ...] | None:
-        return self._run(arguments, self._submit)
+        return self._run(arguments, _submit)
 
     def time_launches(self, arguments: Sequence[Any]) -> Array:
-        seconds = dict.fromkeys(self.plan.launches, 0.0)
+        seconds = dict.fromkeys(self._code.plan.launches, 0.0)
 
-        def measure(script: Script, bases: list[int]) -> None:
+        def measure(device: Device, script: Script, bases: list[int]) -> None:
             script.fill_words(bases)
-            for launch, time in zip(script.launches, self._device.time(script.commands)):
+            for launch, time in zip(script.launches, device.time(script.commands)):
                 seconds[launch] += time
 
         self._run(arguments, measure)
         return np.array(list(seconds.values()))
 
-    def _submit(self, script: Script, bases: list[int]) -> None:
-        self._device.submit(script.commands, (script, *bases), partial(script.fill_words, bases))
-
     def _run(self, arguments: Sequence[Any], submit: Submit) -> tuple[Any, ...] | None:
-        device = self._device
-        with device:
-            placed = [
-                device_array.uploaded(np.asarray(each), device) if is_used and type(each) is not DeviceArray else each
-                for each, is_used in zip(arguments, self._is_used)
-            ]
-            addresses = [each._address if type(each) is DeviceArray else 0 for each in placed]
-            scalars = [int(arguments[each.storage.param or 0]) for each in self.plan.scalars]
-            key = (*scalars, *[(each.shape, each.strides) for each in arguments if type(each) not in (int, float)])
-            if (run := self._walker.start(key, addresses, partial(self._bind, arguments, scalars))) is None:
-                return None
-            try:
-                self._walker.finish(run, submit)
-            except BaseException:
-                device.precede(None)  # So that nothing of this run is taken for the next one's error.
-                device.errors[0] = 0
-                raise
-            for each in arguments:
-                if type(each) is DeviceArray and each._stream != LEGACY_STREAM:
-                    device.precede(each._stream)
-            return self._results(run, arguments, placed)
+        arrays = [each for each in arguments if type(each) is DeviceArray]
+        device, streams = self._device_of(arrays), [each._stream for each in arrays]
+        if (caller := CALLER.get()) is None:
+            with device_array.in_turn(device, streams):
+                return self._run_on(device, arguments, submit, device.allocate if arrays else None)
+        token = CALLER.set(None)  # A function that the program calls back has other callers.
+        try:
+            with device_array.in_turn(device, [*streams, Stream(caller.stream)]):
+                return self._run_on(device, arguments, submit, partial(_lent, caller, device))
+        finally:
+            CALLER.reset(token)
+
+    def _device_of(self, arrays: Sequence[DeviceArray]) -> Device:
+        device: Any = arrays[0]._device if arrays else self._default_device()
+        for other in (each for each in arrays if each._device is not device):
+            raise ArgumentError(
+                f"expected the arrays on one GPU, got some on {device.name!r} and one on {other.device!r}; "
+                "tw.to_device moves them"
+            )
+        return device  # type: ignore[no-any-return]
+
+    def _new_walker(self, device: Device) -> Walker:
+        plan, digests, tf32 = self._code
+        uploads = {
+            storage: self._weights.on_device(digest, array, device)
+            for (storage, digest), array in zip(digests, self._arrays)
+        }
+        self._walkers[device] = Walker(plan, Setting(device, self._sites, uploads, {}, tf32, self._dump))
+        return self._walkers[device]
+
+    def _run_on(
+        self, device: Device, arguments: Sequence[Any], submit: Submit, allocate: Callable[[int], Allocation] | None
+    ) -> tuple[Any, ...] | None:
+        """`allocate` is for the results. Without it they go to the host."""
+        walker = self._walkers.get(device) or self._new_walker(device)
+        placed = [
+            device_array.uploaded(np.asarray(each), device) if is_used and type(each) is not DeviceArray else each
+            for each, is_used in zip(arguments, self._is_used)
+        ]
+        addresses = [each._address if type(each) is DeviceArray else 0 for each in placed]
+        scalars = [int(arguments[each.storage.param or 0]) for each in self._code.plan.scalars]
+        key = (*scalars, *[(each.shape, each.strides) for each in arguments if type(each) not in (int, float)])
+        if (run := walker.start(key, addresses, partial(self._bind, arguments, scalars))) is None:
+            return None
+        try:
+            walker.finish(run, submit, allocate)
+        except BaseException:
+            device.errors[Record.STOP] = 1
+            device.precede(None)  # So that nothing of this run is taken for the next one's error.
+            device.errors[:] = 0
+            raise
+        return self._results(device, run, arguments, placed, stays=allocate is not None)
 
     def _bind(self, arguments: Sequence[Any], scalars: Sequence[int]) -> dict[Symbol, int] | None:
-        plan = self.plan
+        plan = self._code.plan
         pairs = [pair for param, each in zip(plan.params, arguments) for pair in zip(param.type.shape, np.shape(each))]
         sizes = {size: actual for size, actual in pairs if isinstance(size, Symbol)}
         sizes.update(zip((each.symbol for each in plan.scalars), scalars))
@@ -90,16 +155,28 @@ class CudaExecutable(Executable):
         except AllocationError:  # An overflow. Another trace may do without this arithmetic.
             return None
 
-    def _results(self, run: Run, arguments: Sequence[Any], placed: Sequence[Any]) -> tuple[Any, ...]:
-        stays = any(type(each) is DeviceArray for each in arguments)
+    def _results(
+        self, device: Device, run: Run, arguments: Sequence[Any], placed: Sequence[Any], *, stays: bool
+    ) -> tuple[Any, ...]:
         results = []
-        for (storage, tensor), (shape, strides) in zip(self.plan.results, run.script.result_layouts):
+        for (storage, tensor), (shape, strides) in zip(self._code.plan.results, run.script.result_layouts):
             if storage.param is None:
                 memory = run.memory(storage)
-                result = device_array.view(self._device, memory, memory.address, tensor.dtype, shape, strides)
+                result = device_array.view(device, memory, memory.address, tensor.dtype, shape, strides)
                 results.append(result if stays else np.asarray(result))
                 continue
             results.append(donated := arguments[storage.param])
             if donated is not placed[storage.param]:
                 donated[...] = np.asarray(placed[storage.param])
         return tuple(results)
+
+
+def _submit(device: Device, script: Script, bases: list[int]) -> None:
+    device.submit(script.commands, (script.number, *bases), partial(script.fill_words, bases))
+
+
+def _lent(caller: Caller, device: Device, byte_count: int) -> Allocation:
+    memory = caller.allocate(byte_count)
+    if caller.stream != LEGACY_STREAM:  # Another thread may just have finished with it there.
+        device.follow(caller.stream)
+    return memory

@@ -17,6 +17,7 @@ from tensorweld.backends.cuda.operations import RANDOM, VECTOR_BYTES, WARP, Atom
 from tensorweld.fusion.axes import is_innermost
 from tensorweld.ir.dtypes import uint8
 from tensorweld.ir.kernel.loops import If, Loop, Order, While, accesses, expressions, extent, leaves
+from tensorweld.ir.kernel.nests import AskHost
 from tensorweld.ir.kernel.scalar import Apply, Buffer, RandomWord
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, stride
 from tensorweld.plan.counting import code_size
@@ -32,6 +33,7 @@ _MOST_HELD = 32
 _MOST_CODE = 2400  # Beyond this, unrolling costs more compile time and registers than it gains.
 _SECTOR_ELEMENTS = 8  # A shorter row shares its memory transactions with its neighbours anyway.
 _SMALLEST_TEAM = 8
+_MOST_SCRATCH_BYTES = 1 << 30  # Fewer blocks run at once rather than take more.
 
 
 @dataclass(frozen=True)
@@ -179,7 +181,16 @@ def _along(stage: Stage, outline: _Outline, facts: Facts) -> Schedule:
     return Schedule(stage, team if team > WARP else BLOCK, team, False, 1, tuple(walks), frozenset(aligned))
 
 
+def _one_thread_each(stage: Stage, facts: Facts) -> Schedule:
+    block = BLOCK if stage.loop.axes else 1
+    is_read_by_host = any(isinstance(each, AskHost) for each in leaves(stage.loop))
+    is_shared = 0 < block * _scratch_bytes(stage, facts) <= SHARED_BYTES and not is_read_by_host
+    return Schedule(stage, block, has_shared_scratch=is_shared, is_huge=facts.count(stage.loop.axes) >= 2**31)
+
+
 def choose(stage: Stage, facts: Facts) -> Schedule:
+    if stage.is_nest:
+        return _one_thread_each(stage, facts)
     outline = _outline(stage)
     if not outline.inner:
         lanes = 1 if stage.scratch else outline.rows.lanes(facts)
@@ -214,7 +225,8 @@ def call_of(schedule: Schedule, facts: Facts) -> GridLaunch:
     if schedule.has_shared_scratch:
         shared += schedule.teams_per_block * scratch
     elif stage.scratch:
-        blocks = min(blocks, max(facts.resident_threads // schedule.block, 1))
+        affordable = _MOST_SCRATCH_BYTES // max(schedule.teams_per_block * scratch, 1)
+        blocks = min(blocks, max(min(facts.resident_threads // schedule.block, affordable), 1))
         buffers += (room := Buffer(f"scratch{len(facts.workspace)}", uint8),)
         facts.reserve(room, min(blocks * schedule.teams_per_block, vectors) * scratch)
     return GridLaunch(schedule, blocks, shared, buffers, tuple(map(facts, stage.sizes)))

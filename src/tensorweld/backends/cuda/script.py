@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorweld.backends.arrays.device_array import DeviceArray, dense_strides
 from tensorweld.backends.cuda.facts import Facts, aligned_bytes, value_of
-from tensorweld.backends.cuda.operations import VECTOR_BYTES, GridLaunch, Operation
-from tensorweld.backends.cuda.runtime.device import Device
+from tensorweld.backends.cuda.operations import VECTOR_BYTES, GridLaunch, Operation, Schedule
+from tensorweld.backends.cuda.runtime.device import Device, Loaded
 from tensorweld.backends.cuda.stages import operations_of
-from tensorweld.backends.protocol import Weights
 from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.kernel.scalar import Buffer
 from tensorweld.ir.shapes.symbolic import Size, Symbol, atoms_in
+from tensorweld.plan.memory import touched_by
+from tensorweld.plan.sites import Site
 from tensorweld.plan.steps import Allocate, Check, Launch, LibraryCall, Nested, Plan, Step, Storage
 from tensorweld.support.errors import AllocationError
 from tensorweld.support.memo import cached_property
@@ -28,34 +30,53 @@ ABSOLUTE, WORKSPACE, FIRST_PARAM = range(3)
 Place = tuple[int, int]  # The number of a base, and a distance from it.
 
 
+_numbers = itertools.count()
+
+
 @dataclass(frozen=True)
 class Setting:
-    """What all the scripts of a program share."""
+    """What all the scripts of a program share on one device."""
 
-    plan: Plan
     device: Device
-    bases: Mapping[Storage | Allocate, int]  # Of each parameter, arena and storage that is allocated apart.
+    sites: Sequence[Site]
     constants: Mapping[Storage, DeviceArray]
-    weights: Weights
+    kernels: dict[Schedule, Loaded]  # They stay loaded for as long as the program lives.
     tf32: bool
     dump: Callable[[str, Callable[[], str]], None]
+
+
+class Frame(NamedTuple):
+    """What the scripts of one plan share."""
+
+    plan: Plan
+    bases: Mapping[Storage | Allocate, int]  # Of each parameter, arena and storage that is allocated apart.
+    first_places: Mapping[Storage, Place]
+
+    @classmethod
+    def of(cls, plan: Plan, constants: Mapping[Storage, DeviceArray]) -> Frame:
+        bases = {owner: number for number, owner in enumerate([*plan.params, *plan.owners], FIRST_PARAM)}
+        used = (each for step in plan.steps for touched in touched_by(step) for each in touched if each in constants)
+        places = {each: (ABSOLUTE, constants[each]._address) for each in used}
+        return cls(plan, bases, places | {param: (bases[param], 0) for param in plan.params})
 
 
 class Script:
     def __init__(
         self,
         setting: Setting,
+        frame: Frame,
         steps: Sequence[Step],
         sizes: Mapping[Symbol, int],
         misalignments: Sequence[int],
         earlier: Script | None,
     ) -> None:
         self.sizes = sizes
+        self.number = next(_numbers)  # It names the script where a reference would keep the program's weights alive.
         self.allocations: list[tuple[int, int]] = []  # Each base with its size in bytes.
-        self.places: dict[Storage, Place] = dict(earlier.places) if earlier else _first_places(setting)
+        self.places: dict[Storage, Place] = dict(earlier.places if earlier else frame.first_places)
         self.following: dict[tuple[int, ...], Script] = {}  # The next stretch's, by the sizes learnt in between.
         self.misalignments = misalignments
-        self._setting = setting
+        self._setting, self._frame = setting, frame
         self._misalignments = dict(enumerate(misalignments, FIRST_PARAM))
         self._workspace_bytes = 0
         self._filled_for: list[int] = []
@@ -66,7 +87,7 @@ class Script:
             elif isinstance(step, Allocate):
                 self._allocate(step)
             elif isinstance(step, Nested):
-                self.places |= {storage: (setting.bases[storage], 0) for storage in step.adopted.values()}
+                self.places |= {storage: (frame.bases[storage], 0) for storage in step.adopted.values()}
             elif isinstance(step, Launch):
                 bound += [(step, *each) for each in self._operations(step)]
         if self._workspace_bytes:
@@ -79,16 +100,18 @@ class Script:
 
     def _check(self, check: Check) -> None:
         if not check.condition.holds_at(self.value(check.condition.size)):
-            site = self._setting.plan.sites[check.site]
+            site = self._setting.sites[check.site]
             raise site.failure([self.value(each) for each in site.reported])
 
     def _allocate(self, step: Allocate) -> None:
-        bases = self._setting.bases
+        bases = self._frame.bases
         for storage in step.separate:
             self.allocations.append((bases[storage], self.value(storage.type.byte_count)))
             self.places[storage] = bases[storage], 0
         if step.slots:
-            *starts, end = accumulate((aligned_bytes(self.value(slot.byte_count)) for slot in step.slots), initial=0)
+            *starts, end = itertools.accumulate(
+                (aligned_bytes(self.value(slot.byte_count)) for slot in step.slots), initial=0
+            )
             self.allocations.append((bases[step], end))
             self.places |= {each: (bases[step], at) for slot, at in zip(step.slots, starts) for each in slot.tenants}
 
@@ -127,17 +150,19 @@ class Script:
         return [(operation, words_of(operation)) for operation in operations]
 
     def _compile(self, bound: Sequence[tuple[Launch, Operation, list[Place]]]) -> None:
-        device = self._setting.device
+        device, kernels = self._setting.device, self._setting.kernels
         calls = [operation for _, operation, _ in bound if isinstance(operation, GridLaunch)]
-        device.compile((call.schedule for call in calls), self._setting.dump)
+        if new := [call.schedule for call in calls if call.schedule not in kernels]:
+            kernels.update(device.compile(new, self._setting.dump))
+        self.polls = any(call.schedule.stage.polls for call in calls)
         self.can_fail = any(call.schedule.stage.can_fail for call in calls)
         places = [place for _, _, words in bound for place in words]
         self._bases, self._distances = np.array(places, np.int64).reshape(-1, 2).T.copy()
         # Until the first run fills them, the words are as aligned as they are sure to be, and no more.
         self._words = np.array([self._least_aligned(place) for place in places], np.int64)
-        ends = accumulate(len(words) for _, _, words in bound)
+        ends = itertools.accumulate(len(words) for _, _, words in bound)
         self.commands = [
-            device.command(operation, self._words[end - len(words) : end], tf32=self._setting.tf32)
+            device.command(operation, self._words[end - len(words) : end], kernels, tf32=self._setting.tf32)
             for (_, operation, words), end in zip(bound, ends)
         ]
 
@@ -149,7 +174,7 @@ class Script:
     @cached_property
     def result_layouts(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
         """The shape and strides of each result, for the plan's last stretch."""
-        shapes = [(tuple(map(self.value, type.shape)), type.dtype.itemsize) for _, type in self._setting.plan.results]
+        shapes = [(tuple(map(self.value, type.shape)), type.dtype.itemsize) for _, type in self._frame.plan.results]
         return [(shape, dense_strides(shape, itemsize)) for shape, itemsize in shapes]
 
     def fill_words(self, bases: Sequence[int]) -> None:
@@ -162,11 +187,6 @@ def checked_value(size: Size, sizes: Mapping[Symbol, int]) -> int:
     if not -(2**63) <= (value := value_of(size, sizes)) < 2**63:
         raise AllocationError.of_overflow()
     return value
-
-
-def _first_places(setting: Setting) -> dict[Storage, Place]:
-    places = {param: (setting.bases[param], 0) for param in setting.plan.params}
-    return places | {storage: (ABSOLUTE, array._address) for storage, array in setting.constants.items()}
 
 
 @lru_cache(maxsize=4096)

@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 from tensorweld.compiler.traced import Traced
 from tensorweld.frontends.torch.cut_graph import CutGraph
 from tensorweld.frontends.torch.fallbacks import report_ops
+from tensorweld.frontends.torch.gpus import call_on, gpus_of
 from tensorweld.frontends.torch.nodes import (
     attribute_of,
     base_of,
@@ -51,12 +52,14 @@ class Piece:
 
     def __init__(self, cut: Cut, settings: Settings, frozen: Mapping[Node, Constant] | None = None) -> None:
         self.cut, self.settings, self._frozen = cut, settings, frozen or {}
-        examples = [example_of(node) for node in (*cut.inputs, *cut.nodes)]
-        self._is_on_gpu = any(isinstance(each, torch.Tensor) and each.is_cuda for each in examples)
+        self._gpu = next(iter(gpus_of(map(example_of, (*cut.inputs, *cut.nodes)))), None)
         written = {source_of(node) for node in cut.outputs if is_mutation(node)}
         self._passed = [(at, _reader(node, written)) for at, node in enumerate(cut.inputs) if node not in self._frozen]
-        self._dispatcher = Dispatcher(self._trace, settings.options(is_on_gpu=self._is_on_gpu))
+        self._dispatcher = Dispatcher(self._trace, settings.options(self._gpu))
         built = CutGraph(cut, self._frozen, [_hints(example_of(cut.inputs[at])) for at, _ in self._passed])
+        for node in cut.nodes if self._gpu else ():
+            if set(gpus_of(map(example_of, (node, *node.all_input_nodes)))) - {self._gpu}:
+                built.refused[node] = f"it uses a second GPU besides {self._gpu}"
         self.refused, self._first = built.refused, built.traced()
         self._draws = built.draws
         self._writers = [self._writer(node) for node in cut.outputs] if not self.refused else []
@@ -71,7 +74,8 @@ class Piece:
         if self._draws:  # From PyTorch's generator, so that `torch.manual_seed` decides it.
             arrays.append(torch.randint(2**62, (2,), device="cpu").numpy())
         try:
-            results = iter(self._dispatcher.call(None, arrays))
+            call = self._dispatcher.call
+            results = iter(call(None, arrays) if self._gpu is None else call_on(self._gpu, call, None, arrays))
         except _RefusedError as error:
             refused = error.nodes
         except LinAlgError as error:
@@ -112,7 +116,7 @@ class Piece:
         order, device = memory_order(example) if not example.is_sparse else (), example.device
 
         def dense(array: Any, order: Sequence[int]) -> torch.Tensor:
-            return as_tensor(array, order).to(device) if self._is_on_gpu else as_tensor(array, order)
+            return as_tensor(array, order).to(device) if self._gpu else as_tensor(array, order)
 
         def sparse(results: Any, _: Sequence[Any]) -> torch.Tensor:
             rows, values, height = next(results), next(results), next(results).item()

@@ -37,6 +37,7 @@ class Settings:
                 raise ArgumentError(f"expected the option {name} to be a {kind.__name__}, got {value!r}")
         return cls(**options)
 
-    def options(self, *, is_on_gpu: bool) -> Options:
-        allows_tf32 = is_on_gpu and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        return Options("cuda" if is_on_gpu else self.device, _PYTORCHS_THREADS, allows_tf32)
+    def options(self, gpu: torch.device | None) -> Options:
+        if gpu is None:
+            return Options(self.device, _PYTORCHS_THREADS)
+        return Options(f"cuda:{gpu.index}", _PYTORCHS_THREADS, torch.backends.cuda.matmul.fp32_precision == "tf32")

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from tensorweld.frontends.torch.gpus import as_device_array, from_device_array
 from tensorweld.ir.dtypes import SHORT_NAMES, Array, DType, bfloat16, int16
 from tensorweld.ir.graph.constant import Constant
 from tensorweld.ir.shapes.types import strides_in_order
-from tensorweld.runtime.arguments import as_argument
 from tensorweld.support.errors import UnsupportedError
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in SHORT_NAMES}
@@ -40,12 +40,12 @@ def reflagged(tensor: torch.Tensor, *, is_conj: bool, is_neg: bool) -> torch.Ten
 
 def as_array(tensor: torch.Tensor, *, is_written: bool = False) -> Any:
     """The memory as it is, whatever the tensor's flags for a lazy conjugate or sign. It does not keep that alive."""
-    if not tensor.is_cpu:
-        return as_argument(reflagged(tensor.detach(), is_conj=False, is_neg=False))
     # Asking for a pointer that can write ends the sharing of copy-on-write memory.
     dtype, address = DTYPES[tensor.dtype], tensor.data_ptr() if is_written else tensor.const_data_ptr()
     if not address:  # It is empty, or one of the zeros that autograd makes without memory.
         return np.zeros(tensor.shape, dtype)
+    if not tensor.is_cpu:
+        return as_device_array(tensor, address, dtype)
     strides = None if tensor.is_contiguous() else [stride * dtype.itemsize for stride in tensor.stride()]
     return np.ndarray(tensor.shape, dtype, _MEMORY, address - 1, strides)
 
@@ -60,7 +60,7 @@ def as_tensor(array: Array, order: Sequence[int]) -> torch.Tensor:
     shape = [array.shape[order.index(axis)] for axis in range(array.ndim)]
     strides: Any = strides_in_order([max(size, 1) for size in shape], order)
     if not isinstance(array, np.ndarray):
-        return torch.from_dlpack(array).as_strided(shape, strides).detach()
+        return from_device_array(array, shape, strides)
     dtype = int16 if array.dtype == bfloat16 else array.dtype
     if not array.size:
         return torch.empty_strided(shape, strides, dtype=getattr(torch, array.dtype.name))

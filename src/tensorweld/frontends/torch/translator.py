@@ -159,7 +159,6 @@ def is_supported(example: Any) -> bool:
         isinstance(example, torch.Tensor)
         and example.dtype in DTYPES
         and example.device.type in ("cpu", "cuda")
-        and not example.device.index
         and example.layout in (torch.strided, torch.sparse_coo)
     )
 

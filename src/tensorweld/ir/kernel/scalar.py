@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from tensorweld.ir.dtypes import SHORT_NAMES, DType, bool_, int64, uint32
-from tensorweld.ir.interning import Interned
+from tensorweld.ir.interning import Interned, by_fields
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Atom, Interval, Size, Sym
 from tensorweld.support.memo import cached_property
@@ -29,6 +29,8 @@ class Buffer(metaclass=Interned):
     name: str
     dtype: DType
 
+    __reduce__ = by_fields
+
     def __str__(self) -> str:
         return self.name
 
@@ -39,6 +41,8 @@ def _operator(function: str, *, swap: bool = False) -> Callable[[Expr, Expr | fl
 
 class Expr(metaclass=Interned):
     dtype: DType
+
+    __reduce__ = by_fields
 
     @cached_property
     def parts(self) -> tuple[Any, ...]:

@@ -20,7 +20,7 @@ from tensorweld.ir.kernel.loops import (
     transform,
 )
 from tensorweld.ir.kernel.nests import AskHost, Bind, BindExactly, CallScalar, Fail, Iterate, Rarely, Reserve
-from tensorweld.ir.kernel.scalar import Buffer, Literal, Load, SizeValue
+from tensorweld.ir.kernel.scalar import Buffer, Literal, Load, Local, SizeValue
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free
@@ -59,6 +59,16 @@ class LoopFacts:
     dependence: str | None = None
     ordered_failure: str | None = None
     host_call: str | None = None
+
+    def note_totals(self, loop: Iterate) -> None:
+        """Once it is known which of them are in registers."""
+        if not all(isinstance(each, Local) for each in loop.totals):
+            self.dependence = self.dependence or f"{at_line(self.step.location)} keeps a total in memory"
+
+    @property
+    def against_threads(self) -> str | None:
+        failure = self.ordered_failure
+        return self.dependence or (failure and f"an error at {failure} must find the writes in order")
 
 
 class Flattener:

@@ -37,7 +37,7 @@ class CachedVariants:
     def __init__(self, traced: Traced, signature: Signature, options: Options) -> None:
         self._traced = traced
         self._options = options
-        self._key = (traced.digest, signature, options.device, options.backend.target_key())
+        self._key = (traced.digest, signature, options.tf32, options.backend.target_key())
         self._packs: list[Any] = []
 
     def _listed(self) -> list[Hints]:
@@ -57,7 +57,7 @@ class CachedVariants:
                 image = Image(record.image.code, STORE.adopt(record.digests, record.image.weights), sites)
                 if isinstance(graph := self._traced.body, Graph):
                     self._move_weights_to_store(graph, hints)
-                return hints, self._options.backend.load(image, self._options.threads)
+                return hints, self._options.backend.load(image, self._options.threads, STORE)
         return None
 
     def _move_weights_to_store(self, graph: Graph, hints: Hints) -> None:
@@ -67,8 +67,7 @@ class CachedVariants:
         STORE.arrays([reduce(Constant.derived, steps, origins[name]) for name, steps in lineages if name in origins])
 
     def add(self, hints: Hints, executable: Executable) -> None:
-        assert executable.image is not None
-        if any(node.op.is_users for node in self._traced.graph.walk()):
+        if executable.image is None or any(node.op.is_users for node in self._traced.graph.walk()):
             return
         record = _Record(executable.image, [each.digest for each in executable.constants], self._traced.locations)
         self._packs += records.put(self._key_of("code", hints), record)

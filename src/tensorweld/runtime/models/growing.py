@@ -16,6 +16,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tensorweld.backends.arrays import device_array
+from tensorweld.backends.arrays.device_array import DeviceArray, holder_of
+from tensorweld.backends.protocol import DeviceMemory
 from tensorweld.compiler.options import Options
 from tensorweld.ir.dtypes import Array, DType, bool_
 from tensorweld.ir.graph.builder import Builder
@@ -54,7 +57,9 @@ class _Cache(NamedTuple):
         shape = tuple("$capacity" if axis == self.axis else None for axis in range(self.rank))
         return Port(self.room, self.past.dtype, shape)
 
-    def start_of(self, room: Array, length: int) -> Array:
+    def start_of(self, room: Any, length: int) -> Any:
+        if type(room) is DeviceArray:
+            return device_array.start_of(room, self.axis, length)
         return room[(slice(None),) * self.axis + (slice(length),)]
 
 
@@ -68,8 +73,8 @@ class _Caches(NamedTuple):
 
 @dataclass(slots=True)
 class _Rooms:
-    arrays: list[Array]
-    shown: list[Array]  # The same memory, read-only.
+    arrays: list[Any]
+    shown: list[Any]  # The same memory, read-only.
     capacity: int
     latest: Sequence[weakref.ref[Array]] = ()
     shapes: Sequence[tuple[int, ...]] = ()
@@ -77,8 +82,6 @@ class _Rooms:
 
 class GrowingModel(Model):
     def __init__(self, source: ModelSource, options: Options, shapes: ShapesArgument = None) -> None:
-        if options.backend.memory() is not None:
-            raise UnsupportedError(f"grow_caches needs the host's memory, unlike the device {options.device!r}")
         self._plain = plain = Model(source, options, shapes)
         key = ("caches", source.digest, shapes)
         is_known = source.digest and not USERS_OPERATORS and options.uses_cache
@@ -87,6 +90,7 @@ class GrowingModel(Model):
             if is_known:
                 records.put(key, caches)
         self._caches: _Caches = caches
+        self._cache_outputs = {each.output for each in caches.members}
         self._latest: dict[int, _Rooms] = {}  # By the identity of the first view that was given out.
         # Rooms that nothing shows any more. Fresh pages would cost a search that forks ten times its copying.
         self._spares: list[deque[Array]] = [deque(maxlen=1) for _ in caches.members]
@@ -101,6 +105,8 @@ class GrowingModel(Model):
         if not is_right:  # As in a batch whose rows end at different places.
             rooms = self._new_rooms(inputs, length)
             *outputs, _ = super().run(self._with_rooms(inputs, rooms, 0, length))
+        if type(rooms.arrays[0]) is DeviceArray and not self._has_device_inputs(inputs):
+            outputs = [each if at in self._cache_outputs else _on_host(each) for at, each in enumerate(outputs)]
         views = [cache.start_of(shown, length) for cache, shown in zip(self._caches.members, rooms.shown)]
         for cache, view in zip(self._caches.members, views):
             outputs[cache.output] = view
@@ -118,6 +124,11 @@ class GrowingModel(Model):
 
     def _portable(self) -> tuple[Description, Sequence[SavedGraph]]:
         return self._plain._portable()
+
+    def _has_device_inputs(self, inputs: Mapping[str, Any]) -> bool:
+        """Besides the caches, which are on a GPU even if the caller works on the host."""
+        pasts = {each.past.name for each in self._caches.members}
+        return any(holder_of(item) for name, item in inputs.items() if name not in pasts)
 
     def _length_after(self, inputs: Mapping[str, Any]) -> int | None:
         """None if an input is missing, or has the wrong rank."""
@@ -141,16 +152,15 @@ class GrowingModel(Model):
     def _new_rooms(self, inputs: Mapping[str, Any], length: int) -> _Rooms:
         """With the past in them."""
         rooms = _Rooms([], [], max(1 << length.bit_length(), _LEAST_CAPACITY))
+        memory = next(filter(None, map(holder_of, inputs.values())), None) or self._options.backend.memory()
         for cache, spares in zip(self._caches.members, self._spares):
             past = inputs[cache.past.name]
             past = past if type(past) is np.ndarray and past.dtype == cache.past.dtype else fitted(cache.past, past)
-            require_reachable([past], self._options.device)
-            room = _reused(spares, with_entry(past.shape, cache.axis, rooms.capacity), past.dtype)
-            cache.start_of(room, past.shape[cache.axis])[...] = cache.start_of(past, rooms.capacity)
-            shown = np.frombuffer(room.reshape(-1).view(np.uint8).data.toreadonly(), room.dtype)  # Every view's base.
-            weakref.finalize(shown, spares.append, room)
+            require_reachable([past], self._options.backend)
+            shape, kept = with_entry(past.shape, cache.axis, rooms.capacity), cache.start_of(past, rooms.capacity)
+            room, shown = _device_room(cache, kept, shape, memory) if memory else _host_room(cache, kept, shape, spares)
             rooms.arrays.append(room)
-            rooms.shown.append(shown.reshape(room.shape))
+            rooms.shown.append(shown)
         return rooms
 
     def _with_rooms(self, inputs: Mapping[str, Any], rooms: _Rooms, kept: int, length: int) -> dict[str, Any]:
@@ -174,6 +184,26 @@ class GrowingModel(Model):
             prepare(self._plain, inputs)
             raise ShapeError("expected the caches to have the ranks that the model declares")
         return self._behind_past(inputs, self._new_rooms(inputs, length), length)
+
+
+def _on_host(item: Any) -> Any:
+    return np.asarray(item) if type(item) is DeviceArray else item
+
+
+def _host_room(cache: _Cache, past: Array, shape: tuple[Any, ...], spares: deque[Array]) -> tuple[Any, Any]:
+    """A room that starts with the past, and the same memory read-only."""
+    room = _reused(spares, shape, past.dtype)
+    cache.start_of(room, past.shape[cache.axis])[...] = past
+    shown = np.frombuffer(room.reshape(-1).view(np.uint8).data.toreadonly(), room.dtype)  # Every view's base.
+    weakref.finalize(shown, spares.append, room)
+    return room, shown.reshape(room.shape)
+
+
+def _device_room(cache: _Cache, past: Any, shape: tuple[Any, ...], memory: DeviceMemory) -> tuple[Any, Any]:
+    room = device_array.empty(memory, past.dtype, shape)
+    source = past if type(past) is DeviceArray else device_array.uploaded(np.ascontiguousarray(past), memory)
+    device_array.overwrite(cache.start_of(room, past.shape[cache.axis]), source)
+    return room, device_array.read_only(room)
 
 
 def _reused(spares: deque[Array], shape: tuple[Any, ...], dtype: DType) -> Array:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any
 
 from tensorweld.backends.cpu.codegen.scope import CONTEXT, Scope
 from tensorweld.backends.cpu.codegen.statements import SERIAL
@@ -14,7 +12,8 @@ from tensorweld.backends.cpu.nests import threads
 from tensorweld.backends.cpu.nests.frames import Frame, isolated, may_take_long, poll_host
 from tensorweld.backends.cpu.runtime.abi import Context, Status, report
 from tensorweld.backends.llvm.builder import BOOL, I64, PTR, Reg, Variable
-from tensorweld.backends.llvm.evaluator import Lanes, size_function
+from tensorweld.backends.llvm.evaluator import Lanes
+from tensorweld.backends.llvm.exact_sizes import with_overflow
 from tensorweld.backends.llvm.scalar_functions import register_type
 from tensorweld.ir.kernel.loops import Address, Assign, Body, If, Loop, Statement, accesses, defined_in, extent
 from tensorweld.ir.kernel.nests import (
@@ -30,9 +29,8 @@ from tensorweld.ir.kernel.nests import (
     walk,
 )
 from tensorweld.ir.kernel.scalar import Local
-from tensorweld.ir.shapes.symbolic import Size, SizeFunction, Sym, Symbol
+from tensorweld.ir.shapes.symbolic import Size, Symbol
 from tensorweld.plan.counting import code_size
-from tensorweld.plan.nests.ranges import may_overflow_by_itself
 
 _LONGEST_STRETCH = 1 << 16  # Of a loop that has nothing else around it to poll.
 _LONGEST_WAIT = 1 << 22  # A lane that never leaves its loop must not hide the error of an earlier one.
@@ -250,33 +248,10 @@ def _heed(scope: Scope) -> None:
 
 
 def _exactly(scope: Scope, size: Size) -> Reg:
-    fn, overflows = scope.fn, [scope.fn.const(False, BOOL)]
-
-    def combined(operation: Any, left: Reg, right: Reg) -> Reg:
-        result, overflow = fn.with_overflow(operation, left, right)
-        overflows.append(overflow)
-        return result
-
-    def computed(part: Size) -> Reg:
-        if not isinstance(part, Sym) or isinstance(part, Symbol):
-            overflows.append(fn.const(isinstance(part, int) and not -(2**63) <= part < 2**63, BOOL))
-            return scope.index(part)
-        if isinstance(part, SizeFunction):
-            arguments = list(map(computed, part.arguments))
-            if may_overflow_by_itself(part):
-                overflows.append(arguments[0].eq(-(2**63)) & arguments[1].eq(-1))
-            return size_function(part, arguments)
-        factors: Iterable[Sequence[Size]] = (
-            (*atoms, by) if by != 1 or not atoms else atoms for atoms, by in part.terms
-        )
-        return reduce(
-            partial(combined, "sadd"), (reduce(partial(combined, "smul"), map(computed, each)) for each in factors)
-        )
-
-    result = computed(size)
-    with fn.when(_among_lanes(scope, reduce(operator.or_, overflows)).any(), rarely=True):
+    result, has_overflowed = with_overflow(scope, size)
+    with scope.fn.when(_among_lanes(scope, has_overflowed).any(), rarely=True):
         report(scope.values[CONTEXT], Status.SIZE_OVERFLOW)
-        fn.ret()
+        scope.fn.ret()
     return result
 
 

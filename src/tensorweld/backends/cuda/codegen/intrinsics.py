@@ -98,3 +98,8 @@ def report(record: Reg, *values: Reg) -> None:
     with fn.when(atomic("xchg", record, fn.const(1, I64)).eq(0)):
         for position, value in enumerate(values, 1):
             fn.set_word(record, position, value)
+
+
+def fresh_word(record: Reg, position: int) -> Reg:
+    """As the host or another thread has left it by now."""
+    return record.fn.emit(I64, f"load volatile i64, {record.offset(position, I64)}, align 8")

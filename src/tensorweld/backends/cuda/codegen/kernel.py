@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from tensorweld.backends.cuda.codegen import intrinsics
+from tensorweld.backends.cuda.codegen.iterations import run_nest
 from tensorweld.backends.cuda.codegen.nest import Nest
 from tensorweld.backends.cuda.codegen.scope import ERRORS, Scope
 from tensorweld.backends.cuda.codegen.statements import Generator
 from tensorweld.backends.cuda.codegen.team import Team
-from tensorweld.backends.cuda.operations import Schedule
+from tensorweld.backends.cuda.operations import ENTRY, Schedule
 from tensorweld.backends.cuda.schedule import exchange_bytes, padded_bytes
 from tensorweld.backends.llvm.builder import I8, I64, PTR, Function, Module, Reg
-
-ENTRY = "stage"
 
 
 def generate(schedule: Schedule, capability: int) -> Module:
@@ -39,7 +38,11 @@ def generate(schedule: Schedule, capability: int) -> Module:
     # Interleaved teams share their barriers, so a block goes round together even where it runs out of rows.
     with fn.loop(first if is_interleaved else first + own, rows.count, stride) as position:
         row = position + own if is_interleaved else position
-        Generator(schedule, team, row < rows.count if is_interleaved else None).run(rows.enter(row), stage.loop.body)
+        has_row = row < rows.count if is_interleaved else None
+        if stage.is_nest:
+            run_nest(rows.enter(row), schedule, row)
+        else:
+            Generator(schedule, team, has_row).run(rows.enter(row), stage.loop.body)
         if stage.scratch:
             team.barrier()
     fn.ret()

@@ -6,7 +6,6 @@ from tensorweld.backends.llvm.compiling import Machine, compile_assembly
 
 # Each is the oldest of a family. PTX for it runs on every later GPU.
 _ARCHITECTURES = (90, 80, 75)
-OLDEST_ARCHITECTURE = _ARCHITECTURES[-1]
 
 
 def compile_ptx(text: str, capability: int) -> str:

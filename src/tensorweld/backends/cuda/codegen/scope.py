@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,10 +26,11 @@ class Scope(Evaluator):
         super().__init__(fn, values)
         self.active: Reg | None = None
         self._aligned = aligned
+        self.on_bad_index: Callable[..., None] = partial(intrinsics.report, values[ERRORS])
 
     def _report(self, site: Reg, index: Reg, extent: Reg) -> None:
         with self.fn.only_if(self.active):
-            intrinsics.report(self.values[ERRORS], site, index, extent)
+            self.on_bad_index(site, index, extent)
 
     def _random_word(self, word: RandomWord) -> Reg:
         fn, lanes = self.fn, self.lanes

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import time
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,11 @@ import numpy as np
 from tensorweld.backends.arrays.dlpack import CPU
 from tensorweld.backends.cpu.link.linker import Library
 from tensorweld.backends.cpu.target import describe, runnable_targets
-from tensorweld.backends.cuda.codegen import intrinsics, kernel
+from tensorweld.backends.cuda.codegen import intrinsics
 from tensorweld.backends.cuda.facts import BLOCK_ALIGNMENT
-from tensorweld.backends.cuda.operations import Gemm, GridLaunch, Matrix
+from tensorweld.backends.cuda.operations import ENTRY, Gemm, GridLaunch, Matrix
 from tensorweld.backends.cuda.runtime import fibers
-from tensorweld.backends.cuda.runtime.device import Command, Device
+from tensorweld.backends.cuda.runtime.device import Command, Device, Loaded, stored_or_compiled
 from tensorweld.backends.llvm.compiling import compile_object
 from tensorweld.ir.dtypes import Array
 from tensorweld.support.errors import AllocationError, DeviceError, InternalError
@@ -41,7 +42,8 @@ class _Memory:
 class Simulator(Device):
     """It has an H100's size, so that it gets an H100's schedules."""
 
-    name = "cuda-sim"
+    name = kind = "cuda-sim"
+    ordinal = 0
     capability = 90
     resident_threads = 132 * 2048
     dlpack_device = (CPU, 0)
@@ -51,6 +53,7 @@ class Simulator(Device):
         if not self._host.has_fma:
             raise DeviceError("cuda-sim needs a processor with fused multiply-add and float16 conversions")
         self._threads = fibers.Threads(self._host)
+        self._running: Future[None] | None = None  # A launch that the host may have to stop.
         super().__init__()
 
     def allocate(self, byte_count: int) -> _Memory:
@@ -62,29 +65,45 @@ class Simulator(Device):
     def download(self, host_address: int, address: int, byte_count: int) -> None:
         ctypes.memmove(host_address, address, byte_count)
 
+    def copy(self, target: tuple[int, int], source: tuple[int, int], row_bytes: int, row_count: int) -> None:
+        for row in range(row_count):
+            ctypes.memmove(target[0] + row * target[1], source[0] + row * source[1], row_bytes)
+
     def _host_words(self, count: int) -> Array:
         return np.zeros(count, np.int64)
 
-    def mark(self) -> Callable[[], None]:
-        return lambda: None
+    def mark(self) -> None:
+        pass
 
-    def _load(self, texts: Sequence[str]) -> Iterable[tuple[Library, bool]]:
-        for text in texts:
-            is_cooperative = any(name in text for name in fibers.MEETING_POINTS)
-            for_host = text.replace(f"@{intrinsics.PREFIX}", f"@{fibers.PREFIX}").replace("ptx_kernel", "internal")
-            for_host = for_host.replace("x bfloat>", "x i16>")  # Only their bits are used.
-            code = compile_object(for_host + _entry(text), self._host)
-            yield Library(code, [_ENTRY], self._threads.exports), is_cooperative
+    def wait_for_mark(self) -> None:
+        if running := self._running:
+            wait([running])
+            self._running = None
+            running.result()
 
-    def _launch(self, function: tuple[Library, bool], call: GridLaunch, words: Array) -> Command:
-        library, is_cooperative = function
+    def is_before_mark(self) -> bool:
+        return self._running is not None and not self._running.done()
 
+    def _load(self, texts: Sequence[str]) -> list[Loaded]:
+        codes = list(stored_or_compiled(texts, self._host, lambda text: compile_object(_for_host(text), self._host)))
+        meet = (any(name in text for name in fibers.MEETING_POINTS) for text in texts)
+        return [Loaded((Library(code, [_ENTRY], self._threads.exports), each)) for code, each in zip(codes, meet)]
+
+    def run(self, kernel: Loaded, words: Array, blocks: int, threads: int, shared_bytes: int) -> str:
+        """What went wrong, if anything did."""
+        library, is_cooperative = kernel.function
+        return self._threads.run(library[_ENTRY], words.ctypes.data, blocks, threads, shared_bytes, is_cooperative)
+
+    def _launch(self, kernel: Loaded, call: GridLaunch, words: Array) -> Command:
         def launch(_: Any) -> None:
-            shape = call.blocks, call.schedule.block, call.shared_bytes
-            if fault := self._threads.run(library[_ENTRY], words.ctypes.data, *shape, is_cooperative):
+            if fault := self.run(kernel, words, call.blocks, call.schedule.block, call.shared_bytes):
                 raise InternalError(f"{fault}, in\n{call.schedule}")
 
-        return launch
+        def start(_: Any) -> None:
+            self._running = (helper := ThreadPoolExecutor(1)).submit(launch, None)
+            helper.shutdown(wait=False)
+
+        return start if call.schedule.stage.polls else launch
 
     def _product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command:
         def multiply(_: Any) -> None:
@@ -101,17 +120,27 @@ class Simulator(Device):
 
     def submit(self, commands: Sequence[Command], key: Hashable, fill_words: Callable[[], None]) -> None:
         fill_words()
-        self.time(commands)
+        for command in commands:
+            command(None)
 
     def time(self, commands: Sequence[Command]) -> list[float]:
         moments = [time.perf_counter()]
         for command in commands:
             command(None)
+            self.wait_for_mark()
             moments.append(time.perf_counter())
         return list(np.diff(moments))
 
+    def follow(self, stream: int | None) -> None:
+        """There is no other stream."""
+
     def precede(self, stream: int | None) -> None:
-        """Everything has run by the time it is queued."""
+        self.wait_for_mark()
+
+
+def _for_host(text: str) -> str:
+    linked = text.replace(f"@{intrinsics.PREFIX}", f"@{fibers.PREFIX}").replace("ptx_kernel", "internal")
+    return linked.replace("x bfloat>", "x i16>") + _entry(text)  # Only their bits are used.
 
 
 def _entry(text: str) -> str:
@@ -122,7 +151,7 @@ def _entry(text: str) -> str:
     for at, type in enumerate(types):
         lines += [f"%at{at} = getelementptr i64, ptr %words, i64 {at}", f"%word{at} = load {type}, ptr %at{at}"]
     arguments = ", ".join(f"{type} %word{at}" for at, type in enumerate(types))
-    return "\n".join([*lines, f"call void @{kernel.ENTRY}({arguments})", "ret void", "}"])
+    return "\n".join([*lines, f"call void @{ENTRY}({arguments})", "ret void", "}"])
 
 
 def _view(matrix: Matrix, address: int, shape: tuple[int, int], batch: int) -> Array:

@@ -20,7 +20,7 @@ from tensorweld.backends.cuda.stages.sorting import sort_stages
 from tensorweld.backends.cuda.stages.splitting import split_long_rows
 from tensorweld.backends.cuda.stages.tails import with_tail_apart
 from tensorweld.backends.cuda.stages.transposing import tiled
-from tensorweld.ir.kernel.loops import Attention, Contraction, Kernel, Product, Sort
+from tensorweld.ir.kernel.loops import Attention, Contraction, Kernel, Loop, Product, Sort
 
 Cut = Callable[[Stage, Facts], Iterable[Stage]]
 _CUTS: tuple[Cut, ...] = (without_collisions, split_long_rows, with_tail_apart, tiled)
@@ -40,7 +40,7 @@ def operations_of(kernel: Kernel, facts: Facts, *, calls_library: bool) -> Itera
         if isinstance(part, Gemm):
             yield part
         else:
-            yield from _calls(part, _CUTS, facts)
+            yield from _calls(part, () if part.is_nest else _CUTS, facts)
 
 
 def _calls(stage: Stage, cuts: Sequence[Cut], facts: Facts) -> Iterator[GridLaunch]:
@@ -65,6 +65,8 @@ def _generated(kernel: Kernel, facts: Facts) -> Iterator[Stage | Gemm]:
     match kernel.body:
         case (Contraction() as contraction,):
             yield as_stage((contraction.as_reduction(),))
+        case (Loop() as rows,) if (stage := Stage(rows, kernel.scratch)).is_nest:
+            yield stage
         case (Sort() as sort,):
             yield from sort_stages(sort, facts)
         case (_, *_):
