@@ -3,6 +3,7 @@ import re
 import signal
 import sys
 import zlib
+from contextlib import ExitStack
 from itertools import groupby
 
 import cache_passes
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only a few tests from each file, and no lengthy one")
     parser.addoption("--without-peers", action="store_true", help="skip the files that import a missing peer")
     parser.addoption("--device", choices=["cuda", "cuda-sim"], help="the device for the tests marked `device`")
+    parser.addoption("--stand-in", action="store_true", help="with `--device cuda`, use the stand-in for the driver")
     parser.addoption(
         "--through-cache",
         choices=["sample", "all", "none"],
@@ -107,7 +109,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def gpu(request, monkeypatch):
     """A real GPU if one was asked for. Else the simulator, with every buffer fenced and every kernel assembled."""
-    if request.config.getoption("device") == "cuda":
+    is_real, wants_stand_in = request.config.getoption("device") == "cuda", getattr(request, "param", "") == "stand-in"
+    if is_real and wants_stand_in:
+        pytest.skip("the other case has the real driver")
+    elif is_real:
+        yield "cuda"
+    elif wants_stand_in:
+        request.getfixturevalue("driver")
         yield "cuda"
     else:
         if sys.platform != "linux" or request.config.getoption("without_peers"):
@@ -116,6 +124,28 @@ def gpu(request, monkeypatch):
 
         with strict_simulator(monkeypatch):
             yield "cuda-sim"
+
+
+@pytest.fixture
+def machine(request, monkeypatch):
+    """Installs a stand-in for the driver, with the GPUs that it is told to have."""
+    if sys.platform != "linux" or request.config.getoption("without_peers"):
+        pytest.skip("the stand-in needs Linux and cuda-bindings")
+    from backends.cuda.stand_in import installed
+
+    with ExitStack() as stack:
+        yield lambda **gpus: stack.enter_context(installed(monkeypatch, **gpus))
+
+
+@pytest.fixture
+def driver(machine):
+    return machine()
+
+
+@pytest.fixture(autouse=True)
+def stand_in_if_asked(request):
+    if request.config.getoption("stand_in"):
+        request.getfixturevalue("driver")
 
 
 @pytest.fixture(autouse=True)

@@ -16,17 +16,27 @@ from tensorweld.ir.graph.nodes import Node, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.lowering import axes_of
 from tensorweld.ir.shapes.symbolic import Symbol, free
-from tensorweld.ops.creation import uniform_value
+from tensorweld.ops.contractions import matmul
+from tensorweld.ops.creation import constant, uniform_value
 from tensorweld.ops.views import concat
 
 Cones = Mapping[Value, Cone]
+_MOST_UNPACKING_STEPS = 16
 
 
 @dataclass(frozen=True)
 class Profit:
-    """With `checks_early`, a caller waits for the checks of indices, so those should finish soon."""
+    checks_early: bool = False  # A caller waits for the checks of indices, so those should finish soon.
+    unpacks_at_launch: bool = False  # A product decides by its sizes whether to store the weights that it computes.
 
-    checks_early: bool = False
+    def leaves_to_a_product(self, node: Node, uses: Sequence[Use]) -> bool:
+        """Whether the value is a step in unpacking a product's weights, to be fused whatever that seems to cost."""
+        if not self.unpacks_at_launch:
+            return False
+        is_operand = all(
+            use.role is Role.OPERAND and use.group.anchor and use.group.anchor.op is matmul for use in uses
+        )
+        return is_operand and _is_made_of_constants(node, _MOST_UNPACKING_STEPS)
 
     def against_checking_late(self, node: Node, uses: Sequence[Use]) -> str | None:
         is_early = (
@@ -94,6 +104,13 @@ class Profit:
 
     def joins_by_parts(self, joining: Node) -> bool:
         return len(joining.operands) > costs.MOST_BRANCHES
+
+
+def _is_made_of_constants(node: Node | None, steps: int) -> bool:
+    if node is None or not steps or node.op.failure:
+        return False
+    is_simple = node.op is constant or node.op.kind in (Kind.ELEMENTWISE, Kind.BROADCAST, Kind.INJECTIVE)
+    return is_simple and all(_is_made_of_constants(each.node, steps - 1) for each in node.operands)
 
 
 def _is_conversion(node: Node) -> bool:

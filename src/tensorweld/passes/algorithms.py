@@ -21,7 +21,7 @@ class Preferences:
     convolutions: ConvolutionPreferences | None = None  # Without these, each is a product of patches.
     has_procedures: bool = False  # For Fourier transforms, and to call LAPACK.
     selects_by_sorting: bool = False
-    block_products: BlockProducts = lambda *operands, **attributes: None
+    block_products: BlockProducts | None = None  # Without these, a launch chooses how to unpack weights.
 
 
 class _Chooser(Rewriter):
@@ -42,6 +42,7 @@ class _Chooser(Rewriter):
 def choose_algorithms(graph: Graph, preferences: Preferences) -> Graph:
     if preferences.convolutions:
         graph = choose_convolutions(graph, preferences.convolutions)
-    graph = choose_products(graph, preferences.block_products)
+    if preferences.block_products:
+        graph = choose_products(graph, preferences.block_products)
     has_choice = any(node.op in (fourier, *BY_SORTING) for node in graph.walk())
     return _Chooser(graph, preferences).run() if has_choice else graph

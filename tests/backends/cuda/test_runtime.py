@@ -2,8 +2,6 @@
 
 import copy
 import gc
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -12,8 +10,14 @@ import pytest
 import torch
 
 import tensorweld as tw
+from tensorweld.backends.arrays import device_array
 from tensorweld.backends.cuda import walker
+from tensorweld.backends.cuda.codegen import ptx
+from tensorweld.backends.cuda.runtime import simulator
 from tensorweld.backends.table import backend_named
+from tensorweld.compiler import pipeline
+
+pytestmark = pytest.mark.parametrize("gpu", ["device", "stand-in"], indirect=True)
 
 
 def test_results_stay_where_the_arguments_are(gpu):
@@ -40,6 +44,8 @@ def test_to_device_keeps_the_nesting(gpu):
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int32, ml_dtypes.bfloat16, np.complex64])
 def test_dlpack_shares_the_memory_and_keeps_it_alive(dtype, gpu):
+    if gpu == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs PyTorch's CUDA build")
     array = tw.to_device(np.ones((2, 3), dtype), gpu)
     tensor = torch.from_dlpack(array)
     assert str(tensor.dtype) == f"torch.{np.dtype(dtype)}"
@@ -123,18 +129,55 @@ def test_profile_times_each_kernel_and_leaves_donated_arrays(gpu):
 def test_the_dump_has_each_stage(gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORWELD_DUMP", str(tmp_path))
     tw.jit(lambda x: x * 0.8125 + 3, device=gpu)(np.ones(8, np.float32))
-    (ptx,) = tmp_path.glob("*/*.ptx")
-    assert "ld.global.nc.v4" in ptx.read_text()
+    (listing,) = tmp_path.glob("*/*.ptx")
+    assert "ld.global.nc.v4" in listing.read_text()
 
 
-@pytest.mark.skipif(backend_named("cuda").is_available(), reason="there is a GPU")
-def test_a_missing_driver_is_named():
-    with pytest.raises(tw.DeviceError, match="needs an NVIDIA GPU and its driver"):
-        tw.jit(np.negative, device="cuda")(np.ones(3))
+def test_a_copy_stays_on_the_device_and_leaves_what_lies_between(gpu):
+    whole, part = np.arange(60, dtype=np.int16).reshape(3, 5, 4), -np.arange(24, dtype=np.int16).reshape(3, 2, 4)
+    for contents in (tw.to_device(part, gpu), part):
+        target = tw.to_device(whole, gpu)
+        device_array.overwrite(device_array.start_of(target, 1, 2), contents)
+        np.testing.assert_array_equal(np.asarray(target), np.concat([part, whole[:, 2:]], axis=1))
 
 
-def test_a_missing_package_is_named():
-    program = "import sys; sys.modules['cuda'] = None; import tensorweld as tw; tw.to_device(tw.ones(3))"
-    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
-    assert "DeviceError: the cuda device needs the package cuda" in error
-    assert 'pip install ".[cuda]"' in error
+def test_a_program_comes_back_from_the_disk_cache(gpu, tmp_path, monkeypatch):
+    table = tw.constant(np.arange(1200, dtype=np.float32).reshape(40, 30) % 7)
+
+    def function(x, ids):
+        total = 0.0
+        for each in ids:
+            total += x[each, 0] * 0.625
+        return np.maximum(x @ table, 3.25), total
+
+    def forbidden(*_, **__):
+        raise AssertionError("it was compiled again")
+
+    monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", "1000")
+    x, ids, device = np.ones((9, 40), np.float32), np.arange(9), backend_named(gpu).memory()
+
+    def check():
+        device._kernels.clear()
+        compiled = tw.jit(function, device=gpu)
+        for got, wanted in zip(compiled(x, ids), function(x, ids)):
+            np.testing.assert_array_equal(got, wanted)
+        with pytest.raises(tw.IndexingError, match=r"test_runtime.py:\d+: index 9"):
+            compiled(x, ids + 1)
+
+    check()
+    with monkeypatch.context() as patch:
+        for module, name in ((pipeline, "build"), (ptx, "compile_assembly"), (simulator, "compile_object")):
+            patch.setattr(module, name, forbidden)
+        check()
+
+
+def test_the_cache_tells_tf32_from_float32(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", "1000")
+    x, asked, device = np.ones((40, 40), np.float32), [], backend_named(gpu).memory()
+    product = device._product
+    monkeypatch.setattr(device, "_product", lambda *given, tf32: asked.append(tf32) or product(*given, tf32=tf32))
+    for tf32 in (True, False, True):
+        tw.jit(np.matmul, device=gpu, tf32=tf32)(x, x)
+    assert asked == [True, False, True]

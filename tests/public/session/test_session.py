@@ -12,7 +12,6 @@ from frontends.onnx.models import parse
 import tensorweld as tw
 import tensorweld.onnx as runtime
 from tensorweld.backends.table import backend_named
-from tensorweld.onnx import providers
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 FEED = {"x": np.arange(6, dtype=np.float32).reshape(2, 1, 3), "count": np.array(4)}
@@ -124,16 +123,15 @@ def test_without_a_gpu_the_cpu_runs_the_model(model, monkeypatch):
     assert caught[0].filename == __file__
 
 
-def test_the_first_available_provider_is_chosen(model, monkeypatch):
-    monkeypatch.setitem(providers.DEVICES, CUDA, "reference")
+def test_the_first_available_provider_is_chosen(model, driver):
     assert (runtime.get_available_providers(), runtime.get_device()) == ([CUDA, CPU], "GPU")
     session = runtime.InferenceSession(model, providers=[CUDA, CPU], provider_options=[{"device_id": 0}, {}])
     assert session.get_provider_options() == {CUDA: {"device_id": "0"}, CPU: {}}
-    assert session.model._dispatcher._options.device == "reference"
+    assert session.model._dispatcher._options.device == "cuda:0"
     session.set_providers([CPU, CUDA])
     assert (session.get_providers(), session.model._dispatcher._options.device) == ([CPU], "cpu")
-    with pytest.raises(tw.UnsupportedError, match="expected device_id 0, got 1"):
-        session.set_providers([(CUDA, {"device_id": 1})])
+    with pytest.raises(tw.ArgumentError, match="expected a GPU's number as device_id, got '-1'"):
+        session.set_providers([(CUDA, {"device_id": -1})])
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,8 @@ class _CudaBackend(Backend):
         from tensorweld.passes.algorithms import Preferences
         from tensorweld.plan.planning import Habits
 
-        return Tuning(Preferences(selects_by_sorting=True), Habits(Profit(checks_early=True), library_for, form_nests))
+        profit = Profit(checks_early=True, unpacks_at_launch=True)
+        return Tuning(Preferences(selects_by_sorting=True), Habits(profit, library_for, form_nests))
 
     def compile(self, job: Job) -> Executable:
         from tensorweld.backends.cuda.executable import CudaExecutable

@@ -210,12 +210,28 @@ def _is_all_of(loop: Iterate, outer: Iterate) -> bool:
     rest = tuple(each.condition if isinstance(each, If) else each for each in statements if each is not loop)
     later = tuple(statements[statements.index(loop) + 1 :])
     return (
-        set(loop.totals) <= set(outer.totals)
+        _only_hands_on(rest, outer.totals, loop.totals)
         and not any(isinstance(each, Loop | Store) for each in leaves(rest))
-        and defined_in(rest).isdisjoint(outer.totals)
         and defined_in(loop).isdisjoint(each.buffer for each in accesses(rest))
         and not can_fail(later)  # An error in the loop comes first.
     )
+
+
+def _only_hands_on(statements: Sequence[Any], totals: Sequence[Any], inner_totals: Sequence[Any]) -> bool:
+    """Whether they copy the totals to the inner loop's and back, and add nothing themselves."""
+    copies = set(totals)
+    for each in statements:
+        if isinstance(each, Assign | Bind | BindExactly) and not copies.isdisjoint(mentioned_in(_source(each))):
+            if _source(each) not in copies:
+                return False
+            copies.add(each.local if isinstance(each, Assign) else each.symbol)
+    return copies.issuperset(inner_totals)
+
+
+def _source(statement: Assign | Bind | BindExactly) -> Any:
+    if isinstance(statement, BindExactly):
+        return statement.size
+    return statement.value.size if isinstance(statement.value, SizeValue) else statement.value
 
 
 def _with_own_totals(body: Body, totals: Sequence[Any]) -> Body:

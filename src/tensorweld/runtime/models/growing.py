@@ -171,10 +171,11 @@ class GrowingModel(Model):
         """Of the past only the shape counts, so a contiguous blank stands for it, and it is not copied."""
         first = self._caches.members[0]
         feed = self._with_rooms(inputs, rooms, np.shape(inputs[first.past.name])[first.axis], length)
-        blanks: dict[Any, Array] = {}
+        blanks: dict[Any, Any] = {}
+        memory = holder_of(rooms.arrays[0])
         for cache in self._caches.members:
             if (kind := (np.shape(feed[cache.past.name]), cache.past.dtype)) not in blanks:
-                blanks[kind] = np.zeros(*kind)
+                blanks[kind] = device_array.empty(memory, kind[1], kind[0]) if memory else np.zeros(*kind)
             feed[cache.past.name] = blanks[kind]
         return feed
 

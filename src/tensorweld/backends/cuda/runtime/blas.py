@@ -31,15 +31,21 @@ _STATUS_ALLOC_FAILED = 3
 _HEURISTIC_RESULT_WORDS = 12  # It starts with the algorithm.
 
 
+def _library() -> Any:
+    try:
+        library = load_library(load_nvidia_dynamic_lib("cublasLt").abs_path)
+    except DynamicLibNotFoundError as error:
+        raise DeviceError(f"matrix products on the cuda device need cuBLASLt; {INSTALL_ADVICE}") from error
+    library.cublasLtGetStatusName.restype = ctypes.c_char_p
+    library.cublasLtMatmul.argtypes = [*[c_void_p] * 14, c_size_t, c_void_p]
+    return library
+
+
 class Blas:
+    """For the GPU whose context is current."""
+
     def __init__(self, workspace: Allocation) -> None:
-        try:
-            path = load_nvidia_dynamic_lib("cublasLt").abs_path
-        except DynamicLibNotFoundError as error:
-            raise DeviceError(f"matrix products on the cuda device need cuBLASLt; {INSTALL_ADVICE}") from error
-        self._library = load_library(path)
-        self._library.cublasLtGetStatusName.restype = ctypes.c_char_p
-        self._library.cublasLtMatmul.argtypes = [*[c_void_p] * 14, c_size_t, c_void_p]
+        self._library = _library()
         self._workspace = workspace
         self._handle = c_void_p()
         self._call("Create", byref(self._handle))

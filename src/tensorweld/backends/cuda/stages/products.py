@@ -26,6 +26,7 @@ from tensorweld.ir.shapes.symbolic import Symbol
 
 MOST_WORK_AS_REDUCTION = 4096  # Per matrix. cuBLASLt's smallest tiles would be mostly padding.
 _LARGEST_SIDE = 2**31 - 1
+_FEW_ROWS = 8
 
 
 def product_stages(contraction: Contraction, facts: Facts, name: str = "product") -> Iterator[Stage | Gemm]:
@@ -33,7 +34,7 @@ def product_stages(contraction: Contraction, facts: Facts, name: str = "product"
     row, column, depth = contraction.row, contraction.column, product.depth
     sides = [facts.count([axis]) for axis in (row, column, depth)]
     is_tiny, is_huge = prod(sides) <= MOST_WORK_AS_REDUCTION, max(*sides, facts.count(batch)) > _LARGEST_SIDE
-    if is_tiny or is_huge:
+    if is_tiny or is_huge or _is_cheaper_to_recompute(contraction, facts):
         yield as_stage((contraction.as_reduction(),))
         return
     if not facts.count(batch):
@@ -56,6 +57,21 @@ def product_stages(contraction: Contraction, facts: Facts, name: str = "product"
     yield Gemm(facts.count(batch), m, n, sides[2], matrix_a, matrix_b, result.d, dtype, *result[1:])
     if after:
         yield after
+
+
+def _is_cheaper_to_recompute(contraction: Contraction, facts: Facts) -> bool:
+    """An operand that is unpacked from fewer bytes would be written out whole, only to be read by a few rows."""
+    operands, others = _stored_operands(contraction), (contraction.column, contraction.row)
+    for operand, own, other in zip(operands, reversed(others), others):
+        whole = [
+            each
+            for each in expressions(operand)
+            if isinstance(each, Load) and {own, contraction.product.depth} <= each.free
+        ]
+        is_packed = bool(whole) and min(each.dtype.itemsize for each in whole) < operand.dtype.itemsize
+        if is_packed and facts.count([other, *(it for it in contraction.batch if it not in operand.free)]) <= _FEW_ROWS:
+            return True
+    return False
 
 
 def _stored_operands(contraction: Contraction) -> tuple[Expr, Expr]:
