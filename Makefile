@@ -7,6 +7,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 OLDEST ?= .venv/oldest
 OTHER := $(BIN)/python tools/other_pythons.py
+GPU_PYTHON ?= .venv/gpu/bin/python
 VERSIONS ?= 3.12 3.13 3.14 3.14t
 
 # These reach every dependency, and need neither PyTorch nor the newest opset.
@@ -15,7 +16,7 @@ OLDEST_TESTS := $(addprefix tests/,cli/test_process.py cli/test_reports.py cli/t
 	frontends/twm frontends/paddle/test_files.py frontends/numpy/test_functions.py frontends/numpy/test_jit.py \
 	frontends/onnx/test_files.py frontends/onnx/test_model.py frontends/onnx/test_structure.py)
 
-.PHONY: demo test test-quick test-all test-oldest test-pythons test-arm test-windows test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-applications bench-gpu paddle-data
+.PHONY: demo test test-quick test-all test-oldest test-pythons test-arm test-windows test-gpu lint bench bench-cliffs bench-convolutions bench-trees bench-applications bench-gpu gpu-environment check-gpu paddle-data
 
 demo: .venv/installed
 	$(BIN)/python examples/transformer_block.py
@@ -77,13 +78,20 @@ bench-applications: .venv/applications/installed
 bench-gpu: .venv/gpu/installed
 	@.venv/gpu/bin/python -m benchmarks.gpu $(ARGS)
 
+gpu-environment: .venv/gpu/installed .venv/exporters/installed
+
+# It installs nothing, since the machine may have no network.
+check-gpu:
+	@command -v $(GPU_PYTHON) >/dev/null || { echo "Run make gpu-environment first, or set GPU_PYTHON."; exit 2; }
+	@$(GPU_PYTHON) tools/check_gpu.py $(ARGS)
+
 paddle-data: .venv/paddle/installed .venv/paddle2/installed
 	.venv/paddle/bin/python tools/record_paddle.py $(ARGS)
 	.venv/paddle2/bin/python tools/record_paddle.py $(ARGS)
 
 .venv/gpu/installed: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv .venv/gpu
-	.venv/gpu/bin/python -m pip --quiet --disable-pip-version-check install --editable ".[cuda]" torch "jax[cuda13]"
+	.venv/gpu/bin/python -m pip --quiet --disable-pip-version-check install --editable ".[cuda,test]" "jax[cuda13]"
 	@touch $@
 
 # These pin versions that the other tests cannot live with.

@@ -100,6 +100,10 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if sys.platform == "win32" and item.get_closest_marker("posix"):
             item.add_marker(pytest.mark.skip("needs POSIX"))
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        if config.getoption("device") == "cuda" and params.get("device") == "cuda-sim":
+            params["device"] = "cuda"
+            item.add_marker(pytest.mark.device)
         if "gpu" in item.fixturenames:
             item.add_marker(pytest.mark.device)
         if "builds" in item.fixturenames:  # It counts compiles.

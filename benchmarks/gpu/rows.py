@@ -1,6 +1,7 @@
 """The rows. Each one's arrays are several times the size of the GPU's cache, but for the one that times a call."""
 
 from benchmarks import kernel_rows
+from benchmarks.gpu.transformer import Transformer
 from benchmarks.kernel_rows import floats
 
 FUSED_ROWS = [
@@ -18,7 +19,6 @@ EINSUM_ROWS = [
 ]
 
 EXTRA_ROWS = [
-    kernel_rows.rms_norm(1, 768),
     kernel_rows.total("column", floats(16384, 4096), axis=0),
     kernel_rows.total("whole-array", floats(16384, 4096, low=0), axis=None),
     kernel_rows.add_transposed(8192),
@@ -34,4 +34,14 @@ EXTRA_ROWS = [
     kernel_rows.matmul(2057, 3083, 1531, title="odd matmul"),
 ]
 
-GROUPS = {"Fused kernels": FUSED_ROWS, "Einsum": EINSUM_ROWS, "Awkward shapes, complex numbers and matmul": EXTRA_ROWS}
+CALL_ROW = kernel_rows.rms_norm(1, 768)
+TRANSFORMER_ROWS = [Transformer(trains, layers=6, width=768, batch=16, length=512) for trains in (False, True)]
+
+# The most informative come first, since a run may be cut short.
+ROWS = [*FUSED_ROWS, *TRANSFORMER_ROWS, CALL_ROW, *EXTRA_ROWS, *EINSUM_ROWS]
+
+REHEARSAL_ROWS = [
+    kernel_rows.dropout_norm(64, 768),
+    kernel_rows.matmul(40, 30, 20),
+    *(Transformer(trains, layers=1, width=64, batch=2, length=8) for trains in (False, True)),
+]

@@ -76,10 +76,14 @@ def pipe(define):
     os.close(source), os.close(sink)
 
 
+on_the_host = pytest.mark.parametrize("device", ["reference", "cpu"])
+
+
 def compiled(function, device="cpu"):
     return Dispatcher(lambda _, arrays, __: Traced("test", build_graph(function, arrays)), Options(device))
 
 
+@on_the_host
 def test_a_call_with_two_results_is_a_named_step(row_ends, device):
     def program(x):
         first, last = row_ends(x + 1)
@@ -93,6 +97,7 @@ def test_a_call_with_two_results_is_a_named_step(row_ends, device):
 
 
 @pytest.mark.posix
+@on_the_host
 def test_effects_keep_their_number_and_order_and_stop_at_an_error(pipe, device):
     send, received = pipe
 

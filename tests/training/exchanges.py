@@ -1,5 +1,8 @@
 """What each of two ranks runs for `test_distributed.py`."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -72,7 +75,20 @@ def check_disagreements():
         tw.jit(tw.distributed.average)(np.ones(3))
 
 
+def check_a_gpu_each():
+    from backends.cuda.stand_in import installed
+
+    with pytest.MonkeyPatch.context() as patch, installed(patch, capabilities=(90, 90)) as driver:
+        device = f"cuda:{tw.distributed.local_rank()}"
+        weights = tw.to_device(tw.distributed.broadcast(np.full(4, 1.0 + rank)), device)
+        grads = tw.jit(tw.grad(lambda w, x: np.sum(w * w * x)), device=device)(weights, np.full(4, 1.0 + rank))
+        weights = tw.jit(np.subtract, device=device)(weights, tw.distributed.average(grads))
+        assert (np.asarray(weights).tolist(), weights.device, list(driver.contexts)) == ([-2] * 4, device, [rank])
+
+
 assert tw.distributed.is_launched()
+sys.path.append(str(Path(__file__).parents[1]))
+check_a_gpu_each()
 check_disagreements()
 check_dense()
 check_sparse()

@@ -5,8 +5,16 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.nn import functional
 from torch.testing import assert_close
+
+from tensorweld.frontends.torch.assembly import assemble
+from tensorweld.frontends.torch.settings import Settings
+from tensorweld.runtime.dispatch import Dispatcher
 
 aten = torch.ops.aten
 
@@ -64,3 +72,24 @@ def test_causal_attention_with_more_keys_than_queries(name):
     query, key, value = (torch.randn(2, 3, length, 8) for length in (4, 7, 7))
     expected = functional.scaled_dot_product_attention(query, key, value, torch.ones(4, 7).bool().tril(diagonal))
     assert_close(strictly(lambda *qkv: attention(*qkv)[0])(query, key, value), expected)
+
+
+def pieces_for(function, *devices):
+    """Tracing needs no GPU. Gives the device of each piece, and the ops that are left to PyTorch."""
+    made, start = [], Dispatcher.__init__
+    with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+        module = make_fx(function, tracing_mode="fake")(*(torch.empty(3, device=each) for each in devices))
+    with pytest.MonkeyPatch.context() as patch, tracing(TracingContext(mode)):
+        patch.setattr(Dispatcher, "__init__", lambda *given: made.append(given[2].device) or start(*given))
+        return made, assemble(module, Settings(), ()).meta["fallbacks"]
+
+
+def test_a_piece_is_for_the_gpu_of_its_tensors():
+    assert pieces_for(lambda x: x.sin() * 2, "cuda:3") == (["cuda:3"], [])
+
+
+@pytest.mark.filterwarnings("ignore::tensorweld.FallbackWarning")
+def test_ops_on_a_second_gpu_are_left_to_pytorch():
+    devices, fallbacks = pieces_for(lambda x, y: (x.sin(), y.cos()), "cuda:1", "cuda:0")
+    assert set(devices) == {"cuda:1"}
+    assert [each.partition(" ")[0] for each in fallbacks] == ["aten.cos.default"]

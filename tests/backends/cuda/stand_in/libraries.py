@@ -12,7 +12,7 @@ _DTYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
 _TRANSA, _TRANSB, _EPILOGUE, _BIAS_POINTER = 3, 4, 7, 8
 _BATCH_COUNT, _BATCH_OFFSET = 5, 6
 _MAX_WORKSPACE, _MIN_ALIGNMENT_A = 1, 5
-_EXECUTION_FAILED = 13
+_EXECUTION_FAILED, _FAST_TF32 = 13, 77
 
 
 class Management:
@@ -85,7 +85,7 @@ class Blas:
         addends = [c] * bool(_plain(beta))
         if told.attributes.get(_EPILOGUE):
             addends.append(_array(told.attributes[_BIAS_POINTER], d.dtype, (d.shape[1], 1), (1, 0)))
-        action = partial(_multiply, _DTYPES[told.arguments[1]], _plain(alpha), a, b, addends, d)
+        action = partial(_multiply, told.arguments[0], _DTYPES[told.arguments[1]], _plain(alpha), a, b, addends, d)
         reads, writes = ([_span(each) for each in side] for side in ([a, b, *addends], [d]))
         try:
             with self._driver.lock:
@@ -114,6 +114,8 @@ def _span(array):
     return low, high - low
 
 
-def _multiply(dtype, alpha, a, b, addends, d):
+def _multiply(compute, dtype, alpha, a, b, addends, d):
+    if compute == _FAST_TF32:
+        a, b = ((each.view(np.uint32) + 0x1000 & 0xFFFFE000).view(np.float32) for each in (a, b))
     with np.errstate(all="ignore"):
         d[...] = sum(addends, a.astype(dtype) @ b.astype(dtype) * alpha)
