@@ -67,13 +67,24 @@ def test_a_short_attention_has_no_loop():
     assert not compiled.explain().loops
 
 
-def test_through_torch_compile(for_short_ones, monkeypatch):
+def test_keys_that_several_heads_share(for_short_ones):
+    q, k, v, bias = operands(300, 200)
+    arrays = q, k[:, :1], v[:, :1], bias
+    compiled = tw.jit(tw.grad(causal, argnums=(0, 1, 2, 3)))
+    for actual, expected in zip(compiled(*arrays), in_torch(causal, arrays)):
+        np.testing.assert_allclose(actual, expected, 1e-4, 1e-5 * expected.abs().max().item())
+    assert compiled.explain().loops
+
+
+@pytest.mark.parametrize("key_heads", [3, 1])
+def test_through_torch_compile(key_heads, for_short_ones, monkeypatch):
     def attention(q, k, v):
-        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
 
     loops, original = [], row_blocks.repeat
     monkeypatch.setattr(row_blocks, "repeat", lambda *arguments: loops.append(1) or original(*arguments))
-    leaves = [torch.tensor(each[..., :4].copy(), requires_grad=True) for each in operands(200, 200)[:3]]
+    q, k, v, _ = operands(200, 200)
+    leaves = [torch.tensor(each.copy(), requires_grad=True) for each in (q, k[:, :key_heads], v[:, :key_heads, :, :4])]
     compiled = torch.compile(attention, backend="tensorweld", options={"strict": True})
     actual, expected = (torch.autograd.grad(each(*leaves).square().sum(), leaves) for each in (compiled, attention))
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)

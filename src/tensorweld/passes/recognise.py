@@ -8,10 +8,11 @@ overflow at every step.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from tensorweld.ir.dtypes import float32, float64
-from tensorweld.ir.graph.nodes import Graph, Node, Value
+from tensorweld.ir.graph.builder import current_builder
+from tensorweld.ir.graph.nodes import Graph, Node, Op, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.graph.rewrite import Either, Match, Pattern, Rewriter, Rule, Var, by_op, rule
 from tensorweld.ir.shapes.symbolic import Sym, product
@@ -26,6 +27,7 @@ from tensorweld.ops.views import move_axis, reshape, transpose
 from tensorweld.passes.exposure import examined
 from tensorweld.passes.fold_scales import fold_scales
 from tensorweld.passes.patterns import Number, Scalar, Spread
+from tensorweld.passes.row_blocks import dwarfs_its_operands
 
 x, y = Var("x"), Var("y")
 
@@ -64,17 +66,20 @@ _weights = Var("weights", Match(exp, x - Spread(Match(reduce_max, x, axes="axes"
 _softmax = _weights / Spread(Match(reduce_sum, _weights, axes="axes"))
 
 
-def _comes_from_matmul(scores: Value) -> bool:
-    """Whether only elementwise ops, such as scales and masks, lie between a matmul and these scores."""
-    pending, seen = [scores], {scores}
+def _products_behind(value: Value, *also_through: Op) -> Iterator[Value]:
+    """The matmuls from which only elementwise ops, such as scales and masks, lead to this value."""
+    pending, seen = [value], {value}
     while pending:
         node = pending.pop().node
         if node and node.op is matmul:
-            return True
-        if node and (node.op.kind is Kind.ELEMENTWISE or node.op is transpose):
+            yield node.result
+        elif node and (node.op.kind is Kind.ELEMENTWISE or node.op in (transpose, *also_through)):
             pending += [operand for operand in node.operands if operand not in seen]
             seen.update(node.operands)
-    return False
+
+
+def _comes_from_matmul(scores: Value) -> bool:
+    return next(_products_behind(scores), None) is not None
 
 
 def _scaled_by_multiplying(scores: Value) -> Value:
@@ -100,6 +105,9 @@ def _deepen_matmul(x: Value, y: Value, axes: tuple[int, ...], result: Value) -> 
     kept = [axis for axis in range(x.rank - 2) if axis not in axes]
     if not axes or len(kept) + len(axes) != x.rank - 2:
         return None
+    products = (each for operand in (x, y) for each in _products_behind(operand, softmax))
+    if any(dwarfs_its_operands(each, current_builder().graph.hints) for each in products):
+        return None  # Those are taken a block of rows at a time, as for keys that several heads share.
 
     def stacked(operand: Value) -> Value:
         moved = transpose(operand, order=(*kept, *axes, x.rank - 2, x.rank - 1))

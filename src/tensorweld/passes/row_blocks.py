@@ -16,6 +16,7 @@ from tensorweld.ir.graph.nodes import Graph, Node, Region, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.graph.rewrite import Rewriter
 from tensorweld.ir.shapes.conditions import at_least
+from tensorweld.ir.shapes.hints import Hints
 from tensorweld.ir.shapes.symbolic import Size, ceil_div, minimum
 from tensorweld.ir.shapes.types import with_entry
 from tensorweld.ops.contractions import attend, matmul
@@ -81,14 +82,9 @@ class _Family:
 
     def pays(self, product: Value, users: Users, graph: Graph) -> bool:
         """Only a sum over the rows, or an attention's own scores, mark it as more than a layer's ordinary result."""
-        assert product.node is not None
         sums = any(_row_axis(node, *place) is None for node, place in self.ends.items())
         attends = any(node.op is attend for value in self.axes for node in users[value])
-        if not self.is_closed or not self.ends or not (sums or attends):
-            return False
-        (rows, depth), columns = product.node.operands[0].shape[-2:], product.shape[-1]
-        margins = rows * columns - _FEWEST_ELEMENTS, rows * columns - _LEAST_GROWTH * depth * (rows + columns)
-        return graph.hints.choose(at_least(minimum(*margins), 0))
+        return self.is_closed and bool(self.ends) and (sums or attends) and dwarfs_its_operands(product, graph.hints)
 
 
 class _Blocker(Rewriter):
@@ -191,9 +187,7 @@ class _Blocks:
 
 
 def in_row_blocks(graph: Graph) -> Graph:
-    products = [node.result for node in graph.nodes if node.op is matmul and is_a(node.result.dtype, Category.FLOAT)]
-    products = [each for each in products if each.dtype.itemsize >= 4 and not _has_few_elements(each)]
-    if not products:
+    if not (products := [node.result for node in graph.nodes if node.op is matmul and _may_be_blocked(node.result)]):
         return graph
     users: defaultdict[Value, list[Node]] = defaultdict(list)
     for node in graph.nodes:
@@ -204,8 +198,16 @@ def in_row_blocks(graph: Graph) -> Graph:
     return _Blocker(graph, families).run() if families else graph
 
 
-def _has_few_elements(product: Value) -> bool:
+def _may_be_blocked(product: Value) -> bool:
     assert product.node is not None
-    sides = (side for side in product.shape[-2:] if isinstance(side, int))
     depth = product.node.operands[0].shape[-1]
-    return any(side < _LEAST_GROWTH * (depth if isinstance(depth, int) else 1) for side in sides)
+    least = _LEAST_GROWTH * (depth if isinstance(depth, int) else 1)
+    is_wide = is_a(product.dtype, Category.FLOAT) and product.dtype.itemsize >= 4
+    return is_wide and not any(isinstance(side, int) and side < least for side in product.shape[-2:])
+
+
+def dwarfs_its_operands(product: Value, hints: Hints) -> bool:
+    assert product.node is not None
+    (rows, depth), columns = product.node.operands[0].shape[-2:], product.shape[-1]
+    margins = rows * columns - _FEWEST_ELEMENTS, rows * columns - _LEAST_GROWTH * depth * (rows + columns)
+    return _may_be_blocked(product) and hints.choose(at_least(minimum(*margins), 0))
