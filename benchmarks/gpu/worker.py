@@ -66,7 +66,8 @@ def take_turn():
 
 def copy_bandwidth(byte_count):
     """The bytes a second that the driver's own copy reads and writes. For tensorweld's process."""
-    from tensorweld.backends.arrays.device_array import empty, memory_named, overwrite
+    from tensorweld.backends.arrays.copying import overwrite
+    from tensorweld.backends.arrays.device_array import empty, memory_named
 
     global _runner
     _runner, memory = _contestant, memory_named(_contestant.device)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorweld.backends.arrays.device_array import DeviceArray, holder_of
+from tensorweld.backends.arrays.borrowing import holder_of
+from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.arrays.dlpack import LEGACY_STREAM
 from tensorweld.backends.protocol import CALLER, Caller, DeviceMemory
 from tensorweld.ir.graph.signature import is_row_major

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from tensorweld.backends.arrays import device_array
-from tensorweld.backends.arrays.device_array import DeviceArray, holder_of
+from tensorweld.backends.arrays.borrowing import holder_of
+from tensorweld.backends.arrays.copying import overwrite
+from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.table import backend_named
 from tensorweld.ir.dtypes import Array, DType
 from tensorweld.onnx.providers import device_for
@@ -56,7 +58,7 @@ def write(target: Array | DeviceArray, contents: Any) -> None:
     if (target.shape, target.dtype) != (contents.shape, contents.dtype):
         raise ShapeError(f"cannot put {contents.dtype} of shape {contents.shape} in {target.dtype} of {target.shape}")
     if isinstance(target, DeviceArray):
-        device_array.overwrite(target, contents)
+        overwrite(target, contents)
     else:
         target[...] = contents
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tensorweld.backends.arrays.device_array import DeviceArray, borrowed, holder_of, outline
+from tensorweld.backends.arrays.borrowing import borrowed, holder_of
+from tensorweld.backends.arrays.device_array import DeviceArray, outline
 from tensorweld.backends.arrays.owners import with_values_in_memory
 from tensorweld.backends.protocol import Backend
 from tensorweld.ir.dtypes import Array, DType, as_dtype

@@ -169,6 +169,55 @@ def test_an_int_that_outgrows_64_bits_is_refused(gpu):
         compiled(90)
 
 
+def checked(x):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        assert x[i] < 25
+        if x[i] < 0:
+            raise KeyError(i, x[i])
+        out[i] = 2 * x[i]
+    return out
+
+
+@on_both
+def test_a_loop_that_may_raise_is_still_one_launch(gpu, threads):
+    x = np.arange(1000) % 20
+    assert_like_python(checked, [(x,), (np.where(x == 7, -3, x),), (x + 9,)], gpu)
+    assert len(threads) < 20
+
+
+def rarely_large(x, k):
+    out, count = np.zeros(len(x)), 0
+    for i in range(len(x)):
+        if x[i] > 0:
+            room = np.zeros(k)
+            room[i % 3] = x[i]
+            out[i] = room[1]
+        if k < 100:
+            for j in range(k * k):
+                count += j % 2
+    return out, count
+
+
+def test_code_that_never_runs_takes_no_threads_and_no_error(gpu):
+    x = np.arange(200.0)
+    compiled = assert_like_python(rarely_large, [(x, 5), (-x, 2**40)], gpu)
+    with pytest.raises(tw.AllocationError):
+        compiled(x, 2**40)
+
+
+def test_an_error_ends_a_loop_that_would_never_end(gpu):
+    def copied(x, n):
+        count = 0
+        for i in range(n):
+            if x[i] > 0:
+                count += 1
+        return count
+
+    with pytest.raises(tw.IndexingError, match="index 300 is out of range"):
+        tw.jit(copied, device=gpu)(np.ones(300), 2**62)
+
+
 def collatz(x):
     value = x[0]
     while value != 1:
@@ -191,15 +240,16 @@ def test_an_endless_loop_can_be_stopped(how, gpu, request):
     assert compiled(np.array([837799])) == 1
 
 
-def test_an_interrupted_wait_for_the_driver_stops_the_kernel(driver):
+@pytest.mark.parametrize("calls", [["cuEventQuery"], ["cuEventQuery", "cuStreamSynchronize"]], ids=["once", "twice"])
+def test_an_interrupted_wait_for_the_driver_stops_the_kernel_and_no_later_one(calls, driver):
     def interrupt():
         raise KeyboardInterrupt
 
-    compiled, driver.before["cuEventQuery"] = tw.jit(collatz, device="cuda"), interrupt
+    compiled, driver.before = tw.jit(collatz, device="cuda"), dict.fromkeys(calls, interrupt)
     with pytest.raises(KeyboardInterrupt):
         compiled(np.array([0]))
     driver.before.clear()
-    assert compiled(np.array([27])) == 1
+    assert_like_python(smoothed, [(generator.standard_normal(3000), 0.3)], "cuda")
 
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")

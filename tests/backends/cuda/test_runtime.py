@@ -11,6 +11,7 @@ import torch
 
 import tensorweld as tw
 from tensorweld.backends.arrays import device_array
+from tensorweld.backends.arrays.copying import overwrite
 from tensorweld.backends.cuda import walker
 from tensorweld.backends.cuda.codegen import ptx
 from tensorweld.backends.cuda.runtime import simulator
@@ -137,7 +138,7 @@ def test_a_copy_stays_on_the_device_and_leaves_what_lies_between(gpu):
     whole, part = np.arange(60, dtype=np.int16).reshape(3, 5, 4), -np.arange(24, dtype=np.int16).reshape(3, 2, 4)
     for contents in (tw.to_device(part, gpu), part):
         target = tw.to_device(whole, gpu)
-        device_array.overwrite(device_array.start_of(target, 1, 2), contents)
+        overwrite(device_array.start_of(target, 1, 2), contents)
         np.testing.assert_array_equal(np.asarray(target), np.concat([part, whole[:, 2:]], axis=1))
 
 

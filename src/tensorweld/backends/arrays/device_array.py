@@ -12,13 +12,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tensorweld.backends.arrays import dlpack
-from tensorweld.backends.arrays.owners import DEFAULT_STREAM, UNKNOWN_STREAM, Stream, on_its_gpu, with_values_in_memory
+from tensorweld.backends.arrays.owners import DEFAULT_STREAM, UNKNOWN_STREAM, Stream
 from tensorweld.backends.protocol import DeviceMemory
-from tensorweld.backends.table import backend_holding, backend_named
+from tensorweld.backends.table import backend_named
 from tensorweld.ir.dtypes import Array, DType, bfloat16, uint16
-from tensorweld.support.errors import ArgumentError
-
-_LONGEST_PITCH = 2**31 - 1
 
 
 def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -217,37 +214,6 @@ def _bounds(array: DeviceArray) -> tuple[int, int]:
     return byte_bounds(outline(array)) if array.size else (array._address, array._address)
 
 
-def overwrite(target: DeviceArray, contents: Array | DeviceArray) -> None:
-    """With contents of the same type. Whatever lies between the elements stays as it is."""
-    if not target.size:
-        return
-    device, own = target._device, outline(target)
-    is_near = type(contents) is DeviceArray and contents._device is device
-    if isinstance(contents, DeviceArray) and is_near and (rows := _as_rows(own, outline(contents))):
-        sides = [(each.ctypes.data, each.strides[0]) for each in rows]
-        with in_turn(device, [target._stream, contents._stream]):
-            device.copy(sides[0], sides[1], rows[0].shape[1] * target.itemsize, len(rows[0]))
-        return
-    mirror = np.empty(target.shape, target.dtype) if own.flags.c_contiguous else np.asarray(target)
-    mirror[...] = contents
-    low, high = byte_bounds(own)
-    with in_turn(device, [target._stream]):
-        device.upload(low, byte_bounds(mirror)[0], high - low)
-
-
-def _as_rows(target: Array, source: Array) -> list[Array] | None:
-    """Both outlines as matrices of the longest rows that they have in common, if a device can copy between those."""
-    for axis in () if np.may_share_memory(target, source) else range(target.ndim + 1):
-        try:
-            rows = [np.reshape(each, (prod(each.shape[:axis]), -1), copy=False) for each in (target, source)]
-        except ValueError:
-            continue
-        fits = (len(each) == 1 or each[0].nbytes <= each.strides[0] <= _LONGEST_PITCH for each in rows)
-        if all(fits) and all(each[0].flags.c_contiguous for each in rows):
-            return rows
-    return None
-
-
 def memory_named(device: str) -> DeviceMemory:
     memory = backend_named(device).memory()
     assert memory is not None
@@ -264,34 +230,4 @@ def at_address(
     """Dense memory that someone else owns."""
     array = view(device, None, address, dtype, shape, dense_strides(shape, dtype.itemsize))
     array._stream, array._is_borrowed = stream, True
-    return array
-
-
-def holder_of(item: Any) -> DeviceMemory | None:
-    """The memory in which an array lies, ours or another library's. None if it is the host's."""
-    if type(item) is DeviceArray:
-        return item._device
-    backend = backend_holding(*item.__dlpack_device__()) if hasattr(item, "__dlpack_device__") else None
-    return backend.memory() if backend else None
-
-
-def borrowed(item: Any, device: DeviceMemory) -> DeviceArray:
-    """A view of another library's array, after whatever that library has queued for it."""
-    name = type(item).__name__
-    try:
-        with on_its_gpu(item, device.ordinal) as stream:
-            capsule = dlpack.capsule_of(stored := with_values_in_memory(item))
-    except (BufferError, RuntimeError) as error:
-        raise ArgumentError(f"cannot read a {name} through DLPack: {error}") from error
-    tensor, is_writeable = dlpack.opened(capsule)
-    dtype, rank, address = dlpack.dtype_of(tensor), tensor.ndim, tensor.data + tensor.byte_offset
-    shape = tuple(tensor.shape[:rank]) if rank else ()
-    if not tensor.data and prod(shape):
-        raise ArgumentError(f"expected a {name} that has memory, got a null pointer")
-    if address % dtype.alignment:
-        raise ArgumentError(f"expected a {name} whose elements are aligned")
-    array = at_address(device, address, dtype, shape, stream)
-    array._owner, array._is_writeable = capsule, is_writeable and stored is item
-    if rank and tensor.strides:
-        array.strides = tuple([each * dtype.itemsize for each in tensor.strides[:rank]])
     return array

@@ -134,11 +134,11 @@ class CudaExecutable(Executable):
         if (run := walker.start(key, addresses, partial(self._bind, arguments, scalars))) is None:
             return None
         try:
+            if device.errors[Record.STOP]:
+                device.abandon_run()
             walker.finish(run, submit, allocate)
         except BaseException:
-            device.errors[Record.STOP] = 1
-            device.precede(None)  # So that nothing of this run is taken for the next one's error.
-            device.errors[:] = 0
+            device.abandon_run()
             raise
         return self._results(device, run, arguments, placed, stays=allocate is not None)
 

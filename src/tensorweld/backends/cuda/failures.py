@@ -14,6 +14,8 @@ from itertools import islice
 import numpy as np
 
 from tensorweld.ir.dtypes import Array
+from tensorweld.plan.sites import Site
+from tensorweld.support.errors import AllocationError, TensorweldError
 
 
 class Record(IntEnum):
@@ -29,7 +31,7 @@ PIECE_BITS, PIECES_IN_A_WORD = 16, 4
 HIGHEST_RANK = 2**47 - 1  # The first iteration's.
 MOST_REPORTED = 64
 RECORD_WORDS = Record.PIECES + PIECES_IN_A_WORD * MOST_REPORTED
-OVERFLOW = -1  # Stands for a site.
+OVERFLOW, TOO_LARGE = -1, -2  # They stand for sites.
 
 
 def reports_in(record: Array) -> list[list[int]]:
@@ -47,3 +49,9 @@ def reports_in(record: Array) -> list[list[int]]:
 
 def word_count(reports: Sequence[Sized]) -> int:
     return 1 + sum(1 + len(each) for each in reports)
+
+
+def failure_of(site: int, values: Sequence[int], sites: Sequence[Site]) -> TensorweldError:
+    if site == TOO_LARGE:
+        return AllocationError(f"cannot allocate {values[0]:,} elements in an iteration of a loop on the GPU")
+    return AllocationError.of_overflow() if site == OVERFLOW else sites[site].failure(values)

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tensorweld.backends.cuda.failures import MOST_REPORTED, word_count
-from tensorweld.backends.cuda.operations import Atomic, can_fail
+from tensorweld.backends.cuda.failures import MOST_REPORTED, TOO_LARGE, word_count
+from tensorweld.backends.cuda.operations import Atomic, checks_data
+from tensorweld.backends.cuda.schedule import MOST_SCRATCH_BYTES
 from tensorweld.ir.kernel.loops import (
     Address,
     Assign,
@@ -28,12 +29,24 @@ from tensorweld.ir.kernel.loops import (
     leaves,
     mentioned_in,
 )
-from tensorweld.ir.kernel.nests import AskHost, Bind, BindExactly, Fail, Iterate, Reserve, inner_bodies, walk
-from tensorweld.ir.kernel.scalar import Apply, Buffer, Load, SizeValue, apply, literal
+from tensorweld.ir.kernel.nests import (
+    AskHost,
+    Bind,
+    BindExactly,
+    CallScalar,
+    Fail,
+    Iterate,
+    Rarely,
+    Reserve,
+    inner_bodies,
+    walk,
+    with_bodies,
+)
+from tensorweld.ir.kernel.scalar import Apply, Literal, Load, SizeValue, apply, literal
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, substitute
 from tensorweld.plan.nests.choosing import Counters, Former, as_nest, may_reach, work_of
-from tensorweld.plan.nests.flattening import LoopFacts, at_line
+from tensorweld.plan.nests.flattening import LoopFacts, always_fails, at_line
 from tensorweld.plan.nests.ranges import Ranges
 from tensorweld.plan.steps import CallHost, Nest, Nested, Plan, Repeat, Step, Unwind
 
@@ -53,7 +66,7 @@ class _Former(Former):
         if obstacle := self.obstacle(step, counters):
             return obstacle
         body, flattener, ranges = self.flattened(step, counters, may_assume=not self.is_brief(step, counters))
-        grid = _Grid(body, flattener.loops, ranges, counters.values())
+        grid = _Grid(_without_sure_branches(body), flattener.loops, ranges, counters.values())
         if obstacle := grid.obstacle():
             return f"{at_line(step.location)} {obstacle}"
         excess = (grid.spelled_out(work_of((each,))) - _WORK_OF_A_LAUNCH * grid.count for each in grid.unshared())
@@ -65,7 +78,10 @@ class _Former(Former):
         sizes = dict(zip(nest.kernel.sizes, nest.sizes)) | {
             name: substitute(each, outer) for name, each in grid.sizes.items()
         }
-        nest.kernel, nest.sizes = replace(nest.kernel, sizes=tuple(sizes), scratch=grid.scratch), tuple(sizes.values())
+        nest.kernel, nest.sizes = (
+            replace(nest.kernel, sizes=tuple(sizes), scratch=tuple(grid.scratch.items())),
+            tuple(sizes.values()),
+        )
         return nest
 
 
@@ -74,7 +90,22 @@ def _host_calls(step: Step) -> Iterator[CallHost]:
     if isinstance(step, CallHost):
         yield step
     elif isinstance(step, Nested) and not isinstance(step, Unwind):
-        yield from (call for body in step.bodies for each in body.steps for call in _host_calls(each))
+        bodies = (body for body in step.bodies if not always_fails(body))
+        yield from (call for body in bodies for each in body.steps for call in _host_calls(each))
+
+
+def _without_sure_branches(body: Body) -> Body:
+    """A `raise` is a check that always fails."""
+    result: list[Statement] = []
+    for each in body:
+        each = with_bodies(each, _without_sure_branches)
+        is_sure = isinstance(each, Rarely) and isinstance(each.condition, Literal) and each.condition.value
+        result += each.body if isinstance(each, Rarely) and is_sure else [each]
+    return tuple(result)
+
+
+def _can_fail(body: Body) -> bool:
+    return checks_data(body) or any(isinstance(each, Fail | BindExactly) for each in leaves(body))
 
 
 def _is_counter(symbol: Symbol) -> bool:
@@ -91,14 +122,17 @@ def _outside_loops(body: Body) -> Iterator[Statement]:
 
 def _leaves_calls_to_the_end(body: Body) -> bool:
     """Whether each call to the host can wait until the thread has stopped, and fits in the error record."""
-    asks = [each for each in body if isinstance(each, AskHost)]
+    calls = {at: each.record for at, each in enumerate(body) if isinstance(each, AskHost)}
     if isinstance(last := next(reversed(body), None), Fail):
-        records = [*(each.record for each in asks), (last.site, *last.values)]
-        has_results = any(isinstance(word, Address) and word.is_written for each in records for word in each)
-        if has_results or word_count(records) > MOST_REPORTED:
+        if word_count([*calls.values(), (last.site, *last.values)]) > MOST_REPORTED:
             return False
-    elif asks:
+    elif calls:
         return False
+    for at, record in calls.items():
+        later = tuple(each for each in body[at:-1] if not isinstance(each, AskHost))
+        addresses = [word for word in record if isinstance(word, Address)]
+        if _can_fail(later) or any(each.is_written or each.buffer in defined_in(later) for each in addresses):
+            return False
     return all(_leaves_calls_to_the_end(inner) for each in body for inner in inner_bodies(each))
 
 
@@ -116,13 +150,21 @@ class _Grid:
         self._shared = list(self._shared_loops())
         self._rooms = {each.buffer: self._most(each.count) for each in walk(body) if isinstance(each, Reserve)}
         self.sizes: dict[Symbol, Size] = {}
-        lengths = [symbolic.maximum(self.spelled_out(extent(each.symbol)), 1) for each in self._shared]
+        lengths: list[Size] = []
+        runs: Size = 1  # Or 0, inside a loop without iterations.
+        for loop in self._shared:
+            length = self.spelled_out(extent(loop.symbol)) * runs
+            lengths.append(symbolic.maximum(length, 1))
+            runs = symbolic.minimum(symbolic.maximum(length, 0), 1)
         self.count = symbolic.product(lengths)
         self._named(self.count)
         self._axes = [symbolic.loop_variable(f"row{at}", self._named(each)) for at, each in enumerate(lengths)]
-        self.scratch: tuple[tuple[Buffer, Size], ...] = tuple(
-            (buffer, self._named(symbolic.maximum(it, 1))) for buffer, it in self._rooms.items() if it is not None
-        )
+        # The largest array may be in a branch that is never taken, so only one that is really made can be too large.
+        self.scratch = {
+            buffer: self._named(symbolic.minimum(symbolic.maximum(it, 1), MOST_SCRATCH_BYTES // buffer.dtype.itemsize))
+            for buffer, it in self._rooms.items()
+            if it is not None
+        }
 
     def _named(self, size: Size) -> Size:
         if isinstance(size, int) and size < 2**63:
@@ -144,11 +186,11 @@ class _Grid:
         return size
 
     def obstacle(self) -> str | None:
-        if any(isinstance(each, CallLibrary) for each in leaves(self._body)):
+        if any(isinstance(each, CallLibrary | CallScalar) for each in leaves(self._body)):
             return "calls a library"
         if None in self._rooms.values():
-            return "makes an array whose size depends on the data"
-        return None if _leaves_calls_to_the_end(self._body) else "has too much to hand to Python on an error"
+            return "makes an array whose largest size is not known beforehand"
+        return None if _leaves_calls_to_the_end(self._body) else "needs Python on its way to an error"
 
     # Which loops are shared
 
@@ -189,18 +231,16 @@ class _Grid:
     def _for_one_thread(self, body: Body) -> Body:
         axes = {loop.symbol: axis for loop, axis in zip(self._shared, self._axes)}
         result: list[Statement] = []
-        for each in (it for it in body if not isinstance(it, Reserve)):
-            if isinstance(each, If):
-                each = replace(
-                    each, body=self._for_one_thread(each.body), otherwise=self._for_one_thread(each.otherwise)
-                )
-            elif isinstance(each, Iterate) and each.symbol in axes:
+        for each in (with_bodies(it, self._for_one_thread) for it in body):
+            if isinstance(each, Iterate) and each.symbol in axes:
                 position = SizeValue(axes[each.symbol])
-                own = Bind(each.symbol, position), *self._for_one_thread(each.body)
-                each = If(position < SizeValue(extent(each.symbol)), own, ())
-            elif isinstance(each, Iterate):
-                each = replace(each, body=self._for_one_thread(each.body))
-            result.append(each)
+                result.append(
+                    If(position < SizeValue(extent(each.symbol)), (Bind(each.symbol, position), *each.body), ())
+                )
+            elif not isinstance(each, Reserve):
+                result.append(each)
+            elif each.count != (room := self.scratch[each.buffer]):
+                result.append(Rarely(SizeValue(room) < SizeValue(each.count), (Fail(TOO_LARGE, (each.count,)),), ()))
         return tuple(result)
 
 
@@ -209,11 +249,14 @@ def _is_all_of(loop: Iterate, outer: Iterate) -> bool:
     statements = list(_outside_loops(outer.body))
     rest = tuple(each.condition if isinstance(each, If) else each for each in statements if each is not loop)
     later = tuple(statements[statements.index(loop) + 1 :])
+    # In a branch, it would take a thread for each of its iterations even where it does not run.
+    is_unconditional = any(each is loop or (isinstance(each, If) and each.body == (loop,)) for each in outer.body)
     return (
-        _only_hands_on(rest, outer.totals, loop.totals)
+        is_unconditional
+        and _only_hands_on(rest, outer.totals, loop.totals)
         and not any(isinstance(each, Loop | Store) for each in leaves(rest))
         and defined_in(loop).isdisjoint(each.buffer for each in accesses(rest))
-        and not can_fail(later)  # An error in the loop comes first.
+        and not _can_fail(later)  # An error in the loop comes first.
     )
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from tensorweld.ir.dtypes import DType, uint32
 from tensorweld.ir.kernel.loops import Body, Kernel, Loop, Store, defined_in, expressions, leaves, mentioned_in
-from tensorweld.ir.kernel.nests import Bind, BindExactly, Fail, Iterate
+from tensorweld.ir.kernel.nests import Bind, Iterate
 from tensorweld.ir.kernel.scalar import Buffer, Checked
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free
 from tensorweld.support.memo import cached_property
@@ -16,19 +16,10 @@ ENTRY = "stage"  # The name of every kernel.
 WARP = 32
 VECTOR_BYTES = 16  # The widest access. Addresses matter only modulo this.
 RANDOM = Buffer("random", uint32)  # Stands for the stream of random words, which also come four at a time.
-_SHORT_LOOP = 64
 
 
-def may_take_long(statement: object) -> bool:
-    if not isinstance(statement, Iterate):
-        return False
-    return not isinstance(limit := statement.symbol.extent, int) or limit > _SHORT_LOOP
-
-
-def can_fail(body: Body) -> bool:
-    """A loop that may take long can, since the host may stop it."""
-    ends_early = any(isinstance(each, Fail | BindExactly) or may_take_long(each) for each in leaves(body))
-    return ends_early or any(isinstance(expr, Checked) for expr in expressions(body))
+def checks_data(body: Body) -> bool:
+    return any(isinstance(expr, Checked) for expr in expressions(body))
 
 
 @dataclass(frozen=True)
@@ -65,16 +56,13 @@ class Stage:
 
     @cached_property
     def can_fail(self) -> bool:
-        return can_fail((self.loop,))
+        """A nest can, if only because the host may stop it."""
+        return self.is_nest or checks_data((self.loop,))
 
     @cached_property
     def is_nest(self) -> bool:
         """Whether its rows run a loop of the program, or one iteration of it each."""
         return any(isinstance(each, Iterate | Bind) for each in leaves(self.loop))
-
-    @cached_property
-    def polls(self) -> bool:
-        return any(map(may_take_long, leaves(self.loop)))
 
 
 @dataclass(frozen=True)

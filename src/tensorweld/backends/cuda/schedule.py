@@ -27,13 +27,13 @@ ACROSS_BLOCK = 256
 LARGEST_TEAM = 512  # Its threads may still have 128 registers each.
 MOST_BLOCKS = 2**31 - 1
 SHARED_BYTES = 48 * 1024  # What a block gets on every GPU without asking.
+MOST_SCRATCH_BYTES = 1 << 30  # Fewer blocks run at once rather than take more.
 
 _STEP_CLASSES = (0, 1, 2, 3, 4, 6, 8)
 _MOST_HELD = 32
 _MOST_CODE = 2400  # Beyond this, unrolling costs more compile time and registers than it gains.
 _SECTOR_ELEMENTS = 8  # A shorter row shares its memory transactions with its neighbours anyway.
 _SMALLEST_TEAM = 8
-_MOST_SCRATCH_BYTES = 1 << 30  # Fewer blocks run at once rather than take more.
 
 
 @dataclass(frozen=True)
@@ -182,9 +182,10 @@ def _along(stage: Stage, outline: _Outline, facts: Facts) -> Schedule:
 
 
 def _one_thread_each(stage: Stage, facts: Facts) -> Schedule:
-    block = BLOCK if stage.loop.axes else 1
+    scratch = _scratch_bytes(stage, facts)
+    block = BLOCK if stage.loop.axes and BLOCK * scratch <= MOST_SCRATCH_BYTES else 1
     is_read_by_host = any(isinstance(each, AskHost) for each in leaves(stage.loop))
-    is_shared = 0 < block * _scratch_bytes(stage, facts) <= SHARED_BYTES and not is_read_by_host
+    is_shared = 0 < block * scratch <= SHARED_BYTES and not is_read_by_host
     return Schedule(stage, block, has_shared_scratch=is_shared, is_huge=facts.count(stage.loop.axes) >= 2**31)
 
 
@@ -222,10 +223,12 @@ def call_of(schedule: Schedule, facts: Facts) -> GridLaunch:
     vectors = facts.count(stage.loop.axes) // schedule.lanes
     blocks = min(-(-vectors // schedule.teams_per_block), MOST_BLOCKS)
     buffers, scratch, shared = stage.buffers, _scratch_bytes(stage, facts), exchange_bytes(schedule)
+    if stage.is_nest:  # A thread that goes on to further rows learns of an error, where a new one would not.
+        blocks = min(blocks, facts.resident_threads // schedule.block)
     if schedule.has_shared_scratch:
         shared += schedule.teams_per_block * scratch
     elif stage.scratch:
-        affordable = _MOST_SCRATCH_BYTES // max(schedule.teams_per_block * scratch, 1)
+        affordable = MOST_SCRATCH_BYTES // max(schedule.teams_per_block * scratch, 1)
         blocks = min(blocks, max(min(facts.resident_threads // schedule.block, affordable), 1))
         buffers += (room := Buffer(f"scratch{len(facts.workspace)}", uint8),)
         facts.reserve(room, min(blocks * schedule.teams_per_block, vectors) * scratch)

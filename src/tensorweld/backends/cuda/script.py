@@ -154,7 +154,7 @@ class Script:
         calls = [operation for _, operation, _ in bound if isinstance(operation, GridLaunch)]
         if new := [call.schedule for call in calls if call.schedule not in kernels]:
             kernels.update(device.compile(new, self._setting.dump))
-        self.polls = any(call.schedule.stage.polls for call in calls)
+        self.has_nest = any(call.schedule.stage.is_nest for call in calls)
         self.can_fail = any(call.schedule.stage.can_fail for call in calls)
         places = [place for _, _, words in bound for place in words]
         self._bases, self._distances = np.array(places, np.int64).reshape(-1, 2).T.copy()

@@ -10,20 +10,20 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from tensorweld.backends.cuda.failures import OVERFLOW, reports_in
+from tensorweld.backends.cuda.failures import Record, failure_of, reports_in
 from tensorweld.backends.cuda.host_calls import call_back, call_before_failing
-from tensorweld.backends.cuda.operations import VECTOR_BYTES, can_fail
+from tensorweld.backends.cuda.operations import VECTOR_BYTES, checks_data
 from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.script import FIRST_PARAM, Frame, Script, Setting
 from tensorweld.backends.protocol import CANCEL_FLAG, Allocation
 from tensorweld.ir.shapes.symbolic import Symbol
 from tensorweld.plan.memory import touched_by
 from tensorweld.plan.steps import CallHost, Fork, Launch, Nest, Nested, Plan, ReadSize, Repeat, Step, Storage, Unwind
-from tensorweld.support.errors import AllocationError, TensorweldError
+from tensorweld.support.errors import TensorweldError
 
 MOST_SCRIPTS = 256
 Submit = Callable[[Device, Script, list[int]], None]
-_LONGEST_NAP = 0.005  # Seconds.
+_SHORTEST_NAP, _LONGEST_NAP = 0.0001, 0.005  # Seconds.
 _OnHost = ReadSize | CallHost | Nested
 
 
@@ -35,16 +35,16 @@ def _stretches(steps: Sequence[Step]) -> list[Sequence[Step]]:
     """Cuts the plan where the host has to wait: for a size or a flag, or to hear of a bad index before a write.
 
     It also cuts after the last check before each wait, so that the host need not wait for what follows that.
-    A nest that fails leaves its results unfinished, so the host waits for such a one at once.
+    A nest that fails leaves its results unfinished, so the host waits for each one at once.
     """
     cuts, last_check = {0, len(steps)}, None
     for position, step in enumerate(steps):
         if isinstance(step, _OnHost) or (last_check is not None and _must_follow_checks(step)):
             cuts |= {position, last_check or 0}
             last_check = None
-        if isinstance(step, Nest) and can_fail(step.kernel.body):
+        if isinstance(step, Nest):
             cuts.add(position + 1)
-        elif isinstance(step, Launch) and can_fail(step.kernel.body):
+        elif isinstance(step, Launch) and checks_data(step.kernel.body):
             last_check = position + 1
     stretches = [steps[start:stop] for start, stop in pairwise(sorted(cuts | {last_check or 0}))]
     return stretches if stretches and not isinstance(steps[0], _OnHost) else [[], *stretches]
@@ -116,16 +116,19 @@ class Walker:
 
     def _raise_any_error(self, script: Script) -> None:
         device, sites, start = self._device, self._setting.sites, time.perf_counter()
-        while script.polls and device.is_before_mark():  # In the driver, the wait would not hear an interrupt.
+        while script.has_nest and device.is_before_mark():  # In the driver, the wait would not hear an interrupt.
             _heed_cancelling()
-            time.sleep(min((time.perf_counter() - start) / 16, _LONGEST_NAP))
+            if (nap := (time.perf_counter() - start) / 16) > _SHORTEST_NAP:
+                time.sleep(min(nap, _LONGEST_NAP))
         device.wait_for_mark()
+        if device.errors[Record.STOP]:  # By another thread's run, during a call to Python.
+            raise TensorweldError("the run was cancelled")
         if reports := reports_in(device.errors):
             device.errors[:] = 0  # Other threads may have their turn during the calls.
             *calls, (site, *values) = reports
             for number, *words in calls:
                 call_before_failing(sites[number], words, device)
-            raise AllocationError.of_overflow() if site == OVERFLOW else sites[site].failure(values)
+            raise failure_of(site, values, sites)
 
     def _read(self, address: int, kind: Any) -> int:
         number = kind()

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import optree
 
-from tensorweld.backends.arrays.device_array import holder_of, uploaded
+from tensorweld.backends.arrays.borrowing import holder_of
+from tensorweld.backends.arrays.device_array import uploaded
 from tensorweld.backends.table import backend_named
 from tensorweld.frontends.numpy.row_sparse import FIELDS
 from tensorweld.runtime.arguments import addressable, as_argument, is_array

@@ -13,8 +13,8 @@ iterate i < n:                              for i in range(n):
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensorweld.ir.kernel.libraries import LibraryFunction
@@ -128,6 +128,12 @@ def inner_bodies(statement: Any) -> tuple[Body, ...]:
     if isinstance(statement, If):
         return statement.body, statement.otherwise
     return (statement.body,) if isinstance(statement, Iterate) else ()
+
+
+def with_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    if isinstance(statement, If):
+        return replace(statement, body=change(statement.body), otherwise=change(statement.otherwise))
+    return replace(statement, body=change(statement.body)) if isinstance(statement, Iterate) else statement
 
 
 def walk(body: Body) -> Iterator[Statement]:

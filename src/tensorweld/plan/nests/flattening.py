@@ -51,6 +51,10 @@ def at_line(location: Location | None) -> str:
     return location.text if location and location.text else "a step"
 
 
+def always_fails(plan: Plan) -> bool:
+    return any(isinstance(each, Check) and each.condition.truth() is False for each in plan.steps)
+
+
 @dataclass
 class LoopFacts:
     """Why its iterations are not independent, and the lines that return to Python: on an error, and otherwise."""
@@ -147,7 +151,7 @@ class Flattener:
         self._reserve(list(step.adopted.values()))
         flag = self._scalar(step.storages[0])
         for side, other, is_taken in zip(step.bodies, reversed(step.bodies), (flag, ~flag)):
-            if not other.steps and any(isinstance(it, Check) and it.condition.truth() is False for it in side.steps):
+            if not other.steps and always_fails(side):
                 with self._on_the_way_out():
                     return self._writer.emit(Rarely(is_taken, self._body(step, side), ()))
         return self._writer.emit(If(flag, *(self._body(step, body) for body in step.bodies)))

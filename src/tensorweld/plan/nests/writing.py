@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorweld.fusion.axes import substituted
-from tensorweld.ir.dtypes import int64, uint64
+from tensorweld.ir.dtypes import bool_, int64, uint64
 from tensorweld.ir.kernel.loops import (
     Address,
     Assign,
@@ -19,7 +19,7 @@ from tensorweld.ir.kernel.loops import (
     leaves,
 )
 from tensorweld.ir.kernel.nests import Bind, BindExactly, Fail, Heed, Rarely
-from tensorweld.ir.kernel.scalar import Branch, Checked, Expr, Load, SizeValue, apply, cast
+from tensorweld.ir.kernel.scalar import Branch, Checked, Expr, Load, SizeValue, apply, cast, literal
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.conditions import Condition, at_least, less
@@ -122,6 +122,8 @@ class NestWriter:
 
 def fails(condition: Condition, exact: Callable[[Size], Size] = lambda size: size) -> Expr:
     """As a comparison of two sides, which may fit in 64 bits where their difference does not."""
+    if condition.truth() is False:
+        return literal(True, bool_)
     is_strict = condition.relation == ">=" and dict(symbolic.terms(condition.size)).get((), 0) < 0
     size = condition.size + is_strict
     high = symbolic.total(symbolic.product(atoms) * by for atoms, by in symbolic.terms(size) if by > 0)

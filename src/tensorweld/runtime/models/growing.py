@@ -17,7 +17,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tensorweld.backends.arrays import device_array
-from tensorweld.backends.arrays.device_array import DeviceArray, holder_of
+from tensorweld.backends.arrays.borrowing import holder_of
+from tensorweld.backends.arrays.copying import overwrite
+from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.protocol import DeviceMemory
 from tensorweld.compiler.options import Options
 from tensorweld.ir.dtypes import Array, DType, bool_
@@ -203,7 +205,7 @@ def _host_room(cache: _Cache, past: Array, shape: tuple[Any, ...], spares: deque
 def _device_room(cache: _Cache, past: Any, shape: tuple[Any, ...], memory: DeviceMemory) -> tuple[Any, Any]:
     room = device_array.empty(memory, past.dtype, shape)
     source = past if type(past) is DeviceArray else device_array.uploaded(np.ascontiguousarray(past), memory)
-    device_array.overwrite(cache.start_of(room, past.shape[cache.axis]), source)
+    overwrite(cache.start_of(room, past.shape[cache.axis]), source)
     return room, device_array.read_only(room)
 
 

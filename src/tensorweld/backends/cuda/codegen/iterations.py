@@ -11,7 +11,7 @@ from tensorweld.backends.cuda.codegen.scope import ERRORS, Scope
 from tensorweld.backends.cuda.codegen.statements import Generator
 from tensorweld.backends.cuda.codegen.team import Team
 from tensorweld.backends.cuda.failures import HIGHEST_RANK, OVERFLOW, PIECE_BITS, PIECES_IN_A_WORD, Record
-from tensorweld.backends.cuda.operations import Schedule, may_take_long
+from tensorweld.backends.cuda.operations import Schedule
 from tensorweld.backends.llvm.builder import BOOL, I64, Reg, Variable
 from tensorweld.backends.llvm.exact_sizes import with_overflow
 from tensorweld.backends.llvm.scalar_functions import memory_type
@@ -19,7 +19,7 @@ from tensorweld.ir.kernel.loops import Address, Body, If, defined_in
 from tensorweld.ir.kernel.nests import AskHost, Bind, BindExactly, Fail, Heed, Iterate, Rarely
 from tensorweld.ir.shapes.symbolic import Size
 
-_BETWEEN_POLLS = 1 << 18  # Iterations. Each poll crosses the bus.
+_BEFORE_FIRST_POLL, _BETWEEN_POLLS = 1 << 10, 1 << 18  # Iterations. Each poll crosses the bus.
 
 
 def run_nest(scope: Scope, schedule: Schedule, row: Reg) -> None:
@@ -30,12 +30,16 @@ def run_nest(scope: Scope, schedule: Schedule, row: Reg) -> None:
             writer = _Writer(scope, schedule, rank, stop)
             scope.on_bad_index = lambda *report: writer.fail([report])
             writer.run(scope, schedule.stage.loop.body)
+            writer.poll_if_due()
             succeed()
+        with fn.when(_first_failed(record) > rank):  # Which spares the bus when many fail.
+            fn.ret()
         for number, word in enumerate(writer.reported):
             with fn.loop(0, PIECES_IN_A_WORD) as part:
                 piece = word.get() >> part * PIECE_BITS & (1 << PIECE_BITS) - 1
                 place = record.offset(part + (Record.PIECES + number * PIECES_IN_A_WORD), I64)
-                intrinsics.atomic("max", place, rank << PIECE_BITS | piece)
+                with fn.when(intrinsics.atomic("max", place, rank << PIECE_BITS | piece) >> PIECE_BITS > rank):
+                    fn.ret()
         fn.ret()
 
 
@@ -43,7 +47,7 @@ class _Writer:
     def __init__(self, scope: Scope, schedule: Schedule, rank: Reg, stop: Callable[[], None]) -> None:
         self._fn, self._record, self._rank, self._stop = scope.fn, scope.values[ERRORS], rank, stop
         self._schedule = replace(schedule, is_huge=True)  # The lengths of its loops are not known at the launch.
-        self._budget = Variable(scope.fn.const(_BETWEEN_POLLS, I64))
+        self._budget = scope.fn.function_variable(_BEFORE_FIRST_POLL, I64)
         self.reported: list[Variable] = []
 
     def fail(self, reports: Sequence[Sequence[Reg]]) -> None:
@@ -95,18 +99,22 @@ class _Writer:
         with fn.repeat(goes_on):
             self.run(scope.child({loop.symbol: (position := counter.get())}), loop.body)
             counter.set(position + 1)
-            if may_take_long(loop):
-                self._poll_if_due()
+            self.poll_if_due()
 
-    def _poll_if_due(self) -> None:
+    def poll_if_due(self) -> None:
         """The thread ends if the host says so, or if an earlier iteration has failed."""
         fn = self._fn
         self._budget.set(left := self._budget.get() - 1)
         with fn.when(left < 0, rarely=True):
             self._budget.set(_BETWEEN_POLLS)
-            stop, first = (intrinsics.fresh_word(self._record, each) for each in (Record.STOP, Record.PIECES))
-            with fn.when(stop.ne(0) | (first >> PIECE_BITS > self._rank)):
+            is_stopped = intrinsics.fresh_word(self._record, Record.STOP).ne(0)
+            with fn.when(is_stopped | (_first_failed(self._record) > self._rank)):
                 fn.ret()
+
+
+def _first_failed(record: Reg) -> Reg:
+    """The rank of the earliest iteration that has failed so far, or 0."""
+    return intrinsics.fresh_word(record, Record.PIECES) >> PIECE_BITS
 
 
 def _word(scope: Scope, item: Address | Size) -> Reg:

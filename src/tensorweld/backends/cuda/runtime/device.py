@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from tensorweld.backends.cuda.failures import RECORD_WORDS
+from tensorweld.backends.cuda.failures import RECORD_WORDS, Record
 from tensorweld.backends.cuda.operations import Gemm, GridLaunch, Schedule
 from tensorweld.backends.protocol import DeviceMemory
 from tensorweld.ir.dtypes import Array
@@ -65,6 +65,12 @@ class Device(DeviceMemory):
             yield
         finally:
             self.__enter__()
+
+    def abandon_run(self) -> None:
+        """Stops what is queued, so that none of it is taken for the next run's error. It may itself be interrupted."""
+        self.errors[Record.STOP] = 1
+        self.precede(None)
+        self.errors[:] = 0
 
     def compile(
         self, schedules: Iterable[Schedule], dump: Callable[[str, Callable[[], str]], None]

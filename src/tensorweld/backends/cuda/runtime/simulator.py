@@ -103,7 +103,7 @@ class Simulator(Device):
             self._running = (helper := ThreadPoolExecutor(1)).submit(launch, None)
             helper.shutdown(wait=False)
 
-        return start if call.schedule.stage.polls else launch
+        return start if call.schedule.stage.is_nest else launch
 
     def _product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command:
         def multiply(_: Any) -> None:

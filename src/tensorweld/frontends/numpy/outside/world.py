@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorweld.backends.arrays.device_array import DeviceArray, overwrite
+from tensorweld.backends.arrays.copying import overwrite
+from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.frontends.numpy.flow.items import MISSING, NOTHING, UNTOUCHED, Deferred, Handle, class_of
 from tensorweld.frontends.numpy.flow.places import Contents, Entry, Item
 from tensorweld.frontends.numpy.flow.python_trace import PythonTrace
