@@ -224,12 +224,7 @@ class _Fuser:
 
     def _absorb(self, node: Node, uses: Sequence[Use]) -> str | None:
         """Computes the value inside its consumers, or says why not. So do the methods that it calls."""
-        if refusal := legality.against_growing(uses):
-            return refusal
-        if self._profit.leaves_to_a_product(node, uses):
-            self._record(node, [(use, reads_of(node, use, self._names)) for use in uses])
-            return None
-        if refusal := self._profit.against_fusing(node, uses):
+        if refusal := legality.against_growing(uses) or self._profit.against_fusing(node, uses):
             return refusal
         if node.op.kind is Kind.CONTRACTION:
             return legality.against_epilogue(node, uses) or self._build_around(node, uses)
@@ -243,7 +238,7 @@ class _Fuser:
         reads = [(use, reads_of(node, use, self._names)) for use in uses]
         for use, ((source, read),) in reads if node.op is reshape else ():
             is_in_memory = source.op in (None, constant) and source not in self._strided
-            if refusal := self._profit.against_reshaping(use, read, is_in_memory=is_in_memory):
+            if refusal := self._profit.against_reshaping(node, use, read, is_in_memory=is_in_memory):
                 return refusal
         self._record(node, reads)
         return None

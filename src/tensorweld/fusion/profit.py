@@ -29,7 +29,7 @@ class Profit:
     checks_early: bool = False  # A caller waits for the checks of indices, so those should finish soon.
     unpacks_at_launch: bool = False  # A product decides by its sizes whether to store the weights that it computes.
 
-    def leaves_to_a_product(self, node: Node, uses: Sequence[Use]) -> bool:
+    def _leaves_to_a_product(self, node: Node, uses: Sequence[Use]) -> bool:
         """Whether the value is a step in unpacking a product's weights, to be fused whatever that seems to cost."""
         if not self.unpacks_at_launch:
             return False
@@ -46,7 +46,7 @@ class Profit:
 
     def against_fusing(self, node: Node, uses: Sequence[Use]) -> str | None:
         """In whichever way."""
-        if node.op.kind is Kind.CONTRACTION:
+        if node.op.kind is Kind.CONTRACTION or self._leaves_to_a_product(node, uses):
             return None
         anchor = next((use.group.anchor for use in uses if use.role is Role.OPERAND), None)
         if anchor and not _is_conversion(node):
@@ -60,24 +60,24 @@ class Profit:
             else None
         )
 
-    def against_reshaping(self, use: Use, read: Use, *, is_in_memory: bool) -> str | None:
+    def against_reshaping(self, node: Node, use: Use, read: Use, *, is_in_memory: bool) -> str | None:
         """`read` is how a reshape that is computed for `use` reads its operand."""
         digits = set(irregular_atoms(read.index, use.axes)) - set(irregular_atoms(use.index, use.axes))
         # Dividing once per row is harmless, if the rows are picked by index anyway.
         is_harmless = use.role is not Role.OPERAND and all(
             splits_a_loop(digit) or (is_repeated(use) and use.axes[-1] not in digit.free) for digit in digits
         )
-        is_slow = digits and not is_in_memory and not is_harmless
+        is_slow = digits and not (is_in_memory or is_harmless or self._leaves_to_a_product(node, [use]))
         return "it is reshaped across axes that its consumer's loops do not follow" if is_slow else None
 
     def prefers_a_row(self, node: Node, uses: Sequence[Use], cones: Cones) -> bool:
         """Whether to keep an elementwise value for the length of a row, and not compute it at each use."""
         is_trivial = not any(map(is_repeated, uses)) and _extra_work(node, uses, cones) <= costs.ROW_ROUND_TRIP
-        return not (_is_free(node, uses) or _is_hoisted(uses) or is_trivial)
+        return not (_is_free(node, uses) or _is_hoisted(uses) or is_trivial or self._leaves_to_a_product(node, uses))
 
     def against_recomputing(self, node: Node, uses: Sequence[Use], cones: Cones) -> str | None:
         cone = cones[node.result]
-        if _is_free(node, uses):
+        if _is_free(node, uses) or self._leaves_to_a_product(node, uses):
             return None
         if any(map(is_repeated, uses)) and cone.recomputation > costs.BROADCAST_BUDGET:
             return "a broadcast or gather would compute each element many times"
