@@ -97,6 +97,13 @@ class Schedule:
     has_shared_scratch: bool = False
     is_huge: bool = False  # Some loop's count needs more than 32 bits.
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.stage, self.block, self.team, self.lanes, self.walks, self.aligned))
+
     def __str__(self) -> str:
         rows = f"{self.lanes} at once" + (", across threads" if self.is_across else "")
         walks = "".join(f"loops over {', '.join(map(str, axes))}: {walk}\n" for axes, walk in self.walks)

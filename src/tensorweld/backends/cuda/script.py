@@ -45,19 +45,46 @@ class Setting:
     dump: Callable[[str, Callable[[], str]], None]
 
 
+@dataclass(frozen=True, eq=False)
+class _Form:
+    """A kernel that is quick to hash, since equal ones are one object."""
+
+    kernel: Kernel
+    calls_library: bool
+
+
+class _Outline(NamedTuple):
+    """What a launch needs at all sizes. `fragile` are the sizes that it must only see to fit."""
+
+    form: _Form
+    byte_counts: tuple[Size, ...]
+    fragile: tuple[Size, ...]
+
+    @classmethod
+    def of(cls, launch: Launch) -> _Outline:
+        storages = launch.storages
+        return cls(
+            _form(launch.kernel, tuple(map(storages.index, storages)), isinstance(launch, LibraryCall)),
+            tuple(each.type.byte_count for each in storages),
+            tuple(each for atom in atoms_in(*launch.fragile) for each in getattr(atom, "arguments", ())),
+        )
+
+
 class Frame(NamedTuple):
     """What the scripts of one plan share."""
 
     plan: Plan
     bases: Mapping[Storage | Allocate, int]  # Of each parameter, arena and storage that is allocated apart.
     first_places: Mapping[Storage, Place]
+    outlines: Mapping[Launch, _Outline]
 
     @classmethod
     def of(cls, plan: Plan, constants: Mapping[Storage, DeviceArray]) -> Frame:
         bases = {owner: number for number, owner in enumerate([*plan.params, *plan.owners], FIRST_PARAM)}
         used = (each for step in plan.steps for touched in touched_by(step) for each in touched if each in constants)
         places = {each: (ABSOLUTE, constants[each]._address) for each in used}
-        return cls(plan, bases, places | {param: (bases[param], 0) for param in plan.params})
+        outlines = {step: _Outline.of(step) for step in plan.steps if isinstance(step, Launch)}
+        return cls(plan, bases, places | {param: (bases[param], 0) for param in plan.params}, outlines)
 
 
 class Script:
@@ -79,6 +106,7 @@ class Script:
         self._setting, self._frame = setting, frame
         self._misalignments = dict(enumerate(misalignments, FIRST_PARAM))
         self._workspace_bytes = 0
+        self._values: dict[Size, int] = {}  # A model's layers ask for the same few.
         self._filled_for: list[int] = []
         bound: list[tuple[Launch, Operation, list[Place]]] = []
         for step in steps:
@@ -96,7 +124,9 @@ class Script:
         self._compile(bound)
 
     def value(self, size: Size) -> int:
-        return checked_value(size, self.sizes)
+        if size not in self._values:
+            self._values[size] = checked_value(size, self.sizes)
+        return self._values[size]
 
     def _check(self, check: Check) -> None:
         if not check.condition.holds_at(self.value(check.condition.size)):
@@ -119,16 +149,15 @@ class Script:
         return (self._misalignments.get(place[0], 0) + place[1]) % VECTOR_BYTES
 
     def _operations(self, launch: Launch) -> list[tuple[Operation, list[Place]]]:
-        storages = launch.storages
-        for argument in (each for atom in atoms_in(*launch.fragile) for each in getattr(atom, "arguments", ())):
-            self.value(argument)
+        storages, (form, byte_counts, fragile) = launch.storages, self._frame.outlines[launch]
+        for size in fragile:
+            self.value(size)
         operations, facts = _cut(
-            _without_aliases(launch.kernel, tuple(map(storages.index, storages))),
+            form,
             tuple(map(self.value, launch.sizes)),
-            tuple(self.value(each.type.byte_count) for each in storages),
+            tuple(map(self.value, byte_counts)),
             tuple(self._misalignment(self.places[each]) for each in storages),
             self._setting.device.resident_threads,
-            isinstance(launch, LibraryCall),
         )
         self._workspace_bytes = max(self._workspace_bytes, facts.workspace_bytes, bool(facts.workspace))
         places: dict[Buffer, Place] = {
@@ -138,9 +167,8 @@ class Script:
 
         def words_of(operation: Operation) -> list[Place]:
             if isinstance(operation, GridLaunch):
-                errors = ABSOLUTE, self._setting.device.errors.ctypes.data
                 return [
-                    errors,
+                    (ABSOLUTE, self._setting.device.errors_address),
                     *(places[each] for each in operation.buffers),
                     *((ABSOLUTE, n) for n in operation.sizes),
                 ]
@@ -190,24 +218,24 @@ def checked_value(size: Size, sizes: Mapping[Symbol, int]) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _without_aliases(kernel: Kernel, firsts: tuple[int, ...]) -> Kernel:
+def _form(kernel: Kernel, firsts: tuple[int, ...], calls_library: bool) -> _Form:
     """Buffers in the same memory become one, so that what is read there is known to be written there too."""
     pairs = ((buffer, kernel.buffers[first]) for buffer, first in zip(kernel.buffers, firsts))
     same = {buffer: first for buffer, first in pairs if buffer is not first and buffer.dtype == first.dtype}
-    return replace(kernel, body=substituted(kernel.body, same)) if same else kernel
+    return _Form(replace(kernel, body=substituted(kernel.body, same)) if same else kernel, calls_library)
 
 
 @lru_cache(maxsize=4096)
 def _cut(
-    kernel: Kernel,
+    form: _Form,
     sizes: tuple[int, ...],
     byte_counts: tuple[int, ...],
     misalignments: tuple[int, ...],
     resident_threads: int,
-    calls_library: bool,
 ) -> tuple[tuple[Operation, ...], Facts]:
+    kernel = form.kernel
     capacities = {buffer: count // buffer.dtype.itemsize for buffer, count in zip(kernel.buffers, byte_counts)}
     facts = Facts(
         dict(zip(kernel.sizes, sizes)), capacities, dict(zip(kernel.buffers, misalignments)), resident_threads
     )
-    return tuple(operations_of(kernel, facts, calls_library=calls_library)), facts
+    return tuple(operations_of(kernel, facts, calls_library=form.calls_library)), facts

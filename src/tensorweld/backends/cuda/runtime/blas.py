@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import weakref
 from ctypes import byref, c_double, c_float, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from functools import lru_cache
 from typing import Any
 
 from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
@@ -41,12 +42,18 @@ def _library() -> Any:
     return library
 
 
+def _alignment(address: int) -> int:
+    bits = address | BLOCK_ALIGNMENT
+    return bits & -bits
+
+
 class Blas:
     """For the GPU whose context is current."""
 
     def __init__(self, workspace: Allocation) -> None:
         self._library = _library()
         self._workspace = workspace
+        self._prepared = lru_cache(maxsize=1024)(self._prepare)  # A model's layers repeat their products.
         self._handle = c_void_p()
         self._call("Create", byref(self._handle))
 
@@ -73,7 +80,8 @@ class Blas:
         batching = {_LAYOUT_BATCH_COUNT: c_int(batch), _LAYOUT_STRIDED_BATCH_OFFSET: c_int64(matrix.batch_stride)}
         return self._new("MatrixLayout", arguments, batching)
 
-    def product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command:
+    def _prepare(self, gemm: Gemm, alignments: tuple[int, ...], tf32: bool) -> tuple[c_void_p, list[c_void_p], Any]:
+        """The description, the layouts and the algorithm, for operands that are at least so aligned."""
         is_double, is_single = gemm.dtype == float64, gemm.a.buffer.dtype == float32
         compute = _COMPUTE_64F if is_double else _COMPUTE_32F_FAST_TF32 if tf32 and is_single else _COMPUTE_32F
         attributes: dict[int, Any] = {
@@ -81,11 +89,16 @@ class Blas:
             _DESC_TRANSB: c_int(gemm.b.is_transposed),
         }
         if gemm.bias:  # The heuristic looks only at the pointer's alignment.
-            attributes |= {_DESC_EPILOGUE: c_int(_EPILOGUE_BIAS), _DESC_BIAS_POINTER: c_void_p(int(words[4]))}
+            attributes |= {_DESC_EPILOGUE: c_int(_EPILOGUE_BIAS), _DESC_BIAS_POINTER: c_void_p(alignments[4])}
         description = self._new("MatmulDesc", (compute, _DATA_TYPES[gemm.dtype]), attributes)
         layouts = [self._layout(matrix, *shape, gemm.batch) for matrix, shape in zip(gemm.matrices, gemm.shapes)]
-        algorithm = self._algorithm(gemm, description, layouts, words)
-        alpha, beta = ((c_double if is_double else c_float)(each) for each in (gemm.alpha, gemm.c is not None))
+        return description, layouts, self._algorithm(gemm, description, layouts, alignments)
+
+    def product(self, gemm: Gemm, words: Array, *, tf32: bool) -> Command:
+        alignments = tuple(_alignment(each) for each in words.tolist())
+        description, layouts, algorithm = self._prepared(gemm, alignments, tf32)
+        scalar = c_double if gemm.dtype == float64 else c_float
+        alpha, beta = scalar(gemm.alpha), scalar(gemm.c is not None)
         tail = algorithm, self._workspace.address, WORKSPACE_BYTES
 
         def multiply(stream: Any) -> None:
@@ -99,15 +112,17 @@ class Blas:
 
         return multiply
 
-    def _algorithm(self, gemm: Gemm, description: c_void_p, layouts: list[c_void_p], words: Array) -> Any:
+    def _algorithm(
+        self, gemm: Gemm, description: c_void_p, layouts: list[c_void_p], alignments: tuple[int, ...]
+    ) -> Any:
         wishes: dict[int, Any] = {
             _PREF_MAX_WORKSPACE_BYTES: c_uint64(WORKSPACE_BYTES),
             # Partial sums of narrow floats must not be rounded.
             _PREF_REDUCTION_SCHEME_MASK: c_int(_REDUCTION_SCHEME_COMPUTE_TYPE),
         }
-        for number, (matrix, address) in enumerate(zip(gemm.matrices, words[:4].tolist())):
-            bits = address | BLOCK_ALIGNMENT | matrix.batch_stride * matrix.buffer.dtype.itemsize
-            wishes[_PREF_MIN_ALIGNMENT_A_BYTES + number] = c_int(bits & -bits)
+        for number, (matrix, alignment) in enumerate(zip(gemm.matrices, alignments[:4])):
+            step = matrix.batch_stride * matrix.buffer.dtype.itemsize
+            wishes[_PREF_MIN_ALIGNMENT_A_BYTES + number] = c_int(_alignment(alignment | step))
         preference = self._new("MatmulPreference", (), wishes)
         result, found = (c_uint64 * _HEURISTIC_RESULT_WORDS)(), c_int()
         self._call("MatmulAlgoGetHeuristic", self._handle, description, *layouts, preference, 1, result, byref(found))

@@ -50,6 +50,7 @@ class Device(DeviceMemory):
         self._latest_kernels: deque[Loaded] = deque(maxlen=MOST_IDLE_KERNELS)
         with self:
             self.errors = self._host_words(RECORD_WORDS)
+        self.errors_address = self.errors.ctypes.data
 
     def __enter__(self) -> None:
         self._lock.acquire()
