@@ -57,3 +57,21 @@ def test_files_and_the_cache_lie_outside_ascii_and_may_go_while_in_use(tmp_path,
 def test_a_spawned_child_runs_a_compiled_function():
     with multiprocessing.get_context("spawn").Pool(1) as children:
         assert children.apply(pickle.loads(pickle.dumps(tw.jit(np.negative))), [np.ones(2)]).tolist() == [-1, -1]
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("randint", each) for each in ((-(2**31), 2**31), (0, 2**31 + 1), (-(2**31) - 1, 0), (2**40, 5))]
+    + [("poisson", (each,)) for each in (2e9, 3e9, 1e19)],
+)
+def test_the_old_generator_draws_only_what_fits_the_systems_long(name, parameters):
+    def drawn(generator, count, *parameters):
+        return [getattr(generator, name)(*parameters) for _ in range(count)]
+
+    outcomes = []
+    for function in (drawn, tw.jit(drawn)):
+        try:
+            outcomes.append(function(np.random.RandomState(0), 3, *parameters))
+        except ValueError as error:
+            outcomes.append(str(error).rpartition(": ")[2])
+    assert outcomes[0] == outcomes[1]

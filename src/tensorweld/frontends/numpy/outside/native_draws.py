@@ -28,7 +28,7 @@ from tensorweld.ops.logic import bitwise_not, equal, right_shift
 from tensorweld.support.errors import ArgumentError, IntegerOverflowError
 from tensorweld.system.generators import finder_of, state_address
 
-_MOST_POISSON_MEAN = 2.0**63 - 10 * 2.0**31.5
+_LONG = np.iinfo(np.long)  # What `RandomState` counts in. It has 32 bits on Windows.
 
 
 class _Parameter(NamedTuple):
@@ -57,16 +57,14 @@ def _within(name: str, is_allowed: Callable[[Value], Value], message: str) -> _P
     return _Parameter(name, None, ((lambda value: bitwise_not(is_allowed(value)), message),))
 
 
+def _rate(largest_count: int) -> _Parameter:
+    most = largest_count - 10 * largest_count**0.5
+    is_negative = lambda lam: bitwise_not(lam >= 0), "lam < 0 or lam is NaN"
+    return _Parameter("lam", 1.0, (is_negative, (lambda lam: lam > most, "lam value too large")))
+
+
 _PLACE, _SCALE = _Parameter("loc", 0.0), _not_negative("scale", 1.0)
 _LOGARITHM = _Parameter("mean", 0.0), _not_negative("sigma", 1.0)
-_RATE = _Parameter(
-    "lam",
-    1.0,
-    (
-        (lambda lam: bitwise_not(lam >= 0), "lam < 0 or lam is NaN"),
-        (lambda lam: lam > _MOST_POISSON_MEAN, "lam value too large"),
-    ),
-)
 _TRIALS = _Parameter("n", None, ((lambda n: n < 0, "n < 0"),), int64)
 _CHANCE = _within("p", lambda p: (p >= 0) & (p <= 1), "p < 0, p > 1 or p is NaN")
 
@@ -77,10 +75,11 @@ _SHARED: dict[str, tuple[_Parameter, ...]] = {
     "uniform": (_Parameter("low", 0.0), _Parameter("high", 1.0)),
     "exponential": (_SCALE,),
     "lognormal": _LOGARITHM,
-    "poisson": (_RATE,),
 }
 _PARAMETERS: dict[type, dict[str, tuple[_Parameter, ...]]] = {
-    np.random.RandomState: _SHARED | dict.fromkeys(("rand", "randn", "random_sample"), ()),
+    np.random.RandomState: _SHARED
+    | dict.fromkeys(("rand", "randn", "random_sample"), ())
+    | {"poisson": (_rate(_LONG.max),)},
     np.random.Generator: _SHARED
     | dict.fromkeys(("chisquare", "standard_t"), (_positive("df"),))
     | dict.fromkeys(("pareto", "power"), (_positive("a"),))
@@ -93,6 +92,7 @@ _PARAMETERS: dict[type, dict[str, tuple[_Parameter, ...]]] = {
         "logseries": (_within("p", lambda p: (p >= 0) & (p < 1), "p < 0, p >= 1 or p is NaN"),),
         "noncentral_chisquare": (_positive("df"), _not_negative("nonc")),
         "noncentral_f": (_positive("dfnum"), _positive("dfden"), _not_negative("nonc")),
+        "poisson": (_rate(2**63 - 1),),
         "rayleigh": (_SCALE,),
         "standard_cauchy": (),
         "standard_gamma": (_not_negative("shape"),),
@@ -195,8 +195,11 @@ def draw(method: HandleMethod, args: Sequence[Any], kwargs: dict[str, Any]) -> A
 
 def _whole(method: HandleMethod, low: Value, high: Value) -> Any:
     """`RandomState` draws within a mask until a number fits, and `Generator` multiplies."""
-    fail_if(high <= low, ArgumentError, "low >= high")
     is_masked = method.handle.kind is np.random.RandomState
+    if is_masked and _LONG.bits < 64:
+        fail_if(low < _LONG.min, ArgumentError, "low is out of bounds for int32")
+        fail_if(high > _LONG.max + 1, ArgumentError, "high is out of bounds for int32")
+    fail_if(high <= low, ArgumentError, "low >= high")
     mask = span = high - 1 - low
     for shift in (1, 2, 4, 8, 16, 32):
         mask |= right_shift(mask, shift)
