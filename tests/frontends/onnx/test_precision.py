@@ -7,7 +7,7 @@ from frontends.onnx.models import parse
 from frontends.onnx.single_nodes import floats, load, peer_outputs
 from onnx import numpy_helper
 
-on_the_host = pytest.mark.parametrize("device", ["reference", "cpu"])  # A GPU rounds after each operator.
+everywhere = pytest.mark.parametrize("device", ["reference", "cpu", "cuda-sim"])
 
 X = np.float16([300, 3])
 SQUARE = "a = Mul(x, x)"
@@ -41,26 +41,26 @@ def assert_both_give(model, x, expected, device):
         ),
     ],
 )
-@on_the_host
+@everywhere
 def test_values_are_rounded_where_onnx_runtime_rounds_them(body, expected, device):
     result = {"float16": "float16", "float32": "float", "int32": "int32"}[expected.dtype.name]
     assert_both_give(parse(f"(float16[2] x) => ({result}[2] y) {{ {body} }}"), X, [expected], device)
 
 
-@on_the_host
+@everywhere
 def test_an_output_is_rounded_but_its_other_readers_do_not_see_that(device):
     model = parse(f"(float16[2] x) => (float16[2] a, float16[2] y) {{ {SQUARE} y = Div(a, x) }}")
     assert_both_give(model, X, [np.float16([np.inf, 9]), X], device)
 
 
-@on_the_host
+@everywhere
 def test_a_spelled_out_norm_survives_a_large_activation(device):
     body = "m = ReduceMean(x) d = Sub(x, m) p = Mul(d, d) v = ReduceMean(p) s = Sqrt(v) y = Div(d, s)"
     model, x = parse(f"(float16[n] x) => (float16[n] y) {{ {body} }}"), np.float16([1000, 0, 0, 0, 0])
     assert_both_give(model, x, [np.float16([2, -0.5, -0.5, -0.5, -0.5])], device)
 
 
-@on_the_host
+@everywhere
 def test_a_loop_keeps_float32_inside_an_iteration(device):
     step = "d = Identity(c) s = Mul(v, v) r = Div(s, v)"
     body = f"body = b (int64 i, bool c, float16[2] v) => (bool d, float16[2] r) {{ {step} }}"
@@ -68,14 +68,14 @@ def test_a_loop_keeps_float32_inside_an_iteration(device):
     assert_both_give(model, X, [X], device)
 
 
-@on_the_host
+@everywhere
 def test_bfloat16_keeps_float32_too(device):
     model = parse("(bfloat16[1] x, bfloat16[1] z) => (bfloat16[1] y) { a = Add(x, z) y = Sub(a, x) }")
     x, z = (np.array([each], ml_dtypes.bfloat16) for each in (1024, 1))
     np.testing.assert_array_equal(load(model, device)(x=x, z=z)[0], z, strict=True)
 
 
-@on_the_host
+@everywhere
 def test_a_bit_cast_sees_the_rounded_value(device):
     model = parse(f"(float16[2] x) => (uint16[2] y) {{ {SQUARE} y = BitCast<to=4>(a) }}", 26)
     np.testing.assert_array_equal(load(model, device)(x=X)[0], np.float16([np.inf, 9]).view(np.uint16))
@@ -92,3 +92,12 @@ def test_weights_and_tables_stay_narrow():
     held = loaded._dispatcher.latest.executable.image.weights
     assert sum(each.nbytes for each in held) == 2 * table.nbytes + w.nbytes
     assert len(loaded.explain().kernels) <= 3  # None widens a table or weights.
+
+
+def test_a_gpu_multiplies_narrow_operands_and_keeps_float32_after_that(gpu):
+    body = "r = Relu(x) h = MatMul(r, w) s = Mul(h, h) y = Div(s, h)"
+    model, x = parse(f"(float16[n, 40] x) => (float16[n, 40] y) {{ {body} }}"), np.full((9, 40), 8, np.float16)
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((40, 40), np.float16), "w"))
+    assert_both_give(model, x, [40 * x], gpu)
+    (product,) = (each for each in load(model, gpu).explain({"x": x}).kernels if each.library)
+    assert all("f16[" in each for each in product.reads)

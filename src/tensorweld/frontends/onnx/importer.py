@@ -81,8 +81,7 @@ class OnnxSource(ModelSource):
         return list(map(_output, self.description.outputs, outputs))
 
     def finished(self, graph: Graph, options: Options) -> Graph:
-        """A GPU rounds after each operator, as ONNX Runtime does there, since its tensor cores take narrow operands."""
-        return graph if options.backend.multiplies_narrow_floats else without_roundings(graph)
+        return without_roundings(graph, has_narrow_products=options.backend.multiplies_narrow_floats)
 
 
 def _input_item(port: Port, inputs: Mapping[str, Value]) -> Any:

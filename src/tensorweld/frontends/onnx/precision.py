@@ -17,8 +17,11 @@ from tensorweld.ir.graph.builder import current_builder
 from tensorweld.ir.graph.nodes import REGISTRY, Graph, Node, Value
 from tensorweld.ir.graph.op import Kind
 from tensorweld.ir.graph.rewrite import Rule, rewrite
+from tensorweld.ops.contractions import attend, matmul
 from tensorweld.ops.creation import uniform_value
+from tensorweld.ops.einsum.op import einsum
 from tensorweld.ops.elementwise import astype, cast, select, widened
+from tensorweld.ops.images.convolution import conv, conv_transpose
 from tensorweld.ops.markers import stop_gradient
 
 
@@ -27,10 +30,12 @@ def kept_rounded(x: Value) -> Value:
     return stop_gradient(x) if is_narrow(x.dtype) else x
 
 
-def without_roundings(graph: Graph) -> Graph:
+def without_roundings(graph: Graph, *, has_narrow_products: bool) -> Graph:
+    """With `has_narrow_products`, those keep their declared types, which is what tensor cores take."""
     if not any(is_narrow(value.dtype) for node in graph.walk() for value in node.results):
         return graph
-    computing = tuple(op for op in REGISTRY.values() if op.widens or op is select)
+    narrow = (matmul, attend, einsum, conv, conv_transpose) if has_narrow_products else ()
+    computing = tuple(op for op in REGISTRY.values() if (op.widens or op is select) and op not in narrow)
     moving = tuple(op for op in REGISTRY.values() if op.kind in (Kind.BROADCAST, Kind.INJECTIVE) and not op.widens)
     return rewrite(graph, [Rule((cast,), _convert_once), Rule(computing, _compute_wide), Rule(moving, _move_wide)])
 
