@@ -10,7 +10,7 @@ import numpy as np
 from tensorweld.backends.arrays.borrowing import holder_of
 from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.arrays.dlpack import LEGACY_STREAM
-from tensorweld.backends.protocol import CALLER, Caller, DeviceMemory
+from tensorweld.backends.protocol import Caller, DeviceMemory, called_by
 from tensorweld.ir.graph.signature import is_row_major
 from tensorweld.onnx.parts import Wanted, buffer_name
 from tensorweld.onnx.providers import device_for
@@ -95,11 +95,8 @@ class IOBinding:
         request = self._in_place(inputs, memory, feed) if inputs else None
         places = self._outputs.values()
         stays = inputs and any(each != "cpu" if isinstance(each, str) else holder_of(each) for each in places)
-        token = CALLER.set(Caller(memory.allocate, LEGACY_STREAM) if memory and stays else None)
-        try:
+        with called_by(Caller(memory.allocate, LEGACY_STREAM) if memory and stays else None):
             results = run(request or tuple(map(Wanted, self._outputs)), feed if request else self._inputs)
-        finally:
-            CALLER.reset(token)
         for (name, place), result in zip(self._outputs.items(), results):
             if isinstance(place, str):
                 self._results[name] = moved(result, place)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
@@ -39,6 +39,10 @@ def touched_by(step: Step) -> tuple[list[Storage], list[Storage]]:
     if isinstance(step, Launch | CallHost | Nested):
         return step.accesses()
     return [step.storage] if isinstance(step, ReadSize) else [], []
+
+
+def storages_of(steps: Iterable[Step]) -> Iterator[Storage]:
+    return (storage for step in steps for touched in touched_by(step) for storage in touched)
 
 
 # In place
@@ -143,7 +147,7 @@ def allocate(steps: Sequence[Step], results: Sequence[Storage], share_memory: bo
     """
     lives: dict[Storage, range] = {}
     for position, step in enumerate(steps):
-        for storage in (storage for touched in touched_by(step) for storage in touched):
+        for storage in storages_of([step]):
             lives[storage] = range(lives[storage].start if storage in lives else position, position + 1)
     tenants: dict[Allocate, list[Storage]] = defaultdict(list)
     placed: set[Storage] = set()

@@ -324,7 +324,7 @@ class Dispatcher:
         if traced is None:
             assert self._front_end is not None
             traced = self._front_end(key[0], arguments, [program.traced for program in self._programs.get(key, ())])
-        program = Program(traced, Signature(layouts, traced.donated), self._options)
+        program = Program(traced, Signature(layouts, dict(traced.donated)), self._options)
         if (sizes := program.sizes_for(arguments)) is None:
             raise InternalError("a call failed the guards of its own trace")
         return self._add(key, program, sizes)

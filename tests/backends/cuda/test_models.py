@@ -87,3 +87,13 @@ def test_bound_pointers_are_ordered_with_their_owners_stream(driver, tmp_path):
     binding.synchronize_inputs()
     session.run_with_iobinding(binding)
     assert library.read(y)().tolist() == [-3] * 5
+
+
+def test_a_model_comes_back_from_the_disk_cache(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORWELD_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("TENSORWELD_CACHE_MB", "1000")
+    path, new = save(tmp_path, JOINED), floats(3, 2, 1, 4)
+    for is_warm in (False, True):
+        model = tw.load(path, device=gpu)
+        np.testing.assert_array_equal(model(past=EMPTY, new=new)[0], 2 * new)
+        assert (model._dispatcher.latest.executable.plan is None) == is_warm

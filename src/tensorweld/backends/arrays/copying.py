@@ -18,8 +18,7 @@ def overwrite(target: DeviceArray, contents: Array | DeviceArray) -> None:
     if not target.size:
         return
     device, own = target._device, outline(target)
-    is_near = type(contents) is DeviceArray and contents._device is device
-    if isinstance(contents, DeviceArray) and is_near and (rows := _as_rows(own, outline(contents))):
+    if isinstance(contents, DeviceArray) and contents._device is device and (rows := _as_rows(own, outline(contents))):
         sides = [(each.ctypes.data, each.strides[0]) for each in rows]
         with in_turn(device, [target._stream, contents._stream]):
             device.copy(sides[0], sides[1], rows[0].shape[1] * target.itemsize, len(rows[0]))

@@ -21,10 +21,10 @@ from tensorweld.backends.cuda.images import Code
 from tensorweld.backends.cuda.runtime.device import Device
 from tensorweld.backends.cuda.script import Script, Setting, checked_value
 from tensorweld.backends.cuda.walker import Run, Submit, Walker
-from tensorweld.backends.protocol import CALLER, Allocation, Caller, Executable, Image, Job, Weights
+from tensorweld.backends.protocol import CALLER, Allocation, Caller, Executable, Image, Job, Weights, called_by
 from tensorweld.ir.dtypes import Array
 from tensorweld.ir.shapes.symbolic import Symbol
-from tensorweld.plan.memory import touched_by
+from tensorweld.plan.memory import storages_of
 from tensorweld.plan.sites import Site
 from tensorweld.support.errors import AllocationError, ArgumentError, UnsupportedError
 from tensorweld.support.memo import cached_property
@@ -45,7 +45,7 @@ class CudaExecutable(Executable):
         self._default_device = default_device
         self._dump: Callable[[str, Callable[[], str]], None] = lambda name, text: None
         self._walkers: dict[Device, Walker] = {}
-        used = {storage for step in code.plan.steps for touched in touched_by(step) for storage in touched}
+        used = set(storages_of(code.plan.steps))
         self._is_used = [param in used for param in code.plan.params]
 
     @classmethod
@@ -54,8 +54,7 @@ class CudaExecutable(Executable):
         assert plan is not None
         for function in (each for launch in plan.launches for each in launch.kernel.library_functions):
             raise UnsupportedError(f"{function} runs on the host, so a program for a GPU cannot call it")
-        storages = (storage for step in plan.walk() for touched in touched_by(step) for storage in touched)
-        constants = {each: each.constant for each in storages if each.constant}
+        constants = {each: each.constant for each in storages_of(plan.walk()) if each.constant}
         code = Code(plan, [(storage, constant.digest) for storage, constant in constants.items()], job.tf32)
         executable = cls(code, job.weights.arrays(list(constants.values())), plan.sites, job.weights, default_device)
         executable.plan, executable.constants, executable._dump = plan, list(constants.values()), job.dump
@@ -94,12 +93,9 @@ class CudaExecutable(Executable):
         if (caller := CALLER.get()) is None:
             with device_array.in_turn(device, streams):
                 return self._run_on(device, arguments, submit, device.allocate if arrays else None)
-        token = CALLER.set(None)  # A function that the program calls back has other callers.
-        try:
-            with device_array.in_turn(device, [*streams, Stream(caller.stream)]):
-                return self._run_on(device, arguments, submit, partial(_lent, caller, device))
-        finally:
-            CALLER.reset(token)
+        # A function that the program calls back has other callers.
+        with called_by(None), device_array.in_turn(device, [*streams, Stream(caller.stream)]):
+            return self._run_on(device, arguments, submit, partial(_lent, caller, device))
 
     def _device_of(self, arrays: Sequence[DeviceArray]) -> Device:
         device: Any = arrays[0]._device if arrays else self._default_device()

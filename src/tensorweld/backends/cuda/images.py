@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import pickle
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from tensorweld.ir.graph.constant import Constant
@@ -28,9 +27,6 @@ class Code(NamedTuple):
 
 
 class _Writer(pickle.Pickler):
-    def reducer_override(self, item: Any) -> Any:
-        return (dict, (dict(item),)) if type(item) is MappingProxyType else NotImplemented
-
     def persistent_id(self, item: Any) -> Any:
         return "left out" if isinstance(item, Constant | Node | Value) else None
 

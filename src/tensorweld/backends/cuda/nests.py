@@ -47,7 +47,7 @@ from tensorweld.ir.shapes import symbolic
 from tensorweld.ir.shapes.symbolic import Size, Symbol, free, substitute
 from tensorweld.plan.nests.choosing import Counters, Former, as_nest, may_reach, work_of
 from tensorweld.plan.nests.flattening import LoopFacts, always_fails, at_line
-from tensorweld.plan.nests.ranges import Ranges
+from tensorweld.plan.nests.ranges import Ranges, is_counter
 from tensorweld.plan.steps import CallHost, Nest, Nested, Plan, Repeat, Step, Unwind
 
 _WORK_OF_A_LAUNCH = 8192  # About what one thread gets done while the host would launch a kernel for it.
@@ -106,10 +106,6 @@ def _without_sure_branches(body: Body) -> Body:
 
 def _can_fail(body: Body) -> bool:
     return checks_data(body) or any(isinstance(each, Fail | BindExactly) for each in leaves(body))
-
-
-def _is_counter(symbol: Symbol) -> bool:
-    return symbol.extent is not None
 
 
 def _outside_loops(body: Body) -> Iterator[Statement]:
@@ -224,7 +220,7 @@ class _Grid:
         totals = self._shared[0].totals if self._shared else ()
         body = self._for_one_thread(_with_own_totals(self._body, totals))
         # A launch is given only plain sizes, so each of the host's counters comes under another name.
-        while counters := sorted(filter(_is_counter, self._around & mentioned_in(body) - defined_in(body)), key=str):
+        while counters := sorted(filter(is_counter, self._around & mentioned_in(body) - defined_in(body)), key=str):
             body = (*(Bind(each, SizeValue(self._named(each))) for each in counters), *body)
         return Loop(Order.PARALLEL, tuple(self._axes), body)
 

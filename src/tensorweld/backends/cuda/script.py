@@ -19,7 +19,7 @@ from tensorweld.fusion.axes import substituted
 from tensorweld.ir.kernel.loops import Kernel
 from tensorweld.ir.kernel.scalar import Buffer
 from tensorweld.ir.shapes.symbolic import Size, Symbol, atoms_in
-from tensorweld.plan.memory import touched_by
+from tensorweld.plan.memory import storages_of
 from tensorweld.plan.sites import Site
 from tensorweld.plan.steps import Allocate, Check, Launch, LibraryCall, Nested, Plan, Step, Storage
 from tensorweld.support.errors import AllocationError
@@ -81,8 +81,7 @@ class Frame(NamedTuple):
     @classmethod
     def of(cls, plan: Plan, constants: Mapping[Storage, DeviceArray]) -> Frame:
         bases = {owner: number for number, owner in enumerate([*plan.params, *plan.owners], FIRST_PARAM)}
-        used = (each for step in plan.steps for touched in touched_by(step) for each in touched if each in constants)
-        places = {each: (ABSOLUTE, constants[each]._address) for each in used}
+        places = {each: (ABSOLUTE, constants[each]._address) for each in storages_of(plan.steps) if each in constants}
         outlines = {step: _Outline.of(step) for step in plan.steps if isinstance(step, Launch)}
         return cls(plan, bases, places | {param: (bases[param], 0) for param in plan.params}, outlines)
 

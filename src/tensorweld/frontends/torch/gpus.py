@@ -11,7 +11,7 @@ import torch
 from tensorweld.backends.arrays import device_array
 from tensorweld.backends.arrays.device_array import DeviceArray
 from tensorweld.backends.arrays.owners import DEFAULT_STREAM, pytorchs_stream
-from tensorweld.backends.protocol import CALLER, Caller
+from tensorweld.backends.protocol import Caller, called_by
 from tensorweld.ir.dtypes import DType
 from tensorweld.support.errors import AllocationError
 
@@ -34,15 +34,12 @@ def call_on(gpu: torch.device, call: Callable[..., Any], *arguments: Any) -> Any
     """The compiled call takes its place in PyTorch's current stream on that GPU."""
     stream = pytorchs_stream(gpu.index).handle
     assert stream is not None
-    token = CALLER.set(Caller(partial(_Lent, gpu), stream))
-    try:
+    with called_by(Caller(partial(_Lent, gpu), stream)):
         return call(*arguments)
-    finally:
-        CALLER.reset(token)
 
 
 def as_device_array(tensor: torch.Tensor, address: int, dtype: DType) -> DeviceArray:
-    """For use inside `call_on`. DLPack would take ten times as long."""
+    """For use inside `call_on`, which sees to the order of the streams."""
     memory = device_array.memory_named(f"cuda:{tensor.get_device()}")
     array = device_array.at_address(memory, address, dtype, tuple(tensor.shape), DEFAULT_STREAM)
     if not tensor.is_contiguous():

@@ -16,7 +16,7 @@ from tensorweld.ir.kernel.loops import (
     defined_in,
     mentioned_in,
 )
-from tensorweld.ir.kernel.nests import Iterate, Rarely, Reserve
+from tensorweld.ir.kernel.nests import Iterate, Rarely, Reserve, with_bodies
 from tensorweld.ir.kernel.scalar import Local
 from tensorweld.ir.lowering import Names
 from tensorweld.ir.shapes import symbolic
@@ -104,7 +104,7 @@ class _Sharing:
             if isinstance(each, Assign):
                 declared |= {each.local}
             elif isinstance(each, If):
-                each = replace(each, body=inside(each.body), otherwise=inside(each.otherwise))
+                each = with_bodies(each, inside)
             elif isinstance(each, Iterate):
                 rows = blocking.row_count(each, declared) if self._loops[each.symbol].dependence else None
                 has_blocks = rows is not None and may_reach(rows, 2 * blocking.BLOCK_ROWS, self._hints)
@@ -113,7 +113,7 @@ class _Sharing:
                     self._loops[blocks.symbol] = LoopFacts(self._loops[each.symbol].step)
                     self._blocks.add((each := blocks).symbol)
                 else:
-                    each = replace(each, body=inside(each.body))
+                    each = with_bodies(each, inside)
             result.append(each)
         return tuple(result)
 

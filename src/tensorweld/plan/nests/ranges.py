@@ -17,13 +17,13 @@ _SMALL_FACTOR, _SMALL_CONSTANT = 16, 2**56
 _LARGE_SIZE = 1 << 20
 
 
-def _is_counter(item: object) -> bool:
+def is_counter(item: object) -> bool:
     return isinstance(item, Symbol) and item.extent is not None
 
 
 @lru_cache(maxsize=1024)
 def _depth(counter: Symbol) -> int:
-    return 1 + max(map(_depth, filter(_is_counter, free(extent(counter)))), default=0)
+    return 1 + max(map(_depth, filter(is_counter, free(extent(counter)))), default=0)
 
 
 def may_overflow_by_itself(call: SizeFunction) -> bool:
@@ -100,7 +100,7 @@ class Ranges:
 
     def least(self, size: Size, kept: Collection[Symbol] = ()) -> Size | None:
         """A bound from below, without any counters but the `kept` ones. Each goes to the worse end of its range."""
-        while counters := [each for each in free(size) if _is_counter(each) and each not in kept]:
+        while counters := [each for each in free(size) if is_counter(each) and each not in kept]:
             counter = max(counters, key=lambda each: (_depth(each), each.name))
             if (trend := self._trend(size, counter)) is None:
                 return None

@@ -14,7 +14,6 @@ from tensorweld.backends.cuda.failures import HIGHEST_RANK, OVERFLOW, PIECE_BITS
 from tensorweld.backends.cuda.operations import Schedule
 from tensorweld.backends.llvm.builder import BOOL, I64, Reg, Variable
 from tensorweld.backends.llvm.exact_sizes import with_overflow
-from tensorweld.backends.llvm.scalar_functions import memory_type
 from tensorweld.ir.kernel.loops import Address, Body, If, defined_in
 from tensorweld.ir.kernel.nests import AskHost, Bind, BindExactly, Fail, Heed, Iterate, Rarely
 from tensorweld.ir.shapes.symbolic import Size
@@ -118,6 +117,4 @@ def _first_failed(record: Reg) -> Reg:
 
 
 def _word(scope: Scope, item: Address | Size) -> Reg:
-    if not isinstance(item, Address):
-        return scope.first_index(item)
-    return scope.values[item.buffer].offset(scope.first_index(item.offset), memory_type(item.buffer.dtype)).to(I64)
+    return scope.address(item.buffer, item.offset).to(I64) if isinstance(item, Address) else scope.first_index(item)

@@ -48,6 +48,10 @@ class Scope(Evaluator):
             return None
         if lanes.stride(offset) != fields:
             return None
+        return self.address(buffer, offset)
+
+    def address(self, buffer: Buffer, offset: Size) -> Reg:
+        """In the first lane."""
         return self.values[buffer].offset(self.first_index(offset), memory_type(buffer.dtype))
 
     def _lane_addresses(self, buffer: Buffer, offset: Size) -> list[Reg]:
